@@ -1,0 +1,102 @@
+//! The format of one record, and how it is linked to the one before.
+//!
+//! A line ends in `,"mac":"…"}`: an HMAC over the previous link and all of the line before that
+//! field. While the vault is locked there is no key, so the field is `hash`, a plain SHA-256 of
+//! the same. The next keyed record covers that hash, and thereby seals it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::Event;
+use super::digests::Keyed;
+use crate::sys::Key;
+
+const FORMAT: u32 = 1;
+
+/// The number and link of the latest record. Before the first record, both are zero.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub seq: u64,
+    #[serde(with = "const_hex::serde::no_prefix")]
+    pub link: [u8; 32],
+}
+
+/// A line of the log, taken apart.
+pub(super) struct Line<'a> {
+    pub head: Head,
+    pub event: &'a str,
+    pub is_keyed: bool,
+    body: &'a [u8],
+}
+
+pub(super) struct ChainKey(Keyed);
+
+impl ChainKey {
+    pub fn new(audit_key: &Key) -> Self {
+        Self(Keyed::new(audit_key, "audit chain"))
+    }
+}
+
+impl Head {
+    /// Writes the next record to `out`, and moves on to it.
+    pub(super) fn append(&mut self, event: &Event, key: Option<&ChainKey>, out: &mut Vec<u8>) {
+        #[derive(Serialize)]
+        struct Record<'a> {
+            v: u32,
+            seq: u64,
+            time: Timestamp,
+            #[serde(flatten)]
+            event: &'a Event<'a>,
+        }
+
+        self.seq += 1;
+        let start = out.len();
+        let record = Record { v: FORMAT, seq: self.seq, time: Timestamp::now(), event };
+        serde_json::to_writer(&mut *out, &record).expect("events are plain data");
+        out.pop();
+        self.link = link(&self.link, &out[start..], key);
+        out.extend_from_slice(link_field(key.is_some()));
+        out.extend_from_slice(const_hex::Buffer::<32>::new().format(&self.link).as_bytes());
+        out.extend_from_slice(b"\"}\n");
+    }
+}
+
+impl<'a> Line<'a> {
+    /// Reads a line without its line end.
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Record<'a> {
+            v: u32,
+            seq: u64,
+            event: &'a str,
+        }
+
+        let Record { v: FORMAT, seq, event } = serde_json::from_slice(line).ok()? else {
+            return None;
+        };
+        let (rest, hex) = line.strip_suffix(b"\"}")?.split_last_chunk::<64>()?;
+        let is_keyed = rest.ends_with(link_field(true));
+        let body = rest.strip_suffix(link_field(is_keyed))?;
+        let link = const_hex::decode_to_array(hex).ok()?;
+        let is_as_written = !hex.iter().any(u8::is_ascii_uppercase);
+        is_as_written.then_some(Self { head: Head { seq, link }, event, is_keyed, body })
+    }
+
+    /// Whether this line was written, as it stands, straight after `previous`.
+    pub fn follows(&self, previous: &Head, key: &ChainKey) -> bool {
+        let expected = link(&previous.link, self.body, self.is_keyed.then_some(key));
+        subtle::ConstantTimeEq::ct_eq(&expected[..], &self.head.link[..]).into()
+    }
+}
+
+fn link(previous: &[u8; 32], body: &[u8], key: Option<&ChainKey>) -> [u8; 32] {
+    match key {
+        Some(key) => key.0.of(&[previous, body]),
+        None => Sha256::new().chain_update(previous).chain_update(body).finalize().into(),
+    }
+}
+
+fn link_field(is_keyed: bool) -> &'static [u8] {
+    if is_keyed { b",\"mac\":\"" } else { b",\"hash\":\"" }
+}

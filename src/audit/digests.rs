@@ -1,0 +1,71 @@
+//! Keyed digests, which let the log show that two values were equal without showing either.
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use sha2::Sha256;
+
+use super::Shown;
+use crate::sys::{Key, Pinned};
+
+/// HMAC-SHA-256 under a key that is derived from the audit key for one purpose.
+pub(super) struct Keyed(Pinned<Hmac<Sha256>>);
+
+impl Keyed {
+    pub fn new(audit_key: &Key, purpose: &str) -> Self {
+        let mac = Hmac::new_from_slice(audit_key.derive(purpose).bytes());
+        Self(Pinned::new(Box::new(mac.expect("HMAC takes a key of any length"))))
+    }
+
+    pub fn of(&self, parts: &[&[u8]]) -> [u8; 32] {
+        let mut mac = Hmac::clone(&self.0);
+        parts.iter().for_each(|part| mac.update(part));
+        mac.finalize().into_bytes().into()
+    }
+}
+
+/// Secrets and arguments have separate keys, so that an agent who can read the log cannot test
+/// guesses at a secret by passing them as arguments.
+pub struct Digests {
+    secrets: Keyed,
+    arguments: Keyed,
+}
+
+#[derive(Clone, Copy)]
+pub struct Digest([u8; 8]);
+
+impl Digests {
+    pub fn new(audit_key: &Key) -> Self {
+        Self {
+            secrets: Keyed::new(audit_key, "secret fingerprint"),
+            arguments: Keyed::new(audit_key, "argument digest"),
+        }
+    }
+
+    pub fn fingerprint(&self, secret: &[u8]) -> Digest {
+        Digest::from(self.secrets.of(&[secret]))
+    }
+
+    pub fn conceal<'a>(&self, argument: &Value) -> Shown<'a> {
+        let bytes = Shown::bytes(argument);
+        Shown::Digested { length: bytes.len(), digest: self.arguments.of(&[&bytes]).into() }
+    }
+}
+
+impl From<[u8; 32]> for Digest {
+    fn from(whole: [u8; 32]) -> Self {
+        Self(std::array::from_fn(|index| whole[index]))
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(const_hex::Buffer::<8>::new().format(&self.0))
+    }
+}
+
+impl std::fmt::Display for Digest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&const_hex::encode(self.0))
+    }
+}

@@ -1,0 +1,121 @@
+//! Everything that the log can say. No event has a field that could hold a secret.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::Digest;
+use crate::model::{AgentName, Code, Host, OperationName, RequestId, SecretName, Visit};
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event<'a> {
+    Start {
+        version: &'static str,
+        pid: u32,
+    },
+    Stop,
+    /// Written before the request leaves.
+    Call(&'a CallFacts<'a>),
+    DryRun(&'a CallFacts<'a>),
+    Outcome {
+        id: RequestId,
+        ms: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        error: Option<Code>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        message: Option<&'a str>,
+        sent: bool,
+    },
+    /// A request turned down before anything was sent.
+    Refused {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<&'a AgentName>,
+        /// Only ever a name from the manifest: an unknown one is the agent's free text.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        operation: Option<&'a OperationName>,
+        error: Code,
+    },
+    /// Refusals of unknown callers that were too many to record one by one.
+    Suppressed {
+        count: u64,
+    },
+    /// Written before the action takes effect.
+    Operator {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        #[serde(flatten)]
+        action: &'a Action,
+    },
+    /// The action with this id was recorded, and then could not be stored.
+    OperatorFailed {
+        id: RequestId,
+    },
+    /// The log ended in half a record, as a crash or a full disk can leave it.
+    Repaired {
+        dropped_bytes: u64,
+    },
+}
+
+/// The events that can occur while the vault is locked, and so the only ones valid without a key.
+pub const UNKEYED_EVENTS: &[&str] = &["start", "stop", "refused", "suppressed", "repaired"];
+
+#[derive(Serialize)]
+pub struct CallFacts<'a> {
+    #[serde(flatten)]
+    pub visit: &'a Visit,
+    pub agent: &'a AgentName,
+    pub operation: &'a OperationName,
+    #[serde(serialize_with = "as_map")]
+    pub arguments: Vec<(&'a str, Shown<'a>)>,
+    #[serde(serialize_with = "as_map")]
+    pub secrets: &'a [(&'a SecretName, Digest)],
+}
+
+/// An argument as the log keeps it.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Shown<'a> {
+    Whole(&'a Value),
+    Digested { length: usize, digest: Digest },
+}
+
+/// What an operator did.
+#[derive(Serialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action {
+    Init,
+    Lock,
+    Unlock,
+    SecretSet { secret: SecretName, domains: Vec<Host>, fingerprint: Digest },
+    SecretRemove { secret: SecretName },
+    SecretRename { secret: SecretName, to: SecretName },
+    SecretBind { secret: SecretName, domains: Vec<Host> },
+    AgentAdd { agent: AgentName, allow: Vec<String>, expires: Option<Timestamp> },
+    AgentRemove { agent: AgentName },
+    AgentRotate { agent: AgentName, expires: Option<Timestamp> },
+    AgentGrant { agent: AgentName, allow: Vec<String> },
+}
+
+impl Shown<'_> {
+    /// The bytes that a digested argument's length and digest are of.
+    pub fn bytes(value: &Value) -> Cow<'_, [u8]> {
+        match value {
+            Value::String(text) => text.as_bytes().into(),
+            other => other.to_string().into_bytes().into(),
+        }
+    }
+}
+
+fn as_map<K: Serialize, V: Serialize, S: Serializer>(
+    pairs: &[(K, V)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().map(|(key, value)| (key, value)))
+}

@@ -1,0 +1,20 @@
+//! The audit log: a closed set of events, written as JSON lines under a keyed hash chain.
+
+mod chain;
+mod digests;
+mod event;
+mod files;
+mod log;
+mod recorded;
+mod tail;
+mod throttle;
+mod verify;
+
+pub use chain::Head;
+pub use digests::{Digest, Digests};
+pub use event::{Action, CallFacts, Event, Shown};
+pub use log::{AuditError, Log};
+pub use recorded::{Auditable, Receipt, Recorded};
+pub use tail::Tail;
+pub use throttle::Throttle;
+pub use verify::{Broken, Verified, verify};

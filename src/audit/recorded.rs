@@ -1,0 +1,84 @@
+//! No record, no call: the proof that custody asks for before it sends anything.
+
+use std::time::Instant;
+
+use super::{CallFacts, Digest, Digests, Event, Log};
+use crate::model::{Code, Refusal, RequestId, SecretName};
+
+/// A call that can describe itself for the log.
+pub trait Auditable {
+    fn facts<'a>(
+        &'a self,
+        digests: &Digests,
+        secrets: &'a [(&'a SecretName, Digest)],
+    ) -> CallFacts<'a>;
+}
+
+/// A call whose record has reached the operating system.
+pub struct Recorded<T>(T);
+
+/// The duty to record how a call ended. If it is dropped, the log says so.
+pub struct Receipt<'a> {
+    /// `None` once the outcome is in.
+    log: Option<&'a Log>,
+    id: RequestId,
+    started: Instant,
+}
+
+impl<T> Recorded<T> {
+    pub fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl Log {
+    pub async fn record_call<T: Auditable>(
+        &self,
+        call: T,
+        digests: &Digests,
+        secrets: &[(&SecretName, Digest)],
+    ) -> Result<(Recorded<T>, Receipt<'_>), Refusal> {
+        let (id, written) = {
+            let facts = call.facts(digests, secrets);
+            (facts.visit.id, self.record(&Event::Call(&facts)))
+        };
+        written.await.map_err(|_| {
+            Code::AuditUnavailable.because(
+                "the call was not made, because the audit log cannot be written; tell the operator",
+            )
+        })?;
+        Ok((Recorded(call), Receipt { log: Some(self), id, started: Instant::now() }))
+    }
+}
+
+impl Receipt<'_> {
+    /// Records the API's status, if one came, and the failure, if there was one.
+    ///
+    /// The call has happened by now, so its result stands even if this cannot be written.
+    pub async fn conclude(mut self, status: Option<u16>, failure: Option<&Refusal>) {
+        if let Some(log) = self.log.take() {
+            let written = log.record(&self.outcome(status, failure));
+            let _ = written.await;
+        }
+    }
+
+    fn outcome<'a>(&self, status: Option<u16>, failure: Option<&'a Refusal>) -> Event<'a> {
+        Event::Outcome {
+            id: self.id,
+            ms: self.started.elapsed().as_millis() as u64,
+            status,
+            error: failure.map(|refusal| refusal.code),
+            message: failure.map(|refusal| &*refusal.message),
+            sent: failure.is_none_or(|refusal| refusal.sent),
+        }
+    }
+}
+
+impl Drop for Receipt<'_> {
+    fn drop(&mut self) {
+        if let Some(log) = self.log {
+            let abandoned = Code::OperationFailed.because("the call was abandoned before it ended");
+            let _ = log.write(&self.outcome(None, Some(&Refusal { sent: true, ..abandoned })));
+        }
+    }
+}

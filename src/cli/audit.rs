@@ -1,0 +1,153 @@
+//! `enigmagent audit`
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use serde_json::{Map, Value, json};
+
+use super::context::Context;
+use super::output::{Format, counted, emit, emit_json};
+use crate::audit::{self, Head, Tail, Verified};
+use crate::custody::vault::Vault;
+use crate::model::printable;
+use crate::operator::{Command, Reply};
+
+#[derive(clap::Subcommand)]
+pub enum AuditCommand {
+    /// Show the latest records
+    Tail {
+        /// How many
+        #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 20)]
+        lines: usize,
+        /// Keep showing records as they are written
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check the whole chain, and name the first record that was edited, removed or reordered
+    Verify(Format),
+}
+
+impl AuditCommand {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        match self {
+            Self::Tail { lines, follow, format } => tail(context, lines, follow, format),
+            Self::Verify(format) => verify(context, format),
+        }
+    }
+}
+
+fn tail(context: &Context, count: usize, follow: bool, format: Format) -> anyhow::Result<()> {
+    let mut lines = Tail::from_end(&context.layout.audit, count)
+        .context("there is no audit log to read here; `enigmagent init` begins one")?;
+    let mut narrator = Narrator::default();
+    loop {
+        while let Some(line) = lines.next_line()? {
+            let text = if format.json {
+                String::from_utf8_lossy(line).into()
+            } else {
+                narrator.tell(line)
+            };
+            emit(printable(&text))?;
+        }
+        if !follow {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn verify(context: &mut Context, format: Format) -> anyhow::Result<()> {
+    let key = context.key()?;
+    let content = Vault::read(&context.layout.vault())?.open(&key)?;
+    // A running daemon knows how far the log went, which shows a cut tail.
+    let known = match context.daemon()?.map(|_| context.order(Command::Status)).transpose()? {
+        Some(Reply::Status(status)) => status.audit,
+        _ => Head::default(),
+    };
+    let verdict = audit::verify(&context.layout.audit, &content.audit_key, known);
+    if format.json {
+        emit_json(&match &verdict {
+            Ok(Verified { records, unsealed }) => {
+                json!({ "ok": true, "records": records, "unsealed": unsealed })
+            }
+            Err(broken) => json!({ "ok": false, "message": broken.to_string() }),
+        })?;
+    }
+    let Verified { records, unsealed } = verdict.context("the audit log does not verify")?;
+    if format.json {
+        return Ok(());
+    }
+    let caveat =
+        format!("; the last {unsealed} were written while locked, and the next unlock seals them");
+    emit(format_args!(
+        "ok: {}{}",
+        counted(records, "record"),
+        if unsealed > 0 { &caveat } else { "" }
+    ))
+}
+
+/// Turns records into lines for people.
+#[derive(Default)]
+pub struct Narrator {
+    /// Who called what, by request id, until the outcome comes.
+    in_flight: HashMap<String, String>,
+}
+
+impl Narrator {
+    pub fn tell(&mut self, line: &[u8]) -> String {
+        let Ok(mut record) = serde_json::from_slice::<Map<String, Value>>(line) else {
+            return "(not a record; run `enigmagent audit verify`)".into();
+        };
+        let mut take =
+            |key: &str| record.shift_remove(key).map(|value| plain(&value)).unwrap_or_default();
+        let [seq, time, event, id] = ["seq", "time", "event", "id"].map(&mut take);
+        let mut subject =
+            ["action", "agent", "operation"].map(&mut take).join(" ").trim().to_owned();
+        match event.as_str() {
+            "call" => drop(self.in_flight.insert(id, subject.clone())),
+            "outcome" => subject = self.in_flight.remove(&id).unwrap_or(format!("id={id}")),
+            _ => {}
+        }
+        let mut details = Vec::new();
+        for (key, value) in &record {
+            match (key.as_str(), value) {
+                ("v" | "mac" | "hash" | "via" | "message", _) | (_, Value::Null) => {}
+                ("sent", Value::Bool(true)) if !record.contains_key("error") => {}
+                ("arguments", Value::Object(arguments)) => {
+                    subject += &format!(
+                        "({})",
+                        arguments.iter().map(argument).collect::<Vec<_>>().join(", ")
+                    );
+                }
+                ("secrets", Value::Object(secrets)) => {
+                    details.extend(secrets.keys().map(|name| format!("secret={name}")));
+                }
+                _ => details.push(format!("{key}={}", plain(value))),
+            }
+        }
+        let time = time.get(..19).unwrap_or(&time);
+        format!(
+            "{seq:>6}  {time}Z  {event:<8}  {}",
+            format!("{subject}  {}", details.join(" ")).trim()
+        )
+    }
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+/// An argument keeps its quotes, so that it cannot pass for another part of the line.
+fn argument((name, value): (&String, &Value)) -> String {
+    match (value["length"].as_u64(), value.get("digest")) {
+        (Some(length), Some(_)) => format!("{name}=<{}>", counted(length, "byte")),
+        _ => format!("{name}={value}"),
+    }
+}

@@ -1,0 +1,154 @@
+//! What every command needs: which installation, its key, and a way to give it an order.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, anyhow, bail};
+use http::{Method, StatusCode};
+
+use super::Global;
+use super::client::Client;
+use super::input::{self, Hidden};
+use crate::custody::vault::Vault;
+use crate::identity::Token;
+use crate::model::{Peer, Visit};
+use crate::operator::{Command, Operator, Order, Reply};
+use crate::sys::{self, Key, Layout, Lock, process};
+
+pub const NO_PASSPHRASE: &str = "the passphrase is needed, and there is no terminal to ask on; \
+                                 use --passphrase-file or set ENIGMAGENT_PASS";
+
+pub struct Context {
+    pub layout: Layout,
+    /// The operator named the folder, so no other is tried.
+    pub is_chosen: bool,
+    passphrase_file: Option<PathBuf>,
+    passphrase_variable: Option<Hidden>,
+    key: Option<Key>,
+}
+
+/// Who may write to the vault now.
+pub enum Access {
+    Daemon(Client),
+    Locked(Lock),
+}
+
+impl Context {
+    pub fn new(global: Global) -> anyhow::Result<Self> {
+        let variable = sys::take_variable("ENIGMAGENT_PASS").filter(|value| !value.is_empty());
+        let variable = variable.map(|bytes| input::from_bytes(&bytes)).transpose();
+        let layout = match &global.home {
+            Some(home) => Layout::home(home),
+            None if process::uid() == 0 => Layout::system(),
+            None => own_layout().unwrap_or_else(Layout::system),
+        };
+        Ok(Self {
+            layout,
+            is_chosen: global.home.is_some(),
+            passphrase_file: global.passphrase_file,
+            passphrase_variable: variable.context("cannot read ENIGMAGENT_PASS")?,
+            key: None,
+        })
+    }
+
+    /// The passphrase from the file or the variable. It is handed out once, and not kept.
+    pub fn given_passphrase(&mut self) -> anyhow::Result<Option<Hidden>> {
+        let variable = self.passphrase_variable.take();
+        let file = self.passphrase_file.take().map(|path| input::from_file(&path)).transpose()?;
+        Ok(file.or(variable))
+    }
+
+    /// The data key, or `None` if there is no way to get it. Only `may_ask` allows a prompt.
+    pub fn find_key(&mut self, may_ask: bool) -> anyhow::Result<Option<Key>> {
+        if self.key.is_none() {
+            let sealed = Vault::read(&self.layout.vault())?;
+            let passphrase = match self.given_passphrase()? {
+                Some(given) => given,
+                None if may_ask && input::has_terminal() => input::prompt("Passphrase: ")?,
+                None => return Ok(None),
+            };
+            self.key = Some(sealed.key_from_passphrase(passphrase.as_bytes())?);
+        }
+        Ok(self.key.clone())
+    }
+
+    pub fn key(&mut self) -> anyhow::Result<Key> {
+        self.find_key(true)?.ok_or_else(|| anyhow!(NO_PASSPHRASE))
+    }
+
+    /// For the daemon, which must be able to wipe the last copy.
+    pub fn forget_key(&mut self) {
+        self.key = None;
+    }
+
+    /// A connection to the operator's socket, if the daemon runs.
+    pub fn daemon(&self) -> anyhow::Result<Option<Client>> {
+        let socket = self.layout.admin_socket();
+        Client::connect(&socket).with_context(|| {
+            format!("cannot use {}, which is for root and the daemon's own user", socket.display())
+        })
+    }
+
+    /// Waits until the daemon answers or the lock is free. Another command holds it only briefly.
+    pub fn access(&self) -> anyhow::Result<Access> {
+        let started = Instant::now();
+        loop {
+            if let Some(client) = self.daemon()? {
+                return Ok(Access::Daemon(client));
+            }
+            if let Some(lock) = Operator::try_lock(&self.layout)? {
+                return Ok(Access::Locked(lock));
+            }
+            if started.elapsed() > Duration::from_secs(60) {
+                bail!(
+                    "another enigmagent process is using {} and does not answer; stop it, and try again",
+                    self.layout.state.display()
+                );
+            }
+            std::thread::sleep(Duration::from_millis(5 + fastrand::u64(..20)));
+        }
+    }
+
+    /// Gives a command to the daemon if it runs, and otherwise carries it out here.
+    pub fn order(&mut self, command: Command) -> anyhow::Result<Reply> {
+        let order = Order { key: self.key()?, command };
+        match self.access()? {
+            Access::Locked(lock) => {
+                Ok(Operator::new(&self.layout, lock)?.execute(&order, &local_visit())?)
+            }
+            Access::Daemon(client) => {
+                let token = Token::for_operator(&order.key);
+                let response = client.request(
+                    Method::POST,
+                    "/command",
+                    token.as_str(),
+                    serde_json::to_vec(&order)?,
+                )?;
+                if response.status == StatusCode::UNAUTHORIZED {
+                    // Either the file is damaged, which this reports, or it has been swapped.
+                    Vault::read(&self.layout.vault())?.open(&order.key)?;
+                    bail!("the daemon was started with another vault than this one; restart it");
+                }
+                response.parse()
+            }
+        }
+    }
+}
+
+/// A user's own installation, where the XDG specification puts a program's data.
+pub fn own_layout() -> Option<Layout> {
+    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let data = absolute("XDG_DATA_HOME")
+        .or_else(|| Some(absolute("HOME")?.join(Path::new(".local/share"))))?;
+    Some(Layout::home(&data.join("enigmagent")))
+}
+
+pub fn local_visit() -> Visit {
+    Visit::new(Peer::Local { uid: process::uid(), pid: std::process::id() })
+}
+
+/// A reply that does not belong to the command.
+pub fn unexpected() -> anyhow::Error {
+    anyhow!("the daemon's answer is unknown to this version; restart it")
+}

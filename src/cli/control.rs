@@ -1,0 +1,70 @@
+//! `enigmagent status`, `lock` and `unlock`: the commands that need the daemon.
+
+use anyhow::ensure;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::call;
+use super::context::{Context, unexpected};
+use super::output::{Format, counted, emit, emit_json, say};
+use crate::operator::{Command, OperatorError, Reply, Status};
+
+pub fn lock(context: &mut Context) -> anyhow::Result<()> {
+    order(context, Command::Lock)?;
+    say!("Locked. The keys are wiped, and calls are refused until `enigmagent unlock`.");
+    Ok(())
+}
+
+pub fn unlock(context: &mut Context) -> anyhow::Result<()> {
+    order(context, Command::Unlock)?;
+    say!("Unlocked.");
+    Ok(())
+}
+
+/// Asks as the operator if the key is at hand, and else as an agent if a token is.
+pub fn status(context: &mut Context, format: Format) -> anyhow::Result<()> {
+    let token = call::token_if_any()?;
+    if let Some(token) = token.filter(|_| !matches!(context.find_key(false), Ok(Some(_)))) {
+        let response =
+            call::connect(context, None)?.request(Method::GET, "/status", &token, Vec::new())?;
+        let status: Value = response.parse()?;
+        return if format.json {
+            emit_json(&status)
+        } else {
+            emit(headline(status["unlocked"] == true))
+        };
+    }
+    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
+    if context.find_key(true)?.is_none() {
+        say!("For more, give the passphrase or set ENIGMAGENT_API_TOKEN.");
+        return if format.json { emit_json(&json!({ "status": "ok" })) } else { emit("running") };
+    }
+    let Reply::Status(status) = order(context, Command::Status)? else { return Err(unexpected()) };
+    if format.json {
+        let mut all = json!(status);
+        all["status"] = "ok".into();
+        return emit_json(&all);
+    }
+    let Status { version, pid, unlocked, tcp, operations, secrets, agents, .. } = &status;
+    emit(format_args!("{} (version {version}, pid {pid})", headline(*unlocked)))?;
+    let port = tcp.map(|address| format!(" and {address}")).unwrap_or_default();
+    emit(format_args!("listening on {}{port}", context.layout.agent_socket().display()))?;
+    emit(format_args!(
+        "{}, {}, {}, {} in flight, {}",
+        counted(*operations, "operation"),
+        counted(*secrets, "secret"),
+        counted(*agents, "agent"),
+        counted(status.calls_in_flight, "call"),
+        counted(status.audit.seq, "audit record"),
+    ))
+}
+
+fn headline(unlocked: bool) -> &'static str {
+    if unlocked { "running, unlocked" } else { "running, locked" }
+}
+
+/// Looks for the daemon first, so that nobody types a passphrase for nothing.
+fn order(context: &mut Context, command: Command) -> anyhow::Result<Reply> {
+    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
+    context.order(command)
+}

@@ -1,0 +1,138 @@
+//! `enigmagent demo`: the real daemon, on a vault that is thrown away afterwards.
+
+mod api;
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anyhow::{Context as _, anyhow};
+use http::Method;
+use zeroize::Zeroizing;
+
+use super::audit::Narrator;
+use super::client::Client;
+use super::context::{local_visit, unexpected};
+use super::output::emit;
+use crate::audit::Tail;
+use crate::daemon::{self, Daemon, Stop};
+use crate::identity::{Grant, Token};
+use crate::manifest::Loaded;
+use crate::operator::{Change, Command, Operator, Order, Reply};
+use crate::sys::{self, Key, Layout, Lock};
+
+const MANIFEST: &str = include_str!("manifest.toml");
+
+const TOUR: [(&str, &str, &str); 3] = [
+    (
+        "A call that works. The agent gets the listed fields, and no others.",
+        "create_issue",
+        r#"{"title":"Hi"}"#,
+    ),
+    (
+        "A call that is refused. This repository is not in the manifest, so nothing is sent.",
+        "create_issue",
+        r#"{"title":"Hi","repo":"payroll"}"#,
+    ),
+    ("An API that echoes its key. The agent still does not see it.", "debug_echo", "{}"),
+];
+
+pub fn run() -> anyhow::Result<()> {
+    let folder = tempfile::Builder::new()
+        .prefix("enigmagent-")
+        .tempdir()
+        .context("cannot make a temporary folder")?;
+    let layout = Layout::home(folder.path());
+    let api_key = format!("demo_{}", const_hex::encode(sys::random::<12>()));
+    let (data_key, token) = fill_vault(&layout, &api_key)?;
+
+    daemon::runtime()?.block_on(async {
+        let mut stop = Stop::listen()?;
+        let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let text = MANIFEST.replace("API_ADDRESS", &listener.local_addr()?.to_string());
+        tokio::spawn(api::serve(listener, api_key));
+
+        let mut manifest =
+            Loaded::from_text(&text, &layout).manifest.context("the demo's manifest is wrong")?;
+        manifest.listen.tcp = Some(free_address());
+        let daemon = Daemon::start(&layout, lock(&layout)?, manifest, Some(data_key))?;
+        let address = daemon.tcp_address().context("the demo has no port")?;
+
+        let mut tour =
+            Some(tokio::task::spawn_blocking(move || tour(&layout, &text, &token, address)));
+        let mut toured = Ok(());
+        let until_done = async || {
+            if let Some(tour) = tour.take() {
+                toured = tour.await.unwrap_or_else(|failed| Err(failed.into()));
+                if toured.is_err() || !io::stdout().is_terminal() {
+                    return;
+                }
+            }
+            stop.wait().await;
+        };
+        daemon.run(until_done).await?;
+        toured
+    })
+}
+
+/// What `init`, `secret set` and `agent add` do.
+fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
+    let key = Operator::new(layout, lock(layout)?)?.init(&sys::random::<32>(), &local_visit())?;
+    let mut operator = Operator::new(layout, lock(layout)?)?;
+    let mut apply = |change| {
+        operator
+            .execute(&Order { key: key.clone(), command: Command::Change(change) }, &local_visit())
+    };
+    apply(Change::SetSecret {
+        name: "TRACKER_KEY".parse()?,
+        value: Zeroizing::new(api_key.to_owned()).into(),
+        domains: vec!["127.0.0.1".parse()?],
+    })?;
+    let allow = Grant::try_from(vec!["create_issue".to_owned(), "debug_echo".to_owned()])?;
+    match apply(Change::AddAgent { name: "demo".parse()?, allow, ttl: None })? {
+        Reply::Agent(_, Some(token)) => Ok((key, token)),
+        _ => Err(unexpected()),
+    }
+}
+
+fn lock(layout: &Layout) -> anyhow::Result<Lock> {
+    Operator::try_lock(layout)?.ok_or_else(|| anyhow!("another process is using the demo's folder"))
+}
+
+/// The usual port, unless a real daemon has it.
+fn free_address() -> SocketAddr {
+    let usual = SocketAddr::from((Ipv4Addr::LOCALHOST, 3737));
+    if std::net::TcpListener::bind(usual).is_ok() { usual } else { (Ipv4Addr::LOCALHOST, 0).into() }
+}
+
+fn tour(layout: &Layout, manifest: &str, token: &Token, address: SocketAddr) -> anyhow::Result<()> {
+    emit("The daemon is running, with an API's key in a throwaway vault and this manifest:\n")?;
+    manifest.lines().try_for_each(|line| emit(format!("    {line}").trim_end()))?;
+    for (number, (caption, operation, arguments)) in (1..).zip(TOUR) {
+        let client =
+            Client::connect(&layout.agent_socket())?.context("the demo's daemon has stopped")?;
+        let path = format!("/operations/{operation}");
+        let response = client.request(Method::POST, &path, token.as_str(), arguments.into())?;
+        emit(format_args!("\n{number}. {caption}\n\n    POST {path} {arguments}"))?;
+        emit(format_args!(
+            "    {} {}",
+            response.status.as_u16(),
+            String::from_utf8_lossy(&response.body).trim_end()
+        ))?;
+    }
+
+    emit("\nThe audit log has it all, and keeps no free text:\n")?;
+    let (mut lines, mut narrator) = (Tail::from_end(&layout.audit, 5)?, Narrator::default());
+    while let Some(line) = lines.next_line()? {
+        emit(narrator.tell(line))?;
+    }
+    emit(format_args!(
+        "\nYour turn:\n\n    curl -H 'Authorization: Bearer {}' \
+         http://{address}/operations/create_issue -d '{{\"title\":\"My own\"}}'\n",
+        token.as_str()
+    ))?;
+    emit(if io::stdout().is_terminal() {
+        "Serving until Ctrl-C. For your own keys, start with `enigmagent init`."
+    } else {
+        "There is no terminal, so the demo ends here. In one, it keeps serving until Ctrl-C."
+    })
+}

@@ -1,0 +1,51 @@
+//! Reading passphrases and secrets, which never come from the command line.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use zeroize::Zeroizing;
+
+use crate::custody::Secret;
+use crate::model::without_bom;
+use crate::sys;
+
+pub type Hidden = Zeroizing<String>;
+
+/// Whether a person is there to answer a prompt. Prompts use the terminal itself, so standard
+/// input may be a pipe.
+pub fn has_terminal() -> bool {
+    (io::stdin().is_terminal() || io::stderr().is_terminal()) && File::open("/dev/tty").is_ok()
+}
+
+pub fn prompt(label: &str) -> anyhow::Result<Hidden> {
+    Ok(rpassword::prompt_password(label).context("cannot read from the terminal")?.into())
+}
+
+pub fn from_file(path: &Path) -> anyhow::Result<Hidden> {
+    let read = || from_reader(File::open(path)?);
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The text loses a byte order mark and one final line ending, and never a space.
+pub fn from_reader(source: impl Read) -> anyhow::Result<Hidden> {
+    let bytes = Zeroizing::new(sys::read_limited(source, Secret::LONGEST as u64 + 1024)?);
+    let text = from_bytes(without_bom(&bytes))?;
+    let line = text.strip_suffix("\r\n").or_else(|| text.strip_suffix(['\n', '\r']));
+    Ok(line.unwrap_or(&text).to_owned().into())
+}
+
+pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Hidden> {
+    let text =
+        str::from_utf8(bytes).map_err(|_| anyhow!("it is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.to_owned().into())
+}
+
+/// For `--ttl`. Lower case only, since the library reads `1M` as a month and `1m` as a minute.
+pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    let parsed = humantime::parse_duration(text).ok().filter(|ttl| !ttl.is_zero());
+    let unambiguous = parsed.filter(|_| !text.contains(char::is_uppercase));
+    unambiguous.ok_or("give a length of time with its unit in lower case, such as 90m, 12h or 30d")
+}

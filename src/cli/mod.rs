@@ -1,0 +1,111 @@
+//! The command line. Results go to stdout and talk to stderr. Only this module reads the environment.
+
+mod agent;
+mod audit;
+mod call;
+mod check;
+mod client;
+mod context;
+mod control;
+mod demo;
+mod init;
+mod input;
+mod output;
+mod secret;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::sys;
+use context::Context;
+use output::{Reported, say};
+
+/// A credential broker: agents call the operations that you wrote down, and never see a key.
+#[derive(Parser)]
+#[command(name = "enigmagent", version, after_help = "New here? Run `enigmagent demo`.")]
+struct Cli {
+    #[command(flatten)]
+    global: Global,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Keep the manifest, vault, log and sockets in this folder
+    #[arg(long, global = true, value_name = "DIR", env = "ENIGMAGENT_HOME")]
+    home: Option<PathBuf>,
+    /// Read the passphrase from this file, and not from ENIGMAGENT_PASS or a prompt
+    #[arg(long, global = true, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// See it work, with a throwaway vault and a built-in API
+    Demo,
+    /// Make a vault and a starter manifest
+    Init,
+    /// Run the daemon
+    Serve(serve::Serve),
+    /// Find every mistake in the manifest
+    Check(check::Check),
+    /// Show whether the daemon is running and unlocked
+    Status(output::Format),
+    /// Make the daemon wipe its keys and refuse calls
+    Lock,
+    /// Give a locked daemon its keys
+    Unlock,
+    /// Store, list and remove secrets
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    /// Add, list and revoke agents
+    #[command(subcommand)]
+    Agent(agent::AgentCommand),
+    /// Call an operation as an agent, with the token in ENIGMAGENT_API_TOKEN
+    Call(call::Call),
+    /// Read and verify the audit log
+    #[command(subcommand)]
+    Audit(audit::AuditCommand),
+}
+
+pub fn main() -> ExitCode {
+    // A panic's message is arbitrary text, so it could hold a secret.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        say!("enigmagent: internal error at {place}; please report it");
+    }));
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if !error.is::<Reported>() {
+                say!("error: {error:#}");
+            }
+            if error.is::<output::Misuse>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+        }
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    sys::process::harden()?;
+    let cli = Cli::try_parse().unwrap_or_else(|error| output::without_stray_values(error).exit());
+    let mut context = Context::new(cli.global)?;
+    let context = &mut context;
+    match cli.command {
+        Command::Demo => demo::run(),
+        Command::Init => init::run(context),
+        Command::Serve(serve) => serve.run(context),
+        Command::Check(check) => check.run(context),
+        Command::Status(format) => control::status(context, format),
+        Command::Lock => control::lock(context),
+        Command::Unlock => control::unlock(context),
+        Command::Secret(command) => command.run(context),
+        Command::Agent(command) => command.run(context),
+        Command::Call(call) => call.run(context),
+        Command::Audit(command) => command.run(context),
+    }
+}

@@ -1,0 +1,88 @@
+//! Writing results and talk.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use jiff::Timestamp;
+
+/// Talk, to stderr. Unlike `eprintln!`, it does not panic if that has been closed.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($argument)*);
+    }};
+}
+pub(super) use say;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A failure that needs no further message.
+#[derive(Debug, thiserror::Error)]
+#[error("failed")]
+pub struct Reported;
+
+/// A wrong command line, which ends with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Misuse(pub String);
+
+/// A line of the result, to stdout. A reader that has left, such as `head`, is told nothing more.
+pub fn emit(line: impl Display) -> anyhow::Result<()> {
+    writeln!(io::stdout().lock(), "{line}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Reported.into(),
+        _ => anyhow::Error::new(error).context("cannot write the result"),
+    })
+}
+
+pub fn emit_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    emit(serde_json::to_string_pretty(value)?)
+}
+
+pub fn emit_table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
+    let rows: Vec<_> = std::iter::once(headings.map(String::from)).chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.min(60)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    emit(rows.iter().map(line).collect::<Vec<_>>().join("\n"))
+}
+
+pub fn time(moment: Timestamp) -> String {
+    format!("{moment:.0}")
+}
+
+pub fn joined(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// `1 secret`, `2 secrets`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A word that does not fit the command line may be a secret typed in the wrong place, so the
+/// error must not carry it into a log.
+pub fn without_stray_values(mut error: clap::Error) -> clap::Error {
+    let kind = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::ValueValidation | ErrorKind::TooManyValues => ContextKind::InvalidValue,
+        _ => return error,
+    };
+    if !matches!(error.get(kind), Some(ContextValue::String(word)) if word.starts_with("--")) {
+        error.insert(kind, ContextValue::String("…".into()));
+    }
+    error
+}

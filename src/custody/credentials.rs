@@ -1,0 +1,85 @@
+//! Attaching secrets to a request: the one place where their values leave the vault.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue};
+
+use super::egress::Outgoing;
+use super::vault::{Content, Unusable};
+use crate::manifest::{Header, Login, Piece, SecretUse, Text};
+use crate::model::{Code, Host, Refusal, SecretName};
+use crate::request::Draft;
+
+/// The secrets that may go to one host.
+#[derive(Clone, Copy)]
+pub struct Credentials<'a> {
+    pub content: &'a Content,
+    pub uses: &'a [SecretUse],
+    pub host: &'a Host,
+}
+
+impl<'a> Credentials<'a> {
+    pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
+        let operation = draft.operation();
+        // Egress adds `Host`.
+        let mut headers = HeaderMap::with_capacity(operation.headers.len() + 2);
+        for (name, header) in &operation.headers {
+            match header {
+                Header::Fixed(value) => headers.insert(name, value.clone()),
+                Header::Secret(text) => headers.insert(name, sensitive(self.render(text)?)?),
+                Header::Argument(_) => None,
+            };
+        }
+        headers
+            .extend(draft.headers().iter().map(|(name, value)| ((*name).clone(), value.clone())));
+        if let Some(login) = &operation.service.login {
+            headers.insert(AUTHORIZATION, self.basic(login)?);
+        }
+        let target = bytes::Bytes::from(draft.target().filled(|name| self.value(name))?);
+        Ok(Outgoing {
+            method: operation.method.clone(),
+            target: PathAndQuery::from_maybe_shared(target).map_err(|_| unsendable())?,
+            headers,
+            body: draft.body().filled(|name| self.value(name))?.into(),
+        })
+    }
+
+    pub fn basic(self, login: &Login) -> Result<HeaderValue, Refusal> {
+        sensitive(format!("Basic {}", BASE64_STANDARD.encode(self.render(&login.0)?)))
+    }
+
+    pub fn render(self, text: &Text) -> Result<String, Refusal> {
+        let mut whole = String::with_capacity(128);
+        for piece in &text.0 {
+            whole.push_str(match piece {
+                Piece::Literal(text) => text,
+                Piece::Secret(name) => self.value(name)?,
+            });
+        }
+        Ok(whole)
+    }
+
+    /// The binding is checked at every use, against the host that the value is about to go to.
+    fn value(self, name: &SecretName) -> Result<&'a str, Refusal> {
+        let wanted =
+            self.uses.iter().find(|wanted| wanted.name == *name && wanted.host == *self.host);
+        (wanted.ok_or(Unusable::Misbound))
+            .and_then(|wanted| self.content.secret_for(wanted))
+            .map(|secret| secret.expose())
+            .map_err(|unusable| unusable.refusal(name))
+    }
+}
+
+/// A sensitive value is kept out of HTTP/2's compression table, where an agent's own headers
+/// could probe for it.
+fn sensitive(text: String) -> Result<HeaderValue, Refusal> {
+    let mut value = HeaderValue::try_from(text).map_err(|_| unsendable())?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn unsendable() -> Refusal {
+    Code::SecretUnavailable
+        .because("a secret does not fit its place in the request; tell the operator")
+}

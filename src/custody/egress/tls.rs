@@ -1,0 +1,34 @@
+//! Which certificates an API may present.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{ClientConfig, RootCertStore};
+
+static PLATFORM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    if roots.is_empty() {
+        tracing::warn!("this machine has no root certificates; install `ca-certificates`");
+    }
+    roots
+});
+
+/// Trusts the platform's roots, and `extra`. The first call reads files.
+pub fn client_config(extra: &RootCertStore) -> Arc<ClientConfig> {
+    static USUAL: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| build(PLATFORM_ROOTS.clone()));
+    if extra.is_empty() {
+        return USUAL.clone();
+    }
+    build(PLATFORM_ROOTS.roots.iter().chain(&extra.roots).cloned().collect())
+}
+
+fn build(roots: RootCertStore) -> Arc<ClientConfig> {
+    let mut config =
+        ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .expect("the provider supports the default versions")
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Arc::new(config)
+}

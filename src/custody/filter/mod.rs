@@ -1,0 +1,87 @@
+//! From the API's answer to the part of it that the agent may see.
+
+mod decompress;
+pub mod scrub;
+mod select;
+
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use serde::de::IgnoredAny;
+
+pub use decompress::{BodyError, read_body};
+
+use crate::manifest::Returns;
+use crate::model::{Code, Refusal, without_bom};
+use scrub::Scrubber;
+
+/// All that a door can see of an answer.
+pub struct Filtered {
+    pub(super) status: Option<u16>,
+    pub(super) ok: bool,
+    pub(super) data: Option<Vec<u8>>,
+}
+
+impl Filtered {
+    /// `None` if the operation hides it.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    pub fn ok(&self) -> bool {
+        self.ok
+    }
+
+    /// One JSON value, scrubbed.
+    pub fn data(&self) -> Option<&[u8]> {
+        self.data.as_deref()
+    }
+}
+
+/// A whole body, decompressed.
+pub struct Body {
+    pub bytes: Vec<u8>,
+    pub is_labelled_json: bool,
+    /// Only the closing of the connection marked its end, so it may have been cut.
+    pub is_unframed: bool,
+}
+
+pub fn is_labelled_json(headers: &HeaderMap) -> bool {
+    let label = headers.get(CONTENT_TYPE).map_or(&[][..], |label| label.as_bytes());
+    label.windows(4).any(|word| word.eq_ignore_ascii_case(b"json"))
+}
+
+/// The JSON value to return as `data`. Scrubbing comes last, after every other transform.
+pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u8>, Refusal> {
+    let bytes = without_bom(&body.bytes);
+    let json = bytes.trim_ascii();
+    if json.is_empty() {
+        return Ok(b"null".to_vec());
+    }
+    let may_be_json = body.is_labelled_json || matches!(json[0], b'{' | b'[');
+    let parsed = match (str::from_utf8(json), returns) {
+        (Ok(json), Returns::Fields(fields)) => select::select(json, fields).map(Some),
+        (Ok(json), _) if may_be_json => {
+            serde_json::from_str(json).map(|IgnoredAny| Some(json.as_bytes().to_vec()))
+        }
+        _ => Ok(None),
+    };
+    let value = match parsed {
+        Ok(Some(value)) => value,
+        Err(error) if error.is_eof() && may_be_json && body.is_unframed => {
+            return Err(BodyError::Cut.into());
+        }
+        // No field can be picked from text, and the text as a whole was not granted.
+        _ if matches!(returns, Returns::Fields(_)) => b"null".to_vec(),
+        _ => text(bytes, scrubber)?,
+    };
+    Ok(scrubber.scrub_json(value))
+}
+
+/// Binary data could be an archive with a key inside, where no scrubber would find it.
+fn text(bytes: &[u8], scrubber: &Scrubber) -> Result<Vec<u8>, Refusal> {
+    let text = String::from_utf8(scrubber.scrub(bytes)).map_err(|_| {
+        Code::OperationFailed
+            .because("the API's answer is not UTF-8 text, so it cannot be returned")
+    })?;
+    Ok(serde_json::Value::String(text).to_string().into_bytes())
+}

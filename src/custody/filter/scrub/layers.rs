@@ -1,0 +1,144 @@
+//! Views of a text with one or two layers of escaping undone, and the way back from each.
+
+use std::ops::Range;
+
+use super::search::Needles;
+
+/// The most bytes that one byte can become: six for `\u0041`, in each of two layers.
+pub const GROWTH: usize = 6 * 6;
+
+/// One kind of escape.
+struct Layer {
+    /// The bytes that an escape can begin with.
+    markers: [u8; 2],
+    /// Decodes the escape at the start of the text into the buffer. Returns the escape's length
+    /// and the number of bytes that it stands for.
+    decode: fn(&[u8], &mut [u8; 4]) -> Option<(usize, usize)>,
+}
+
+const BACKSLASH: Layer = Layer { markers: *b"\\\\", decode: backslash };
+const PERCENT: Layer = Layer { markers: *b"%%", decode: percent };
+const ENTITY: Layer = Layer { markers: *b"&&", decode: entity };
+/// Base64 is often wrapped into lines.
+const LINE_BREAK: Layer = Layer { markers: *b"\r\n", decode: |_, _| Some((1, 0)) };
+
+/// Reports the range in `text` of each occurrence in any of its views.
+pub fn search(text: &[u8], needles: &Needles, report: &mut dyn FnMut(Range<usize>)) {
+    search_to_depth(text, needles, 2, report);
+}
+
+fn search_to_depth(
+    text: &[u8],
+    needles: &Needles,
+    depth: u8,
+    report: &mut dyn FnMut(Range<usize>),
+) {
+    needles.find(text, report);
+    let Some(deeper) = depth.checked_sub(1) else { return };
+    for (layer, depth) in
+        [(BACKSLASH, deeper), (PERCENT, deeper), (ENTITY, deeper), (LINE_BREAK, 0)]
+    {
+        if let Some(view) = View::new(text, &layer) {
+            search_to_depth(&view.text, needles, depth, &mut |found| report(view.source_of(found)));
+        }
+    }
+}
+
+/// A place to cut the text at which the rest decodes as it would have. In a run of backslashes,
+/// each one's meaning depends on how many came before: they pair up, and then pair up again.
+pub fn cut_at_or_before(text: &[u8], cut: usize) -> usize {
+    cut - text[..cut].iter().rev().take_while(|byte| **byte == b'\\').count() % 4
+}
+
+struct View {
+    text: Vec<u8>,
+    /// For each escape, its range in the view and its range in the source.
+    escapes: Vec<(Range<usize>, Range<usize>)>,
+}
+
+impl View {
+    /// `None` if the text has no escape of this kind.
+    fn new(source: &[u8], layer: &Layer) -> Option<Self> {
+        let mut view = Self { text: Vec::new(), escapes: Vec::new() };
+        let mut done = 0;
+        let mut buffer = [0; 4];
+        for at in memchr::memchr2_iter(layer.markers[0], layer.markers[1], source) {
+            let decoded = (at >= done).then(|| (layer.decode)(&source[at..], &mut buffer));
+            let Some((length, count)) = decoded.flatten() else { continue };
+            view.text.reserve(source.len() - done);
+            view.text.extend_from_slice(&source[done..at]);
+            view.escapes.push((view.text.len()..view.text.len() + count, at..at + length));
+            view.text.extend_from_slice(&buffer[..count]);
+            done = at + length;
+        }
+        if view.escapes.is_empty() {
+            return None;
+        }
+        view.text.extend_from_slice(&source[done..]);
+        Some(view)
+    }
+
+    fn source_of(&self, found: Range<usize>) -> Range<usize> {
+        self.source_of_byte(found.start).start..self.source_of_byte(found.end - 1).end
+    }
+
+    fn source_of_byte(&self, at: usize) -> Range<usize> {
+        let before = self.escapes.partition_point(|(viewed, _)| viewed.start <= at);
+        let start = match self.escapes[..before].last() {
+            Some((viewed, source)) if viewed.contains(&at) => return source.clone(),
+            Some((viewed, source)) => source.end + (at - viewed.end),
+            None => at,
+        };
+        start..start + 1
+    }
+}
+
+/// JSON's escapes, and the `\x41` and `\'` of languages' debug output.
+fn backslash(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+    out[0] = match *text.get(1)? {
+        b'u' => {
+            let first = number(text.get(2..6)?, 16)?;
+            let second = text.get(6..12).and_then(|next| number(next.strip_prefix(b"\\u")?, 16));
+            let units = [first, second.unwrap_or(0)].map(|unit| unit as u16);
+            let c = char::decode_utf16(units).next()?.ok()?;
+            return Some((6 * c.len_utf16(), c.encode_utf8(out).len()));
+        }
+        b'x' => {
+            out[0] = number(text.get(2..4)?, 16)? as u8;
+            return Some((4, 1));
+        }
+        b'b' => 8,
+        b'f' => 12,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        same @ (b'"' | b'\'' | b'/' | b'\\') => same,
+        _ => return None,
+    };
+    Some((2, 1))
+}
+
+fn percent(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+    out[0] = number(text.get(1..3)?, 16)? as u8;
+    Some((3, 1))
+}
+
+/// The character references that HTML and XML encoders write, as in an error page.
+fn entity(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+    let end = text.iter().take(10).position(|byte| *byte == b';')?;
+    let c = match &text[1..end] {
+        b"amp" => '&',
+        b"lt" => '<',
+        b"gt" => '>',
+        b"quot" => '"',
+        b"apos" => '\'',
+        [b'#', b'x' | b'X', digits @ ..] => char::from_u32(number(digits, 16)?)?,
+        [b'#', digits @ ..] => char::from_u32(number(digits, 10)?)?,
+        _ => return None,
+    };
+    (end < 6 * c.len_utf8()).then(|| (end + 1, c.encode_utf8(out).len()))
+}
+
+fn number(digits: &[u8], radix: u32) -> Option<u32> {
+    digits.iter().try_fold(0, |sum, digit| Some(sum * radix + char::from(*digit).to_digit(radix)?))
+}

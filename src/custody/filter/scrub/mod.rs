@@ -1,0 +1,102 @@
+//! Overwriting credentials with `*`, in whatever form an API echoes them.
+//!
+//! [`forms`] lists the spellings of a value that do not depend on the text around it, such as hex
+//! and base64. [`layers`] undoes those that an encoder may apply to some characters and not to
+//! others, such as `%2F` and `\u0073`. [`search`] looks for the former in each view of the latter.
+
+mod forms;
+mod json;
+mod layers;
+mod search;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use search::Needles;
+
+pub struct Scrubber {
+    needles: Needles,
+    /// No occurrence is longer than this, however it is escaped.
+    window: usize,
+    /// Some value has a line break in it, so a line end is no safe place to cut.
+    spans_lines: bool,
+}
+
+/// Scrubs a body as it arrives. The output has the same length as the input.
+///
+/// What is held back depends on the text and on the rough length of the longest value. It never
+/// depends on whether the text resembles a secret, or an agent could guess one byte by byte.
+pub struct Stream<'a> {
+    scrubber: &'a Scrubber,
+    held: Vec<u8>,
+    /// Occurrences within `held`, which is kept as it came so that it can be searched again.
+    found: Vec<Range<usize>>,
+}
+
+impl Scrubber {
+    pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut spans_lines = false;
+        let values =
+            values.into_iter().inspect(|value| spans_lines |= value.contains(['\r', '\n']));
+        let needles = Needles::new(values.flat_map(forms::of).collect());
+        let window = ((needles.longest() + 2) * layers::GROWTH).next_power_of_two();
+        Self { needles, window, spans_lines }
+    }
+
+    pub fn stream(&self) -> Stream<'_> {
+        Stream { scrubber: self, held: Vec::new(), found: Vec::new() }
+    }
+
+    /// Scrubs a whole text, in pieces so that its decoded views stay small.
+    pub fn scrub(&self, text: &[u8]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(text.len());
+        let mut stream = self.stream();
+        text.chunks((self.window * 16).max(128 << 10))
+            .for_each(|piece| stream.push(piece, &mut out));
+        stream.finish(&mut out);
+        out
+    }
+
+    /// Scrubs a valid JSON document, and leaves it valid.
+    pub fn scrub_json(&self, document: Vec<u8>) -> Vec<u8> {
+        let masked = self.scrub(&document);
+        if masked == document { document } else { json::repair(&document, &masked) }
+    }
+}
+
+impl Stream<'_> {
+    /// Takes the next chunk, and releases what no later chunk can be part of a secret with.
+    pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
+        self.held.extend_from_slice(chunk);
+        layers::search(&self.held, &self.scrubber.needles, &mut |range| self.found.push(range));
+        let cut = self.held.len().saturating_sub(self.scrubber.window);
+        self.release(layers::cut_at_or_before(&self.held, cut), out);
+    }
+
+    /// Releases every finished line, so that an event is not held up by the silence after it.
+    pub fn release_lines(&mut self, out: &mut Vec<u8>) {
+        let last_end = memchr::memrchr2(b'\n', b'\r', &self.held);
+        if let Some(at) = last_end.filter(|_| !self.scrubber.spans_lines) {
+            self.release(at + 1, out);
+        }
+    }
+
+    /// Releases the rest. Drop the stream instead if the body was cut.
+    pub fn finish(mut self, out: &mut Vec<u8>) {
+        self.release(self.held.len(), out);
+    }
+
+    fn release(&mut self, count: usize, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&self.held[..count]);
+        self.held.drain(..count);
+        self.found.sort_unstable_by_key(|range| (range.start, range.end));
+        self.found.dedup();
+        self.found.retain_mut(|range| {
+            out[start + range.start.min(count)..start + range.end.min(count)].fill(b'*');
+            *range = range.start.saturating_sub(count)..range.end.saturating_sub(count);
+            range.end > 0
+        });
+    }
+}

@@ -1,0 +1,117 @@
+//! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
+
+mod channel;
+mod credentials;
+mod egress;
+pub mod filter;
+mod secret;
+pub mod vault;
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::Notify;
+
+pub use filter::Filtered;
+pub use secret::{Entered, Secret};
+
+use crate::audit::{Digest, Digests, Recorded};
+use crate::gate::Permit;
+use crate::manifest::{Manifest, Operation, Returns};
+use crate::model::{Code, Host, Refusal, SecretName};
+use channel::Channel;
+use egress::Progress;
+use vault::Content;
+
+/// One revision of the vault, joined with one version of the manifest.
+pub struct Custody {
+    content: Arc<Content>,
+    manifest: Arc<Manifest>,
+    session: Arc<Session>,
+    /// One for each service, made when it is first called.
+    channels: Vec<OnceLock<Arc<Channel>>>,
+}
+
+/// What lasts from an unlock to the next lock. Every [`Custody`] holds it, so once nothing else
+/// does, no call has a secret in hand.
+pub struct Session {
+    pub digests: Digests,
+    locking: Notify,
+}
+
+/// How a call ended.
+pub struct Outcome {
+    /// The API's status, for the log. It is here even when the agent may not see it.
+    pub status: Option<u16>,
+    pub result: Result<Filtered, Refusal>,
+}
+
+impl Session {
+    pub fn new(content: &Content) -> Arc<Self> {
+        Arc::new(Self { digests: Digests::new(&content.audit_key), locking: Notify::new() })
+    }
+
+    /// Ends the calls that are now waiting for an API.
+    pub fn cut_calls(&self) {
+        self.locking.notify_waiters();
+    }
+}
+
+impl Custody {
+    pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
+        let channels = manifest.secrets_by_service.iter().map(|_| OnceLock::new()).collect();
+        Self { content, manifest, session, channels }
+    }
+
+    pub fn digests(&self) -> &Digests {
+        &self.session.digests
+    }
+
+    /// Checks that each secret of the operation can be sent, and says which values those are.
+    pub fn fingerprints<'a>(
+        &self,
+        operation: &'a Operation,
+    ) -> Result<Vec<(&'a SecretName, Digest)>, Refusal> {
+        let fingerprint =
+            |wanted: &'a crate::manifest::SecretUse| match self.content.secret_for(wanted) {
+                Ok(secret) => Ok((&wanted.name, secret.fingerprint(self.digests()))),
+                Err(unusable) => Err(unusable.refusal(&wanted.name)),
+            };
+        operation.secrets.iter().map(fingerprint).collect()
+    }
+
+    /// The domains of a secret, if it is in the vault.
+    pub fn domains(&self, name: &SecretName) -> Option<&[Host]> {
+        self.content.secrets.get(name).map(|entry| &*entry.domains)
+    }
+
+    /// Makes the call. It takes the permit, and only once the log has its record.
+    pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
+        let permit = call.into_inner();
+        let operation = permit.draft().operation();
+        let channel = self.channels[operation.service.index].get_or_init(|| {
+            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content))
+        });
+        let mut progress = Progress::default();
+        let result = tokio::select! {
+            biased;
+            result = channel.exchange(permit.draft(), &self.content, &mut progress) => result,
+            () = self.session.locking.notified() => Err(Refusal::locked()),
+            () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
+                "the call did not end within {}",
+                humantime::format_duration(operation.timeout)
+            ))),
+        };
+        let Progress { sent, status } = progress;
+        let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
+        let result = match result {
+            Ok(data) => Ok(Filtered { status: shown, ok: matches!(status, Some(200..300)), data }),
+            Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
+        };
+        Outcome { status, result }
+    }
+
+    /// Closes connections that have been idle for too long.
+    pub fn sweep(&self) {
+        self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
+    }
+}

@@ -1,0 +1,82 @@
+//! A secret's value.
+
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use zeroize::Zeroize;
+
+use crate::audit::{Digest, Digests};
+use crate::model::Invalid;
+use crate::sys::Pinned;
+
+/// It has no `Debug`, `Display`, `Serialize` or `Clone`, only `custody` can read it, and it is
+/// wiped on drop.
+pub struct Secret {
+    value: Pinned<str>,
+    has_control_character: bool,
+    fingerprint: OnceLock<Digest>,
+}
+
+/// A value on its way from the operator into the vault. It can cross the operator's socket, and
+/// become a [`Secret`]; it cannot be made from one.
+#[derive(Serialize, Deserialize)]
+pub struct Entered(zeroize::Zeroizing<String>);
+
+impl Secret {
+    pub const LONGEST: usize = 64 << 10;
+
+    fn new(text: &str) -> Self {
+        Self {
+            value: Pinned::new(text.into()),
+            has_control_character: text.contains(char::is_control),
+            fingerprint: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn expose(&self) -> &str {
+        &self.value
+    }
+
+    pub fn has_control_character(&self) -> bool {
+        self.has_control_character
+    }
+
+    pub fn fingerprint(&self, digests: &Digests) -> Digest {
+        *self.fingerprint.get_or_init(|| digests.fingerprint(self.value.as_bytes()))
+    }
+
+    /// For the vault's plaintext, just before it is sealed.
+    pub(super) fn store<S: Serializer>(secret: &Self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(secret.expose())
+    }
+}
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Entered::deserialize(deserializer).map(|entered| Self::new(&entered.0))
+    }
+}
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        self.value.zeroize();
+    }
+}
+
+impl From<zeroize::Zeroizing<String>> for Entered {
+    fn from(text: zeroize::Zeroizing<String>) -> Self {
+        Self(text)
+    }
+}
+
+impl TryFrom<&Entered> for Secret {
+    type Error = Invalid;
+
+    fn try_from(entered: &Entered) -> Result<Self, Invalid> {
+        match entered.0.len() {
+            0 => Err(Invalid("the value is empty; type it at the prompt, or pipe it in")),
+            1..=Self::LONGEST => Ok(Self::new(&entered.0)),
+            _ => Err(Invalid("the value is larger than the limit of 64 KiB")),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The bearer check.
+//!
+//! A token's digest picks one bucket of a table, and is compared in constant time with every slot
+//! of that bucket, used or not. The work is the same for a good token and a bad one, and for one
+//! agent or a million. The choice of bucket reveals only the hash of what the caller sent.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use subtle::{ConditionallySelectable, ConstantTimeEq};
+
+use super::{Agent, Pass, TokenDigest};
+use crate::model::{Code, Refusal, Visit};
+
+const SLOTS: usize = 8;
+
+/// Every valid token's digest.
+pub struct Roster {
+    buckets: Vec<[Slot; SLOTS]>,
+    /// While the vault is locked, the passes are known and the agents are not.
+    holders: Vec<(Pass, Option<Arc<Agent>>)>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    digest: [u64; 4],
+    /// One more than the holder's position; 0 in an unused slot.
+    holder: u32,
+}
+
+/// A request whose token was good when it arrived.
+pub struct Bearer {
+    digest: TokenDigest,
+    visit: Visit,
+}
+
+/// A request from a known agent whose token is good now.
+pub struct Caller<'a> {
+    agent: &'a Agent,
+    visit: &'a Visit,
+}
+
+impl Roster {
+    pub fn of_agents(agents: impl Iterator<Item = Arc<Agent>>) -> Self {
+        Self::new(agents.map(|agent| (agent.pass, Some(agent))).collect())
+    }
+
+    pub fn of_passes(passes: &[Pass]) -> Self {
+        Self::new(passes.iter().map(|pass| (*pass, None)).collect())
+    }
+
+    fn new(mut holders: Vec<(Pass, Option<Arc<Agent>>)>) -> Self {
+        // Random digests fit a small table. The header of a locked vault is not yet
+        // authenticated, though, so its digests may be crafted to fit none.
+        let mut sizes = (0..8).map(|doublings| holders.len().div_ceil(4).max(1) << doublings);
+        let buckets = sizes.find_map(|size| fill(size, &holders)).unwrap_or_else(|| {
+            holders.clear();
+            vec![Default::default()]
+        });
+        Self { buckets, holders }
+    }
+
+    pub fn authenticate(&self, token: &[u8], visit: Visit) -> Result<Bearer, Refusal> {
+        let bearer = Bearer { digest: TokenDigest::of(token), visit };
+        self.holder(&bearer, Timestamp::now())?;
+        Ok(bearer)
+    }
+
+    /// Checks the token again, since it may have been revoked while the request's body arrived.
+    pub fn identify<'a>(&'a self, bearer: &'a Bearer) -> Result<Caller<'a>, Refusal> {
+        match self.holder(bearer, Timestamp::now())? {
+            Some(agent) => Ok(Caller { agent, visit: &bearer.visit }),
+            None => Err(Refusal::locked()),
+        }
+    }
+
+    fn holder(&self, bearer: &Bearer, now: Timestamp) -> Result<Option<&Agent>, Refusal> {
+        let digest = bearer.digest.words();
+        let mut found = 0;
+        for slot in &self.buckets[bucket_of(&digest, self.buckets.len())] {
+            found.conditional_assign(&slot.holder, slot.digest.ct_eq(&digest));
+        }
+        let Some((pass, agent)) = found.checked_sub(1).map(|at| &self.holders[at as usize]) else {
+            return Err(Refusal::unauthorized());
+        };
+        if pass.expires.is_some_and(|expires| now >= expires) {
+            let message = "this token has expired; the operator can run `enigmagent agent rotate`";
+            return Err(Code::Unauthorized.because(message));
+        }
+        Ok(agent.as_deref())
+    }
+}
+
+fn fill(size: usize, holders: &[(Pass, Option<Arc<Agent>>)]) -> Option<Vec<[Slot; SLOTS]>> {
+    let mut buckets = vec![[Slot::default(); SLOTS]; size];
+    for ((pass, _), holder) in holders.iter().zip(1..) {
+        let digest = pass.digest.words();
+        let free = buckets[bucket_of(&digest, size)].iter_mut().find(|slot| slot.holder == 0)?;
+        *free = Slot { digest, holder };
+    }
+    Some(buckets)
+}
+
+fn bucket_of(digest: &[u64; 4], buckets: usize) -> usize {
+    ((u128::from(digest[0]) * buckets as u128) >> 64) as usize
+}
+
+impl Bearer {
+    pub fn visit(&self) -> &Visit {
+        &self.visit
+    }
+}
+
+impl<'a> Caller<'a> {
+    pub fn agent(&self) -> &'a Agent {
+        self.agent
+    }
+
+    pub fn visit(&self) -> &'a Visit {
+        self.visit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Peer;
+
+    fn bearer(token: &str) -> Bearer {
+        let visit = Visit::new(Peer::Socket { uid: 1000, pid: None });
+        Bearer { digest: TokenDigest::of(token.as_bytes()), visit }
+    }
+
+    fn agent(name: &str, expires: Option<Timestamp>) -> Arc<Agent> {
+        Arc::new(Agent {
+            name: name.parse().unwrap(),
+            allow: Vec::new().try_into().unwrap(),
+            pass: Pass { digest: bearer(name).digest, expires },
+            issued: Timestamp::UNIX_EPOCH,
+        })
+    }
+
+    #[test]
+    fn each_of_many_tokens_finds_its_own_agent_and_no_other_token_finds_any() {
+        for count in [0, 1, 9, 20_000] {
+            let roster = Roster::of_agents((0..count).map(|n| agent(&format!("a{n}"), None)));
+            for name in (0..count).map(|n| format!("a{n}")) {
+                let (good, bad) = (bearer(&name), bearer(&format!("{name}x")));
+                assert_eq!(roster.identify(&good).ok().unwrap().agent().name.as_str(), name);
+                assert_eq!(roster.identify(&bad).err().unwrap().code, Code::Unauthorized);
+            }
+            assert!(roster.identify(&bearer("")).is_err());
+        }
+    }
+
+    #[test]
+    fn a_token_expires_by_the_wall_clock_so_sleeping_does_not_extend_it() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let roster = Roster::of_agents([agent("a", Some(at(100)))].into_iter());
+        assert!(roster.holder(&bearer("a"), at(99)).is_ok());
+        assert!(roster.holder(&bearer("a"), at(100)).is_err());
+    }
+
+    #[test]
+    fn a_crafted_header_cannot_make_the_table_grow_without_end() {
+        let roster = Roster::of_passes(&[agent("a", None).pass; 100]);
+        assert_eq!(roster.buckets.len(), 1);
+    }
+}

@@ -1,0 +1,89 @@
+//! The operator's door: `POST /command`, on a socket of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::{Method, Request, StatusCode};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::clients::Client;
+use super::http::{self, Answer};
+use super::server::Door;
+use crate::broker::{Broker, Refused};
+use crate::model::{Code, Visit};
+use crate::operator::{Operator, Order};
+use crate::sys;
+
+const LARGEST_ORDER: usize = 16 << 20;
+
+pub struct Admin {
+    broker: Arc<Broker>,
+    operator: Arc<Mutex<Operator>>,
+}
+
+impl Door for Admin {
+    async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+        let mut answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
+        // The connection's buffers hold the key, and are wiped when it closes.
+        answer
+            .headers_mut()
+            .insert(hyper::header::CONNECTION, hyper::header::HeaderValue::from_static("close"));
+        sys::wipe_stack();
+        answer
+    }
+}
+
+impl Admin {
+    pub fn new(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) -> Arc<Self> {
+        Arc::new(Self { broker, operator })
+    }
+
+    async fn obey(
+        &self,
+        request: Request<Incoming>,
+        visit: Visit,
+        client: &Client,
+    ) -> Result<Answer, Refused> {
+        self.broker.authenticate_operator(http::bearer_token(request.headers()), &visit)?;
+        client.welcome();
+        let refuse = |refusal| self.broker.refuse_stranger(&visit, refusal);
+        if request.method() != Method::POST || request.uri().path() != "/command" {
+            return Err(refuse(
+                Code::NotFound.because("this socket serves POST /command, for the CLI"),
+            ));
+        }
+        let body =
+            http::read_body(request.into_body(), LARGEST_ORDER, Duration::from_secs(10)).await;
+        let body = body.map_err(refuse)?;
+
+        let _serving = client.serve();
+        let operator = self.operator.clone();
+        let working = tokio::task::spawn_blocking(move || {
+            let answer = execute(&operator, &body, &visit);
+            sys::wipe_stack();
+            answer
+        });
+        Ok(working.await.unwrap_or_else(|_| failure("the daemon failed; see its log")))
+    }
+}
+
+#[inline(never)]
+fn execute(operator: &Mutex<Operator>, body: &[u8], visit: &Visit) -> Answer {
+    let Ok(order) = serde_json::from_slice::<Order>(body) else {
+        return failure(
+            "the daemon does not know this command; restart it if it is an older version",
+        );
+    };
+    match operator.lock().execute(&order, visit) {
+        Ok(reply) => http::json(&reply),
+        Err(error) => failure(&error.to_string()),
+    }
+}
+
+fn failure(message: &str) -> Answer {
+    let mut answer = http::json(&json!({ "error": "command_failed", "message": message }));
+    *answer.status_mut() = StatusCode::CONFLICT;
+    answer
+}

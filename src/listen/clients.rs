@@ -1,0 +1,167 @@
+//! The open connections: how long each may keep us waiting, and which to drop when there are too many.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::manifest::Listen;
+use crate::model::Peer;
+
+pub struct Clients {
+    capacity: usize,
+    first_request: Duration,
+    idle: Duration,
+    /// By order of arrival.
+    open: Mutex<BTreeMap<u64, Arc<Client>>>,
+    left: Notify,
+}
+
+pub struct Client {
+    pub peer: Peer,
+    /// The address that a TCP client connected to.
+    pub local: Option<IpAddr>,
+    standing: Mutex<Standing>,
+    summons: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    /// Since when we have been waiting for the client.
+    since: Instant,
+    /// It has shown a good token. Until then, its requests earn it no more time.
+    is_known: bool,
+    /// It is waiting for us.
+    is_served: bool,
+    is_evicted: bool,
+}
+
+/// A client's place among the [`Clients`], given up on drop.
+pub struct Seat {
+    pub client: Arc<Client>,
+    number: u64,
+    clients: Arc<Clients>,
+}
+
+/// While this lives, the connection is neither timed out nor evicted.
+pub struct Serving<'a>(&'a Client);
+
+/// Why a connection must end.
+pub enum Dismissal {
+    /// It timed out, or its place is needed.
+    Now,
+    /// The daemon is stopping.
+    AfterThisRequest,
+}
+
+impl Clients {
+    pub fn new(capacity: usize, limits: &Listen) -> Arc<Self> {
+        Arc::new(Self {
+            capacity,
+            first_request: limits.client_timeout,
+            idle: limits.idle_timeout,
+            open: Mutex::default(),
+            left: Notify::new(),
+        })
+    }
+
+    /// Finds a place for a new connection, at the cost of a waiting one if need be.
+    pub(super) async fn seat(self: &Arc<Self>, peer: Peer, local: Option<IpAddr>) -> Seat {
+        while self.open.lock().len() >= self.capacity {
+            self.evict_one();
+            let _ = tokio::time::timeout(Duration::from_millis(50), self.left.notified()).await;
+        }
+        let standing = Standing {
+            since: Instant::now(),
+            is_known: false,
+            is_served: false,
+            is_evicted: false,
+        };
+        let client =
+            Arc::new(Client { peer, local, standing: standing.into(), summons: Notify::new() });
+        let mut open = self.open.lock();
+        let number = open.last_key_value().map_or(0, |(last, _)| last + 1);
+        open.insert(number, client.clone());
+        Seat { client, number, clients: self.clone() }
+    }
+
+    /// Drops the client that has kept us waiting longest. When many have shown no token, it is
+    /// one of those, so a flood pushes out only itself.
+    pub(super) fn evict_one(&self) {
+        let open = self.open.lock();
+        let waiting = || {
+            let all = open.values().map(|client| (client, *client.standing.lock()));
+            all.filter(|(_, standing)| !standing.is_served && !standing.is_evicted)
+        };
+        let mut strangers = waiting().filter(|(_, standing)| !standing.is_known);
+        let oldest_stranger = strangers.next().filter(|_| strangers.nth(open.len() / 4).is_some());
+        let victim =
+            oldest_stranger.or_else(|| waiting().min_by_key(|(_, standing)| standing.since));
+        if let Some((client, _)) = victim {
+            client.standing.lock().is_evicted = true;
+            client.summons.notify_one();
+        }
+    }
+
+    /// Lets every request that has begun finish, and returns when all connections have closed.
+    pub async fn drain(&self) {
+        self.open.lock().values().for_each(|client| client.summons.notify_one());
+        while !self.open.lock().is_empty() {
+            self.left.notified().await;
+        }
+    }
+}
+
+impl Client {
+    /// Notes that a request had a good token.
+    pub fn welcome(&self) {
+        let mut standing = self.standing.lock();
+        (standing.is_known, standing.since) = (true, Instant::now());
+    }
+
+    pub fn serve(&self) -> Serving<'_> {
+        self.standing.lock().is_served = true;
+        Serving(self)
+    }
+}
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        let mut standing = self.0.standing.lock();
+        (standing.is_served, standing.since) = (false, Instant::now());
+    }
+}
+
+impl Seat {
+    /// One timer serves all of a connection's requests: it is set again only when it fires.
+    pub(super) async fn dismissal(&self) -> Dismissal {
+        let Clients { first_request, idle, .. } = *self.clients;
+        loop {
+            let standing = *self.client.standing.lock();
+            let patience = if standing.is_known { idle } else { first_request };
+            let now = Instant::now();
+            let deadline = if standing.is_served { now } else { standing.since } + patience;
+            if deadline <= now {
+                return Dismissal::Now;
+            }
+            // A client that becomes known may then have the earlier deadline.
+            let check = deadline.min(now + idle);
+            if tokio::time::timeout_at(check, self.client.summons.notified()).await.is_ok() {
+                let standing = *self.client.standing.lock();
+                let is_free_to_go = standing.is_evicted && !standing.is_served;
+                return if is_free_to_go { Dismissal::Now } else { Dismissal::AfterThisRequest };
+            }
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.clients.open.lock().remove(&self.number);
+        self.clients.left.notify_one();
+    }
+}

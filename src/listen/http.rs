@@ -1,0 +1,99 @@
+//! What the doors share: reading a token and a body, and writing an answer.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use hyper::header::{
+    AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+};
+use hyper::{HeaderMap, Response, StatusCode};
+
+use crate::broker::Refused;
+use crate::model::{Code, Refusal};
+
+pub type Answer = Response<Full<Bytes>>;
+
+/// The token that a request carries. A missing or doubled header counts as an empty token, which
+/// goes through the same check as any other.
+pub fn bearer_token(headers: &HeaderMap) -> &[u8] {
+    let parts = only(headers, AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+    match parts {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+        _ => b"",
+    }
+}
+
+/// A header's value, if it has exactly one.
+pub fn only(headers: &HeaderMap, name: HeaderName) -> Option<&HeaderValue> {
+    let mut values = headers.get_all(name).into_iter();
+    values.next().filter(|_| values.next().is_none())
+}
+
+pub async fn read_body(body: Incoming, limit: usize, patience: Duration) -> Result<Bytes, Refusal> {
+    if body.is_end_stream() {
+        return Ok(Bytes::new());
+    }
+    if body.size_hint().lower() > limit as u64 {
+        return Err(Refusal::too_large(limit));
+    }
+    match tokio::time::timeout(patience, Limited::new(body, limit).collect()).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::too_large(limit)),
+        Ok(Err(_)) => Err(Code::InvalidJson.because("the body ended before it was complete")),
+        Err(_) => Err(Code::RequestTimeout.because(format!(
+            "the body did not arrive within {}",
+            humantime::format_duration(patience)
+        ))),
+    }
+}
+
+pub fn json(value: &impl serde::Serialize) -> Answer {
+    json_bytes(serde_json::to_vec(value).expect("answers are plain data"))
+}
+
+pub fn json_bytes(mut body: Vec<u8>) -> Answer {
+    body.push(b'\n');
+    let mut answer = Response::new(Full::from(body));
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer
+}
+
+pub fn refusal(refused: Refused) -> Answer {
+    let refusal = refused.refusal();
+    let mut answer = json(refusal);
+    *answer.status_mut() = status_of(refusal.code);
+    match refusal.code {
+        Code::Unauthorized => {
+            answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
+        }
+        Code::BrokerBusy => answer.headers_mut().insert(RETRY_AFTER, 1.into()),
+        _ => None,
+    };
+    answer
+}
+
+fn status_of(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidJson | Code::InvalidArguments => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::OperationNotAllowed
+        | Code::InvalidHost
+        | Code::BrowserOriginNotAllowed
+        | Code::RawResolveDisabled => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+        Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::VaultLocked => StatusCode::LOCKED,
+        Code::DestinationNotAllowed
+        | Code::RedirectNotAllowed
+        | Code::OperationFailed
+        | Code::OperationResponseTooLarge => StatusCode::BAD_GATEWAY,
+        Code::SecretUnavailable
+        | Code::DomainMismatch
+        | Code::AuditUnavailable
+        | Code::BrokerBusy => StatusCode::SERVICE_UNAVAILABLE,
+        Code::OperationTimeout => StatusCode::GATEWAY_TIMEOUT,
+    }
+}

@@ -1,0 +1,40 @@
+//! Keeping web pages off the TCP port, which any page in a local browser can try to reach.
+
+use std::net::IpAddr;
+
+use hyper::Request;
+use hyper::header::{HOST, ORIGIN};
+use hyper::http::uri::Authority;
+
+use super::http::only;
+use crate::model::{Code, Host, Refusal};
+
+/// A page's requests carry `Origin`, or after DNS rebinding the page's own name as `Host`.
+pub fn check<B>(request: &Request<B>, local: IpAddr, names: &[Host]) -> Result<(), Refusal> {
+    if request.headers().contains_key(ORIGIN) {
+        return Err(Code::BrowserOriginNotAllowed
+            .because("requests from web pages are refused; send no Origin header"));
+    }
+    let is_ours = |authority: &str| is_ours(authority, local, names);
+    let host = only(request.headers(), HOST).and_then(|host| host.to_str().ok());
+    if host.is_some_and(is_ours)
+        && request.uri().authority().map(Authority::as_str).is_none_or(is_ours)
+    {
+        return Ok(());
+    }
+    Err(Code::InvalidHost.because(
+        "the Host header must be localhost, this address, or a name in `hosts` under [listen]",
+    ))
+}
+
+/// The port is not compared: a forwarded one differs, and rebinding is about names.
+fn is_ours(authority: &str, local: IpAddr, names: &[Host]) -> bool {
+    let host = match authority.rsplit_once(':') {
+        Some((host, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => host,
+        _ => authority,
+    };
+    let host = host.trim_start_matches('[').trim_end_matches(']');
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback() || address == local)
+        || names.iter().any(|name| name.as_str().eq_ignore_ascii_case(host))
+}

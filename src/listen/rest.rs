@@ -1,0 +1,183 @@
+//! The agents' REST door, on the Unix socket and the TCP port.
+
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use hyper::{Method, Request};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::clients::Client;
+use super::http::{self, Answer};
+use super::origin;
+use super::server::Door;
+use crate::broker::{Broker, Refused};
+use crate::custody::Filtered;
+use crate::identity::Bearer;
+use crate::manifest::{Listen, Operation};
+use crate::model::{Call, Code, Refusal, Visit, without_bom};
+
+pub struct Rest {
+    broker: Arc<Broker>,
+    listen: Listen,
+}
+
+impl Door for Rest {
+    async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+        let answering = async {
+            if let Some(local) = client.local {
+                origin::check(&request, local, &self.listen.hosts)
+                    .map_err(|refusal| self.broker.refuse_stranger(&visit, refusal))?;
+            }
+            // Before routing and before the body, so that no route can be without it.
+            let bearer = self.broker.authenticate(http::bearer_token(request.headers()), visit)?;
+            client.welcome();
+            self.route(request, &bearer, client).await
+        };
+        answering.await.unwrap_or_else(http::refusal)
+    }
+}
+
+impl Rest {
+    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
+        Arc::new(Self { listen: broker.manifest().listen.clone(), broker })
+    }
+
+    async fn route(
+        &self,
+        request: Request<Incoming>,
+        bearer: &Bearer,
+        client: &Client,
+    ) -> Result<Answer, Refused> {
+        let (head, body) = request.into_parts();
+        let path = head.uri.path();
+        let refuse = |refusal| Err(self.broker.refuse(bearer, None, refusal));
+        match (&head.method, path, path.strip_prefix("/operations/")) {
+            (&Method::POST, _, name @ Some(_)) | (&Method::POST, "/execute", name) => {
+                self.call(name, &head, body, bearer, client).await
+            }
+            (&Method::GET, _, Some(name)) => {
+                Ok(http::json(&describe(&self.broker.operation(bearer, name)?)))
+            }
+            (&Method::GET, "/operations", _) => {
+                let operations: Value =
+                    self.broker.operations(bearer)?.iter().map(describe).collect();
+                Ok(http::json(&json!({ "operations": operations })))
+            }
+            (&Method::GET, "/list", _) => {
+                let secrets = self.broker.secrets(bearer)?.into_iter();
+                let entries: Value =
+                    secrets.map(|(name, to)| json!({ "name": name, "domains": to })).collect();
+                Ok(http::json(&json!({ "entries": entries })))
+            }
+            (&Method::GET, "/status", _) => {
+                let unlocked = self.broker.is_unlocked();
+                Ok(http::json(
+                    &json!({ "status": "ok", "unlocked": unlocked, "version": crate::VERSION }),
+                ))
+            }
+            (_, "/resolve", _) => refuse(
+                Code::RawResolveDisabled
+                    .because("no secret's value is given out here; call an operation"),
+            ),
+            _ => refuse(Code::NotFound.because(
+                "there is no such route; GET /operations lists your operations, and \
+                 POST /operations/NAME calls one",
+            )),
+        }
+    }
+
+    /// With no `name`, the body names the operation.
+    async fn call(
+        &self,
+        name: Option<&str>,
+        head: &Parts,
+        body: Incoming,
+        bearer: &Bearer,
+        client: &Client,
+    ) -> Result<Answer, Refused> {
+        let refuse = |refusal| self.broker.refuse(bearer, name, refusal);
+        let body = http::read_body(body, self.listen.max_request, self.listen.client_timeout).await;
+        let body = body.map_err(refuse)?;
+        let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
+        let envelope;
+        let call = match name {
+            Some(operation) => Call { operation, arguments: &body },
+            None => {
+                envelope = Envelope::parse(&body).map_err(refuse)?;
+                let arguments = envelope.params.map_or("", RawValue::get).as_bytes();
+                Call { operation: &envelope.operation, arguments }
+            }
+        };
+        if is_dry_run {
+            let arguments = self.broker.dry_run(bearer, call)?;
+            return Ok(http::json(&json!({
+                "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments,
+            })));
+        }
+        let _serving = client.serve();
+        Ok(result(call.operation, &self.broker.call(bearer, call).await?))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Envelope<'a> {
+    operation: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+impl<'a> Envelope<'a> {
+    fn parse(body: &'a [u8]) -> Result<Self, Refusal> {
+        let body = without_bom(body);
+        let shape =
+            "the body must be {\"operation\":\"NAME\"}, with any arguments under \"params\"";
+        match serde_json::from_slice(body) {
+            Ok(envelope) if body.trim_ascii_start().starts_with(b"{") => Ok(envelope),
+            Err(error) if !error.is_data() => Err(Code::InvalidJson.because(shape)),
+            _ => Err(Code::InvalidArguments.because(shape)),
+        }
+    }
+}
+
+/// Anything else is refused: a misspelt `dry_run` must not make a real call.
+fn is_dry_run(query: Option<&str>) -> Result<bool, Refusal> {
+    match query.unwrap_or_default().to_ascii_lowercase().as_str() {
+        "" | "dry_run=false" => Ok(false),
+        "dry_run=true" => Ok(true),
+        _ => Err(Code::InvalidArguments.because(
+            "the only query is ?dry_run=true; arguments go in the body, as a JSON object",
+        )),
+    }
+}
+
+fn describe(operation: &Arc<Operation>) -> Value {
+    json!({
+        "name": operation.name,
+        "description": operation.description,
+        "input_schema": operation.input_schema(),
+    })
+}
+
+/// `data` is JSON already, so it is put in as it stands.
+fn result(operation: &str, filtered: &Filtered) -> Answer {
+    #[derive(serde::Serialize)]
+    struct Summary<'a> {
+        operation: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        status: Option<u16>,
+        ok: bool,
+    }
+
+    let mut body = Vec::with_capacity(128 + filtered.data().map_or(0, <[u8]>::len));
+    let summary = Summary { operation, status: filtered.status(), ok: filtered.ok() };
+    serde_json::to_writer(&mut body, &summary).expect("the summary is plain data");
+    if let Some(data) = filtered.data() {
+        body.pop();
+        [b",\"data\":", data, b"}"].iter().for_each(|part| body.extend_from_slice(part));
+    }
+    http::json_bytes(body)
+}

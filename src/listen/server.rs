@@ -1,0 +1,145 @@
+//! Accepting connections and speaking HTTP/1.1 on them, for any door.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener};
+use tokio_rustls::TlsAcceptor;
+
+use super::Clients;
+use super::clients::{Client, Dismissal, Seat};
+use super::http::Answer;
+use crate::model::{Peer, Visit};
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub trait Door: Send + Sync + 'static {
+    fn answer(
+        &self,
+        request: Request<Incoming>,
+        visit: Visit,
+        client: &Client,
+    ) -> impl Future<Output = Answer> + Send;
+}
+
+pub enum Listener {
+    Unix(UnixListener),
+    Tcp(TcpListener, Option<TlsAcceptor>),
+}
+
+/// Serves until it is dropped. Connections that are open then live on: see [`Clients::drain`].
+pub async fn serve(
+    listener: &Listener,
+    door: &Arc<impl Door>,
+    clients: &Arc<Clients>,
+) -> Infallible {
+    loop {
+        let Err(error) = accept(listener, door.clone(), clients).await else { continue };
+        if matches!(
+            error.raw_os_error(),
+            Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS)
+        ) {
+            clients.evict_one();
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        tracing::debug!("a connection was lost as it was accepted: {error}");
+    }
+}
+
+async fn accept(
+    listener: &Listener,
+    door: Arc<impl Door>,
+    clients: &Arc<Clients>,
+) -> io::Result<()> {
+    match listener {
+        Listener::Unix(listener) => {
+            let (stream, _) = listener.accept().await?;
+            let process = stream.peer_cred()?;
+            let seat =
+                clients.seat(Peer::Socket { uid: process.uid(), pid: process.pid() }, None).await;
+            tokio::spawn(converse(stream, door, seat));
+        }
+        Listener::Tcp(listener, tls) => {
+            let (stream, address) = listener.accept().await?;
+            stream.set_nodelay(true)?;
+            let local = stream.local_addr()?.ip().to_canonical();
+            let seat = clients.seat(Peer::Tcp { address }, Some(local)).await;
+            let Some(tls) = tls else {
+                return Ok(drop(tokio::spawn(converse(stream, door, seat))));
+            };
+            let handshake = tls.accept(stream);
+            tokio::spawn(async move {
+                let secured = tokio::select! {
+                    stream = handshake => stream.ok(),
+                    _ = seat.dismissal() => None,
+                };
+                if let Some(stream) = secured {
+                    converse(stream, door, seat).await;
+                }
+            });
+        }
+    }
+    Ok(())
+}
+
+async fn converse(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    door: Arc<impl Door>,
+    seat: Seat,
+) {
+    let (door, client) = (&*door, &*seat.client);
+    let was_refused = &AtomicBool::new(false);
+    let service = service_fn(|request| async move {
+        let visit = Visit::new(client.peer);
+        let mut answer = door.answer(request, visit, client).await;
+        answer
+            .headers_mut()
+            .extend(HeaderValue::from_str(visit.id.as_str()).map(|id| (REQUEST_ID, id)));
+        was_refused.store(!answer.status().is_success(), Ordering::Relaxed);
+        Ok::<_, Infallible>(answer)
+    });
+    {
+        // With `half_close`, a call runs to its end and gets its outcome recorded even if the
+        // agent hangs up.
+        let connection = http1::Builder::new()
+            .half_close(true)
+            .header_read_timeout(None)
+            .max_buf_size(64 << 10)
+            .serve_connection(TokioIo::new(&mut stream), service);
+        let mut connection = pin!(connection);
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut connection => break,
+                dismissal = seat.dismissal() => match dismissal {
+                    Dismissal::Now => return,
+                    Dismissal::AfterThisRequest => connection.as_mut().graceful_shutdown(),
+                },
+            }
+        }
+    }
+    if was_refused.load(Ordering::Relaxed) {
+        linger(stream, &seat).await;
+    }
+}
+
+/// A refusal can come before the request's body has been read. Closing on unread bytes would
+/// reset the connection, and the client would see that and not the refusal.
+async fn linger(mut stream: impl AsyncRead + Unpin, seat: &Seat) {
+    let mut sink = tokio::io::sink();
+    tokio::select! {
+        _ = tokio::time::timeout(Duration::from_secs(2), tokio::io::copy(&mut stream, &mut sink)) => {}
+        _ = seat.dismissal() => {}
+    }
+}

@@ -1,0 +1,173 @@
+//! From the files on disk to a [`Manifest`], or to everything that is wrong with them.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+
+use super::node::{Node, Source, Table, remedy};
+use super::operation;
+use super::schema::Schemas;
+use super::service::ServiceDraft;
+use super::settings::{Egress, Listen};
+use super::{Location, Manifest, Problem, Problems, SecretUse, Severity};
+use crate::sys::{self, FileError, Layout, Untrusted};
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+pub struct Loaded {
+    /// `None` if any problem is [`Severity::Invalid`].
+    pub manifest: Option<Manifest>,
+    pub problems: Problems,
+    /// Every mention of a secret, even in parts that have problems of their own.
+    pub secrets: Vec<SecretUse>,
+}
+
+/// Reads `enigmagent.toml` and `conf.d/*.toml`. The daemon and `check` both call this.
+pub fn load(layout: &Layout) -> Loaded {
+    let mut problems = Vec::new();
+    let mut paths = vec![layout.manifest()];
+    match parts(&layout.manifest_parts()) {
+        Ok(parts) => paths.extend(parts),
+        Err(untrusted) => problems.push(refused(&layout.manifest_parts(), &untrusted)),
+    }
+    let sources: Vec<Source> =
+        paths.iter().filter_map(|path| read(path).map_err(|p| problems.push(p)).ok()).collect();
+    Loaded::compile(&sources, layout, problems)
+}
+
+impl Loaded {
+    /// Compiles a manifest that is not in a file.
+    pub fn from_text(text: &str, layout: &Layout) -> Self {
+        Self::compile(&[Source::new(&layout.manifest(), text)], layout, Vec::new())
+    }
+
+    fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
+        let mut syntax = Vec::new();
+        let documents: Vec<DeValue> = sources.iter().map(|file| parse(file, &mut syntax)).collect();
+        let roots: Vec<Table> = (sources.iter().zip(&documents))
+            .filter_map(|(source, document)| source.root(document).table(SECTIONS))
+            .collect();
+        let mut secrets = Vec::new();
+        let manifest = assemble(&roots, layout, &mut secrets);
+
+        // What the parser salvaged from a broken line is not worth a second complaint.
+        syntax.dedup_by(|later, first| later.at == first.at);
+        let is_new = |problem: &Problem| syntax.iter().all(|broken| broken.at != problem.at);
+        found.extend(sources.iter().flat_map(|source| source.problems.take()).filter(is_new));
+        let mut problems = Problems::default();
+        problems.extend(found.into_iter().chain(syntax));
+        let manifest = (problems.count(Severity::Invalid) == 0).then_some(manifest);
+        Self { manifest, problems, secrets }
+    }
+}
+
+const SECTIONS: &[&str] = &["listen", "egress", "services", "operations"];
+
+fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
+    let section = |key: &str| unique(roots.iter().filter_map(|root| root.get(key))).pop();
+    let named = |key: &str| unique(roots.iter().flat_map(|root| root.entries(key)));
+
+    let listen = Listen::read(section("listen"), layout);
+    let egress = Egress::read(section("egress"));
+    secrets.extend(egress.secrets.iter().cloned());
+
+    let mut services = BTreeMap::new();
+    for (index, node) in named("services").iter().enumerate() {
+        let service = ServiceDraft::read(node, index, &egress, &layout.config);
+        secrets.extend(service.secrets.iter().cloned());
+        services.insert(node.key, service);
+    }
+
+    let mut schemas = Schemas::default();
+    let operations: Vec<_> = (named("operations").iter())
+        .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
+        .collect();
+
+    let mut secrets_by_service = vec![Vec::new(); services.len()];
+    for operation in &operations {
+        secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
+    }
+    let operations = operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect();
+    Manifest { listen, secrets_by_service, operations }
+}
+
+/// Reports and drops each node whose key an earlier file has used.
+fn unique<'a>(nodes: impl Iterator<Item = Node<'a>>) -> Vec<Node<'a>> {
+    let mut first = BTreeMap::<&str, Node>::new();
+    let is_first = |node: &Node<'a>| match first.get(node.key) {
+        Some(earlier) => {
+            let hint = format!("it is already at {}; rename or remove one", earlier.at());
+            node.error(format!("`{}` is defined twice", node.key), hint);
+            false
+        }
+        None => first.insert(node.key, *node).is_none(),
+    };
+    nodes.filter(is_first).collect()
+}
+
+fn parse<'a>(source: &'a Source, problems: &mut Vec<Problem>) -> DeValue<'a> {
+    let (document, mut errors) = DeTable::parse_recoverable(&source.text);
+    errors.sort_by_key(|error| error.span().map(|span| span.start));
+    for error in errors {
+        let offset = error.span().map_or(0, |span| span.start);
+        let rest = source.text.get(offset..).unwrap_or_default().lines().next().unwrap_or_default();
+        let hint = if rest.contains(['“', '”', '‘', '’', '\u{a0}']) {
+            "this line has a typographic quote or a no-break space; retype it as plain text"
+        } else if rest.starts_with('\r') || error.message().contains("carriage return") {
+            "save the file with LF or CRLF line ends"
+        } else {
+            "check this line's quotes, brackets and commas; text needs quotes, as in name = \"text\""
+        };
+        let message = format!("this is not valid TOML: {}", error.message());
+        problems.push(source.locate(offset).problem(Severity::Invalid, message, hint));
+    }
+    DeValue::Table(document.into_inner())
+}
+
+fn read(path: &Path) -> Result<Source, Problem> {
+    let bytes = sys::read_trusted(path, LARGEST_FILE).map_err(|why| refused(path, &why))?;
+    let text = str::from_utf8(&bytes).map_err(|error| {
+        let line = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1;
+        let at = Location { file: path.into(), line: Some(line) };
+        at.problem(
+            Severity::Invalid,
+            "the file is not UTF-8 text",
+            "save it with the UTF-8 encoding",
+        )
+    })?;
+    Ok(Source::new(path, text))
+}
+
+/// The manifest's further files, by name. Editors' hidden files are not among them.
+fn parts(folder: &Path) -> Result<Vec<PathBuf>, Untrusted> {
+    let unreadable = |cause| FileError::new("list", folder, cause);
+    let entries = match folder.read_dir() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        listed => listed.map_err(unreadable)?,
+    };
+    sys::check_trusted(folder)?;
+    let mut paths = Vec::new();
+    for entry in entries {
+        let entry = entry.map_err(unreadable)?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        if name.ends_with(".toml") && !name.starts_with('.') {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+fn refused(path: &Path, untrusted: &Untrusted) -> Problem {
+    let hint = match untrusted {
+        Untrusted::Unreadable(error) if error.kind() == ErrorKind::NotFound => {
+            "`enigmagent init` writes a starter manifest; --home chooses another folder".into()
+        }
+        _ => remedy(untrusted),
+    };
+    let at = Location { file: path.into(), line: None };
+    at.problem(Severity::Invalid, untrusted.to_string(), hint)
+}

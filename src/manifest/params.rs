@@ -1,0 +1,85 @@
+//! An operation's `params`: JSON Schema, plus a few keys of our own.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Schema;
+use super::node::Node;
+use super::schema::Schemas;
+use super::template::Place;
+
+pub struct Param {
+    pub name: String,
+    pub schema: Arc<Schema>,
+    pub optional: bool,
+    pub default: Option<Value>,
+    pub audit: Audit,
+    /// Where `in` sends the argument.
+    pub(super) place: Option<Place>,
+}
+
+/// How much of an argument the audit log keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audit {
+    /// Numbers and booleans as they are, and a digest of anything else.
+    Scalars,
+    Full,
+    Digest,
+}
+
+impl Param {
+    const OWN_KEYS: &[&str] = &["optional", "in", "audit"];
+
+    /// Always yields a parameter, so that a mistake in one does not make its uses look wrong too.
+    pub(super) fn read(node: &Node, schemas: &mut Schemas) -> Self {
+        if !Self::is_name(node.key) {
+            node.error(
+                "a parameter's name is 1 to 64 letters, digits or any of _ . -, and begins with no digit",
+                "for another name on the wire, place it yourself: query = { \"page[size]\" = \"{size}\" }",
+            );
+        }
+        let schema = schemas.read(node, Self::OWN_KEYS);
+        let own = |key: &str| {
+            node.value
+                .is_table()
+                .then(|| node.entries())
+                .flatten()?
+                .into_iter()
+                .find(|entry| entry.key == key)
+        };
+        let default = own("default").and_then(|node| {
+            let value = node.json()?;
+            if let Err(fault) = schema.check(&value) {
+                node.error(format!("the default{fault}"), "change the default or the schema");
+            }
+            Some(value)
+        });
+        let places = [("query", Place::Url), ("header", Place::Header), ("body", Place::Body)];
+        let audits = [("full", Audit::Full), ("digest", Audit::Digest)];
+        // The values of an enum are the operator's own text.
+        let usual = if schema.is_enumeration() { Audit::Full } else { Audit::Scalars };
+        Self {
+            name: node.key.to_owned(),
+            optional: own("optional").and_then(|node| node.flag()).unwrap_or(false),
+            place: own("in").and_then(|node| node.choice(&places)),
+            audit: own("audit").and_then(|node| node.choice(&audits)).unwrap_or(usual),
+            default,
+            schema,
+        }
+    }
+
+    pub(super) fn is_name(text: &str) -> bool {
+        text.len() <= 64
+            && text.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
+    }
+
+    pub fn is_required(&self) -> bool {
+        !self.optional && self.default.is_none()
+    }
+
+    pub(super) fn may_be_absent(&self) -> bool {
+        self.optional && self.default.is_none()
+    }
+}

@@ -1,0 +1,80 @@
+//! An operation's `returns`: how much of the API's answer the agent may see.
+
+use super::node::Node;
+
+#[derive(Clone, Default)]
+pub enum Returns {
+    /// Whether the call succeeded, and nothing else.
+    Ok,
+    #[default]
+    Status,
+    Fields(Fields),
+    Body,
+}
+
+/// A tree of field names. A field with no children is returned whole.
+#[derive(Clone, Default, Debug)]
+pub struct Fields(Vec<(String, Fields)>);
+
+impl Returns {
+    pub(super) fn read(node: &Node) -> Option<Self> {
+        let hint = "use \"status\", \"ok\", \"body\" or a list such as [\"id\", \"user.login\"]";
+        if let Some(word) = node.value.as_str() {
+            return match word.trim().to_lowercase().as_str() {
+                "ok" => Some(Self::Ok),
+                "status" => Some(Self::Status),
+                "body" => Some(Self::Body),
+                _ => node.fail("`returns` has an unknown value", hint),
+            };
+        }
+        let items = node.list()?;
+        if items.is_empty() {
+            return node.fail("`returns` lists no field", hint);
+        }
+        let mut fields = Fields::default();
+        for item in &items {
+            if item.text().is_some_and(|dotted| !fields.add(dotted.trim())) {
+                item.error(
+                    "a field is names joined by dots, with no wildcard or index",
+                    "\"labels.name\" reaches into every element of the array `labels`",
+                );
+            }
+        }
+        Some(Self::Fields(fields))
+    }
+}
+
+impl Fields {
+    /// Adds a dotted name, in which `\.` is a literal dot. Returns whether it was well formed.
+    pub fn add(&mut self, dotted: &str) -> bool {
+        let escaped = dotted.replace("\\.", "\0");
+        let names: Vec<String> = escaped.split('.').map(|name| name.replace('\0', ".")).collect();
+        let is_name = |name: &String| !name.is_empty() && name != "*" && !name.ends_with(']');
+        let valid = names.len() <= 64 && names.iter().all(is_name);
+        if valid {
+            self.insert(&names);
+        }
+        valid
+    }
+
+    fn insert(&mut self, names: &[String]) {
+        let Some((first, rest)) = names.split_first() else { return self.0.clear() };
+        match self.0.iter_mut().find(|(name, _)| name == first) {
+            Some((_, inner)) if inner.is_whole() => {}
+            Some((_, inner)) => inner.insert(rest),
+            None => {
+                let mut inner = Self::default();
+                inner.insert(rest);
+                self.0.push((first.clone(), inner));
+            }
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<(&str, &Self)> {
+        self.0.iter().find(|(field, _)| field == name).map(|(field, inner)| (field.as_str(), inner))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,214 @@
+//! The `[listen]` and `[egress]` tables.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::SecretUse;
+use super::node::{Node, Table};
+use super::service::{Endpoint, Login};
+use super::template::Mentions;
+use crate::model::{Host, without_bom};
+use crate::sys::{Layout, process};
+
+/// Where agents connect, and how much they may ask of the daemon.
+#[derive(Clone)]
+pub struct Listen {
+    pub tcp: Option<SocketAddr>,
+    pub tls: Option<Tls>,
+    /// Names that a `Host` header may carry, besides this machine's own.
+    pub hosts: Vec<Host>,
+    pub socket_mode: u32,
+    pub socket_group: Option<u32>,
+    pub max_request: usize,
+    pub max_depth: usize,
+    pub max_calls: usize,
+    pub max_calls_per_agent: usize,
+    /// For a new connection's first request, and for any request's body.
+    pub client_timeout: Duration,
+    pub idle_timeout: Duration,
+}
+
+/// The TCP port's certificate and key.
+#[derive(Clone)]
+pub struct Tls(pub Arc<rustls::ServerConfig>);
+
+/// Defaults for every service.
+pub struct Egress {
+    pub timeout: Duration,
+    pub max_response: usize,
+    pub proxy: Option<Arc<Proxy>>,
+    pub secrets: Vec<SecretUse>,
+}
+
+/// A company proxy, which is asked for tunnels with `CONNECT`.
+pub struct Proxy {
+    pub endpoint: Endpoint,
+    pub login: Option<Login>,
+    /// The proxy is given the service's name, and not an address that we vetted.
+    pub resolves: bool,
+}
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self {
+            tcp: None,
+            tls: None,
+            hosts: Vec::new(),
+            socket_mode: 0o660,
+            socket_group: None,
+            max_request: 1 << 20,
+            max_depth: 64,
+            max_calls: 2048,
+            max_calls_per_agent: 1024,
+            client_timeout: Duration::from_secs(10),
+            idle_timeout: Duration::from_secs(75),
+        }
+    }
+}
+
+impl Listen {
+    const KEYS: &[&str] = &[
+        "tcp",
+        "tls",
+        "hosts",
+        "socket_mode",
+        "socket_group",
+        "max_request",
+        "max_depth",
+        "max_calls",
+        "max_calls_per_agent",
+        "client_timeout",
+        "idle_timeout",
+    ];
+
+    pub(super) fn read(node: Option<Node>, layout: &Layout) -> Self {
+        let default = Self::default();
+        let Some(table) = node.and_then(|node| node.table(Self::KEYS)) else { return default };
+        let count = |key, most| table.read(key, |node| node.count(most));
+        let max_calls = count("max_calls", 1_000_000).unwrap_or(default.max_calls);
+        Self {
+            tcp: table.read("tcp", |node| tcp_address(node, &table)),
+            tls: table.read("tls", |node| Tls::read(node, &layout.config)),
+            hosts: table.each("hosts", |node| node.parse("list the names that agents connect to")),
+            socket_mode: table.read("socket_mode", socket_mode).unwrap_or(default.socket_mode),
+            socket_group: table.read("socket_group", |node| {
+                process::group_id(node.text()?.trim())
+                    .or_else(|| node.fail("there is no such group", "create it with `groupadd`"))
+            }),
+            max_request: table.read("max_request", Node::size).unwrap_or(default.max_request),
+            // The JSON parser itself stops at 128 levels.
+            max_depth: count("max_depth", 120).unwrap_or(default.max_depth),
+            max_calls,
+            max_calls_per_agent: count("max_calls_per_agent", max_calls)
+                .unwrap_or(max_calls.div_ceil(2)),
+            client_timeout: (table.read("client_timeout", Node::duration))
+                .unwrap_or(default.client_timeout),
+            idle_timeout: table
+                .read("idle_timeout", Node::duration)
+                .unwrap_or(default.idle_timeout),
+        }
+    }
+}
+
+fn tcp_address(node: &Node, listen: &Table) -> Option<SocketAddr> {
+    let text = node.text()?.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
+    let Ok(address) = text.parse::<SocketAddr>() else {
+        return node
+            .fail("`tcp` must be an IP address and a port", "for example: \"127.0.0.1:3737\"");
+    };
+    if !address.ip().is_loopback() && listen.get("tls").is_none() {
+        node.error(
+            "off loopback, tokens would cross the network unencrypted",
+            "add tls = { cert_file = \"cert.pem\", key_file = \"key.pem\" }, or listen on 127.0.0.1",
+        );
+    }
+    Some(address)
+}
+
+fn socket_mode(node: &Node) -> Option<u32> {
+    (node.value.as_str())
+        .and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok())
+        .filter(|mode| *mode <= 0o777)
+        .or_else(|| {
+            node.fail("`socket_mode` must be octal digits in quotes", "for example: \"0660\"")
+        })
+}
+
+impl Tls {
+    fn read(node: &Node, folder: &Path) -> Option<Self> {
+        let table = node.table(&["cert_file", "key_file"])?;
+        let chain =
+            table.require("cert_file", "\"cert.pem\"").and_then(|n| certificates(&n, folder));
+        let key_file = table.require("key_file", "\"key.pem\"")?;
+        let pem = key_file.file(folder)?;
+        let Ok(key) = PrivateKeyDer::from_pem_slice(without_bom(&pem)) else {
+            return key_file
+                .fail("`key_file` holds no private key", "it must be PEM, with no password");
+        };
+        let chain = chain?;
+        let config = rustls::ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+        match config {
+            Ok(config) => Some(Self(Arc::new(config))),
+            Err(why) => node.fail(
+                format!("the certificate and key cannot be used: {why}"),
+                "the first certificate in `cert_file` must be the one for `key_file`",
+            ),
+        }
+    }
+}
+
+/// The certificates in the PEM file that `node` names.
+pub(super) fn certificates(node: &Node, folder: &Path) -> Option<Vec<CertificateDer<'static>>> {
+    let pem = node.file(folder)?;
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(&pem)).collect();
+    found.ok().filter(|found| !found.is_empty()).or_else(|| {
+        let hint = "it must be PEM text, with a -----BEGIN CERTIFICATE----- line";
+        node.fail(format!("`{}` holds no certificate", node.key), hint)
+    })
+}
+
+impl Egress {
+    const KEYS: &[&str] = &["timeout", "max_response", "proxy", "proxy_auth", "proxy_resolves"];
+
+    pub(super) fn read(node: Option<Node>) -> Self {
+        let mut egress = Self {
+            timeout: Duration::from_secs(30),
+            max_response: 16 << 20,
+            proxy: None,
+            secrets: Vec::new(),
+        };
+        let Some(table) = node.and_then(|node| node.table(Self::KEYS)) else { return egress };
+        egress.timeout = table.read("timeout", Node::duration).unwrap_or(egress.timeout);
+        egress.max_response = table.read("max_response", Node::size).unwrap_or(egress.max_response);
+
+        let mut mentions = Mentions::default();
+        let login = table.read("proxy_auth", |node| Login::read(node, &mut mentions));
+        let resolves = table.read("proxy_resolves", Node::flag).unwrap_or(false);
+        if login.is_some() || resolves {
+            table.require("proxy", "\"http://proxy.example.com:3128\"");
+        }
+        if let Some(endpoint) = table.read("proxy", proxy_endpoint) {
+            egress.secrets = mentions.bound_for(&endpoint.host);
+            egress.proxy = Some(Arc::new(Proxy { endpoint, login, resolves }));
+        }
+        egress
+    }
+}
+
+fn proxy_endpoint(node: &Node) -> Option<Endpoint> {
+    match Endpoint::read(node)? {
+        (endpoint, "") if !endpoint.tls => Some(endpoint),
+        _ => node.fail(
+            "`proxy` must be an http:// URL with no path",
+            "calls cross the proxy inside their own TLS; for example: \"http://proxy.example.com:3128\"",
+        ),
+    }
+}

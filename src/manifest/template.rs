@@ -1,0 +1,212 @@
+//! The operator's text and tables, with the places for secrets and arguments marked.
+//!
+//! `{{NAME}}` and `{name}` are recognised here, at load time, and nowhere else. That is why an
+//! agent's text can never become a reference to a secret.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use toml::de::DeValue;
+
+use super::node::Node;
+use super::{Location, Param};
+use crate::model::{Host, SecretName, closest};
+
+/// A value in a query or a body.
+#[derive(Clone)]
+pub enum Template {
+    /// A number or a boolean.
+    Fixed(Value),
+    Text(Text),
+    /// The argument for the parameter at this position, with its own type.
+    Argument(usize),
+    List(Vec<Template>),
+    Table(Vec<(String, Template)>),
+}
+
+/// Text that may have secrets in it.
+#[derive(Clone, Default)]
+pub struct Text(pub Vec<Piece>);
+
+#[derive(Clone)]
+pub enum Piece {
+    Literal(String),
+    Secret(SecretName),
+}
+
+/// One mention of a secret, and the host that it would be sent to.
+#[derive(Clone)]
+pub struct SecretUse {
+    pub name: SecretName,
+    pub host: Host,
+    /// A control character could change the meaning of the request there.
+    pub in_header_or_url: bool,
+    pub at: Location,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Url,
+    Header,
+    Body,
+}
+
+/// The secrets that a table mentions.
+#[derive(Default)]
+pub struct Mentions(Vec<(SecretName, Place, Location)>);
+
+/// What the templates of one table can refer to, and what they did refer to.
+#[derive(Default)]
+pub struct Scope<'a> {
+    pub params: &'a [Param],
+    pub placed: BTreeSet<usize>,
+    /// Parameters whose `{name}` stands inside a longer string, where it is plain text.
+    pub embedded: BTreeSet<usize>,
+    pub mentions: Mentions,
+}
+
+impl Mentions {
+    pub fn bound_for(self, host: &Host) -> Vec<SecretUse> {
+        let bind = |(name, place, at)| SecretUse {
+            name,
+            host: host.clone(),
+            in_header_or_url: place != Place::Body,
+            at,
+        };
+        self.0.into_iter().map(bind).collect()
+    }
+}
+
+impl Scope<'_> {
+    /// The position of the parameter `name`, which is hereby placed.
+    pub fn place(&mut self, name: &str, node: &Node) -> Option<usize> {
+        let names = self.params.iter().map(|param| param.name.as_str());
+        let Some(index) = names.clone().position(|declared| declared == name) else {
+            let hint = match closest(name, names) {
+                Some(declared) => format!("did you mean {{{declared}}}?"),
+                None => format!(
+                    "an operation declares it with params.{name} = {{ type = \"string\" }}; \
+                     a secret takes two braces, {{{{{name}}}}}"
+                ),
+            };
+            return node.fail(format!("{{{name}}} is not a declared parameter"), hint);
+        };
+        self.placed.insert(index);
+        Some(index)
+    }
+}
+
+impl Template {
+    pub(super) fn read(node: &Node, place: Place, scope: &mut Scope) -> Option<Self> {
+        match node.value {
+            DeValue::String(text) => Self::from_text(text, node, place, scope),
+            DeValue::Array(_) => {
+                let items = node.list()?;
+                Some(Self::List(items.iter().filter_map(|n| Self::read(n, place, scope)).collect()))
+            }
+            DeValue::Table(_) => Some(Self::Table(Self::entries(&node.entries()?, place, scope))),
+            _ => node.json().map(Self::Fixed),
+        }
+    }
+
+    pub(super) fn entries(nodes: &[Node], place: Place, scope: &mut Scope) -> Vec<(String, Self)> {
+        let entry = |node: &Node| Some((node.key.to_owned(), Self::read(node, place, scope)?));
+        nodes.iter().filter_map(entry).collect()
+    }
+
+    pub(super) fn from_text(
+        text: &str,
+        node: &Node,
+        place: Place,
+        scope: &mut Scope,
+    ) -> Option<Self> {
+        let name = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        if let Some(name) = name.filter(|name| Param::is_name(name)) {
+            return scope.place(name, node).map(Self::Argument);
+        }
+        let params = scope.params.iter().enumerate();
+        let embedded = params.filter(|(_, param)| text.contains(&format!("{{{}}}", param.name)));
+        scope.embedded.extend(embedded.map(|(index, _)| index));
+        Text::read(text, node, place, &mut scope.mentions).map(Self::Text)
+    }
+
+    /// Whether `test` holds for this value or for any inside it.
+    pub(super) fn any(&self, test: &mut impl FnMut(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::List(items) => items.iter().any(|item| item.any(test)),
+                Self::Table(entries) => entries.iter().any(|(_, value)| value.any(test)),
+                Self::Fixed(_) | Self::Text(_) | Self::Argument(_) => false,
+            }
+    }
+}
+
+impl Text {
+    pub(super) fn read(
+        text: &str,
+        node: &Node,
+        place: Place,
+        mentions: &mut Mentions,
+    ) -> Option<Self> {
+        let Some(parsed) = Self::parse(text) else {
+            return node.fail(
+                format!("`{}` has a `{{{{` that does not begin a secret's name", node.key),
+                "write a secret as {{NAME}}, and two literal braces as {{{{",
+            );
+        };
+        mentions.0.extend(parsed.secrets().map(|name| (name.clone(), place, node.at())));
+        Some(parsed)
+    }
+
+    fn parse(mut text: &str) -> Option<Self> {
+        let mut pieces = Vec::new();
+        let mut literal = String::new();
+        while let Some((before, after)) = text.split_once("{{") {
+            literal.push_str(before);
+            if let Some(rest) = after.strip_prefix("{{") {
+                literal.push_str("{{");
+                text = rest;
+                continue;
+            }
+            let (name, rest) = after.split_once("}}")?;
+            pieces.push(Piece::Literal(std::mem::take(&mut literal)));
+            pieces.push(Piece::Secret(secret_name(name.trim())?));
+            text = rest;
+        }
+        pieces.push(Piece::Literal(literal + text));
+        pieces.retain(|piece| !matches!(piece, Piece::Literal(text) if text.is_empty()));
+        Some(Self(pieces))
+    }
+
+    pub(super) fn joined(mut self, separator: &str, rest: Self) -> Self {
+        self.0.push(Piece::Literal(separator.to_owned()));
+        self.0.extend(rest.0);
+        self
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretName> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Secret(name) => Some(name),
+            Piece::Literal(_) => None,
+        })
+    }
+
+    /// The text without its secrets.
+    pub(super) fn literals(&self) -> String {
+        let literal = |piece: &'_ Piece| match piece {
+            Piece::Literal(text) => text.clone(),
+            Piece::Secret(_) => String::new(),
+        };
+        self.0.iter().map(literal).collect()
+    }
+}
+
+/// `DOC:x` is another way to write `DOC_x`.
+fn secret_name(written: &str) -> Option<SecretName> {
+    match written.split_once(':') {
+        Some((kind, rest)) if kind.eq_ignore_ascii_case("DOC") => {
+            format!("DOC_{rest}").parse().ok()
+        }
+        _ => written.parse().ok(),
+    }
+}

@@ -1,0 +1,15 @@
+//! The vocabulary that every other module shares. No I/O.
+
+mod address;
+mod call;
+mod host;
+mod names;
+mod refusal;
+mod text;
+
+pub use address::{Blocked, Reach};
+pub use call::{Call, Peer, RequestId, Visit};
+pub use host::Host;
+pub use names::{AgentName, Invalid, OperationName, SecretName};
+pub use refusal::{Code, Refusal};
+pub use text::{closest, is_deceptive, printable, without_bom};

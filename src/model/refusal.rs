@@ -1,0 +1,66 @@
+//! Every way in which a call can be turned down or fail.
+
+use std::borrow::Cow;
+
+use serde::Serialize;
+
+/// What the agent is told in place of a result.
+///
+/// The message is ours: it never holds a secret, an upstream URL or a library's error text.
+#[derive(Debug, Serialize)]
+pub struct Refusal {
+    #[serde(rename = "error")]
+    pub code: Code,
+    pub message: Cow<'static, str>,
+    /// The request may have reached the API, so repeating it could repeat its effect.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sent: bool,
+    /// The API's own status, if one came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidJson,
+    InvalidArguments,
+    Unauthorized,
+    OperationNotAllowed,
+    InvalidHost,
+    BrowserOriginNotAllowed,
+    RawResolveDisabled,
+    NotFound,
+    RequestTimeout,
+    RequestTooLarge,
+    VaultLocked,
+    DestinationNotAllowed,
+    RedirectNotAllowed,
+    OperationFailed,
+    OperationResponseTooLarge,
+    SecretUnavailable,
+    DomainMismatch,
+    AuditUnavailable,
+    BrokerBusy,
+    OperationTimeout,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<Cow<'static, str>>) -> Refusal {
+        Refusal { code: self, message: message.into(), sent: false, status: None }
+    }
+}
+
+impl Refusal {
+    pub fn unauthorized() -> Self {
+        Code::Unauthorized.because("send a valid token in the header `Authorization: Bearer TOKEN`")
+    }
+
+    pub fn locked() -> Self {
+        Code::VaultLocked.because("the vault is locked; the operator can run `enigmagent unlock`")
+    }
+
+    pub fn too_large(limit: usize) -> Self {
+        Code::RequestTooLarge.because(format!("the body may have at most {limit} bytes"))
+    }
+}

@@ -1,0 +1,152 @@
+//! The operator's side: the one writer of the vault.
+//!
+//! The daemon has an [`Operator`] behind its socket. When no daemon runs, the CLI takes the lock
+//! and makes its own, so both ways run the same code.
+
+mod change;
+mod command;
+mod serving;
+
+use std::sync::Arc;
+
+use jiff::{Timestamp, Unit};
+
+pub use command::{AgentInfo, Change, Command, Order, Reply, SecretInfo, Status};
+
+use crate::audit::{Action, AuditError, Event, Log};
+use crate::custody::Session;
+use crate::custody::vault::{Vault, VaultError};
+use crate::model::{AgentName, Invalid, SecretName, Visit};
+use crate::sys::{Dir, FileError, Key, Layout, Lock};
+use change::{Applied, Editor};
+use serving::Serving;
+
+pub struct Operator {
+    layout: Layout,
+    lock: Lock,
+    audit: Arc<Log>,
+    /// Kept between commands only by an unlocked daemon.
+    open: Option<Open>,
+    serving: Option<Serving>,
+}
+
+struct Open {
+    vault: Vault,
+    session: Arc<Session>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OperatorError {
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+    #[error("audit_unavailable: {0}")]
+    Audit(#[from] AuditError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("the daemon is not running; start it with `enigmagent serve`")]
+    NoDaemon,
+    #[error("{} holds another vault's audit log; move its files away, and run this again", .0.display())]
+    ForeignLog(std::path::PathBuf),
+    #[error("there is no secret {0}; `enigmagent secret list` shows the names")]
+    NoSuchSecret(SecretName),
+    #[error("there is a secret {0} already; remove it first, or choose another name")]
+    SecretExists(SecretName),
+    #[error("there is no agent {0}; `enigmagent agent list` shows the names")]
+    NoSuchAgent(AgentName),
+    #[error("there is an agent {0} already; `enigmagent agent rotate {0}` gives it a new token")]
+    AgentExists(AgentName),
+    #[error("the agent holds no grant `{pattern}`, so nothing was changed; its grants are: {held}")]
+    NotGranted { pattern: String, held: String },
+}
+
+impl Operator {
+    /// The one lock over vault and log, or `None` if another process has it.
+    pub fn try_lock(layout: &Layout) -> Result<Option<Lock>, FileError> {
+        Dir::open(&layout.state)?.try_lock("lock")
+    }
+
+    pub fn new(layout: &Layout, lock: Lock) -> Result<Self, OperatorError> {
+        let audit = Arc::new(Log::open(&layout.audit)?);
+        Ok(Self { layout: layout.clone(), lock, audit, open: None, serving: None })
+    }
+
+    /// Makes the vault, and begins its log. Returns the data key.
+    pub fn init(self, passphrase: &[u8], visit: &Visit) -> Result<Key, OperatorError> {
+        Vault::check_absent(&self.layout.vault())?;
+        if self.audit.head().seq > 0 {
+            return Err(OperatorError::ForeignLog(self.layout.audit));
+        }
+        let vault = Vault::create(&self.layout.vault(), passphrase, &self.lock)?;
+        self.audit.set_key(Some(&vault.content().audit_key));
+        self.record(visit, &Action::Init)?;
+        Ok(vault.key().clone())
+    }
+
+    /// Carries out an order. This blocks on the disk, and for `lock` on calls in flight.
+    pub fn execute(&mut self, order: &Order, visit: &Visit) -> Result<Reply, OperatorError> {
+        let was_open = self.open.is_some();
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => self.open_vault(&order.key)?,
+        };
+        let reply = match &order.command {
+            Command::Status => self.status(&open, was_open),
+            Command::Lock => return self.lock(open, visit),
+            Command::Unlock => self.unlock(&open, visit),
+            Command::ListSecrets => Ok(list_secrets(&open)),
+            Command::ListAgents => Ok(Reply::Agents(
+                open.vault.content().agents.values().map(|a| (&**a).into()).collect(),
+            )),
+            Command::Change(change) => self.change(&mut open, change, visit),
+        };
+        let stays_open = was_open || (matches!(order.command, Command::Unlock) && reply.is_ok());
+        if matches!(order.command, Command::Unlock | Command::Change(_)) && reply.is_ok() {
+            self.publish(&open, stays_open);
+        }
+        if stays_open {
+            self.open = Some(open);
+        } else {
+            self.audit.set_key(None);
+        }
+        reply
+    }
+
+    fn open_vault(&self, key: &Key) -> Result<Open, OperatorError> {
+        let vault = Vault::open(&self.layout.vault(), key.clone())?;
+        self.audit.set_key(Some(&vault.content().audit_key));
+        Ok(Open { session: Session::new(vault.content()), vault })
+    }
+
+    /// No record, no change.
+    fn change(
+        &self,
+        open: &mut Open,
+        change: &Change,
+        visit: &Visit,
+    ) -> Result<Reply, OperatorError> {
+        let mut content = open.vault.content().as_ref().clone();
+        let now = Timestamp::now().round(Unit::Millisecond).unwrap_or_else(|_| Timestamp::now());
+        let editor = Editor { content: &mut content, digests: &open.session.digests, now };
+        let Applied { action, reply, backup } = editor.apply(change)?;
+        self.record(visit, &action)?;
+        open.vault.commit(content, backup, &self.lock).inspect_err(|_| {
+            let _ = self.audit.write(&Event::OperatorFailed { id: visit.id });
+        })?;
+        Ok(reply)
+    }
+
+    fn record(&self, visit: &Visit, action: &Action) -> Result<(), AuditError> {
+        self.audit.write(&Event::Operator { visit, action })?;
+        self.audit.sync()
+    }
+}
+
+fn list_secrets(open: &Open) -> Reply {
+    let secrets = open.vault.content().secrets.iter();
+    let mut listed: Vec<_> =
+        secrets.map(|(name, entry)| SecretInfo::new(name, entry, &open.session.digests)).collect();
+    listed.sort_by(|one, other| one.name.cmp(&other.name));
+    Reply::Secrets(listed)
+}

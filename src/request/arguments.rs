@@ -1,0 +1,87 @@
+//! Arguments that have been checked against their operation's parameters.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value};
+
+use super::invalid;
+use crate::manifest::Param;
+use crate::model::{Refusal, closest};
+
+pub struct Arguments<'a> {
+    params: &'a [Param],
+    /// One for each parameter.
+    values: Vec<Option<Cow<'a, Value>>>,
+}
+
+impl<'a> Arguments<'a> {
+    /// Names every faulty argument at once, so that a model needs only one more try.
+    pub fn check(params: &'a [Param], mut given: Map<String, Value>) -> Result<Self, Refusal> {
+        let mut faults = Vec::new();
+        let mut take = |param: &'a Param| match given.swap_remove(&param.name) {
+            Some(value) => {
+                if let Err(fault) = param.schema.check(&value) {
+                    faults.push(format!("`{}`{fault}", param.name));
+                }
+                Some(Cow::Owned(if param.schema.is_integer() { whole(value) } else { value }))
+            }
+            None => {
+                if param.is_required() {
+                    faults.push(format!("`{}` is required", param.name));
+                }
+                param.default.as_ref().map(Cow::Borrowed)
+            }
+        };
+        let values = params.iter().map(&mut take).collect();
+        faults.extend(given.keys().next().map(|name| undeclared(name, params)));
+        if faults.is_empty() {
+            Ok(Self { params, values })
+        } else {
+            Err(invalid(faults.join("; ")))
+        }
+    }
+
+    pub fn get(&self, index: usize) -> Option<&Value> {
+        self.values[index].as_deref()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Value)> {
+        let pairs = self.params.iter().zip(&self.values);
+        pairs.filter_map(|(param, value)| Some((param, value.as_deref()?)))
+    }
+
+    /// The argument as text for `place`, which has no room for structure.
+    pub fn text(&self, index: usize, place: &str) -> Result<Option<Cow<'_, str>>, Refusal> {
+        let Some(value) = self.get(index) else { return Ok(None) };
+        let why = || format!("goes into {place}, so it must be a string, a number or a boolean");
+        scalar_text(value).map(Some).ok_or_else(|| self.refuse(index, &why()))
+    }
+
+    pub fn refuse(&self, index: usize, why: &str) -> Refusal {
+        invalid(format!("`{}` {why}", self.params[index].name))
+    }
+}
+
+pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        Value::Null | Value::Array(_) | Value::Object(_) => None,
+    }
+}
+
+/// JSON Schema counts `7.0` as an integer. Most APIs do not, so it goes out as `7`.
+fn whole(value: Value) -> Value {
+    value.as_f64().filter(|_| value.is_f64()).map_or(value, |number| (number as i64).into())
+}
+
+fn undeclared(name: &str, params: &[Param]) -> String {
+    let names = || params.iter().map(|param| param.name.as_str());
+    let shown: String = name.chars().take(64).flat_map(char::escape_default).collect();
+    let advice = match closest(name, names()) {
+        Some(declared) => format!("did you mean `{declared}`?"),
+        None if params.is_empty() => "this operation takes none".to_owned(),
+        None => format!("the parameters are {}", names().collect::<Vec<_>>().join(", ")),
+    };
+    format!("`{shown}` is not a parameter ({advice})")
+}

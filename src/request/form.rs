@@ -1,0 +1,130 @@
+//! Queries and form bodies. Nested values get bracketed keys, such as `metadata[order]=7`.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::arguments::{Arguments, scalar_text};
+use super::body::is_present;
+use super::{Escape, Wire};
+use crate::manifest::Template;
+use crate::model::Refusal;
+
+/// How a list of plain values is written. A list of tables or lists is always indexed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lists {
+    /// `tag=a&tag=b`
+    Repeated,
+    /// `tag[0]=a&tag[1]=b`
+    Indexed,
+}
+
+/// Writes the pairs, with `opening` before the first.
+pub fn write<'a>(
+    fields: &'a [(String, Template)],
+    arguments: &Arguments,
+    lists: Lists,
+    opening: &'static str,
+    out: &mut Wire<'a>,
+) -> Result<(), Refusal> {
+    let mut form = Form { arguments, lists, separator: opening, key: String::new(), out };
+    for (key, template) in fields {
+        form.key.replace_range(.., key);
+        form.template(template)?;
+    }
+    Ok(())
+}
+
+struct Form<'f, 'a> {
+    arguments: &'f Arguments<'f>,
+    lists: Lists,
+    separator: &'static str,
+    /// The key of the value being written, not yet encoded.
+    key: String,
+    out: &'f mut Wire<'a>,
+}
+
+impl<'a> Form<'_, 'a> {
+    fn template(&mut self, template: &'a Template) -> Result<(), Refusal> {
+        let arguments = self.arguments;
+        match template {
+            Template::Fixed(value) => self.pair(value),
+            Template::Text(text) => {
+                self.begin_pair();
+                self.out.text(text, Escape::Percent);
+                Ok(())
+            }
+            Template::Argument(index) => {
+                arguments.get(*index).map_or(Ok(()), |value| self.argument(value, *index))
+            }
+            Template::List(items) => {
+                let is_flat =
+                    !items.iter().any(|i| matches!(i, Template::List(_) | Template::Table(_)));
+                let items = items.iter().filter(|item| is_present(item, arguments));
+                self.list(items, is_flat, Self::template)
+            }
+            Template::Table(entries) => (entries.iter())
+                .try_for_each(|(key, value)| self.under(key, |form| form.template(value))),
+        }
+    }
+
+    fn argument(&mut self, value: &Value, index: usize) -> Result<(), Refusal> {
+        match value {
+            Value::Array(items) => {
+                let is_flat = !items.iter().any(|item| item.is_array() || item.is_object());
+                self.list(items.iter(), is_flat, |form, item| form.argument(item, index))
+            }
+            Value::Object(entries) => entries.iter().try_for_each(|(key, value)| {
+                // With a bracket of its own, a key could name a field that the schema never saw.
+                if key.is_empty() || key.contains(['[', ']']) {
+                    let why =
+                        "is sent as a form, so none of its keys can be empty or hold a bracket";
+                    return Err(self.arguments.refuse(index, why));
+                }
+                self.under(key, |form| form.argument(value, index))
+            }),
+            _ => self.pair(value),
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        items: impl Iterator<Item = T>,
+        is_flat: bool,
+        write: impl Fn(&mut Self, T) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        for (position, item) in items.enumerate() {
+            if is_flat && self.lists == Lists::Repeated {
+                write(self, item)?;
+            } else {
+                self.under(position, |form| write(form, item))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn under(
+        &mut self,
+        name: impl std::fmt::Display,
+        write: impl FnOnce(&mut Self) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let outer = self.key.len();
+        let _ = write!(self.key, "[{name}]");
+        write(self)?;
+        self.key.truncate(outer);
+        Ok(())
+    }
+
+    /// A null is sent as an empty value.
+    fn pair(&mut self, value: &Value) -> Result<(), Refusal> {
+        self.begin_pair();
+        self.out.escaped(&scalar_text(value).unwrap_or_default(), Escape::Percent);
+        self.out.check_size()
+    }
+
+    fn begin_pair(&mut self) {
+        self.out.raw(std::mem::replace(&mut self.separator, "&"));
+        self.out.escaped(&self.key, Escape::Percent);
+        self.out.raw("=");
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading an agent's JSON so that it can mean only one thing.
+//!
+//! `serde_json` does the parsing. This visitor adds what its `Value` lacks: a settable depth, and
+//! a refusal of repeated keys and of numbers that would be rounded.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::manifest::Listen;
+use crate::model::{Code, Refusal, without_bom};
+
+/// An object of arguments. No input at all stands for the empty object.
+pub fn parse(input: &[u8], limits: &Listen) -> Result<Map<String, Value>, Refusal> {
+    if input.len() > limits.max_request {
+        return Err(Refusal::too_large(limits.max_request));
+    }
+    let input = without_bom(input);
+    if input.trim_ascii().is_empty() {
+        return Ok(Map::new());
+    }
+    let fault = Cell::new(None);
+    let mut parser = serde_json::Deserializer::from_slice(input);
+    let parsed = Strict { levels_left: limits.max_depth, fault: &fault }.deserialize(&mut parser);
+    match (parsed.and_then(|value| parser.end().map(|()| value)), fault.get()) {
+        (Ok(Value::Object(arguments)), _) => Ok(arguments),
+        (Ok(_), _) => Err(Code::InvalidArguments.because("the arguments must be a JSON object")),
+        (Err(_), Some(Fault::Depth)) => Err(Code::InvalidArguments.because(format!(
+            "the arguments may be nested at most {} levels deep",
+            limits.max_depth
+        ))),
+        (Err(_), Some(Fault::Precision)) => Err(Code::InvalidArguments
+            .because("a number is too large to be carried exactly; send it as a string")),
+        (Err(error), fault) => {
+            let what = if fault.is_some() { "has a key twice" } else { "is not valid JSON" };
+            Err(Code::InvalidJson.because(format!(
+                "the body {what} (line {}, column {}); send an object such as {{\"name\":\"value\"}}",
+                error.line(),
+                error.column()
+            )))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strict<'a> {
+    levels_left: usize,
+    fault: &'a Cell<Option<Fault>>,
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Depth,
+    RepeatedKey,
+    Precision,
+}
+
+impl Strict<'_> {
+    fn fail<T, E: Error>(self, fault: Fault) -> Result<T, E> {
+        self.fault.set(Some(fault));
+        Err(E::custom("refused"))
+    }
+
+    fn deeper<E: Error>(self) -> Result<Self, E> {
+        match self.levels_left.checked_sub(1) {
+            Some(levels_left) => Ok(Self { levels_left, ..self }),
+            None => self.fail(Fault::Depth),
+        }
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    /// Integers beyond 64 bits arrive here too, already rounded.
+    fn visit_f64<E: Error>(self, value: f64) -> Result<Value, E> {
+        if value.abs() < 2f64.powi(53) { Ok(value.into()) } else { self.fail(Fault::Precision) }
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let inner = self.deeper()?;
+        std::iter::from_fn(|| items.next_element_seed(inner).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let inner = self.deeper()?;
+        let mut object = Map::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            if object.insert(key, entries.next_value_seed(inner)?).is_some() {
+                return self.fail(Fault::RepeatedKey);
+            }
+        }
+        Ok(object.into())
+    }
+}

@@ -1,0 +1,138 @@
+//! From an agent's arguments to a [`Draft`]: the whole request, but for its credentials. No I/O.
+
+mod arguments;
+mod body;
+mod form;
+mod json;
+mod path;
+mod wire;
+
+use http::{HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+
+pub use wire::{Escape, Wire};
+
+use crate::audit::{Auditable, CallFacts, Digest, Digests, Shown};
+use crate::identity::{Caller, Granted};
+use crate::manifest::{Audit, Encoding, Header, Listen, Operation, Param, Template};
+use crate::model::{Code, Refusal, SecretName};
+use arguments::Arguments;
+use form::Lists;
+
+/// Servers refuse far shorter ones.
+const LONGEST_URL_OR_HEADER: usize = 32 << 10;
+
+/// A granted operation, with arguments that its schema accepts, each in its place.
+pub struct Draft<'a> {
+    granted: Granted<'a>,
+    arguments: Arguments<'a>,
+    target: Wire<'a>,
+    headers: Vec<(&'a HeaderName, HeaderValue)>,
+    body: Wire<'a>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(granted: Granted<'a>, arguments: &[u8], limits: &Listen) -> Result<Self, Refusal> {
+        let operation = granted.operation();
+        let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
+
+        let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
+        path::write(&operation.path, &arguments, &mut target)?;
+        form::write(&operation.query, &arguments, Lists::Repeated, "?", &mut target)?;
+
+        // A form repeats a key for every value under it, so it can be many times larger.
+        let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
+        match (&operation.body, operation.encoding) {
+            (Some(Template::Table(fields)), Encoding::Form) => {
+                form::write(fields, &arguments, Lists::Indexed, "", &mut body)?;
+            }
+            (Some(template), _) => body::write_json(template, &arguments, &mut body),
+            (None, _) => {}
+        }
+        target.check_size()?;
+
+        let headers = header_arguments(operation, &arguments)?;
+        Ok(Self { granted, arguments, target, headers, body })
+    }
+
+    pub fn caller(&self) -> &'a Caller<'a> {
+        self.granted.caller()
+    }
+
+    pub fn operation(&self) -> &'a Operation {
+        self.granted.operation()
+    }
+
+    /// The path and query.
+    pub fn target(&self) -> &Wire<'a> {
+        &self.target
+    }
+
+    /// The headers that come from arguments.
+    pub fn headers(&self) -> &[(&'a HeaderName, HeaderValue)] {
+        &self.headers
+    }
+
+    pub fn body(&self) -> &Wire<'a> {
+        &self.body
+    }
+
+    /// The arguments by name, with defaults filled in.
+    pub fn arguments(&self) -> Map<String, Value> {
+        self.arguments.iter().map(|(param, value)| (param.name.clone(), value.clone())).collect()
+    }
+}
+
+impl Auditable for Draft<'_> {
+    fn facts<'a>(
+        &'a self,
+        digests: &Digests,
+        secrets: &'a [(&'a SecretName, Digest)],
+    ) -> CallFacts<'a> {
+        let show = |(param, value): (&'a Param, &'a Value)| {
+            let is_whole = match param.audit {
+                Audit::Full => true,
+                Audit::Scalars => matches!(value, Value::Number(_) | Value::Bool(_) | Value::Null),
+                Audit::Digest => false,
+            };
+            (&*param.name, if is_whole { Shown::Whole(value) } else { digests.conceal(value) })
+        };
+        CallFacts {
+            visit: self.caller().visit(),
+            agent: &self.caller().agent().name,
+            operation: &self.operation().name,
+            arguments: self.arguments.iter().map(show).collect(),
+            secrets,
+        }
+    }
+}
+
+fn header_arguments<'a>(
+    operation: &'a Operation,
+    arguments: &Arguments,
+) -> Result<Vec<(&'a HeaderName, HeaderValue)>, Refusal> {
+    let mut headers = Vec::new();
+    for (name, header) in &operation.headers {
+        let Header::Argument(index) = header else { continue };
+        let Some(text) = arguments.text(*index, "a header")? else { continue };
+        let is_plain =
+            text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
+        match HeaderValue::from_str(&text) {
+            Ok(value) if is_plain && text.len() <= LONGEST_URL_OR_HEADER => {
+                headers.push((name, value))
+            }
+            _ => {
+                return Err(arguments.refuse(
+                    *index,
+                    "goes into a header, so it must be printable ASCII with no space at either \
+                     end, and at most 32 KiB",
+                ));
+            }
+        }
+    }
+    Ok(headers)
+}
+
+fn invalid(message: String) -> Refusal {
+    Code::InvalidArguments.because(message)
+}

@@ -1,0 +1,143 @@
+//! A private folder, reached through its descriptor.
+//!
+//! Root works in folders that belong to the service user, who could plant links in them. So no
+//! name inside is followed if it is a link, and whatever root creates goes to the folder's owner.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
+
+use super::{FileError, read_limited};
+
+pub struct Dir {
+    handle: File,
+    path: PathBuf,
+}
+
+/// An exclusive lock. The kernel releases it when its holder ends, however that happens.
+pub struct Lock {
+    _file: File,
+}
+
+impl Dir {
+    pub fn open(path: &Path) -> Result<Self, FileError> {
+        let mut flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        flags.set(OFlag::O_NOFOLLOW, geteuid().is_root());
+        let handle = fcntl::open(path, flags, Mode::empty())
+            .map_err(|cause| FileError::new("open the folder", path, cause))?;
+        Ok(Self { handle: handle.into(), path: path.to_owned() })
+    }
+
+    /// Opens the folder, first making it and its parents, for their owner alone, if need be.
+    pub fn create(path: &Path) -> Result<Self, FileError> {
+        if path.exists() {
+            return Self::open(path);
+        }
+        let failed = |cause| FileError::new("create the folder", path, cause);
+        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
+        Self::open(path)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    /// The names of the entries, sorted.
+    pub fn list(&self) -> Result<Vec<String>, FileError> {
+        let list = || -> io::Result<Vec<String>> {
+            let flags = OFlag::O_RDONLY | OFlag::O_CLOEXEC;
+            let mut dir = nix::dir::Dir::openat(&self.handle, ".", flags, Mode::empty())?;
+            dir.iter().map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        };
+        let mut names = list().map_err(|cause| FileError::new("list", &self.path, cause))?;
+        names.sort();
+        Ok(names)
+    }
+
+    pub fn reader(&self, name: &str) -> Result<File, FileError> {
+        self.open_file(name, OFlag::O_RDONLY).map_err(self.failed("read", name))
+    }
+
+    pub fn read(&self, name: &str, limit: u64) -> Result<Vec<u8>, FileError> {
+        read_limited(self.reader(name)?, limit).map_err(self.failed("read", name))
+    }
+
+    /// Opens a file for reading and appending, and creates it if need be.
+    pub fn appender(&self, name: &str) -> Result<File, FileError> {
+        let flags = OFlag::O_RDWR | OFlag::O_APPEND;
+        match self.create_file(name, flags) {
+            Ok(file) => self.handle.sync_all().map(|()| file),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                self.open_file(name, flags)
+            }
+            Err(cause) => Err(cause),
+        }
+        .map_err(self.failed("open", name))
+    }
+
+    /// Gives `name` new content. After a crash it has either the old content or the new.
+    ///
+    /// The caller holds the [`Lock`], so a leftover temporary file belongs to no live writer.
+    pub fn replace(&self, name: &str, content: &[u8]) -> Result<(), FileError> {
+        let temporary = format!(".{name}.new");
+        let write = || -> io::Result<()> {
+            let mut file = self.create_file(&temporary, OFlag::O_WRONLY)?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            fcntl::renameat(&self.handle, temporary.as_str(), &self.handle, name)?;
+            self.handle.sync_all()
+        };
+        let _ = self.remove(&temporary);
+        write().map_err(self.failed("write", name)).inspect_err(|_| drop(self.remove(&temporary)))
+    }
+
+    pub fn remove(&self, name: &str) -> Result<(), FileError> {
+        unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)
+            .map_err(|cause| FileError::new("remove", &self.path(name), cause))
+    }
+
+    /// Takes the lock on the file `name`, or returns `None` if another process has it.
+    pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, FileError> {
+        let file = self.appender(name)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(self.failed("lock", name)(cause)),
+        }
+    }
+
+    fn create_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let file = self.open_file(name, flags | OFlag::O_CREAT | OFlag::O_EXCL)?;
+        if geteuid().is_root() {
+            let folder = self.handle.metadata()?;
+            fchown(&file, Some(folder.uid()), Some(folder.gid()))?;
+        }
+        Ok(file)
+    }
+
+    fn open_file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        // Without O_NONBLOCK, opening a planted pipe would wait for ever.
+        let all = flags | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let file = match fcntl::openat(&self.handle, name, all, Mode::S_IRUSR | Mode::S_IWUSR) {
+            Err(nix::Error::ELOOP) => return Err(io::Error::other("it is a symbolic link")),
+            opened => File::from(opened?),
+        };
+        let found = file.metadata()?;
+        if !found.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if found.nlink() > 1 && found.uid() != self.handle.metadata()?.uid() {
+            return Err(io::Error::other("it is a hard link to another user's file"));
+        }
+        Ok(file)
+    }
+
+    fn failed(&self, action: &'static str, name: &str) -> impl FnOnce(io::Error) -> FileError {
+        move |cause| FileError::new(action, &self.path(name), cause)
+    }
+}

@@ -1,0 +1,61 @@
+//! Where an installation keeps its files.
+
+use std::path::{Path, PathBuf};
+
+/// The folders of one installation.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// The manifest and `conf.d`.
+    pub config: PathBuf,
+    /// The lock and the vault's folder.
+    pub state: PathBuf,
+    pub audit: PathBuf,
+    /// The sockets.
+    pub run: PathBuf,
+    pub is_system: bool,
+}
+
+impl Layout {
+    pub fn system() -> Self {
+        Self {
+            config: resolved("/etc/enigmagent".as_ref()),
+            state: resolved("/var/lib/enigmagent".as_ref()),
+            audit: resolved("/var/log/enigmagent".as_ref()),
+            run: if cfg!(target_os = "linux") { "/run/enigmagent" } else { "/var/run/enigmagent" }
+                .into(),
+            is_system: true,
+        }
+    }
+
+    /// Everything in one folder.
+    pub fn home(dir: &Path) -> Self {
+        let dir = resolved(dir);
+        let audit = dir.join("audit");
+        Self { config: dir.clone(), state: dir.clone(), audit, run: dir, is_system: false }
+    }
+
+    pub fn manifest(&self) -> PathBuf {
+        self.config.join("enigmagent.toml")
+    }
+
+    pub fn manifest_parts(&self) -> PathBuf {
+        self.config.join("conf.d")
+    }
+
+    pub fn vault(&self) -> PathBuf {
+        self.state.join("vault")
+    }
+
+    pub fn agent_socket(&self) -> PathBuf {
+        self.run.join("agent.sock")
+    }
+
+    pub fn admin_socket(&self) -> PathBuf {
+        self.run.join("admin.sock")
+    }
+}
+
+/// The operator chose this path, links included. Links below it are another matter: see `Dir`.
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+}

@@ -1,0 +1,42 @@
+//! Settings of the process as a whole.
+
+use std::io;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+/// Forbids core dumps, and debuggers and `/proc` readers that run as the same user.
+pub fn harden() -> io::Result<()> {
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    forbid_tracing()
+}
+
+#[cfg(target_os = "linux")]
+fn forbid_tracing() -> io::Result<()> {
+    Ok(nix::sys::prctl::set_dumpable(false)?)
+}
+
+#[cfg(target_os = "macos")]
+#[allow(unsafe_code)]
+fn forbid_tracing() -> io::Result<()> {
+    // SAFETY: PT_DENY_ATTACH ignores its other arguments.
+    let result = unsafe { libc::ptrace(libc::PT_DENY_ATTACH, 0, std::ptr::null_mut(), 0) };
+    Ok(nix::errno::Errno::result(result).map(drop)?)
+}
+
+/// Raises the limit on open descriptors as far as is allowed and useful, and returns it.
+pub fn raise_descriptor_limit() -> io::Result<usize> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    let wanted = hard.min(65_536).max(soft);
+    let raised = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok();
+    Ok(usize::try_from(if raised { wanted } else { soft }).unwrap_or(usize::MAX))
+}
+
+/// The user that this process acts as.
+pub fn uid() -> u32 {
+    nix::unistd::geteuid().as_raw()
+}
+
+/// The id of the group with this name.
+pub fn group_id(name: &str) -> Option<u32> {
+    nix::unistd::Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw())
+}

@@ -24,11 +24,12 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         start_logging(self.log);
-        let daemon = self.start(context)?;
+        let (daemon, announcement) = self.start(context)?;
         sys::wipe_stack();
         let runtime = daemon::runtime()?;
         let ended = runtime.block_on(async {
             let mut stop = Stop::listen()?;
+            tracing::info!("{announcement}");
             daemon.run(async || stop.wait().await).await
         });
         // A name lookup that hangs must not keep the process alive.
@@ -37,7 +38,7 @@ impl Serve {
     }
 
     #[inline(never)]
-    fn start(&self, context: &mut Context) -> anyhow::Result<Daemon> {
+    fn start(&self, context: &mut Context) -> anyhow::Result<(Daemon, String)> {
         let Loaded { manifest, problems, .. } = manifest::load(&context.layout);
         let Some(manifest) = manifest else {
             say!("{problems}");
@@ -61,11 +62,13 @@ impl Serve {
         let daemon = Daemon::start(&context.layout, lock, manifest, key)?;
         let port = daemon.tcp_address().map(|address| format!(" and {scheme}://{address}"));
         let socket = context.layout.agent_socket();
-        tracing::info!("serving {operations} on {}{}", socket.display(), port.unwrap_or_default());
         if is_locked {
             tracing::warn!("locked: calls are refused until you run `enigmagent unlock`");
         }
-        Ok(daemon)
+        Ok((
+            daemon,
+            format!("serving {operations} on {}{}", socket.display(), port.unwrap_or_default()),
+        ))
     }
 }
 

@@ -113,6 +113,8 @@ async fn do_chores(broker: Arc<Broker>, audit: Arc<Log>) {
 
 impl Stop {
     pub fn listen() -> io::Result<Self> {
+        // With a handler, a limit on file size fails the write, and does not stop the process.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 

@@ -1,1 +1,174 @@
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::Scrubber;
+
+const KEY: &str = "re_9fK2/Qx7+mZ4vLp0aB";
+
+fn scrub(key: &str, text: &str) -> String {
+    String::from_utf8(Scrubber::new([key]).scrub(text.as_bytes())).unwrap()
+}
+
+fn in_chunks(scrubber: &Scrubber, text: &[u8], sizes: &[usize]) -> Vec<u8> {
+    let (mut stream, mut out, mut rest) = (scrubber.stream(), Vec::new(), text);
+    for size in sizes.iter().cycle() {
+        let Some(chunk) = rest.split_off(..rest.len().min(*size)).filter(|c| !c.is_empty()) else {
+            break;
+        };
+        stream.push(chunk, &mut out);
+        stream.release_lines(&mut out);
+    }
+    stream.finish(&mut out);
+    out
+}
+
+/// Escapes the characters that `picks` chooses, and always those that the layer itself uses.
+fn escape(text: &str, layer: u8, picks: &[bool]) -> String {
+    let spell = |(c, picked): (char, &bool)| match layer {
+        1 if *picked || c == '\\' => {
+            c.encode_utf16(&mut [0; 2]).iter().map(|u| format!("\\u{u:04X}")).collect()
+        }
+        2 if *picked || c == '%' => {
+            c.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect()
+        }
+        3 if *picked || c == '&' => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    text.chars().zip(picks.iter().cycle()).map(spell).collect()
+}
+
+/// The key in one of its fixed forms: what precedes its own characters, those, and what follows.
+fn form(key: &str, kind: u8, offset: usize) -> [String; 3] {
+    let own = |text: String| [String::new(), text, String::new()];
+    let engine = match kind {
+        0 => return own(key.to_owned()),
+        1 => return own(const_hex::encode(key)),
+        2 => return own(const_hex::encode_upper(key)),
+        3 => BASE64_STANDARD,
+        _ => BASE64_URL_SAFE,
+    };
+    let text = engine.encode(format!("{}{key}!?!", &"user: "[..offset]));
+    let (first, end) = (offset * 8 / 6, ((offset + key.len()) * 8).div_ceil(6));
+    [&text[..first], &text[first..end], &text[end..]].map(String::from)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_form_is_masked_exactly_under_any_escaping_and_chunking(
+        key in "[a-z][ -~é😀]{10,40}[A-Z]",
+        (kind, offset) in (0..5u8, 0..6usize),
+        layers in [0..4u8, 0..4u8],
+        picks in prop::collection::vec(any::<bool>(), 1..9),
+        (before, after) in (0..9000usize, 0..9000usize),
+        sizes in prop::collection::vec(prop_oneof![1..8usize, 200..3000usize], 0..4),
+    ) {
+        let escaped = |text: String| layers.iter().fold(text, |text, layer| escape(&text, *layer, &picks));
+        let [lead, own, trail] = form(&key, kind, offset).map(escaped);
+        let around = |middle: &str| format!("one\n{}{lead}{middle}{trail}{}\n", ".".repeat(before), ".".repeat(after));
+        let sizes = [&sizes[..], &[977]].concat();
+        let scrubbed = in_chunks(&Scrubber::new([&*key]), around(&own).as_bytes(), &sizes);
+        prop_assert_eq!(String::from_utf8(scrubbed).unwrap(), around(&"*".repeat(own.len())));
+    }
+
+    #[test]
+    fn text_without_the_key_passes_unchanged(
+        text in prop::collection::vec(prop_oneof![any::<u8>(), prop::sample::select(&b"\\u%&#;0\n"[..])], 0..5000),
+        sizes in prop::collection::vec(50..2000usize, 1..4),
+    ) {
+        prop_assert_eq!(in_chunks(&Scrubber::new([KEY]), &text, &sizes), text);
+    }
+
+    #[test]
+    fn json_stays_valid_whatever_the_mask_falls_on(
+        key in r#"[nu0-9",:\\{]{2,5}"#,
+        strings in prop::collection::vec(r#"[nu0-9",:\\{\n\x01é]{0,8}"#, 1..6),
+        numbers in prop::collection::vec(-99_999..99_999i32, 0..4),
+    ) {
+        let document = serde_json::json!({ &strings[0]: strings, "numbers": numbers, "null": null });
+        let scrubbed = Scrubber::new([&*key]).scrub_json(document.to_string().into_bytes());
+        let parsed: serde_json::Value = serde_json::from_slice(&scrubbed).unwrap();
+        let texts = parsed.as_object().unwrap().values().filter_map(|v| v.as_array()).flatten();
+        prop_assert!(texts.filter_map(|value| value.as_str()).all(|text| !text.contains(&key)));
+    }
+}
+
+#[test]
+fn a_key_that_arrives_one_byte_at_a_time_is_masked() {
+    let text = format!("a {} b", KEY.replace('r', "\\u0072"));
+    let expected = format!("a {} b", "*".repeat(KEY.len() + 5));
+    assert_eq!(in_chunks(&Scrubber::new([KEY]), text.as_bytes(), &[1]), expected.as_bytes());
+}
+
+#[test]
+fn what_is_held_back_does_not_depend_on_how_close_a_guess_is() {
+    let scrubber = Scrubber::new([KEY]);
+    let released = |guess: &str| {
+        let mut out = Vec::new();
+        scrubber.stream().push(format!("{}{guess}", ".".repeat(50_000)).as_bytes(), &mut out);
+        out.len()
+    };
+    for length in 1..=KEY.len() {
+        assert_eq!(released(&KEY[..length]), released(&"#".repeat(length)));
+    }
+}
+
+#[test]
+fn a_finished_line_is_released_at_once() {
+    let (scrubber, mut out) = (Scrubber::new([KEY]), Vec::new());
+    let mut stream = scrubber.stream();
+    stream.push(b"data: {\"n\":1234}\n\ndata: re_9", &mut out);
+    stream.release_lines(&mut out);
+    assert_eq!(out, b"data: {\"n\":1234}\n\n");
+}
+
+#[test]
+fn a_key_of_several_lines_is_not_released_line_by_line() {
+    let key = "first line\nsecond line";
+    assert_eq!(
+        in_chunks(&Scrubber::new([key]), key.as_bytes(), &[3]),
+        "*".repeat(key.len()).as_bytes()
+    );
+}
+
+#[test]
+fn a_long_run_of_backslashes_does_not_hide_the_key_after_it() {
+    let own = KEY.replace('/', "\\/");
+    for size in [1001, 1002, 1003, 1004] {
+        let text = format!("{}{own}", "\\".repeat(20_000));
+        let scrubbed = in_chunks(&Scrubber::new([KEY]), text.as_bytes(), &[size]);
+        assert!(scrubbed.ends_with("*".repeat(own.len()).as_bytes()));
+    }
+}
+
+#[test]
+fn overlapping_keys_are_masked_whole() {
+    let scrubbed = Scrubber::new(["alpha-bravo", "bravo-charlie"]).scrub(b"<alpha-bravo-charlie>");
+    assert_eq!(scrubbed, b"<*******************>");
+}
+
+#[test]
+fn misread_and_rewrapped_keys_are_masked() {
+    let wrapped = BASE64_STANDARD
+        .encode(KEY)
+        .as_bytes()
+        .chunks(10)
+        .map(|line| str::from_utf8(line).unwrap())
+        .collect::<Vec<_>>()
+        .join("\\n");
+    let utf16: String = KEY.chars().flat_map(|c| [c, '\0']).collect();
+    for (key, echo) in [
+        (KEY, &*wrapped),
+        (KEY, utf16.trim_end_matches('\0')),
+        ("pass word+1", "pass+word%2B1"),
+        ("plus+sign", "plus sign"),
+        ("  padded-key ", "padded-key"),
+        ("sécret-key", "s\\u00c3\\u00a9cret-key"),
+    ] {
+        assert_eq!(scrub(key, echo), "*".repeat(echo.len()), "{echo}");
+    }
+}

@@ -1,0 +1,159 @@
+//! Agents' connections: slow ones, many of them, and the daemon's end.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::process::CommandExt;
+use std::sync::Arc;
+use std::thread;
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::Signal;
+use parking_lot::RwLock;
+
+use crate::support::{Api, Daemon, Home, PING, SERVICE, Setup, eventually, read_reply, respond};
+
+/// An API that answers a write only while nobody holds the returned lock.
+pub fn held_api() -> (Api, Arc<RwLock<()>>) {
+    let hold = Arc::<RwLock<()>>::default();
+    let waiting = hold.clone();
+    let api = Api::new(move |request, out| {
+        let _turn = (request.method == "POST").then(|| waiting.read());
+        respond(out, 200, "", "")
+    });
+    (api, hold)
+}
+
+fn with_listen(api: Api, settings: &str) -> Setup {
+    Setup::with_manifest(api, &format!("[listen]\n{settings}{SERVICE}{PING}"))
+}
+
+#[test]
+fn slow_and_idle_clients_are_timed_out_and_a_slow_api_is_not() {
+    let (api, hold) = held_api();
+    let setup = with_listen(api, "client_timeout = '700ms'\nidle_timeout = '700ms'");
+    let request = Daemon::message("POST", "/operations/write", &setup.token, "{}");
+    let open = |text: &str| {
+        let mut stream = setup.daemon.connect();
+        stream.write_all(text.as_bytes()).unwrap();
+        stream
+    };
+    let held = hold.write();
+    let waiting = open(&request);
+    let idle = open(&Daemon::message("GET", "/status", &setup.token, ""));
+    let (silent, half_a_head, half_a_body) =
+        (open(""), open(&request[..20]), open(&request[..request.len() - 1]));
+    read_reply(half_a_body).refused(408, "request_timeout");
+    for mut stream in [idle, silent, half_a_head] {
+        stream.read_to_end(&mut Vec::new()).unwrap();
+    }
+    drop(held);
+    read_reply(waiting).assert_ok();
+}
+
+#[test]
+fn a_client_that_half_closes_still_gets_its_answer() {
+    let setup = Setup::new(Api::ok(), PING);
+    let mut stream = setup.daemon.connect();
+    stream
+        .write_all(Daemon::message("POST", "/operations/ping", &setup.token, "").as_bytes())
+        .unwrap();
+    stream.shutdown(Shutdown::Write).unwrap();
+    read_reply(stream).assert_ok();
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn clients_that_pile_up_under_a_low_descriptor_limit_lock_nobody_out() {
+    let api = Api::ok();
+    let (home, token) = Home::ready(&format!(
+        "[listen]\nclient_timeout = '10m'{}{PING}",
+        SERVICE.replace("URL", &api.url())
+    ));
+    let mut serve = home.command("serve");
+    // SAFETY: `setrlimit` is one system call, and allocates nothing.
+    unsafe { serve.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 64, 64)?)) };
+    let daemon = home.start(&mut serve);
+
+    let request = Daemon::message("POST", "/operations/ping", &token, "");
+    let mut regular = daemon.connect();
+    regular.write_all(request.as_bytes()).unwrap();
+    read_reply(&regular).assert_ok();
+
+    let pile: Vec<_> = (0..120)
+        .map(|number| {
+            let mut stream = daemon.connect();
+            let _ = stream.write_all(b"POST /operations/ping HTTP/1.1\r\nHost:");
+            if number % 2 == 0 {
+                let _ = stream.shutdown(Shutdown::Write);
+            }
+            stream
+        })
+        .collect();
+    daemon.call(&token, "ping", "").assert_ok();
+    regular.write_all(request.as_bytes()).unwrap();
+    read_reply(&regular).assert_ok();
+    home.pipe("secret set OTHER", "value").ok();
+    drop(pile);
+}
+
+#[test]
+fn no_agent_can_take_every_place_for_calls_in_flight() {
+    let (api, hold) = held_api();
+    let setup = with_listen(api, "max_calls = 3");
+    let other = setup.home.token("agent add other --allow *");
+    thread::scope(|scope| {
+        let _held = hold.write();
+        let start = |token, in_flight| {
+            let daemon = &setup.daemon;
+            scope.spawn(move || daemon.call(token, "write", "").assert_ok());
+            eventually("the call is in flight", || setup.api.received().len() == in_flight);
+        };
+        start(&setup.token, 1);
+        start(&setup.token, 2);
+        let busy = setup.call("ping", "");
+        busy.refused(503, "broker_busy");
+        assert_eq!(busy.header("retry-after"), Some("1"));
+        start(&other, 3);
+        setup.daemon.call(&other, "ping", "").refused(503, "broker_busy");
+    });
+    setup.call("ping", "").assert_ok();
+}
+
+#[test]
+fn sigterm_lets_a_call_in_flight_finish_and_does_not_wait_for_idle_clients() {
+    let (api, hold) = held_api();
+    let mut setup = with_listen(api, "client_timeout = '10m'\nidle_timeout = '10m'");
+    let (silent, mut slow) = (setup.daemon.connect(), setup.daemon.connect());
+    slow.write_all(b"GET /sta").unwrap();
+    thread::scope(|scope| {
+        let _held = hold.write();
+        scope.spawn(|| setup.call("write", "").assert_ok());
+        eventually("the call is in flight", || setup.api.received().len() == 1);
+        setup.daemon.signal(Signal::SIGTERM);
+        eventually("the socket is gone", || !setup.home.path("agent.sock").exists());
+    });
+    assert!(setup.daemon.wait().success());
+    assert_eq!((setup.home.records("outcome").len(), setup.home.records("stop").len()), (1, 1));
+    drop(silent);
+}
+
+#[test]
+fn a_socket_has_its_mode_from_its_first_moment() {
+    let home = Home::new();
+    home.manifest("[listen]\nsocket_mode = '0640'");
+    thread::scope(|scope| {
+        let first_mode = |name: &'static str| {
+            let home = &home;
+            scope.spawn(move || {
+                let started = std::time::Instant::now();
+                while !home.path(name).exists() && started.elapsed().as_secs() < 30 {
+                    thread::yield_now();
+                }
+                home.mode(name)
+            })
+        };
+        let watchers = ["agent.sock", "admin.sock"].map(first_mode);
+        let _daemon = home.serve();
+        assert_eq!(watchers.map(|watcher| watcher.join().unwrap()), [0o640, 0o600]);
+    });
+}

@@ -1,0 +1,18 @@
+//! The real binary, driven over real sockets against APIs on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod support;
+
+mod agents;
+mod audit;
+mod cli;
+mod connections;
+mod docs;
+mod egress;
+mod filter;
+mod http2;
+mod manifest;
+mod paths;
+mod requests;
+mod rest;
+mod vault;

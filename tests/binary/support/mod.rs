@@ -1,0 +1,88 @@
+//! A throwaway installation, a scripted API, and a client that hides nothing.
+
+mod api;
+mod client;
+mod home;
+mod pki;
+
+use std::time::{Duration, Instant};
+
+pub use api::{Api, Received, respond};
+pub use client::{Reply, read_reply};
+pub use home::{Daemon, Home, PASSPHRASE};
+pub use pki::Pki;
+
+/// It has characters that each encoding treats differently.
+pub const KEY: &str = "sk-test/9fK2+Qx7~mZ_4vLp?0aB>>=";
+
+/// An unlocked daemon, one service `api` whose header has the secret `KEY`, and an agent that may
+/// call everything.
+pub struct Setup {
+    pub daemon: Daemon,
+    pub home: Home,
+    pub api: Api,
+    pub token: String,
+}
+
+impl Setup {
+    /// `rest` continues the service's table, and then has the operations.
+    pub fn new(api: Api, rest: &str) -> Self {
+        Self::with_manifest(api, &format!("{SERVICE}{rest}"))
+    }
+
+    /// In the manifest, `URL` stands for the API's address.
+    pub fn with_manifest(api: Api, manifest: &str) -> Self {
+        let (home, token) = Home::ready(&manifest.replace("URL", &api.url()));
+        Self { daemon: home.serve(), home, api, token }
+    }
+
+    pub fn call(&self, operation: &str, arguments: &str) -> Reply {
+        self.daemon.call(&self.token, operation, arguments)
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.daemon.request("GET", path, &self.token, "")
+    }
+}
+
+pub const SERVICE: &str = r#"
+[services.api]
+url = "URL"
+allow_networks = ["127.0.0.1/32"]
+headers = { Authorization = "Bearer {{KEY}}" }
+"#;
+
+/// The simplest read and write.
+pub const PING: &str = r#"
+[operations.ping]
+service = "api"
+request = "GET /ping"
+
+[operations.write]
+service = "api"
+request = "POST /write"
+"#;
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while !holds() {
+        assert!(Instant::now() < deadline, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// The same cases on every run.
+pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {
+    use proptest::test_runner::{Config, RngSeed, TestRunner};
+    TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    })
+}

@@ -7,19 +7,19 @@ use std::time::Instant;
 use arc_swap::ArcSwap;
 use serde_json::{Map, Value};
 
-use crate::audit::{Auditable, Event, Log, Throttle};
+use crate::audit::{Auditable, Event, Log, Source, Throttle};
 use crate::custody::{Custody, Filtered, Outcome};
 use crate::gate::Gate;
 use crate::identity::{Bearer, Caller, Granted, Roster, TokenDigest};
 use crate::manifest::{Manifest, Operation};
-use crate::model::{Call, Host, Refusal, SecretName, Visit};
+use crate::model::{Call, Host, Peer, Refusal, SecretName, Visit};
 use crate::request::Draft;
 
 pub struct Broker {
     state: ArcSwap<State>,
     gate: Gate,
     audit: Arc<Log>,
-    strangers: Throttle,
+    refusals: Throttle,
 }
 
 /// What calls are decided by. A change replaces it whole, and each call sees one version.
@@ -63,7 +63,7 @@ impl Broker {
             let granted = Granted::find(caller, manifest, call.operation)?;
             let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
             let secrets = custody.fingerprints(draft.operation())?;
-            let _ = self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)));
+            self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)))?;
             Ok(draft.arguments())
         })
     }
@@ -106,22 +106,34 @@ impl Broker {
         }
     }
 
-    /// Records the refusal of a request that had a good token.
+    /// Records the refusal of a request that had a good token, unless there is a flood of those.
     pub fn refuse(&self, bearer: &Bearer, operation: Option<&str>, refusal: Refusal) -> Refused {
-        let state = self.state.load();
-        let known = operation.and_then(|name| state.manifest.operations.get(name));
-        let _ = self.audit.write(&Event::Refused {
-            visit: bearer.visit(),
-            agent: state.roster.identify(bearer).ok().map(|caller| &caller.agent().name),
-            operation: known.map(|operation| &operation.name),
-            error: refusal.code,
-        });
+        let (state, visit) = (self.state.load(), bearer.visit());
+        let Ok(caller) = state.roster.identify(bearer) else {
+            return self.refuse_stranger(visit, refusal);
+        };
+        let agent = &caller.agent().name;
+        if self.refusals.admit(Source::Agent(agent.clone()), Instant::now()) {
+            let operation =
+                operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
+            let _ = self.audit.write(&Event::Refused {
+                visit,
+                agent: Some(agent),
+                operation,
+                error: refusal.code,
+            });
+        }
         Refused(refusal)
     }
 
-    /// Records the refusal of a request that had none, unless there is a flood of those.
+    /// The same for a request from no known agent.
     pub fn refuse_stranger(&self, visit: &Visit, refusal: Refusal) -> Refused {
-        if self.strangers.admit(Instant::now()) {
+        let source = if matches!(visit.peer, Peer::Admin { .. }) {
+            Source::OperatorSocket
+        } else {
+            Source::Stranger
+        };
+        if self.refusals.admit(source, Instant::now()) {
             let event = Event::Refused { visit, agent: None, operation: None, error: refusal.code };
             let _ = self.audit.write(&event);
         }
@@ -143,9 +155,8 @@ impl Broker {
 
 /// What the daemon and the operator use. No door needs these but to report status.
 impl Broker {
-    pub fn new(state: State, audit: Arc<Log>) -> Self {
-        let state = ArcSwap::from_pointee(state);
-        Self { state, gate: Gate::default(), audit, strangers: Throttle::default() }
+    pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
+        Self { state: ArcSwap::from_pointee(state), gate, audit, refusals: Throttle::default() }
     }
 
     /// Takes effect from the next call.
@@ -168,11 +179,10 @@ impl Broker {
     /// Housekeeping, for about once a second and once more at the end.
     pub fn tend(&self, is_last: bool) {
         self.state.load().custody.iter().for_each(Custody::sweep);
-        let count =
-            if is_last { self.strangers.close() } else { self.strangers.turn(Instant::now()) };
-        if count > 0 {
-            tracing::warn!("{count} more requests without a valid token were refused");
-            let _ = self.audit.write(&Event::Suppressed { count });
+        for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
+            tracing::warn!("{count} refusals in one minute were too many to record one by one");
+            let agent = if let Source::Agent(agent) = &source { Some(agent) } else { None };
+            let _ = self.audit.write(&Event::Suppressed { agent, count });
         }
     }
 }

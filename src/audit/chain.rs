@@ -13,6 +13,10 @@ use super::digests::Keyed;
 use crate::sys::Key;
 
 const FORMAT: u32 = 1;
+const LAST_SEQ: u64 = 999_999_999_999_999;
+
+/// The events that can occur while the vault is locked.
+const UNKEYED_EVENTS: &[&str] = &["start", "stop", "refused", "suppressed", "repaired"];
 
 /// The number and link of the latest record. Before the first record, both are zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,8 +29,10 @@ pub struct Head {
 /// A line of the log, taken apart.
 pub(super) struct Line<'a> {
     pub head: Head,
-    pub event: &'a str,
+    event: &'a str,
     pub is_keyed: bool,
+    names_agent: bool,
+    action: Option<&'a str>,
     body: &'a [u8],
 }
 
@@ -70,9 +76,13 @@ impl<'a> Line<'a> {
             v: u32,
             seq: u64,
             event: &'a str,
+            action: Option<&'a str>,
+            agent: Option<serde::de::IgnoredAny>,
         }
 
-        let Record { v: FORMAT, seq, event } = serde_json::from_slice(line).ok()? else {
+        let Record { v: FORMAT, seq: seq @ 1..LAST_SEQ, event, action, agent } =
+            serde_json::from_slice(line).ok()?
+        else {
             return None;
         };
         let (rest, hex) = line.strip_suffix(b"\"}")?.split_last_chunk::<64>()?;
@@ -80,7 +90,33 @@ impl<'a> Line<'a> {
         let body = rest.strip_suffix(link_field(is_keyed))?;
         let link = const_hex::decode_to_array(hex).ok()?;
         let is_as_written = !hex.iter().any(u8::is_ascii_uppercase);
-        is_as_written.then_some(Self { head: Head { seq, link }, event, is_keyed, body })
+        is_as_written.then_some(Self {
+            head: Head { seq, link },
+            event,
+            is_keyed,
+            names_agent: agent.is_some(),
+            action,
+            body,
+        })
+    }
+
+    /// Anyone can compute a plain hash, so one counts only for what a locked daemon can write.
+    pub fn lacks_its_key(&self) -> bool {
+        !self.is_keyed
+            && (!UNKEYED_EVENTS.contains(&self.event)
+                || self.event == "refused" && self.names_agent)
+    }
+
+    pub fn is_init(&self) -> bool {
+        self.action == Some("init")
+    }
+
+    /// Whether this is the record after `previous`, with nothing but its number changed.
+    pub fn is_renumbered(&self, previous: &Head, key: &ChainKey) -> bool {
+        let [found, expected] =
+            [self.head.seq, previous.seq + 1].map(|seq| format!("\"seq\":{seq}"));
+        let body = String::from_utf8_lossy(self.body).replacen(&found, &expected, 1);
+        Line { body: body.as_bytes(), ..*self }.follows(previous, key)
     }
 
     /// Whether this line was written, as it stands, straight after `previous`.

@@ -42,8 +42,10 @@ pub enum Event<'a> {
         operation: Option<&'a OperationName>,
         error: Code,
     },
-    /// Refusals of unknown callers that were too many to record one by one.
+    /// Refusals that were too many to record one by one.
     Suppressed {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<&'a AgentName>,
         count: u64,
     },
     /// Written before the action takes effect.
@@ -62,9 +64,6 @@ pub enum Event<'a> {
         dropped_bytes: u64,
     },
 }
-
-/// The events that can occur while the vault is locked, and so the only ones valid without a key.
-pub const UNKEYED_EVENTS: &[&str] = &["start", "stop", "refused", "suppressed", "repaired"];
 
 #[derive(Serialize)]
 pub struct CallFacts<'a> {

@@ -7,14 +7,14 @@ use std::os::unix::fs::FileExt;
 use crate::sys::{Dir, FileError};
 
 pub fn name(first_seq: u64) -> String {
-    format!("{first_seq:012}.jsonl")
+    format!("{first_seq:015}.jsonl")
 }
 
 /// The names of the log's files, oldest first.
 pub fn list(dir: &Dir) -> Result<Vec<String>, FileError> {
     let is_ours = |name: &String| {
         name.strip_suffix(".jsonl")
-            .is_some_and(|stem| stem.len() == 12 && stem.parse::<u64>().is_ok())
+            .is_some_and(|stem| stem.len() == 15 && stem.parse::<u64>().is_ok())
     };
     Ok(dir.list()?.into_iter().filter(is_ours).collect())
 }

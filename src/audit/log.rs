@@ -1,15 +1,14 @@
 //! Appending to the log.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use parking_lot::Mutex;
 
-use super::chain::{ChainKey, Line};
+use super::chain::ChainKey;
+use super::segment::{self, Segment};
 use super::{Event, Head, files};
 use crate::sys::{Dir, FileError, Key};
 
@@ -21,27 +20,22 @@ pub enum AuditError {
     #[error(transparent)]
     File(#[from] FileError),
     #[error(
-        "the last line of {} is not an audit record; `enigmagent audit verify` says more, and \
-         moving the log's files to another folder begins a new log",
-        .0.display()
+        "audit_unavailable: the audit log cannot be written; check the free space and permissions of its folder"
     )]
-    Damaged(PathBuf),
-    #[error("the audit log cannot be written; check the free space and permissions of its folder")]
     Unwritable,
 }
 
 struct Writer {
+    folder: PathBuf,
     dir: Dir,
-    file: Arc<File>,
-    /// The length of the file's whole records, and the last of them.
-    length: u64,
+    segment: Segment,
+    /// The last record that reached the operating system.
     written: Head,
     /// Records that wait for the next write, and the last of them.
     pending: Vec<u8>,
     head: Head,
     batch: Batch,
     key: Option<ChainKey>,
-    /// The last write failed, and may have left part of a record behind.
     failing: bool,
     synced: u64,
 }
@@ -53,16 +47,13 @@ impl Log {
     /// Opens the log in `folder` to continue its chain.
     pub fn open(folder: &Path) -> Result<Self, AuditError> {
         let dir = Dir::create(folder)?;
-        let names = files::list(&dir)?;
-        let name = names.last().cloned().unwrap_or_else(|| files::name(1));
-        let file = dir.appender(&name)?;
-        let (length, dropped_bytes) = drop_partial_record(&file)
-            .map_err(|cause| FileError::new("repair", &dir.path(&name), cause))?;
-        let head = last_head(&dir, &names)?;
+        let name = files::list(&dir)?.pop().unwrap_or_else(|| files::name(1));
+        let (segment, dropped_bytes) = Segment::open(&dir, name)?;
+        let head = segment::last_head(&dir)?;
         let log = Self(Mutex::new(Writer {
+            folder: folder.to_owned(),
             dir,
-            file: Arc::new(file),
-            length,
+            segment,
             written: head,
             pending: Vec::new(),
             head,
@@ -83,7 +74,7 @@ impl Log {
     }
 
     /// The last record that reached the operating system.
-    pub fn head(&self) -> Head {
+    pub fn written(&self) -> Head {
         self.0.lock().written
     }
 
@@ -107,11 +98,10 @@ impl Log {
         let (file, seq) = {
             let mut writer = self.0.lock();
             writer.flush();
-            writer.reopen_if_removed()?;
             if writer.synced == writer.written.seq {
                 return Ok(());
             }
-            (writer.file.clone(), writer.written.seq)
+            (writer.segment.file.clone(), writer.written.seq)
         };
         file.sync_data().map_err(|_| AuditError::Unwritable)?;
         self.0.lock().synced = seq;
@@ -140,7 +130,6 @@ impl Writer {
         let result = self.write_pending();
         match &result {
             Ok(()) => {
-                self.length += self.pending.len() as u64;
                 self.written = self.head;
                 if self.failing {
                     tracing::info!("the audit log can be written again");
@@ -148,7 +137,6 @@ impl Writer {
             }
             Err(cause) => {
                 self.head = self.written;
-                let _ = self.file.set_len(self.length);
                 if !self.failing {
                     tracing::error!(
                         "the audit log cannot be written, so calls are refused: {cause}"
@@ -162,53 +150,27 @@ impl Writer {
     }
 
     fn write_pending(&mut self) -> io::Result<()> {
-        if self.failing {
-            self.reopen_if_removed().map_err(io::Error::other)?;
-            self.file.set_len(self.length)?;
+        if !self.segment.is_in_place(&self.dir) {
+            self.carry_on().map_err(io::Error::other)?;
         }
-        (&*self.file).write_all(&self.pending)
+        self.segment.append(&self.pending)
     }
 
-    /// Writes to a removed file succeed and are lost, so carry on in a new one.
-    fn reopen_if_removed(&mut self) -> Result<(), AuditError> {
-        if self.file.metadata().is_ok_and(|file| file.nlink() > 0) {
-            return Ok(());
-        }
-        self.failing = true;
-        self.dir = Dir::create(&self.dir.path(""))?;
-        self.file = Arc::new(self.dir.appender(&files::name(self.written.seq + 1))?);
-        self.length = 0;
-        tracing::error!("the audit log's file was removed; the chain continues in a new one");
+    /// Something else has moved, replaced or cut the file. Whatever is left of it stays as it is.
+    fn carry_on(&mut self) -> Result<(), FileError> {
+        self.dir = Dir::create(&self.folder)?;
+        let is_copy = self
+            .dir
+            .inode_and_length(&self.segment.name)
+            .is_some_and(|(_, length)| length == self.segment.length);
+        let name =
+            if is_copy { self.segment.name.clone() } else { files::name(self.written.seq + 1) };
+        tracing::warn!(
+            "the audit log's file was changed by something else; the chain continues in {name}"
+        );
+        self.segment = Segment::open(&self.dir, name)?.0;
         Ok(())
     }
-}
-
-/// Cuts the file back to its last line end. Returns the new length and how much was cut.
-fn drop_partial_record(file: &File) -> io::Result<(u64, u64)> {
-    let length = file.metadata()?.len();
-    let (whole, _) = files::lines_back(file, length, 1)?;
-    if whole < length {
-        file.set_len(whole)?;
-    }
-    Ok((whole, length - whole))
-}
-
-fn last_head(dir: &Dir, names: &[String]) -> Result<Head, AuditError> {
-    let last_line = |file: File| -> io::Result<Option<Vec<u8>>> {
-        let Some(end) = file.metadata()?.len().checked_sub(1) else { return Ok(None) };
-        let (start, _) = files::lines_back(&file, end, 1)?;
-        let mut line = vec![0; (end - start) as usize];
-        file.read_exact_at(&mut line, start)?;
-        Ok(Some(line))
-    };
-    for name in names.iter().rev() {
-        let path = dir.path(name);
-        let line = last_line(dir.reader(name)?).map_err(|e| FileError::new("read", &path, e))?;
-        if let Some(line) = line {
-            return Line::parse(&line).map(|line| line.head).ok_or(AuditError::Damaged(path));
-        }
-    }
-    Ok(Head::default())
 }
 
 /// Goes to the back of the run queue. Tokio's `yield_now` would also poll for I/O, at the price

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{CallFacts, Digest, Digests, Event, Log};
+use super::{AuditError, CallFacts, Digest, Digests, Event, Log};
 use crate::model::{Code, Refusal, RequestId, SecretName};
 
 /// A call that can describe itself for the log.
@@ -42,11 +42,7 @@ impl Log {
             let facts = call.facts(digests, secrets);
             (facts.visit.id, self.record(&Event::Call(&facts)))
         };
-        written.await.map_err(|_| {
-            Code::AuditUnavailable.because(
-                "the call was not made, because the audit log cannot be written; tell the operator",
-            )
-        })?;
+        written.await?;
         Ok((Recorded(call), Receipt { log: Some(self), id, started: Instant::now() }))
     }
 }
@@ -80,5 +76,13 @@ impl Drop for Receipt<'_> {
             let abandoned = Code::OperationFailed.because("the call was abandoned before it ended");
             let _ = log.write(&self.outcome(None, Some(&Refusal { sent: true, ..abandoned })));
         }
+    }
+}
+
+impl From<AuditError> for Refusal {
+    fn from(_: AuditError) -> Self {
+        Code::AuditUnavailable.because(
+            "the call was not made, because the audit log cannot be written; tell the operator",
+        )
     }
 }

@@ -69,6 +69,11 @@ impl Tail {
         Ok(self.line.strip_suffix(b"\n"))
     }
 
+    /// What follows the last line end, once [`Self::next_line`] has returned `None`.
+    pub fn unfinished(&self) -> &[u8] {
+        &self.line
+    }
+
     /// The file and line of the last line read, counted from where reading began.
     pub fn position(&self) -> String {
         format!("{}:{}", self.dir.path(&self.name).display(), self.line_number)

@@ -1,40 +1,59 @@
-//! A bound on how much of the log callers without a token can fill.
+//! A bound on how much of the log one source's refusals can fill.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::model::AgentName;
+
 const WINDOW: Duration = Duration::from_secs(60);
-const RECORDS_PER_WINDOW: u64 = 20;
 
-/// Lets the first few refusals of each minute be recorded, and counts the rest.
-#[derive(Default)]
-pub struct Throttle(Mutex<Window>);
+/// Each has an allowance of its own, so that a flood from one cannot hide another.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Stranger,
+    OperatorSocket,
+    Agent(AgentName),
+}
 
+/// Lets the first refusals of each minute be recorded, and counts the rest.
 #[derive(Default)]
+pub struct Throttle(Mutex<BTreeMap<Source, Window>>);
+
 struct Window {
-    opened: Option<Instant>,
+    opened: Instant,
     seen: u64,
+}
+
+impl Source {
+    fn allowance(&self) -> u64 {
+        if matches!(self, Self::Agent(_)) { 1200 } else { 20 }
+    }
 }
 
 impl Throttle {
     /// Counts a refusal, and says whether it gets a record of its own.
-    pub fn admit(&self, now: Instant) -> bool {
-        let mut window = self.0.lock();
-        window.opened.get_or_insert(now);
+    pub fn admit(&self, source: Source, now: Instant) -> bool {
+        let allowance = source.allowance();
+        let mut windows = self.0.lock();
+        let window = windows.entry(source).or_insert(Window { opened: now, seen: 0 });
         window.seen += 1;
-        window.seen <= RECORDS_PER_WINDOW
+        window.seen <= allowance
     }
 
-    /// Begins a new window if this one is over. Returns how many refusals got no record in it.
-    pub fn turn(&self, now: Instant) -> u64 {
-        let is_over = self.0.lock().opened.is_some_and(|opened| now >= opened + WINDOW);
-        if is_over { self.close() } else { 0 }
-    }
-
-    /// Ends the window now.
-    pub fn close(&self) -> u64 {
-        std::mem::take(&mut *self.0.lock()).seen.saturating_sub(RECORDS_PER_WINDOW)
+    /// Ends the windows that are over by `now`, or with `None` all of them. Returns how many
+    /// refusals got no record in each.
+    pub fn turn(&self, now: Option<Instant>) -> Vec<(Source, u64)> {
+        let mut suppressed = Vec::new();
+        self.0.lock().retain(|source, window| {
+            let is_open = now.is_some_and(|now| now < window.opened + WINDOW);
+            if !is_open && window.seen > source.allowance() {
+                suppressed.push((source.clone(), window.seen - source.allowance()));
+            }
+            is_open
+        });
+        suppressed
     }
 }
 
@@ -43,11 +62,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_is_counted_and_the_next_minute_starts_afresh() {
+    fn a_flood_is_counted_hides_no_other_source_and_ends_with_its_minute() {
         let (throttle, start) = (Throttle::default(), Instant::now());
-        assert_eq!((0..1000).filter(|_| throttle.admit(start)).count(), 20);
-        assert_eq!(throttle.turn(start + Duration::from_secs(59)), 0);
-        assert_eq!(throttle.turn(start + WINDOW), 980);
-        assert!(throttle.admit(start + WINDOW));
+        assert_eq!((0..1000).filter(|_| throttle.admit(Source::Stranger, start)).count(), 20);
+        assert!(throttle.admit(Source::OperatorSocket, start));
+        assert_eq!(throttle.turn(Some(start + Duration::from_secs(59))), []);
+        assert_eq!(throttle.turn(Some(start + WINDOW)), [(Source::Stranger, 980)]);
+        assert!(throttle.admit(Source::Stranger, start + WINDOW));
     }
 }

@@ -3,13 +3,16 @@
 use std::path::Path;
 
 use super::chain::{ChainKey, Line};
-use super::event::UNKEYED_EVENTS;
 use super::{Head, Tail};
 use crate::sys::{FileError, Key};
 
+#[derive(Default, serde::Serialize)]
 pub struct Verified {
     pub records: u64,
-    /// Records at the end that were written while locked, and that no key vouches for yet.
+    /// Records written while locked. The key vouches that they have not changed since the next
+    /// unlock, and not for who wrote them.
+    pub while_locked: u64,
+    /// Those of them at the end, which no unlock has followed yet.
     pub unsealed: u64,
 }
 
@@ -25,59 +28,105 @@ pub enum Broken {
     Removed { seq: u64, at: String },
     #[error("record {seq} was reordered: record {found} stands in its place ({at})")]
     Reordered { seq: u64, found: u64, at: String },
-    #[error("a line was inserted before record {seq} ({at})")]
-    Inserted { seq: u64, at: String },
+    #[error("a line was inserted after record {after} ({at})")]
+    Inserted { after: u64, at: String },
 }
 
 /// Checks every record. The log must reach `known`, a head that it is known to have had.
 pub fn verify(folder: &Path, audit_key: &Key, known: Head) -> Result<Verified, Broken> {
-    let key = ChainKey::new(audit_key);
     let mut lines = Tail::from_start(folder)?;
-    let mut head = Head::default();
-    let mut unsealed = 0;
+    let mut walk = Walk {
+        key: ChainKey::new(audit_key),
+        known,
+        head: Head::default(),
+        tally: Verified::default(),
+    };
     while let Some(line) = lines.next_line()? {
-        let seq = head.seq + 1;
-        let line = Line::parse(line);
-        let found = line.as_ref().map(|line| line.head.seq);
-        let Some(line) = line.filter(|line| line.head.seq == seq) else {
-            return Err(misplaced(&mut lines, seq, found)?);
-        };
-        // Anyone can compute a plain hash, so it may not stand in for the MAC of a call.
-        let is_forged = !line.is_keyed && !UNKEYED_EVENTS.contains(&line.event);
-        let is_replaced = seq == known.seq && line.head != known;
-        if is_forged || is_replaced || !line.follows(&head, &key) {
-            let could_be_earlier = unsealed > 0 && !is_forged && (line.is_keyed || is_replaced);
-            let at = lines.position();
-            return Err(if could_be_earlier {
-                Broken::EditedWhileUnsealed { first: seq - unsealed, seq, at }
-            } else {
-                Broken::Edited { seq, at }
-            });
+        if let Err(fault) = walk.step(line) {
+            return Err(walk.explain(fault, &mut lines)?);
         }
-        unsealed = if line.is_keyed { 0 } else { unsealed + 1 };
-        head = line.head;
     }
-    // Every log begins with the keyed record of `init`, so an empty one has lost records too.
-    if head.seq < known.seq.max(1) {
-        return Err(Broken::Removed { seq: head.seq + 1, at: "the log ends before it".into() });
+    // Half a record is a write in progress, or a crash. A whole one has only lost its line end.
+    if Line::parse(lines.unfinished()).is_some()
+        && let Err(fault) = walk.step(lines.unfinished())
+    {
+        return Err(walk.explain(fault, &mut lines)?);
     }
-    Ok(Verified { records: head.seq, unsealed })
+    if walk.head.seq < known.seq.max(1) {
+        return Err(Broken::Removed {
+            seq: walk.head.seq + 1,
+            at: "the log ends before it".into(),
+        });
+    }
+    Ok(walk.tally)
 }
 
-/// Works out what became of record `seq`, now that something else stands in its place.
-fn misplaced(lines: &mut Tail, seq: u64, found: Option<u64>) -> Result<Broken, FileError> {
-    let at = lines.position();
-    let mut next = None;
-    while let Some(line) = lines.next_line()? {
-        let later = Line::parse(line).map(|line| line.head.seq);
-        if later == Some(seq) {
-            return Ok(match found {
-                Some(found) if found > seq => Broken::Reordered { seq, found, at },
-                _ => Broken::Inserted { seq, at },
-            });
+struct Walk {
+    key: ChainKey,
+    known: Head,
+    head: Head,
+    tally: Verified,
+}
+
+/// What is wrong with one line, seen by itself.
+enum Fault {
+    Blank,
+    NoRecord,
+    Numbered(u64),
+    NoInit,
+    Edited,
+    /// Its link does not fit, and the plain hashes before it could have been recomputed.
+    EditedOrEarlier,
+}
+
+impl Walk {
+    fn step(&mut self, text: &[u8]) -> Result<(), Fault> {
+        let unreadable = if text.trim_ascii().is_empty() { Fault::Blank } else { Fault::NoRecord };
+        let line = Line::parse(text).ok_or(unreadable)?;
+        if line.head.seq != self.head.seq + 1 {
+            let is_renumbered = line.is_renumbered(&self.head, &self.key);
+            return Err(if is_renumbered { Fault::Edited } else { Fault::Numbered(line.head.seq) });
         }
-        next = next.or(later);
+        let is_replaced = line.head.seq == self.known.seq && line.head != self.known;
+        if line.lacks_its_key() {
+            return Err(Fault::Edited);
+        }
+        if is_replaced || !line.follows(&self.head, &self.key) {
+            let could_be_earlier = self.tally.unsealed > 0 && (line.is_keyed || is_replaced);
+            return Err(if could_be_earlier { Fault::EditedOrEarlier } else { Fault::Edited });
+        }
+        // Otherwise a log that was deleted whole would begin again, and verify.
+        if line.head.seq == 1 && !(line.is_keyed && line.is_init()) {
+            return Err(Fault::NoInit);
+        }
+        self.head = line.head;
+        self.tally.records += 1;
+        self.tally.while_locked += u64::from(!line.is_keyed);
+        self.tally.unsealed = if line.is_keyed { 0 } else { self.tally.unsealed + 1 };
+        Ok(())
     }
-    let is_gap = found.is_some_and(|found| found > seq && next != Some(seq + 1));
-    Ok(if is_gap { Broken::Removed { seq, at } } else { Broken::Edited { seq, at } })
+
+    /// Looks ahead for the record that should have come, to tell a move from a removal.
+    fn explain(&self, fault: Fault, lines: &mut Tail) -> Result<Broken, FileError> {
+        let (seq, at) = (self.head.seq + 1, lines.position());
+        let mut comes_later = || {
+            while let Some(line) = lines.next_line()? {
+                if Line::parse(line).is_some_and(|line| line.head.seq == seq) {
+                    return Ok(true);
+                }
+            }
+            Ok::<_, FileError>(false)
+        };
+        Ok(match fault {
+            Fault::Blank => Broken::Inserted { after: seq - 1, at },
+            Fault::Numbered(found) if found < seq => Broken::Inserted { after: seq - 1, at },
+            Fault::NoRecord if comes_later()? => Broken::Inserted { after: seq - 1, at },
+            Fault::Numbered(found) if comes_later()? => Broken::Reordered { seq, found, at },
+            Fault::Numbered(_) | Fault::NoInit => Broken::Removed { seq, at },
+            Fault::NoRecord | Fault::Edited => Broken::Edited { seq, at },
+            Fault::EditedOrEarlier => {
+                Broken::EditedWhileUnsealed { first: seq - self.tally.unsealed, seq, at }
+            }
+        })
+    }
 }

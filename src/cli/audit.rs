@@ -69,24 +69,25 @@ fn verify(context: &mut Context, format: Format) -> anyhow::Result<()> {
     };
     let verdict = audit::verify(&context.layout.audit, &content.audit_key, known);
     if format.json {
-        emit_json(&match &verdict {
-            Ok(Verified { records, unsealed }) => {
-                json!({ "ok": true, "records": records, "unsealed": unsealed })
-            }
-            Err(broken) => json!({ "ok": false, "message": broken.to_string() }),
-        })?;
+        let mut told = verdict
+            .as_ref()
+            .map_or_else(|broken| json!({ "message": broken.to_string() }), |tally| json!(tally));
+        told["ok"] = verdict.is_ok().into();
+        emit_json(&told)?;
     }
-    let Verified { records, unsealed } = verdict.context("the audit log does not verify")?;
+    let Verified { records, while_locked, unsealed } =
+        verdict.context("the audit log does not verify")?;
     if format.json {
         return Ok(());
     }
-    let caveat =
-        format!("; the last {unsealed} were written while locked, and the next unlock seals them");
-    emit(format_args!(
-        "ok: {}{}",
-        counted(records, "record"),
-        if unsealed > 0 { &caveat } else { "" }
-    ))
+    let caveat = match (while_locked, unsealed) {
+        (0, _) => String::new(),
+        (_, 0) => format!(", {while_locked} of them written while locked"),
+        _ => format!(
+            ", {while_locked} of them written while locked; the next unlock seals the last {unsealed}"
+        ),
+    };
+    emit(format_args!("ok: {}{caveat}", counted(records, "record")))
 }
 
 /// Turns records into lines for people.
@@ -114,7 +115,9 @@ impl Narrator {
         let mut details = Vec::new();
         for (key, value) in &record {
             match (key.as_str(), value) {
-                ("v" | "mac" | "hash" | "via" | "message", _) | (_, Value::Null) => {}
+                ("hash", _) => details.push("(locked)".to_owned()),
+                ("via", via) if via == "admin" => details.push("via=admin".to_owned()),
+                ("v" | "mac" | "via" | "message", _) | (_, Value::Null) => {}
                 ("sent", Value::Bool(true)) if !record.contains_key("error") => {}
                 ("arguments", Value::Object(arguments)) => {
                     subject += &format!(

@@ -37,6 +37,13 @@ impl Client {
         }
     }
 
+    pub fn server_uid(&self) -> io::Result<u32> {
+        let stream = self.0.try_clone()?;
+        stream.set_nonblocking(true)?;
+        daemon::runtime()?
+            .block_on(async { Ok(tokio::net::UnixStream::from_std(stream)?.peer_cred()?.uid()) })
+    }
+
     pub fn request(
         self,
         method: Method,

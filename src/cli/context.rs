@@ -1,16 +1,17 @@
 //! What every command needs: which installation, its key, and a way to give it an order.
 
 use std::env;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use http::{Method, StatusCode};
 
 use super::Global;
 use super::client::Client;
 use super::input::{self, Hidden};
-use crate::custody::vault::Vault;
+use crate::custody::vault::{Sealed, Vault};
 use crate::identity::Token;
 use crate::model::{Peer, Visit};
 use crate::operator::{Command, Operator, Order, Reply};
@@ -26,6 +27,7 @@ pub struct Context {
     passphrase_file: Option<PathBuf>,
     passphrase_variable: Option<Hidden>,
     key: Option<Key>,
+    accepts_backup_key: bool,
 }
 
 /// Who may write to the vault now.
@@ -49,6 +51,7 @@ impl Context {
             passphrase_file: global.passphrase_file,
             passphrase_variable: variable.context("cannot read ENIGMAGENT_PASS")?,
             key: None,
+            accepts_backup_key: false,
         })
     }
 
@@ -62,19 +65,32 @@ impl Context {
     /// The data key, or `None` if there is no way to get it. Only `may_ask` allows a prompt.
     pub fn find_key(&mut self, may_ask: bool) -> anyhow::Result<Option<Key>> {
         if self.key.is_none() {
-            let sealed = Vault::read(&self.layout.vault())?;
+            let folder = self.layout.vault();
+            let backup =
+                self.accepts_backup_key.then(|| Vault::read_backup(&folder).ok()).flatten();
+            let (sealed, backup) = match (Vault::read(&folder), backup) {
+                (Err(_), Some(backup)) => (backup, None),
+                (sealed, backup) => (sealed?, backup),
+            };
             let passphrase = match self.given_passphrase()? {
                 Some(given) => given,
                 None if may_ask && input::has_terminal() => input::prompt("Passphrase: ")?,
                 None => return Ok(None),
             };
-            self.key = Some(sealed.key_from_passphrase(passphrase.as_bytes())?);
+            let open = |sealed: &Sealed| sealed.key_from_passphrase(passphrase.as_bytes());
+            self.key =
+                Some(open(&sealed).or_else(|error| backup.as_ref().map_or(Err(error), open))?);
         }
         Ok(self.key.clone())
     }
 
     pub fn key(&mut self) -> anyhow::Result<Key> {
         self.find_key(true)?.ok_or_else(|| anyhow!(NO_PASSPHRASE))
+    }
+
+    /// A damaged vault is just when an operator wants to lock, and the backup has the same key.
+    pub fn accept_backup_key(&mut self) {
+        self.accepts_backup_key = true;
     }
 
     /// For the daemon, which must be able to wipe the last copy.
@@ -118,6 +134,12 @@ impl Context {
                 Ok(Operator::new(&self.layout, lock)?.execute(&order, &local_visit())?)
             }
             Access::Daemon(client) => {
+                let owner = self.layout.state.metadata()?.uid();
+                ensure!(
+                    [0, owner].contains(&client.server_uid()?),
+                    "{} is served by another user than the vault's owner, so it was not given the key",
+                    self.layout.admin_socket().display()
+                );
                 let token = Token::for_operator(&order.key);
                 let response = client.request(
                     Method::POST,

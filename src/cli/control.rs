@@ -1,6 +1,6 @@
 //! `enigmagent status`, `lock` and `unlock`: the commands that need the daemon.
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -10,7 +10,11 @@ use super::output::{Format, counted, emit, emit_json, say};
 use crate::operator::{Command, OperatorError, Reply, Status};
 
 pub fn lock(context: &mut Context) -> anyhow::Result<()> {
-    order(context, Command::Lock)?;
+    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
+    context.accept_backup_key();
+    context
+        .order(Command::Lock)
+        .context("the daemon was not locked; stopping it wipes its keys too")?;
     say!("Locked. The keys are wiped, and calls are refused until `enigmagent unlock`.");
     Ok(())
 }

@@ -60,8 +60,8 @@ fn new_passphrase(context: &mut Context) -> anyhow::Result<Hidden> {
         "the passphrase needs at least {SHORTEST_PASSPHRASE} characters; five random words make a good one"
     );
     ensure!(
-        !passphrase.contains(['\r', '\n']),
-        "the passphrase has a line break in it, so it could never be typed; keep it to one line"
+        !passphrase.contains(char::is_control),
+        "the passphrase has a line break, tab or other control character, so it could never be typed at a prompt"
     );
     Ok(passphrase)
 }

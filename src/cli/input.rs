@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use zeroize::Zeroizing;
 
 use crate::custody::Secret;
-use crate::model::without_bom;
+use crate::model::{duration, without_bom};
 use crate::sys;
 
 pub type Hidden = Zeroizing<String>;
@@ -43,9 +43,7 @@ pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Hidden> {
     Ok(text.to_owned().into())
 }
 
-/// For `--ttl`. Lower case only, since the library reads `1M` as a month and `1m` as a minute.
+/// For `--ttl`.
 pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
-    let parsed = humantime::parse_duration(text).ok().filter(|ttl| !ttl.is_zero());
-    let unambiguous = parsed.filter(|_| !text.contains(char::is_uppercase));
-    unambiguous.ok_or("give a length of time with its unit in lower case, such as 90m, 12h or 30d")
+    duration(text).ok_or("give a length of time with its unit, such as 90m, 12h or 30d")
 }

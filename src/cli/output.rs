@@ -81,8 +81,16 @@ pub fn without_stray_values(mut error: clap::Error) -> clap::Error {
         ErrorKind::ValueValidation | ErrorKind::TooManyValues => ContextKind::InvalidValue,
         _ => return error,
     };
-    if !matches!(error.get(kind), Some(ContextValue::String(word)) if word.starts_with("--")) {
+    let is_flag = |word: &str| {
+        word.len() <= 32
+            && word.strip_prefix("--").is_some_and(|name| {
+                name.starts_with(char::is_lowercase)
+                    && name.chars().all(|c| c.is_ascii_lowercase() || c == '-')
+            })
+    };
+    if !matches!(error.get(kind), Some(ContextValue::String(word)) if is_flag(word)) {
         error.insert(kind, ContextValue::String("…".into()));
+        error.remove(ContextKind::Suggested);
     }
     error
 }

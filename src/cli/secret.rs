@@ -2,13 +2,14 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 
 use super::context::{Context, unexpected};
 use super::input;
 use super::output::{Format, Misuse, emit_json, emit_table, joined, say, time};
 use crate::model::{Host, SecretName};
 use crate::operator::{Change, Command, Reply, SecretInfo};
+use crate::sys;
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
@@ -61,7 +62,8 @@ impl SecretCommand {
         let Reply::Secret(secret) = context.order(Command::Change(change))? else {
             return Err(unexpected());
         };
-        report(verb, &secret);
+        let is_replaced = verb == "Stored" && secret.created != secret.updated;
+        report(if is_replaced { "Replaced" } else { verb }, &secret);
         Ok(())
     }
 }
@@ -71,7 +73,12 @@ const VALUE_IN_ARGUMENTS: &str = "a value is never an argument, where other user
 
 fn read_value(name: &SecretName) -> anyhow::Result<input::Hidden> {
     if io::stdin().is_terminal() {
-        input::prompt(&format!("Value of {name}: "))
+        let line = input::prompt(&format!("Value of {name}: "))?;
+        ensure!(
+            !sys::discard_pasted_lines()?,
+            "the prompt takes one line, so nothing was stored; for more, run: enigmagent secret set {name} < FILE"
+        );
+        Ok(line)
     } else {
         input::from_reader(io::stdin()).context("cannot read the value from standard input")
     }

@@ -1,13 +1,13 @@
 //! Attaching secrets to a request: the one place where their values leave the vault.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
 
 use super::egress::Outgoing;
 use super::vault::{Content, Unusable};
-use crate::manifest::{Header, Login, Piece, SecretUse, Text};
+use crate::manifest::{Header, Login, Piece, SecretUse, Text, takes_body};
 use crate::model::{Code, Host, Refusal, SecretName};
 use crate::request::Draft;
 
@@ -23,7 +23,7 @@ impl<'a> Credentials<'a> {
     pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
         let operation = draft.operation();
         // Egress adds `Host`.
-        let mut headers = HeaderMap::with_capacity(operation.headers.len() + 2);
+        let mut headers = HeaderMap::with_capacity(operation.headers.len() + 3);
         for (name, header) in &operation.headers {
             match header {
                 Header::Fixed(value) => headers.insert(name, value.clone()),
@@ -36,12 +36,17 @@ impl<'a> Credentials<'a> {
         if let Some(login) = &operation.service.login {
             headers.insert(AUTHORIZATION, self.basic(login)?);
         }
+        let body = draft.body().filled(|name| self.value(name))?;
+        // Some servers answer 411 to a write that states no length, and hyper states none for this.
+        if body.is_empty() && takes_body(&operation.method) {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
         let target = bytes::Bytes::from(draft.target().filled(|name| self.value(name))?);
         Ok(Outgoing {
             method: operation.method.clone(),
             target: PathAndQuery::from_maybe_shared(target).map_err(|_| unsendable())?,
             headers,
-            body: draft.body().filled(|name| self.value(name))?.into(),
+            body: body.into(),
         })
     }
 

@@ -26,9 +26,10 @@ use vault::Content;
 pub struct Custody {
     content: Arc<Content>,
     manifest: Arc<Manifest>,
-    session: Arc<Session>,
     /// One for each service, made when it is first called.
     channels: Vec<OnceLock<Arc<Channel>>>,
+    /// Dropped last.
+    session: Arc<Session>,
 }
 
 /// What lasts from an unlock to the next lock. Every [`Custody`] holds it, so once nothing else
@@ -89,7 +90,7 @@ impl Custody {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
         let channel = self.channels[operation.service.index].get_or_init(|| {
-            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content))
+            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
         });
         let mut progress = Progress::default();
         let result = tokio::select! {

@@ -10,16 +10,18 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::audit::{Event, Log};
 use crate::broker::Broker;
+use crate::gate::Gate;
 use crate::listen::{self, Admin, Clients, Rest};
 use crate::manifest::{Listen, Manifest};
 use crate::operator::{Operator, OperatorError};
 use crate::sys::{self, FileError, Key, Layout, Lock};
-use sockets::Sockets;
+use sockets::{Listening, Sockets};
 
 /// Descriptors kept back from agents' connections, for files, name lookups and the operator.
 const SPARE_DESCRIPTORS: usize = 32;
@@ -60,7 +62,12 @@ impl Daemon {
         let most_connections = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, 16_384);
         let sockets = Sockets::bind(layout, &manifest.listen)?;
         let mut operator = Operator::new(layout, lock)?;
-        let broker = operator.serve(manifest, key, sockets.tcp_address())?;
+        // Some connections must stay free of calls, or nobody could be told that we are busy.
+        let room = most_connections * 3 / 4;
+        if room < manifest.listen.max_calls {
+            tracing::warn!("`ulimit -n` leaves room for only {room} calls in flight");
+        }
+        let broker = operator.serve(manifest, key, Gate::new(room), sockets.tcp_address())?;
         operator.warn_of_unusable_secrets();
         Ok(Self { sockets, operator, broker, most_connections })
     }
@@ -81,21 +88,28 @@ impl Daemon {
         let agents = Clients::new(most_connections, &limits);
         let operators = Clients::new(SPARE_DESCRIPTORS / 2, &Listen::default());
 
-        let listening = sockets.register(&limits)?;
+        let Listening { agents: doors, agent_file, admin: back_door, admin_file } =
+            sockets.register(&limits)?;
         let chores = tokio::spawn(do_chores(broker.clone(), audit.clone()));
-        let doors = listening.agents.iter().map(|listener| listen::serve(listener, &rest, &agents));
+        let serve_agents = async {
+            tokio::select! {
+                _ = join_all(doors.iter().map(|listener| listen::serve(listener, &rest, &agents))) => {}
+                () = stop() => {}
+            }
+            drop((doors, agent_file));
+            tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
+            tokio::select! {
+                () = agents.drain() => {}
+                () = stop() => agents.abandon().await,
+            }
+        };
+        // The operator can still lock while the last calls finish.
         tokio::select! {
-            _ = futures_util::future::join_all(doors) => {}
-            _ = listen::serve(&listening.admin, &admin, &operators) => {}
-            () = stop() => {}
+            () = serve_agents => {}
+            _ = listen::serve(&back_door, &admin, &operators) => {}
         }
-        drop(listening);
-
-        tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
-        tokio::select! {
-            _ = async { tokio::join!(agents.drain(), operators.drain()) } => {}
-            () = stop() => tracing::warn!("stopping at once"),
-        }
+        drop((back_door, admin_file));
+        operators.drain().await;
         chores.abort();
         broker.tend(true);
         audit.write(&Event::Stop).and_then(|()| audit.sync()).map_err(io::Error::other)

@@ -13,14 +13,16 @@ pub struct Sockets {
     agent: UnixListener,
     admin: UnixListener,
     tcp: Option<TcpListener>,
-    files: Vec<SocketFile>,
+    agent_file: SocketFile,
+    admin_file: SocketFile,
 }
 
-/// The sockets, in the runtime's hands. Dropping this closes them and removes their names.
+/// The sockets, in the runtime's hands.
 pub struct Listening {
     pub agents: Vec<Listener>,
     pub admin: Listener,
-    _files: Vec<SocketFile>,
+    pub agent_file: SocketFile,
+    pub admin_file: SocketFile,
 }
 
 impl Sockets {
@@ -31,7 +33,7 @@ impl Sockets {
         let (admin, admin_file) = sys::bind_unix(&layout.admin_socket(), 0o600, None)?;
         let (agent, agent_file) =
             sys::bind_unix(&layout.agent_socket(), listen.socket_mode, listen.socket_group)?;
-        Ok(Self { agent, admin, tcp, files: vec![agent_file, admin_file] })
+        Ok(Self { agent, admin, tcp, agent_file, admin_file })
     }
 
     pub fn tcp_address(&self) -> Option<SocketAddr> {
@@ -48,6 +50,11 @@ impl Sockets {
             tcp.set_nonblocking(true)?;
             agents.push(Listener::Tcp(tcp.try_into()?, listen.tls.clone().map(|tls| tls.0.into())));
         }
-        Ok(Listening { agents, admin: unix(self.admin)?, _files: self.files })
+        Ok(Listening {
+            agents,
+            admin: unix(self.admin)?,
+            agent_file: self.agent_file,
+            admin_file: self.admin_file,
+        })
     }
 }

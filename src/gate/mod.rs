@@ -7,8 +7,11 @@ use crate::manifest::Listen;
 use crate::model::{AgentName, Code, Refusal, SecretName};
 use crate::request::Draft;
 
-#[derive(Default)]
-pub struct Gate(Mutex<InFlight>);
+pub struct Gate {
+    in_flight: Mutex<InFlight>,
+    /// How many calls the process has descriptors for, whatever the manifest allows.
+    room: usize,
+}
 
 #[derive(Default)]
 struct InFlight {
@@ -23,15 +26,19 @@ pub struct Permit<'a> {
 }
 
 impl Gate {
+    pub fn new(room: usize) -> Self {
+        Self { in_flight: Mutex::default(), room }
+    }
+
     pub fn admit<'a>(&'a self, draft: Draft<'a>, limits: &Listen) -> Result<Permit<'a>, Refusal> {
-        let in_flight = &mut *self.0.lock();
+        let in_flight = &mut *self.in_flight.lock();
         let own = in_flight.by_agent.entry(draft.caller().agent().name.clone()).or_default();
-        if *own >= limits.max_calls_per_agent {
+        if *own >= limits.max_calls_per_agent.min(self.room.div_ceil(2)) {
             return Err(Code::BrokerBusy.because(format!(
                 "you have {own} calls in flight, which is the limit; try again when one has ended"
             )));
         }
-        if in_flight.total >= limits.max_calls {
+        if in_flight.total >= limits.max_calls.min(self.room) {
             return Err(Code::BrokerBusy.because("too many calls are in flight; try again shortly"));
         }
         *own += 1;
@@ -40,7 +47,7 @@ impl Gate {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.0.lock().total
+        self.in_flight.lock().total
     }
 }
 
@@ -62,7 +69,7 @@ impl Auditable for Permit<'_> {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        let in_flight = &mut *self.gate.0.lock();
+        let in_flight = &mut *self.gate.in_flight.lock();
         in_flight.total -= 1;
         if let Some(own) = in_flight.by_agent.get_mut(&self.draft.caller().agent().name) {
             *own -= 1;

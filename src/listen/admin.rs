@@ -12,7 +12,7 @@ use super::clients::Client;
 use super::http::{self, Answer};
 use super::server::Door;
 use crate::broker::{Broker, Refused};
-use crate::model::{Code, Visit};
+use crate::model::{Code, Peer, Visit};
 use crate::operator::{Operator, Order};
 use crate::sys;
 
@@ -25,6 +25,10 @@ pub struct Admin {
 
 impl Door for Admin {
     async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+        let visit = match visit.peer {
+            Peer::Socket { uid, pid } => Visit { peer: Peer::Admin { uid, pid }, ..visit },
+            _ => visit,
+        };
         let mut answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
         // The connection's buffers hold the key, and are wiped when it closes.
         answer

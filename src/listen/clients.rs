@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +13,11 @@ use tokio::time::Instant;
 use crate::manifest::Listen;
 use crate::model::Peer;
 
+/// When the daemon stops, a client that was just active gets this long to send a request that may
+/// be on its way already, and then this long to finish sending it or reading its answer.
+const LAST_CALL: Duration = Duration::from_millis(250);
+const LAST_WAIT: Duration = Duration::from_secs(5);
+
 pub struct Clients {
     capacity: usize,
     first_request: Duration,
@@ -19,6 +25,7 @@ pub struct Clients {
     /// By order of arrival.
     open: Mutex<BTreeMap<u64, Arc<Client>>>,
     left: Notify,
+    is_closing: AtomicBool,
 }
 
 pub struct Client {
@@ -37,7 +44,8 @@ struct Standing {
     is_known: bool,
     /// It is waiting for us.
     is_served: bool,
-    is_evicted: bool,
+    /// It has been told to go.
+    dismissal: Option<Dismissal>,
 }
 
 /// A client's place among the [`Clients`], given up on drop.
@@ -51,6 +59,7 @@ pub struct Seat {
 pub struct Serving<'a>(&'a Client);
 
 /// Why a connection must end.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dismissal {
     /// It timed out, or its place is needed.
     Now,
@@ -66,6 +75,7 @@ impl Clients {
             idle: limits.idle_timeout,
             open: Mutex::default(),
             left: Notify::new(),
+            is_closing: AtomicBool::new(false),
         })
     }
 
@@ -75,12 +85,8 @@ impl Clients {
             self.evict_one();
             let _ = tokio::time::timeout(Duration::from_millis(50), self.left.notified()).await;
         }
-        let standing = Standing {
-            since: Instant::now(),
-            is_known: false,
-            is_served: false,
-            is_evicted: false,
-        };
+        let standing =
+            Standing { since: Instant::now(), is_known: false, is_served: false, dismissal: None };
         let client =
             Arc::new(Client { peer, local, standing: standing.into(), summons: Notify::new() });
         let mut open = self.open.lock();
@@ -95,28 +101,58 @@ impl Clients {
         let open = self.open.lock();
         let waiting = || {
             let all = open.values().map(|client| (client, *client.standing.lock()));
-            all.filter(|(_, standing)| !standing.is_served && !standing.is_evicted)
+            all.filter(|(_, standing)| {
+                !standing.is_served && standing.dismissal != Some(Dismissal::Now)
+            })
         };
         let mut strangers = waiting().filter(|(_, standing)| !standing.is_known);
         let oldest_stranger = strangers.next().filter(|_| strangers.nth(open.len() / 4).is_some());
         let victim =
             oldest_stranger.or_else(|| waiting().min_by_key(|(_, standing)| standing.since));
         if let Some((client, _)) = victim {
-            client.standing.lock().is_evicted = true;
-            client.summons.notify_one();
+            client.dismiss(Dismissal::Now);
         }
     }
 
     /// Lets every request that has begun finish, and returns when all connections have closed.
     pub async fn drain(&self) {
-        self.open.lock().values().for_each(|client| client.summons.notify_one());
+        self.is_closing.store(true, Ordering::Relaxed);
+        let began = Instant::now();
         while !self.open.lock().is_empty() {
-            self.left.notified().await;
+            for client in self.open.lock().values() {
+                let Standing { since, is_served, .. } = *client.standing.lock();
+                if !is_served && since.max(began).elapsed() > LAST_WAIT {
+                    client.dismiss(Dismissal::Now);
+                } else if since.elapsed() > LAST_CALL {
+                    client.dismiss(Dismissal::AfterThisRequest);
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
+    }
+
+    /// Ends every connection, calls in flight included.
+    pub async fn abandon(&self) {
+        self.open.lock().values().for_each(|client| {
+            client.standing.lock().is_served = false;
+            client.dismiss(Dismissal::Now);
+        });
+        self.drain().await;
     }
 }
 
 impl Client {
+    fn dismiss(&self, how: Dismissal) {
+        let mut standing = self.standing.lock();
+        if standing
+            .dismissal
+            .is_none_or(|earlier| earlier == Dismissal::AfterThisRequest && how == Dismissal::Now)
+        {
+            standing.dismissal = Some(how);
+            self.summons.notify_one();
+        }
+    }
+
     /// Notes that a request had a good token.
     pub fn welcome(&self) {
         let mut standing = self.standing.lock();
@@ -137,6 +173,10 @@ impl Drop for Serving<'_> {
 }
 
 impl Seat {
+    pub(super) fn is_closing(&self) -> bool {
+        self.clients.is_closing.load(Ordering::Relaxed)
+    }
+
     /// One timer serves all of a connection's requests: it is set again only when it fires.
     pub(super) async fn dismissal(&self) -> Dismissal {
         let Clients { first_request, idle, .. } = *self.clients;
@@ -152,7 +192,8 @@ impl Seat {
             let check = deadline.min(now + idle);
             if tokio::time::timeout_at(check, self.client.summons.notified()).await.is_ok() {
                 let standing = *self.client.standing.lock();
-                let is_free_to_go = standing.is_evicted && !standing.is_served;
+                let is_free_to_go =
+                    standing.dismissal == Some(Dismissal::Now) && !standing.is_served;
                 return if is_free_to_go { Dismissal::Now } else { Dismissal::AfterThisRequest };
             }
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use serde::Deserialize;
@@ -99,6 +99,10 @@ impl Rest {
         client: &Client,
     ) -> Result<Answer, Refused> {
         let refuse = |refusal| self.broker.refuse(bearer, name, refusal);
+        // The pipeline checks the grant too. Asking first spares us a body that leads nowhere.
+        if let Some(name) = name.filter(|_| !body.is_end_stream()) {
+            self.broker.operation(bearer, name)?;
+        }
         let body = http::read_body(body, self.listen.max_request, self.listen.client_timeout).await;
         let body = body.map_err(refuse)?;
         let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;

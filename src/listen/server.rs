@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{CONNECTION, HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -76,7 +76,8 @@ async fn accept(
             let local = stream.local_addr()?.ip().to_canonical();
             let seat = clients.seat(Peer::Tcp { address }, Some(local)).await;
             let Some(tls) = tls else {
-                return Ok(drop(tokio::spawn(converse(stream, door, seat))));
+                tokio::spawn(converse(stream, door, seat));
+                return Ok(());
             };
             let handshake = tls.accept(stream);
             tokio::spawn(async move {
@@ -98,7 +99,7 @@ async fn converse(
     door: Arc<impl Door>,
     seat: Seat,
 ) {
-    let (door, client) = (&*door, &*seat.client);
+    let (door, seat, client) = (&*door, &seat, &*seat.client);
     let was_refused = &AtomicBool::new(false);
     let service = service_fn(|request| async move {
         let visit = Visit::new(client.peer);
@@ -106,6 +107,9 @@ async fn converse(
         answer
             .headers_mut()
             .extend(HeaderValue::from_str(visit.id.as_str()).map(|id| (REQUEST_ID, id)));
+        if seat.is_closing() {
+            answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         was_refused.store(!answer.status().is_success(), Ordering::Relaxed);
         Ok::<_, Infallible>(answer)
     });
@@ -129,8 +133,8 @@ async fn converse(
             }
         }
     }
-    if was_refused.load(Ordering::Relaxed) {
-        linger(stream, &seat).await;
+    if was_refused.load(Ordering::Relaxed) && !seat.is_closing() {
+        linger(stream, seat).await;
     }
 }
 

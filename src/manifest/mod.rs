@@ -24,6 +24,7 @@ pub use load::{Loaded, load};
 pub use operation::{Encoding, Operation};
 pub use params::{Audit, Param};
 pub use path::{Part, Segment};
+pub use placement::takes_body;
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;

@@ -12,7 +12,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::{Location, Problem, Severity};
-use crate::model::closest;
+use crate::model::{closest, duration};
 use crate::sys::{self, Untrusted};
 
 /// One file of the manifest, and the problems found in it so far.
@@ -110,10 +110,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        let longest = Duration::from_secs(100 * 365 * 86_400);
-        (self.value.as_str())
-            .and_then(|text| humantime::parse_duration(&text.trim().to_lowercase()).ok())
-            .filter(|duration| !duration.is_zero() && *duration <= longest)
+        (self.value.as_str().and_then(duration))
             .or_else(|| self.expected("a length of time, with its unit", "\"30s\" or \"2m\""))
     }
 

@@ -13,7 +13,8 @@ use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::template::{Place, Scope};
 use super::{
-    Header, Param, Part, Returns, SecretUse, Segment, Service, Template, headers, path, placement,
+    Header, Param, Part, Returns, SecretUse, Segment, Service, Severity, Template, headers, path,
+    placement,
 };
 use crate::model::{OperationName, SecretName, closest};
 
@@ -121,20 +122,26 @@ impl Shape {
     }
 
     /// Adds the headers that every request has unless the operator chose otherwise.
-    fn add_usual_headers(&mut self, method: &Method) {
-        let content = match (&self.body, self.encoding.unwrap_or_default()) {
-            (Some(_), Encoding::Json) => Some((header::CONTENT_TYPE, "application/json")),
-            (Some(_), Encoding::Form) => {
-                Some((header::CONTENT_TYPE, "application/x-www-form-urlencoded"))
-            }
-            // Some servers answer 411 to a write that states no length.
-            (None, _) if placement::takes_body(method) => Some((header::CONTENT_LENGTH, "0")),
-            (None, _) => None,
+    fn add_usual_headers(&mut self, node: &Node) {
+        let (label, mark) = match self.encoding.unwrap_or_default() {
+            Encoding::Json => ("application/json", "json"),
+            Encoding::Form => ("application/x-www-form-urlencoded", "x-www-form-urlencoded"),
         };
+        let content = self.body.as_ref().map(|_| (header::CONTENT_TYPE, label));
         let agent = (header::USER_AGENT, concat!("enigmagent/", env!("CARGO_PKG_VERSION")));
         for (name, value) in [agent, (header::ACCEPT, "*/*")].into_iter().chain(content) {
-            if !self.headers.iter().any(|(set, _)| *set == name) {
-                self.headers.push((name, Header::Fixed(HeaderValue::from_static(value))));
+            match self.headers.iter().find(|(set, _)| *set == name) {
+                None => self.headers.push((name, Header::Fixed(HeaderValue::from_static(value)))),
+                Some((_, Header::Fixed(set)))
+                    if name == header::CONTENT_TYPE
+                        && !set.to_str().is_ok_and(|set| set.to_lowercase().contains(mark)) =>
+                {
+                    node.error(
+                        format!("the body is sent as {label}, and Content-Type says otherwise"),
+                        "remove the header, and choose with encoding = \"json\" or \"form\"",
+                    );
+                }
+                Some(_) => {}
             }
         }
     }
@@ -164,15 +171,27 @@ pub fn read(
     let (draft, service) = draft.and_then(|draft| Some((draft, draft.service.clone()?)))?;
     let own_secrets = std::mem::take(&mut scope.mentions).bound_for(&service.endpoint.host);
     mentioned.extend(own_secrets.iter().cloned());
+    for param in params
+        .iter()
+        .filter(|param| own_secrets.iter().any(|secret| secret.name.as_str() == param.name))
+    {
+        let name = &param.name;
+        node.report(
+            Severity::Warning,
+            format!("{{{{{name}}}}} names a secret, and not the parameter"),
+            format!("an argument takes one brace: {{{name}}}"),
+        );
+    }
     let method = method?;
     let mut shape = placement::merge(&draft.shape, own, &method, &table);
+    placement::check_collisions(&shape, node);
     placement::place_arguments(&mut shape, &method, &scope, &param_nodes);
     if service.login.is_some()
         && shape.headers.iter().any(|(name, _)| name == header::AUTHORIZATION)
     {
         node.error("both `auth` and a header set Authorization", "keep one of them");
     }
-    shape.add_usual_headers(&method);
+    shape.add_usual_headers(node);
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
     Some(Operation {
@@ -220,13 +239,21 @@ fn request_line(node: &Node, shape: &mut Shape, scope: &mut Scope) -> Option<Met
         }
     };
     let (written_path, query) = target.split_once('?').unwrap_or((target, ""));
-    shape.path = path::read(written_path, node, scope);
-    let decode =
-        |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+    // A lone slash stands for the service's own URL, as a webhook or a GraphQL endpoint needs.
+    shape.path = path::read(if written_path == "/" { "" } else { written_path }, node, scope);
+    let decode = |text: &str| match percent_decode_str(&text.replace('+', " ")).decode_utf8() {
+        Ok(decoded) => Some(decoded.into_owned()),
+        Err(_) => node
+            .fail("the query is not UTF-8 once it is decoded", "write its characters as they are"),
+    };
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let value = Template::from_text(&decode(value), node, Place::Url, scope);
-        shape.query.extend(value.map(|value| (decode(key), value)));
+        let (key, value) = match pair.split_once('=') {
+            Some((key, value)) => {
+                (key, Template::from_text(&decode(value)?, node, Place::Url, scope))
+            }
+            None => (pair, Some(Template::Fixed(Value::Null))),
+        };
+        shape.query.extend(decode(key).zip(value));
     }
     let method = method.to_uppercase();
     match METHODS.split_whitespace().find(|known| *known == method) {

@@ -58,6 +58,13 @@ fn segment(text: &str, node: &Node, scope: &mut Scope) -> Option<Segment> {
     if matches!(&*percent_decode_str(text).decode_utf8_lossy(), "." | "..") {
         return node.fail("the path has a `.` or `..` segment", "write the path that it leads to");
     }
+    if let Some(name) =
+        text.strip_prefix(':').filter(|name| scope.params.iter().any(|param| param.name == *name))
+    {
+        scope.place(name, node);
+        return node
+            .fail(format!("`:{name}` would be sent as written"), format!("write {{{name}}}"));
+    }
     let mut parts = Vec::new();
     for piece in Text::read(text, node, Place::Url, &mut scope.mentions)?.0 {
         match piece {

@@ -50,6 +50,10 @@ pub fn merge(service: &Shape, own: Shape, method: &Method, table: &Table) -> Sha
             node("body")
                 .error("a form's `body` must be a table", "for example: { name = \"{name}\" }");
         }
+        Some(Template::Text(_)) => node("body").error(
+            "`body` is a string, which would be sent in quotes",
+            "write it as a table, such as { name = \"value\" }",
+        ),
         Some(_) => {}
     }
     merged
@@ -70,7 +74,7 @@ fn overlay(shared: &mut Vec<(String, Template)>, own: Vec<(String, Template)>, n
             }
             (same, value) => {
                 let clashes = same.is_some() || shared.iter().any(|(set, _)| alike(set, &key));
-                if clashes && value.any(&mut |inner| matches!(inner, Template::Argument(_))) {
+                if clashes && value.has_argument() {
                     replaces_fixed(node, &key);
                 }
                 value
@@ -85,18 +89,18 @@ fn overlay(shared: &mut Vec<(String, Template)>, own: Vec<(String, Template)>, n
 pub fn place_arguments(shape: &mut Shape, method: &Method, scope: &Scope, nodes: &[Node]) {
     for (index, (param, node)) in scope.params.iter().zip(nodes).enumerate() {
         let name = &param.name;
-        if scope.placed.contains(&index) {
-            if param.place.is_some() {
-                node.error(format!("`{name}` is placed by {{{name}}} and by `in`"), "remove `in`");
-            }
-            continue;
-        }
         if scope.embedded.contains(&index) {
             node.report(
                 Severity::Warning,
                 format!("{{{name}}} stands inside a longer string, where it is sent as written"),
                 format!("only a string that is exactly \"{{{name}}}\" becomes the argument"),
             );
+        }
+        if scope.placed.contains(&index) {
+            if param.place.is_some() {
+                node.error(format!("`{name}` is placed by {{{name}}} and by `in`"), "remove `in`");
+            }
+            continue;
         }
         let usual = if takes_body(method) { Place::Body } else { Place::Url };
         match param.place.unwrap_or(usual) {
@@ -106,8 +110,7 @@ pub fn place_arguments(shape: &mut Shape, method: &Method, scope: &Scope, nodes:
                 }
                 header => shape.headers.extend(header.map(|name| (name, Header::Argument(index)))),
             },
-            // Many servers pour query and body into one set of names.
-            _ if top_level_keys(shape).any(|key| alike(key, name)) => replaces_fixed(node, name),
+            _ if top_level(shape).any(|(key, _)| alike(key, name)) => replaces_fixed(node, name),
             Place::Url => shape.query.push((name.clone(), Template::Argument(index))),
             Place::Body if forbids_body(method) => {
                 node.error(format!("a {method} request has no body"), "remove `in`");
@@ -123,12 +126,25 @@ pub fn place_arguments(shape: &mut Shape, method: &Method, scope: &Scope, nodes:
     }
 }
 
-fn top_level_keys(shape: &Shape) -> impl Iterator<Item = &str> {
+/// Reports each argument that the operator placed under a key that the request has twice.
+pub fn check_collisions(shape: &Shape, node: &Node) {
+    for (position, (key, _)) in
+        top_level(shape).enumerate().filter(|(_, (_, value))| value.has_argument())
+    {
+        if top_level(shape).enumerate().any(|(at, (other, _))| at != position && alike(key, other))
+        {
+            replaces_fixed(node, key);
+        }
+    }
+}
+
+/// Many servers pour query and body into one set of names.
+fn top_level(shape: &Shape) -> impl Iterator<Item = &(String, Template)> {
     let in_body = match &shape.body {
         Some(Template::Table(entries)) => entries.as_slice(),
         _ => &[],
     };
-    shape.query.iter().chain(in_body).map(|(key, _)| key.as_str())
+    shape.query.iter().chain(in_body)
 }
 
 /// Whether a server could take one key for the other, or for a part of it. Some ignore letter

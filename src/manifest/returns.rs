@@ -1,5 +1,6 @@
 //! An operation's `returns`: how much of the API's answer the agent may see.
 
+use super::Severity;
 use super::node::Node;
 
 #[derive(Clone, Default)]
@@ -33,6 +34,17 @@ impl Returns {
         }
         let mut fields = Fields::default();
         for item in &items {
+            if item
+                .value
+                .as_str()
+                .is_some_and(|dotted| dotted.split('.').any(|name| name.parse::<u8>().is_ok()))
+            {
+                item.report(
+                    Severity::Warning,
+                    "a number in a field is an object's key, and not a position in an array",
+                    "\"choices.text\" reaches into every element of the array `choices`",
+                );
+            }
             if item.text().is_some_and(|dotted| !fields.add(dotted.trim())) {
                 item.error(
                     "a field is names joined by dots, with no wildcard or index",
@@ -49,7 +61,8 @@ impl Fields {
     pub fn add(&mut self, dotted: &str) -> bool {
         let escaped = dotted.replace("\\.", "\0");
         let names: Vec<String> = escaped.split('.').map(|name| name.replace('\0', ".")).collect();
-        let is_name = |name: &String| !name.is_empty() && name != "*" && !name.ends_with(']');
+        let is_name =
+            |name: &String| !matches!(name.as_str(), "" | "*" | "$") && !name.contains([']', ',']);
         let valid = names.len() <= 64 && names.iter().all(is_name);
         if valid {
             self.insert(&names);

@@ -16,6 +16,7 @@ use crate::model::printable;
 pub struct Schema {
     json: Value,
     validator: Validator,
+    has_alternatives: bool,
 }
 
 /// The schemas compiled so far. Large manifests repeat a few of them many times.
@@ -36,6 +37,7 @@ const BY_TYPE: &[(&[&str], &[&str])] = &[
             "properties",
             "patternProperties",
             "additionalProperties",
+            "unevaluatedProperties",
             "propertyNames",
             "required",
             "dependentRequired",
@@ -69,13 +71,26 @@ impl Schema {
         self.json.get("enum").is_some() || self.json.get("const").is_some()
     }
 
-    pub fn is_integer(&self) -> bool {
-        self.json["type"] == "integer"
+    /// Whether the only numbers that it admits are whole ones.
+    pub fn wants_integers(&self) -> bool {
+        let is_whole = |value: &Value| value.is_i64() || value.is_u64();
+        let types = stated_types(&self.json["type"]);
+        (types.contains(&"integer") && !types.contains(&"number"))
+            || is_whole(&self.json["const"])
+            || self.json["enum"].as_array().is_some_and(|choices| choices.iter().any(is_whole))
     }
 
     /// On failure, the rest of a sentence that begins with the value's name. It is made of the
     /// operator's schema, and never repeats the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
+        if self.validator.is_valid(value) {
+            return Ok(());
+        }
+        // To explain a failed `anyOf`, the library collects every error of every branch, which
+        // takes memory that grows with the square of the value's size.
+        if self.has_alternatives && value.to_string().len() > 2048 {
+            return Err(" does not match its schema".to_owned());
+        }
         let Err(error) = self.validator.validate(value) else { return Ok(()) };
         let inside = match error.instance_path().as_str() {
             "" => String::new(),
@@ -93,7 +108,9 @@ impl Schema {
             (_, "minLength") => format!("must have at least {rule} characters"),
             (_, "maxLength") => format!("must have at most {rule} characters"),
             (_, "pattern") => format!("must match the pattern {rule}"),
-            _ if pointer.ends_with("/additionalProperties") => {
+            (_, "additionalProperties" | "unevaluatedProperties" | "falseSchema")
+                if pointer.ends_with("Properties") =>
+            {
                 "has a property that its schema does not declare".to_owned()
             }
             (_, keyword) => format!("must satisfy {keyword}: {rule}"),
@@ -105,21 +122,21 @@ impl Schema {
 impl Schemas {
     /// Compiles the schema at `node`, leaving out `own_keys`. After an error it is the empty schema.
     pub fn read(&mut self, node: &Node, own_keys: &[&str]) -> Arc<Schema> {
-        let json = strict(node, own_keys, false).unwrap_or_else(|| Map::new().into());
-        self.compile(json).unwrap_or_else(|(keyword, why)| {
+        let json = strict(node, own_keys, Role::Whole).unwrap_or_else(|| Map::new().into());
+        self.compile(json).unwrap_or_else(|keyword| {
             let hint = match keyword.as_str() {
-                "pattern" => {
-                    "patterns run in linear time, so they have no lookaround or backreference"
-                }
+                "pattern" => "check its brackets and escapes; patterns run in linear time, so they have no lookaround or backreference",
                 "type" => "the types are string, integer, number, boolean, array, object and null",
-                _ => "see JSON Schema, draft 2020-12",
+                "format" => "the formats include date, date-time, time, duration, email, hostname, ipv4, ipv6, uri and uuid",
+                _ => "see JSON Schema, draft 2020-12, for what it takes",
             };
-            node.error(format!("the schema of `{}` is not valid: {why}", node.key), hint);
+            node.error(format!("`{keyword}` in the schema of `{}` is not valid", node.key), hint);
             self.compile(Map::new().into()).expect("the empty schema is valid")
         })
     }
 
-    fn compile(&mut self, json: Value) -> Result<Arc<Schema>, (String, String)> {
+    /// The error is the keyword at fault.
+    fn compile(&mut self, json: Value) -> Result<Arc<Schema>, String> {
         let text = json.to_string();
         if let Some(known) = self.0.get(&text) {
             return Ok(known.clone());
@@ -131,16 +148,28 @@ impl Schemas {
             .should_ignore_unknown_formats(false)
             .build(&json)
             .map_err(|error| {
-                let keyword = error.instance_path().as_str().rsplit('/').next().unwrap_or_default();
-                (keyword.to_owned(), error.to_string())
+                error.instance_path().as_str().rsplit('/').next().unwrap_or_default().to_owned()
             })?;
-        Ok(self.0.entry(text).or_insert(Arc::new(Schema { json, validator })).clone())
+        let has_alternatives =
+            ["\"anyOf\"", "\"oneOf\""].iter().any(|keyword| text.contains(keyword));
+        let schema = Arc::new(Schema { json, validator, has_alternatives });
+        Ok(self.0.entry(text).or_insert(schema).clone())
     }
 }
 
-/// The schema as JSON, with its keywords checked at every level. A `partial` schema narrows
-/// another, so it need not state a type, and does not list every property.
-fn strict(node: &Node, own_keys: &[&str], partial: bool) -> Option<Value> {
+#[derive(Clone, Copy)]
+enum Role<'a> {
+    /// The only description of its value.
+    Whole,
+    /// It adds to another schema, which states this type.
+    Narrowing(&'a Value),
+    /// Inside `not`, where a keyword that does not apply refuses the value.
+    Negated,
+}
+
+/// The schema as JSON, with its keywords checked at every level. An object whose properties are
+/// listed takes no others, unless the schema says so.
+fn strict(node: &Node, own_keys: &[&str], role: Role) -> Option<Value> {
     if node.value.is_bool() && own_keys.is_empty() {
         return node.json();
     }
@@ -152,28 +181,32 @@ fn strict(node: &Node, own_keys: &[&str], partial: bool) -> Option<Value> {
     }
     let typed = BY_TYPE.iter().flat_map(|(_, keywords)| *keywords);
     let known: Vec<&str> = GENERAL.iter().chain(typed).chain(own_keys).copied().collect();
-    node.table(&known)?;
+    let stated = node.table(&known)?.read("type", Node::json);
+    let kind = match (&stated, role) {
+        (Some(kind), _) | (None, Role::Narrowing(kind)) => kind,
+        (None, _) => &Value::Null,
+    };
+    let or_negated = |usual| if matches!(role, Role::Negated) { role } else { usual };
+    let (inner, narrowing) = (or_negated(Role::Whole), or_negated(Role::Narrowing(kind)));
+    let all = |list: &Node, role| {
+        Some(list.list()?.iter().filter_map(|node| strict(node, &[], role)).collect())
+    };
 
-    let entries = node.entries()?;
-    let has = |key: &str| entries.iter().any(|entry| entry.key == key);
-    let constrained = partial || has("type");
+    let mut entries = node.entries()?;
+    entries.retain(|entry| known.contains(&entry.key) && !own_keys.contains(&entry.key));
     let mut schema = Map::new();
     for entry in &entries {
-        if !known.contains(&entry.key) || own_keys.contains(&entry.key) {
-            continue;
-        }
-        let all = |nodes: Vec<Node>, partial| {
-            nodes.iter().filter_map(|node| strict(node, &[], partial)).collect::<Value>()
-        };
         let value = match entry.key {
-            "items" | "additionalProperties" => strict(entry, &[], partial),
-            "not" | "contains" | "propertyNames" => strict(entry, &[], true),
-            "prefixItems" => entry.list().map(|nodes| all(nodes, partial)),
-            "anyOf" | "oneOf" => entry.list().map(|nodes| all(nodes, constrained)),
-            "allOf" => entry.list().map(|nodes| all(nodes, true)),
+            "items" | "contains" | "additionalProperties" | "unevaluatedProperties" => {
+                strict(entry, &[], inner)
+            }
+            "not" => strict(entry, &[], Role::Negated),
+            "propertyNames" => strict(entry, &[], Role::Narrowing(&"string".into())),
+            "prefixItems" => all(entry, inner),
+            "anyOf" | "oneOf" if kind.is_null() => all(entry, inner),
+            "anyOf" | "oneOf" | "allOf" => all(entry, narrowing),
             "properties" | "patternProperties" => entry.entries().map(|nodes| {
-                let property =
-                    |node: &Node| Some((node.key.to_owned(), strict(node, &[], partial)?));
+                let property = |node: &Node| Some((node.key.to_owned(), strict(node, &[], inner)?));
                 nodes.iter().filter_map(property).collect()
             }),
             "required" if entry.value.is_bool() => entry.fail(
@@ -184,25 +217,48 @@ fn strict(node: &Node, own_keys: &[&str], partial: bool) -> Option<Value> {
         };
         schema.extend(value.map(|value| (entry.key.to_owned(), value)));
     }
-    if !partial {
-        check_types(&entries, &schema);
-        let is_combined = ["allOf", "anyOf", "oneOf"].into_iter().any(has);
-        if has("properties") && !is_combined {
-            schema.entry("additionalProperties").or_insert(false.into());
+    if !matches!(role, Role::Negated) {
+        check_types(&entries, &schema, &stated_types(kind));
+    }
+    if matches!(role, Role::Whole) && !schema.contains_key("additionalProperties") {
+        if has_open_branch(&schema) {
+            schema.entry("unevaluatedProperties").or_insert(false.into());
+        } else if schema.contains_key("properties") && !schema.contains_key("unevaluatedProperties")
+        {
+            schema.insert("additionalProperties".into(), false.into());
         }
     }
     Some(schema.into())
 }
 
-fn check_types(entries: &[Node], schema: &Map<String, Value>) {
+/// Whether some branch lists properties, and leaves it to this schema to refuse the rest.
+fn has_open_branch(schema: &Map<String, Value>) -> bool {
+    let branches =
+        ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema.get(key)?.as_array());
+    let is_closed = |branch: &&Map<_, _>| {
+        ["additionalProperties", "unevaluatedProperties"]
+            .iter()
+            .any(|key| branch.contains_key(*key))
+    };
+    (branches.flatten().filter_map(Value::as_object).filter(|branch| !is_closed(branch)))
+        .any(|branch| branch.contains_key("properties") || has_open_branch(branch))
+}
+
+fn stated_types(kind: &Value) -> Vec<&str> {
+    kind.as_array()
+        .map_or(std::slice::from_ref(kind), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_str)
+        .collect()
+}
+
+fn check_types(entries: &[Node], schema: &Map<String, Value>, stated: &[&str]) {
     if schema.contains_key("enum") || schema.contains_key("const") {
         return;
     }
-    let stated = |name: &&str| match schema.get("type") {
-        Some(Value::Array(types)) => types.iter().any(|stated| stated == name),
-        stated => stated.is_some_and(|stated| stated == name),
-    };
-    for (types, keywords) in BY_TYPE.iter().filter(|(types, _)| !types.iter().any(stated)) {
+    let unstated =
+        BY_TYPE.iter().filter(|(types, _)| !types.iter().any(|kind| stated.contains(kind)));
+    for (types, keywords) in unstated {
         let applies =
             |entry: &&Node| keywords.contains(&entry.key) && schema.contains_key(entry.key);
         for entry in entries.iter().filter(applies) {
@@ -211,7 +267,7 @@ fn check_types(entries: &[Node], schema: &Map<String, Value>) {
                     "`{}` limits only values of type {}, so others would pass",
                     entry.key, types[0]
                 ),
-                format!("set type = \"{}\", or remove `{}`", types[0], entry.key),
+                format!("remove `{}`, or set type = \"{}\"", entry.key, types[0]),
             );
         }
     }

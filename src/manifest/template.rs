@@ -9,13 +9,13 @@ use serde_json::Value;
 use toml::de::DeValue;
 
 use super::node::Node;
-use super::{Location, Param};
+use super::{Location, Param, Severity};
 use crate::model::{Host, SecretName, closest};
 
 /// A value in a query or a body.
 #[derive(Clone)]
 pub enum Template {
-    /// A number or a boolean.
+    /// A number or a boolean. Null, which TOML lacks, is a query key with no value, as in `?acl`.
     Fixed(Value),
     Text(Text),
     /// The argument for the parameter at this position, with its own type.
@@ -84,12 +84,11 @@ impl Scope<'_> {
         let Some(index) = names.clone().position(|declared| declared == name) else {
             let hint = match closest(name, names) {
                 Some(declared) => format!("did you mean {{{declared}}}?"),
-                None => format!(
-                    "an operation declares it with params.{name} = {{ type = \"string\" }}; \
-                     a secret takes two braces, {{{{{name}}}}}"
-                ),
+                None => "declare it, as in params.name = { type = \"string\" }; a secret takes two braces, {{NAME}}".to_owned(),
             };
-            return node.fail(format!("{{{name}}} is not a declared parameter"), hint);
+            // A long one might be a pasted key.
+            let shown = if name.len() <= 16 { name } else { "…" };
+            return node.fail(format!("{{{shown}}} is not a declared parameter"), hint);
         };
         self.placed.insert(index);
         Some(index)
@@ -110,7 +109,12 @@ impl Template {
     }
 
     pub(super) fn entries(nodes: &[Node], place: Place, scope: &mut Scope) -> Vec<(String, Self)> {
-        let entry = |node: &Node| Some((node.key.to_owned(), Self::read(node, place, scope)?));
+        let entry = |node: &Node| {
+            if node.key.starts_with('{') && node.key.ends_with('}') {
+                node.error("a key cannot be an argument or a secret", "only values are filled in");
+            }
+            Some((node.key.to_owned(), Self::read(node, place, scope)?))
+        };
         nodes.iter().filter_map(entry).collect()
     }
 
@@ -124,10 +128,29 @@ impl Template {
         if let Some(name) = name.filter(|name| Param::is_name(name)) {
             return scope.place(name, node).map(Self::Argument);
         }
-        let params = scope.params.iter().enumerate();
-        let embedded = params.filter(|(_, param)| text.contains(&format!("{{{}}}", param.name)));
-        scope.embedded.extend(embedded.map(|(index, _)| index));
-        Text::read(text, node, place, &mut scope.mentions).map(Self::Text)
+        let text = Text::read(text, node, place, &mut scope.mentions)?;
+        let literals = text.literals();
+        let mut braced =
+            literals.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        if place == Place::Header && braced.any(Param::is_name) {
+            node.report(
+                Severity::Warning,
+                format!("`{}` has a name in single braces, which is sent as written", node.key),
+                "a secret is {{NAME}}; an argument is \"{name}\" with nothing around it",
+            );
+        }
+        // In a GraphQL document, {name} selects a field.
+        if !(place == Place::Body && node.key == "query") {
+            let params = scope.params.iter().enumerate();
+            let embedded =
+                params.filter(|(_, param)| literals.contains(&format!("{{{}}}", param.name)));
+            scope.embedded.extend(embedded.map(|(index, _)| index));
+        }
+        Some(Self::Text(text))
+    }
+
+    pub(super) fn has_argument(&self) -> bool {
+        self.any(&mut |inner| matches!(inner, Self::Argument(_)))
     }
 
     /// Whether `test` holds for this value or for any inside it.

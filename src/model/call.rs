@@ -40,6 +40,11 @@ pub enum Peer {
     Tcp {
         address: SocketAddr,
     },
+    /// The operator's socket.
+    Admin {
+        uid: u32,
+        pid: Option<i32>,
+    },
     /// The CLI, acting by itself because no daemon runs.
     Local {
         uid: u32,

@@ -12,4 +12,4 @@ pub use call::{Call, Peer, RequestId, Visit};
 pub use host::Host;
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use refusal::{Code, Refusal};
-pub use text::{closest, is_deceptive, printable, without_bom};
+pub use text::{closest, duration, is_deceptive, printable, without_bom};

@@ -1,4 +1,6 @@
-//! Putting other people's text into messages.
+//! Reading what people type, and putting their text into messages.
+
+use std::time::Duration;
 
 /// Whether a character can move a terminal's cursor, reorder text or hide it.
 pub fn is_deceptive(c: char) -> bool {
@@ -38,4 +40,12 @@ pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
 /// Some editors and shells begin a UTF-8 file with a byte order mark, which is no part of the text.
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// A length of time such as `90s` or `1h 30m`, above zero and at most a century.
+pub fn duration(text: &str) -> Option<Duration> {
+    // The parser reads `1M` as a month, which some mean as a minute, and can overflow on long input.
+    let text = Some(text.trim()).filter(|text| text.len() <= 24 && !text.contains('M'))?;
+    let parsed = humantime::parse_duration(&text.to_lowercase()).ok();
+    parsed.filter(|length| !length.is_zero() && length.as_secs() <= 100 * 366 * 86_400)
 }

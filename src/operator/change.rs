@@ -128,6 +128,12 @@ impl Editor<'_> {
         }
         let kept = held.iter().filter(|pattern| !remove.patterns().contains(pattern));
         let allow = Grant::try_from(kept.chain(add.patterns()).cloned().collect::<Vec<_>>())?;
+        if let Some(covered) = remove.patterns().iter().find(|pattern| allow.allows(pattern)) {
+            return Err(OperatorError::StillGranted {
+                pattern: covered.clone(),
+                held: allow.patterns().join(" "),
+            });
+        }
         let action = Action::AgentGrant { agent: name.clone(), allow: allow.clone().into() };
         let reply = self.put_agent(Agent { allow, ..agent }, None);
         Ok(if remove.patterns().is_empty() {

@@ -39,7 +39,7 @@ struct Open {
 pub enum OperatorError {
     #[error(transparent)]
     Vault(#[from] VaultError),
-    #[error("audit_unavailable: {0}")]
+    #[error(transparent)]
     Audit(#[from] AuditError),
     #[error(transparent)]
     File(#[from] FileError),
@@ -59,6 +59,10 @@ pub enum OperatorError {
     AgentExists(AgentName),
     #[error("the agent holds no grant `{pattern}`, so nothing was changed; its grants are: {held}")]
     NotGranted { pattern: String, held: String },
+    #[error(
+        "a wider grant would still allow `{pattern}`, so nothing was changed; remove that too: {held}"
+    )]
+    StillGranted { pattern: String, held: String },
 }
 
 impl Operator {
@@ -75,7 +79,7 @@ impl Operator {
     /// Makes the vault, and begins its log. Returns the data key.
     pub fn init(self, passphrase: &[u8], visit: &Visit) -> Result<Key, OperatorError> {
         Vault::check_absent(&self.layout.vault())?;
-        if self.audit.head().seq > 0 {
+        if self.audit.written().seq > 0 {
             return Err(OperatorError::ForeignLog(self.layout.audit));
         }
         let vault = Vault::create(&self.layout.vault(), passphrase, &self.lock)?;
@@ -119,7 +123,7 @@ impl Operator {
         Ok(Open { session: Session::new(vault.content()), vault })
     }
 
-    /// No record, no change.
+    /// No record, no change; but a full disk must not stop the operator from taking access away.
     fn change(
         &self,
         open: &mut Open,
@@ -130,7 +134,10 @@ impl Operator {
         let now = Timestamp::now().round(Unit::Millisecond).unwrap_or_else(|_| Timestamp::now());
         let editor = Editor { content: &mut content, digests: &open.session.digests, now };
         let Applied { action, reply, backup } = editor.apply(change)?;
-        self.record(visit, &action)?;
+        let recorded = self.record(visit, &action);
+        if !matches!(change, Change::RemoveAgent { .. } | Change::RemoveSecret { .. }) {
+            recorded?;
+        }
         open.vault.commit(content, backup, &self.lock).inspect_err(|_| {
             let _ = self.audit.write(&Event::OperatorFailed { id: visit.id });
         })?;

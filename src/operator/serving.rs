@@ -9,6 +9,7 @@ use crate::audit::{Action, Event, Log};
 use crate::broker::{Broker, State};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
+use crate::gate::Gate;
 use crate::identity::Roster;
 use crate::manifest::Manifest;
 use crate::model::Visit;
@@ -28,6 +29,7 @@ impl Operator {
         &mut self,
         manifest: Manifest,
         key: Option<Key>,
+        gate: Gate,
         tcp: Option<SocketAddr>,
     ) -> Result<Arc<Broker>, OperatorError> {
         self.open = key.map(|key| self.open_vault(&key)).transpose()?;
@@ -36,7 +38,7 @@ impl Operator {
             None => locked(&Vault::read(&self.layout.vault())?.into_header(), Arc::new(manifest)),
         };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
-        let broker = Arc::new(Broker::new(state, self.audit.clone()));
+        let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
         self.serving = Some(Serving { broker: broker.clone(), tcp });
         Ok(broker)
     }
@@ -91,7 +93,7 @@ impl Operator {
             agents: open.vault.content().agents.len(),
             calls_in_flight: broker.in_flight(),
             vault_revision: open.vault.header().revision,
-            audit: self.audit.head(),
+            audit: self.audit.written(),
         }))
     }
 

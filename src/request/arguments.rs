@@ -23,7 +23,7 @@ impl<'a> Arguments<'a> {
                 if let Err(fault) = param.schema.check(&value) {
                     faults.push(format!("`{}`{fault}", param.name));
                 }
-                Some(Cow::Owned(if param.schema.is_integer() { whole(value) } else { value }))
+                Some(Cow::Owned(if param.schema.wants_integers() { whole(value) } else { value }))
             }
             None => {
                 if param.is_required() {
@@ -72,7 +72,10 @@ pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
 
 /// JSON Schema counts `7.0` as an integer. Most APIs do not, so it goes out as `7`.
 fn whole(value: Value) -> Value {
-    value.as_f64().filter(|_| value.is_f64()).map_or(value, |number| (number as i64).into())
+    value
+        .as_f64()
+        .filter(|number| value.is_f64() && number.fract() == 0.0)
+        .map_or(value, |number| (number as i64).into())
 }
 
 fn undeclared(name: &str, params: &[Param]) -> String {

@@ -48,6 +48,10 @@ impl<'a> Form<'_, 'a> {
     fn template(&mut self, template: &'a Template) -> Result<(), Refusal> {
         let arguments = self.arguments;
         match template {
+            Template::Fixed(Value::Null) => {
+                self.write_key();
+                Ok(())
+            }
             Template::Fixed(value) => self.pair(value),
             Template::Text(text) => {
                 self.begin_pair();
@@ -123,8 +127,12 @@ impl<'a> Form<'_, 'a> {
     }
 
     fn begin_pair(&mut self) {
+        self.write_key();
+        self.out.raw("=");
+    }
+
+    fn write_key(&mut self) {
         self.out.raw(std::mem::replace(&mut self.separator, "&"));
         self.out.escaped(&self.key, Escape::Percent);
-        self.out.raw("=");
     }
 }

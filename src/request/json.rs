@@ -1,7 +1,7 @@
 //! Reading an agent's JSON so that it can mean only one thing.
 //!
 //! `serde_json` does the parsing. This visitor adds what its `Value` lacks: a settable depth, and
-//! a refusal of repeated keys and of numbers that would be rounded.
+//! a refusal of repeated keys and of integers that would be rounded. A fraction is a 64-bit float.
 
 use std::cell::Cell;
 use std::fmt;

@@ -12,6 +12,9 @@ pub fn write<'a>(
     arguments: &Arguments,
     out: &mut Wire<'a>,
 ) -> Result<(), Refusal> {
+    if segments.is_empty() {
+        out.raw("/");
+    }
     for segment in segments {
         match segment {
             Segment::Fixed(text) => {
@@ -68,7 +71,7 @@ fn write_mixed<'a>(
 
 /// Refuses text that some server could read as a step out of the path. Some decode a path before
 /// they split it, and a chain of proxies may decode it more than once.
-fn check(text: &str) -> Result<(), &'static str> {
+pub fn check(text: &str) -> Result<(), &'static str> {
     if text.trim().is_empty() {
         return Err("goes into the path, where no segment may be empty");
     }

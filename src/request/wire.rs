@@ -19,14 +19,14 @@ pub struct Wire<'a> {
 pub enum Escape {
     /// Everything but letters, digits and `-._~` is percent-encoded.
     Percent,
-    /// The same, except for `:` and `@`, which some APIs want as they are in a path's key.
+    /// The same, except for `/`, `:` and `@`, which the keys in webhooks' paths have.
     PathSecret,
     /// The inside of a JSON string.
     Json,
 }
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b':').remove(b'@');
+const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b'/').remove(b':').remove(b'@');
 
 impl Escape {
     pub const ALL: [Self; 3] = [Self::Percent, Self::PathSecret, Self::Json];
@@ -93,7 +93,12 @@ impl<'a> Wire<'a> {
         let mut done = 0;
         for (at, name, escape) in &self.gaps {
             whole.extend_from_slice(&self.bytes[done..*at]);
-            whole.extend_from_slice(escape.apply(value_of(name)?).as_bytes());
+            let value = value_of(name)?;
+            if matches!(escape, Escape::PathSecret) && super::path::check(value).is_err() {
+                return Err(Code::SecretUnavailable
+                    .because(format!("the secret {name} cannot be part of a path")));
+            }
+            whole.extend_from_slice(escape.apply(value).as_bytes());
             done = *at;
         }
         whole.extend_from_slice(&self.bytes[done..]);

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{self, OFlag};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::{FileError, read_limited};
@@ -57,6 +57,11 @@ impl Dir {
         let mut names = list().map_err(|cause| FileError::new("list", &self.path, cause))?;
         names.sort();
         Ok(names)
+    }
+
+    pub fn inode_and_length(&self, name: &str) -> Option<(u64, u64)> {
+        let found = fstatat(&self.handle, name, fcntl::AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
+        Some((found.st_ino, found.st_size as u64))
     }
 
     pub fn reader(&self, name: &str) -> Result<File, FileError> {

@@ -5,6 +5,7 @@ mod layout;
 mod memory;
 pub mod process;
 mod socket;
+mod terminal;
 mod trusted;
 
 use std::io;
@@ -14,6 +15,7 @@ pub use dir::{Dir, Lock};
 pub use layout::Layout;
 pub use memory::{Key, Pinned, take_variable, wipe_stack};
 pub use socket::{SocketFile, bind_tcp, bind_unix};
+pub use terminal::discard_pasted_lines;
 pub use trusted::{Untrusted, check_trusted, read_trusted};
 
 /// A failed file operation, with what was tried and where.

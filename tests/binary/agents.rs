@@ -57,7 +57,9 @@ fn grants_can_be_widened_and_narrowed() {
     );
     assert_eq!(allowed(), [true, true]);
     setup.home.run("agent grant reader --remove ping").fails("holds no grant `ping`");
-    setup.home.run("agent grant reader --remove p* wirte").ok();
+    setup.home.run("agent grant reader ping").ok();
+    setup.home.run("agent grant reader --remove ping").fails("a wider grant would still allow");
+    setup.home.run("agent grant reader --remove p* ping wirte").ok();
     assert_eq!(allowed(), [false, true]);
     assert_eq!(setup.home.json("agent list --json")[1]["allow"], json!(["write"]));
 }

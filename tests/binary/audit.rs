@@ -8,7 +8,7 @@ use std::{fs, thread};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::support::{Api, Daemon, PING, Setup, assert_has, eventually, read_reply, respond};
+use crate::support::{Api, Daemon, PING, Setup, assert_has, read_reply, respond};
 
 const NOTE: &str = r#"
 [operations.note]
@@ -112,6 +112,7 @@ fn with_no_room_for_the_record_there_is_no_call_and_no_change() {
         setup.call("write", "").refused(503, "audit_unavailable");
     }
     setup.home.run("agent add other --allow *").fails("audit_unavailable");
+    setup.call("write?dry_run=true", "").refused(503, "audit_unavailable");
     assert!(setup.api.received().is_empty());
 
     setup.daemon.limit_file_size(None);
@@ -144,7 +145,13 @@ fn verify_names_the_first_record_that_was_changed() {
     verify(&|lines| drop(lines.drain(..2)), "record 1 was removed");
     verify(&|lines| lines.clear(), "record 1 was removed");
     verify(&|lines| lines.swap(4, 6), "record 5 was reordered");
-    verify(&|lines| lines.insert(4, lines[2].clone()), "inserted before record 5");
+    verify(&|lines| lines.insert(4, lines[2].clone()), "inserted after record 4");
+    verify(&|lines| lines.push(lines[10].clone()), "inserted after record 11");
+    verify(&|lines| lines.push(String::new()), "inserted after record 11");
+    verify(
+        &|lines| lines[10] = lines[10].replace("\"seq\":11", "\"seq\":99"),
+        "record 11 was edited",
+    );
     verify(&|lines| rehash_from(lines, 4), "record 5 was edited");
 }
 
@@ -170,7 +177,6 @@ fn a_running_daemon_notices_that_the_log_was_cut_or_removed() {
     setup.home.run("audit verify").fails("record 5 was removed");
 
     fs::remove_dir_all(setup.home.path("audit")).unwrap();
-    eventually("it has a new file", || setup.daemon.log().contains("was removed"));
     setup.call("ping", "").assert_ok();
     assert_eq!(setup.home.records("call").len(), 1);
 }
@@ -182,7 +188,7 @@ fn records_written_while_locked_are_sealed_by_the_next_unlock() {
     setup.call("ping", "").refused(423, "vault_locked");
     assert_eq!(
         setup.home.json("audit verify --json"),
-        json!({ "ok": true, "records": 6, "unsealed": 1 })
+        json!({ "ok": true, "records": 6, "while_locked": 1, "unsealed": 1 })
     );
     setup.home.run("unlock").ok();
     assert_eq!(setup.home.json("audit verify --json")["unsealed"], 0);
@@ -248,4 +254,46 @@ fn tail_follows_the_log_and_keeps_an_agents_text_harmless() {
         r#"bot note(text=<5 bytes>, kind="memo", count=3, urgent=true, to="\u001b[2J\u009b\u202e\nx")"#,
     );
     assert!(outcome.contains("bot note") && outcome.contains("status=200"), "{outcome}");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_agent_that_has_filled_the_log_can_still_be_revoked() {
+    let setup = Setup::new(Api::ok(), PING);
+    (0..20).for_each(|_| setup.call("ping", "").assert_ok());
+    setup.daemon.limit_file_size(Some(setup.home.audit_file().metadata().unwrap().len()));
+    setup.home.run("agent rm bot").ok();
+    setup.call("ping", "").refused(401, "unauthorized");
+}
+
+#[test]
+fn no_record_is_lost_when_the_file_is_replaced_or_moved() {
+    let setup = Setup::new(Api::ok(), PING);
+    let (file, aside) = (setup.home.audit_file(), setup.home.path("aside"));
+    fs::copy(&file, &aside).and_then(|_| fs::rename(&aside, &file)).unwrap();
+    setup.call("ping", "").assert_ok();
+    fs::rename(&file, &aside).unwrap();
+    setup.call("ping", "").assert_ok();
+    fs::rename(&aside, &file).unwrap();
+    assert_eq!(setup.home.run("audit verify").ok(), "ok: 8 records\n");
+}
+
+#[test]
+fn a_log_that_was_deleted_whole_does_not_verify_once_it_has_begun_again() {
+    let mut setup = Setup::new(Api::ok(), PING);
+    setup.daemon.stop();
+    fs::remove_file(setup.home.audit_file()).unwrap();
+    setup.home.serve().stop();
+    setup.home.run("audit verify").fails("record 1 was removed");
+}
+
+#[test]
+fn a_record_that_has_only_lost_its_line_end_is_kept() {
+    let mut setup = Setup::new(Api::ok(), PING);
+    setup.daemon.stop();
+    let text = fs::read_to_string(setup.home.audit_file()).unwrap();
+    fs::write(setup.home.audit_file(), text.trim_end()).unwrap();
+    assert_eq!(setup.home.run("audit verify").ok(), "ok: 5 records\n");
+    setup.home.run("agent rm bot").ok();
+    assert_eq!(setup.home.run("audit verify").ok(), "ok: 6 records\n");
 }

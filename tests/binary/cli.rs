@@ -97,6 +97,7 @@ fn misuse_ends_with_status_2_and_does_not_repeat_a_misplaced_secret() {
     for (arguments, advice) in [
         (format!("secret set NAME {KEY}"), "never an argument"),
         (format!("secret set NAME={KEY}"), "a secret's name"),
+        (format!("secret set NAME -----BEGIN-{KEY}"), "unexpected argument"),
         (format!("secret rm NAME {KEY}"), "unexpected argument"),
         (format!("secret set NAME --value={KEY}"), "--value"),
         ("secret set NAME --domain https://example.com/".into(), "the host alone"),

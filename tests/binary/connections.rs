@@ -61,18 +61,39 @@ fn a_client_that_half_closes_still_gets_its_answer() {
     read_reply(stream).assert_ok();
 }
 
-#[test]
 #[allow(unsafe_code)]
+fn serve_with_64_descriptors(home: &Home) -> Daemon {
+    let mut serve = home.command("serve");
+    // SAFETY: `setrlimit` is one system call, and allocates nothing.
+    unsafe { serve.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 64, 64)?)) };
+    home.start(&mut serve)
+}
+
+#[test]
+fn under_a_low_descriptor_limit_one_agents_calls_leave_room_for_another() {
+    let (api, hold) = held_api();
+    let (home, token) = Home::ready(&(SERVICE.replace("URL", &api.url()) + PING));
+    let (other, daemon) =
+        (home.token("agent add other --allow *"), serve_with_64_descriptors(&home));
+    let _held = hold.write();
+    let call = |_| {
+        let mut stream = daemon.connect();
+        let _ =
+            stream.write_all(Daemon::message("POST", "/operations/write", &token, "").as_bytes());
+        stream
+    };
+    let _greedy: Vec<_> = (0..40).map(call).collect();
+    daemon.call(&other, "ping", "").assert_ok();
+}
+
+#[test]
 fn clients_that_pile_up_under_a_low_descriptor_limit_lock_nobody_out() {
     let api = Api::ok();
     let (home, token) = Home::ready(&format!(
         "[listen]\nclient_timeout = '10m'{}{PING}",
         SERVICE.replace("URL", &api.url())
     ));
-    let mut serve = home.command("serve");
-    // SAFETY: `setrlimit` is one system call, and allocates nothing.
-    unsafe { serve.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 64, 64)?)) };
-    let daemon = home.start(&mut serve);
+    let daemon = serve_with_64_descriptors(&home);
 
     let request = Daemon::message("POST", "/operations/ping", &token, "");
     let mut regular = daemon.connect();

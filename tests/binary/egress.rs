@@ -205,3 +205,28 @@ fn a_company_proxy_is_asked_for_the_vetted_address_or_by_opt_in_for_the_name() {
     home.start(home.command("serve").envs(variables)).call(&token, "ping", "").assert_ok();
     assert_eq!(seen.lock().len(), 2);
 }
+
+#[test]
+fn one_stalled_handshake_does_not_hold_up_the_next_call() {
+    let (pki, listener) =
+        (Pki::for_names(&["127.0.0.1"]), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (home, token) = Home::ready(&manifest(
+        &format!("https://{}", listener.local_addr().unwrap()),
+        "ca_file = 'ca.pem'\ntimeout = '10s'",
+    ));
+    home.write("ca.pem", &pki.ca);
+    let daemon = home.serve();
+    let mut first = daemon.connect();
+    first
+        .write_all(
+            crate::support::Daemon::message("POST", "/operations/ping", &token, "").as_bytes(),
+        )
+        .unwrap();
+    let _stalled = listener.accept().unwrap();
+    let _api = Api::on(
+        listener,
+        Some(pki.server("http/1.1")),
+        Arc::new(|_, out| respond(out, 200, "", "")),
+    );
+    daemon.call(&token, "ping", "").assert_ok();
+}

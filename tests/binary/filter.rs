@@ -225,3 +225,29 @@ fn a_redirect_is_not_followed() {
     assert_eq!(api.answer("status", 304, "", "").json["status"], 304);
     assert!(elsewhere.received().is_empty());
 }
+
+#[test]
+fn json_that_cannot_be_read_is_no_empty_success() {
+    let (api, label) = (Scripted::new(), "Content-Type: application/json\r\n");
+    for body in [&b"{\"echo\":7,\"name\":\"caf\xe9\"}"[..], b"{\"echo\":7,\"name\":\"ab"] {
+        api.answer("fields", 200, label, body).failed(502, "operation_failed");
+        api.answer("body", 200, label, body).failed(502, "operation_failed");
+    }
+}
+
+#[test]
+fn a_basic_credential_is_overwritten_even_when_it_is_encoded_once_more() {
+    let api = Api::new(|request, out| {
+        let token = request.header("authorization").unwrap().trim_start_matches("Basic ");
+        respond(
+            out,
+            200,
+            "",
+            [token, &BASE64_STANDARD.encode(token), &const_hex::encode(token)].join(" "),
+        )
+    });
+    let login = "auth = { type = 'basic', username = 'me', password = '{{KEY}}' }";
+    let service = format!("[services.api]\nurl = 'URL'\nallow_networks = ['127.0.0.1']\n{login}\n");
+    let reply = Setup::with_manifest(api, &(service + OPERATIONS)).call("body", "");
+    assert_eq!(reply.data().as_str().unwrap().replace(['*', '='], ""), "  ");
+}

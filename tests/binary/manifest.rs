@@ -44,7 +44,7 @@ fn every_error_is_reported_at_once_with_its_file_line_and_a_hint() {
         ("enigmagent.toml", 6, "not public", "allow_networks"),
         ("enigmagent.toml", 8, "no service `apii`", "\"api\""),
         ("enigmagent.toml", 9, "unknown method", "GET"),
-        ("enigmagent.toml", 9, "{id} is not a declared parameter", "params.id"),
+        ("enigmagent.toml", 9, "{id} is not a declared parameter", "declare it"),
         ("enigmagent.toml", 10, "unknown key `maxlength`", "`maxLength`"),
     ];
     assert_eq!(found.len(), expected.len(), "{found:#?}");
@@ -91,6 +91,22 @@ fn what_would_weaken_a_grant_or_misdirect_a_key_is_an_error() {
             "could replace `a`",
         ),
         (operation("GET /", "params.host = { in = 'header' }"), "sets `host` itself"),
+        (
+            operation("POST /", "params.a = { allOf = [{ minimum = 1 }, { maximum = 9 }] }"),
+            "others would pass",
+        ),
+        (
+            operation("GET /?a[b]=1", &format!("{text}query = {{ a = '{{a}}' }}")),
+            "could replace `a`",
+        ),
+        (operation("POST /?b=1", &format!("{text}body = {{ b = '{{a}}' }}")), "could replace `b`"),
+        (operation("POST /", "body = '{\"a\":1}'"), "sent in quotes"),
+        (
+            operation("POST /", &format!("{text}headers = {{ Content-Type = 'text/xml' }}")),
+            "says otherwise",
+        ),
+        (operation("GET /users/:a", text), "write {a}"),
+        (operation("GET /", "timeout = '1M'"), "with its unit"),
         (operation("GET /", "body = { a = 1 }"), "has no body"),
         (operation("GET /{a}", "params.a = { optional = true }"), "cannot be optional"),
         (operation("GET /{a*}/x", text), "last segment"),
@@ -118,15 +134,22 @@ fn what_would_weaken_a_grant_or_misdirect_a_key_is_an_error() {
 }
 
 #[test]
-fn an_argument_inside_a_longer_string_gets_a_warning() {
+fn what_is_sent_as_written_but_looks_like_a_reference_gets_a_warning() {
     let home = Home::empty();
-    home.manifest(operation(
-        "POST /",
-        "params.name = { type = 'string' }\nbody = { text = 'Hello {name}' }",
-    ));
-    let ran = home.run("check");
-    assert_has(&ran.err, "enigmagent.toml:6: warning: {name} stands inside a longer string");
-    ran.ok();
+    for (line, warning) in [
+        ("body = { text = 'Hello {name}' }", "{name} stands inside a longer string"),
+        ("body = { text = '{{name}}' }", "an argument takes one brace"),
+        ("headers = { X-Key = '${KEY}' }", "a secret is {{NAME}}"),
+        ("returns = ['choices.0.text']", "not a position in an array"),
+    ] {
+        home.manifest(operation(
+            "POST /{name}",
+            &format!("params.name = {{ type = 'string' }}\n{line}"),
+        ));
+        let ran = home.run("check --manifest-only");
+        assert_has(&ran.err, warning);
+        ran.ok();
+    }
 }
 
 #[test]

@@ -135,7 +135,7 @@ fn a_secret_is_escaped_for_each_place() {
 
         [operations.json]
         service = "api"
-        request = "POST /send?mode=a+b"
+        request = "POST /send?mode=a+b&flag"
         body = { auth = { kind = "pem" }, literal = "{{{{KEY}}" }
 
         [operations.form]
@@ -154,7 +154,10 @@ fn a_secret_is_escaped_for_each_place() {
     setup.home.pipe("secret set DOC_pem --domain 127.0.0.1", "line \"1\"\nline&2\n").ok();
     setup.call("json", "").assert_ok();
     let sent = setup.api.last();
-    assert_eq!(sent.target, format!("/bot{ENCODED_KEY}/send?key={ENCODED_KEY}&mode=a%20b"));
+    assert_eq!(
+        sent.target,
+        format!("/bot{}/send?key={ENCODED_KEY}&mode=a%20b&flag", ENCODED_KEY.replace("%2F", "/"))
+    );
     let auth = json!({ "token": "line \"1\"\nline&2", "kind": "pem" });
     assert_eq!(sent.json(), json!({ "auth": auth, "literal": "{{KEY}}" }));
     let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("me:{KEY}")));
@@ -277,4 +280,44 @@ fn a_piped_secret_loses_one_line_end_and_one_with_a_control_character_is_refused
         assert!(!setup.home.run("check").fails("control character").contains("hidden"));
     }
     assert_eq!(setup.api.received().len(), 4);
+}
+
+#[test]
+fn a_lone_slash_calls_the_services_own_url() {
+    let manifest = crate::support::SERVICE.replace("URL", "URL/hooks/{{HOOK}}");
+    let setup = Setup::with_manifest(
+        Api::ok(),
+        &format!("{manifest}[operations.post]\nservice = 'api'\nrequest = 'POST /'"),
+    );
+    setup.home.pipe("secret set HOOK --domain 127.0.0.1", "T0/B0/abc").ok();
+    setup.call("post", "").assert_ok();
+    assert_eq!(setup.api.last().target, "/hooks/T0/B0/abc");
+    setup.home.pipe("secret set HOOK", "../admin").ok();
+    setup.call("post", "").refused(503, "secret_unavailable");
+}
+
+#[test]
+fn alternatives_in_a_schema_open_no_hole_and_cost_no_more() {
+    let setup = Setup::new(
+        Api::ok(),
+        r#"
+        [operations.post]
+        service = "api"
+        request = "POST /x"
+        [operations.post.params]
+        either = { type = "object", properties = { a = {}, b = {} }, anyOf = [{ required = ["a"] }, { required = ["b"] }], optional = true }
+        both = { type = "object", allOf = [{ properties = { a = {} } }, { properties = { b = {} } }], optional = true }
+        map = { anyOf = [{ type = "object", additionalProperties = { type = "array", items = { type = "string" } } }, { type = "null" }], optional = true }
+        "#,
+    );
+    setup.call("post", r#"{"either":{"a":1},"both":{"a":1,"b":2},"map":null}"#).assert_ok();
+    for name in ["either", "both"] {
+        let reply = setup.call("post", &json!({ name: { "a": 1, "A": 2 } }).to_string());
+        assert_has(reply.refused(400, "invalid_arguments"), "does not declare");
+    }
+    let costly = json!({ "map": { "k".repeat(500_000): vec![1; 250_000] } });
+    assert_has(
+        setup.call("post", &costly.to_string()).refused(400, "invalid_arguments"),
+        "does not match",
+    );
 }

@@ -22,9 +22,14 @@ pub fn secret_names(home: &Home) -> Vec<String> {
 #[test]
 fn files_are_private_and_show_no_name_or_domain() {
     let (home, _) = Home::ready("");
-    let modes =
-        ["vault", "vault/vault.json", "vault/vault.json.bak", "audit", "audit/000000000001.jsonl"]
-            .map(|name| home.mode(name));
+    let modes = [
+        "vault",
+        "vault/vault.json",
+        "vault/vault.json.bak",
+        "audit",
+        "audit/000000000000001.jsonl",
+    ]
+    .map(|name| home.mode(name));
     assert_eq!(modes, [0o700, 0o600, 0o600, 0o700, 0o600]);
     let text = home.read("vault/vault.json");
     assert!(!text.contains("\"KEY\"") && !text.contains("localhost") && !text.contains("\"bot\""));
@@ -132,10 +137,12 @@ fn a_failed_write_changes_nothing_and_the_next_one_works() {
         (setup.home.path("vault/.vault.json.new"), setup.home.read("vault/vault.json"));
     fs::create_dir(&obstacle).unwrap();
     setup.home.pipe("secret set KEY", "replacement").fails("cannot write");
+    setup.home.run("secret rm KEY").fails("cannot write");
+    assert_eq!(setup.home.read("vault/vault.json.bak"), before);
     setup.call("ping", "").assert_ok();
     assert!(!setup.api.last().header("authorization").unwrap().contains("replacement"));
     assert_eq!(setup.home.read("vault/vault.json"), before);
-    assert_eq!(setup.home.records("operator_failed").len(), 1);
+    assert_eq!(setup.home.records("operator_failed").len(), 2);
 
     fs::remove_dir(obstacle).unwrap();
     setup.home.pipe("secret set KEY", "replacement").ok();
@@ -241,4 +248,12 @@ fn the_daemon_dumps_no_core_and_locks_its_keys_in_memory() {
         }
         read => assert_eq!(read.unwrap_err().kind(), std::io::ErrorKind::PermissionDenied),
     }
+}
+
+#[test]
+fn a_daemon_whose_vault_is_damaged_can_still_be_locked() {
+    let setup = Setup::new(Api::ok(), PING);
+    setup.home.write("vault/vault.json", "damaged");
+    setup.home.run("lock").ok();
+    setup.call("ping", "").refused(423, "vault_locked");
 }

@@ -1,8 +1,8 @@
 //! One connection to an API, and one attempt to send a request over it.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use http::{HeaderValue, Request, Response, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
@@ -42,6 +42,21 @@ pub struct Shared {
     /// A call on it got no answer, so it may be dead without our knowing.
     suspect: AtomicBool,
     _task: AbortOnDropHandle<()>,
+    _socket_task: Arc<OnceLock<AbortOnDropHandle<()>>>,
+}
+
+/// Hyper's first task for an HTTP/2 connection owns the socket and its buffers. We keep a handle
+/// on that one, so that it ends with the connection even if the peer has stopped reading.
+#[derive(Clone)]
+struct Spawner(Weak<OnceLock<AbortOnDropHandle<()>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Spawner {
+    fn execute(&self, work: F) {
+        let task = tokio::spawn(work);
+        if let Some(first) = self.0.upgrade() {
+            first.get_or_init(|| AbortOnDropHandle::new(task));
+        }
+    }
 }
 
 /// The use of a connection for one call. Dropping an HTTP/1.1 lease closes the connection.
@@ -71,12 +86,21 @@ impl Connection {
     pub async fn http2(
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> hyper::Result<Self> {
-        let (sender, driver) = http2::Builder::new(TokioExecutor::new())
+        let _socket_task = Arc::default();
+        let (sender, driver) = http2::Builder::new(Spawner(Arc::downgrade(&_socket_task)))
+            // The server has yet to say how many it allows.
+            .initial_max_send_streams(1)
             .max_header_list_size(256 << 10)
             .handshake(TokioIo::new(stream))
             .await?;
         let (last_used, suspect) = (Mutex::new(SystemTime::now()), AtomicBool::new(false));
-        Ok(Self::Shared(Arc::new(Shared { sender, last_used, suspect, _task: drive(driver) })))
+        Ok(Self::Shared(Arc::new(Shared {
+            sender,
+            last_used,
+            suspect,
+            _task: drive(driver),
+            _socket_task,
+        })))
     }
 
     pub async fn send(
@@ -100,9 +124,14 @@ impl Connection {
                 let uri = uri.path_and_query(outgoing.target).build();
                 *request.uri_mut() = uri.expect("the parts are valid and complete");
                 let unanswered = Unanswered(&connection.suspect);
-                let response = connection.sender.clone().try_send_request(request).await?;
-                std::mem::forget(unanswered);
-                Ok(response)
+                let result = connection.sender.clone().try_send_request(request).await;
+                let is_reset = |failure: &TrySendError<_>| {
+                    from_peer(failure.error()).is_some_and(h2::Error::is_reset)
+                };
+                if result.as_ref().err().is_none_or(is_reset) {
+                    std::mem::forget(unanswered);
+                }
+                Ok(result?)
             }
         }
     }
@@ -159,17 +188,19 @@ impl Lease {
 impl<T> From<TrySendError<T>> for SendError {
     fn from(failure: TrySendError<T>) -> Self {
         // RFC 9113, section 8.7: a refused stream, or one past a GOAWAY, was not processed.
-        let h2 = failure.error().source().and_then(|cause| cause.downcast_ref::<h2::Error>());
-        let was_declined =
-            h2.filter(|error| error.is_remote()).is_some_and(|error| match error.reason() {
-                Some(h2::Reason::REFUSED_STREAM) => error.is_reset(),
-                Some(h2::Reason::NO_ERROR) => error.is_go_away(),
-                _ => false,
-            });
+        let was_declined = from_peer(failure.error()).is_some_and(|error| match error.reason() {
+            Some(h2::Reason::REFUSED_STREAM) => error.is_reset(),
+            Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+            _ => false,
+        });
         if was_declined || failure.message().is_some() {
             Self::Unsent
         } else {
             Self::Broken(failure.into_error())
         }
     }
+}
+
+fn from_peer(error: &hyper::Error) -> Option<&h2::Error> {
+    error.source()?.downcast_ref::<h2::Error>().filter(|error| error.is_remote())
 }

@@ -22,6 +22,7 @@ use super::tls;
 use crate::manifest::{Endpoint, Proxy, Service};
 use crate::model::{Blocked, Code, Refusal, printable};
 
+/// For TCP. Name lookup, a tunnel and TLS together get as long again.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Dialer {
@@ -60,7 +61,8 @@ impl Dialer {
     }
 
     pub(super) async fn dial(&self) -> Result<Connection, Refusal> {
-        self.connect().await.map_err(|error| {
+        let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, self.connect()).await;
+        connected.unwrap_or_else(|late| Err(DialError::Connect(late.into()))).map_err(|error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
             let causes: Vec<String> = causes.map(ToString::to_string).collect();

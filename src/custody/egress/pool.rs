@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use http::Response;
 use hyper::body::Incoming;
@@ -16,6 +16,8 @@ use crate::model::{Code, Refusal};
 const STREAMS_PER_CONNECTION: usize = 100;
 const MOST_IDLE: usize = 256;
 const MOST_ATTEMPTS: usize = 4;
+/// One stalled handshake must not hold up the calls behind it.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(1);
 
 /// Services do not share connections: each has its own roots, networks and proxy.
 pub struct Pool {
@@ -67,7 +69,11 @@ impl Pool {
                 Err(SendError::Broken(_)) => break,
             }
         }
-        Err(Code::OperationFailed.because("the connection to the API ended before it answered"))
+        Err(Code::OperationFailed.because(if progress.sent {
+            "the connection to the API ended before it answered"
+        } else {
+            "the API turned the request away unprocessed; try again shortly"
+        }))
     }
 
     /// Closes the connections that have been idle for too long.
@@ -108,7 +114,7 @@ impl Pool {
     }
 
     async fn open(self: &Arc<Self>, may_reuse: bool) -> Result<Lease, Refusal> {
-        let turn = self.turn.lock().await;
+        let turn = tokio::time::timeout(LONGEST_WAIT_FOR_A_TURN, self.turn.lock()).await;
         if let Some(lease) = may_reuse.then(|| self.reuse()).flatten() {
             return Ok(lease);
         }

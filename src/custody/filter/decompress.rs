@@ -29,7 +29,7 @@ pub async fn read_body(
 ) -> Result<Vec<u8>, BodyError> {
     let announced = hyper::body::Body::size_hint(&body).lower();
     let mut raw = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
-    let mut plain = Vec::with_capacity(announced.min(limit as u64) as usize + 32);
+    let mut plain = Vec::with_capacity(announced.min(1 << 20) as usize + 32);
     let reader = decoded(headers, &mut raw).await?;
     reader.take(limit as u64 + 1).read_to_end(&mut plain).await.map_err(|_| BodyError::Cut)?;
     if plain.len() > limit {

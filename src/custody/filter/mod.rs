@@ -40,6 +40,7 @@ impl Filtered {
 /// A whole body, decompressed.
 pub struct Body {
     pub bytes: Vec<u8>,
+    pub is_success: bool,
     pub is_labelled_json: bool,
     /// Only the closing of the connection marked its end, so it may have been cut.
     pub is_unframed: bool,
@@ -65,13 +66,18 @@ pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u
         }
         _ => Ok(None),
     };
-    let value = match parsed {
-        Ok(Some(value)) => value,
-        Err(error) if error.is_eof() && may_be_json && body.is_unframed => {
+    let promised_json = body.is_success && body.is_labelled_json;
+    let value = match (parsed, returns) {
+        (Ok(Some(value)), _) => value,
+        (Err(error), _) if error.is_eof() && (promised_json || may_be_json && body.is_unframed) => {
             return Err(BodyError::Cut.into());
         }
+        (_, Returns::Fields(_)) if promised_json => {
+            return Err(Code::OperationFailed
+                .because("the API's answer is not the valid JSON that it claims to be"));
+        }
         // No field can be picked from text, and the text as a whole was not granted.
-        _ if matches!(returns, Returns::Fields(_)) => b"null".to_vec(),
+        (_, Returns::Fields(_)) => b"null".to_vec(),
         _ => text(bytes, scrubber)?,
     };
     Ok(scrubber.scrub_json(value))

@@ -46,6 +46,8 @@ pub enum VaultError {
     Missing(PathBuf),
     #[error("there is a vault in {} already, and nothing was changed", .0.display())]
     Exists(PathBuf),
+    #[error("{} has lost its vault.json; copy the backup there, vault.json.bak, to that name", .0.display())]
+    OnlyBackup(PathBuf),
     #[error("vault_authentication_failed: {0}")]
     AuthenticationFailed(&'static str),
     #[error(
@@ -75,16 +77,27 @@ impl Vault {
 
     /// A backup counts too: a new vault would overwrite it with its second write.
     pub fn check_absent(folder: &Path) -> Result<(), VaultError> {
-        let exists = [FILE, BACKUP].iter().any(|name| folder.join(name).symlink_metadata().is_ok());
-        if exists { Err(VaultError::Exists(folder.to_owned())) } else { Ok(()) }
+        match [FILE, BACKUP].map(|name| folder.join(name).symlink_metadata().is_ok()) {
+            [true, _] => Err(VaultError::Exists(folder.to_owned())),
+            [false, true] => Err(VaultError::OnlyBackup(folder.to_owned())),
+            [false, false] => Ok(()),
+        }
     }
 
     /// Reads the file, without a key. Nothing in it is authenticated yet.
     pub fn read(folder: &Path) -> Result<Sealed, VaultError> {
-        match Dir::open(folder).and_then(|dir| dir.read(FILE, LARGEST)) {
+        Self::read_named(folder, FILE)
+    }
+
+    pub fn read_backup(folder: &Path) -> Result<Sealed, VaultError> {
+        Self::read_named(folder, BACKUP)
+    }
+
+    fn read_named(folder: &Path, name: &str) -> Result<Sealed, VaultError> {
+        match Dir::open(folder).and_then(|dir| dir.read(name, LARGEST)) {
             Ok(bytes) => Sealed::parse(bytes),
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(VaultError::Missing(folder.into()))
+                Err(Self::check_absent(folder).err().unwrap_or(VaultError::Missing(folder.into())))
             }
             Err(error) => Err(error.into()),
         }
@@ -121,17 +134,14 @@ impl Vault {
         if bytes.len() as u64 > LARGEST {
             return Err(VaultError::Full);
         }
-        dir.replace(
-            BACKUP,
-            match backup {
-                Backup::Previous => &previous,
-                Backup::Current => &bytes,
-            },
-        )?;
+        dir.replace(BACKUP, &previous)?;
         let digest = Sha256::digest(&bytes).into();
         self.on_disk.push(digest);
         dir.replace(FILE, &bytes)?;
         (self.header, self.content, self.on_disk) = (header, Arc::new(content), vec![digest]);
+        if matches!(backup, Backup::Current) && dir.replace(BACKUP, &bytes).is_err() {
+            let _ = dir.remove(BACKUP);
+        }
         Ok(())
     }
 }

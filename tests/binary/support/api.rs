@@ -18,12 +18,14 @@ pub struct Api {
 pub struct Received {
     pub method: String,
     pub target: String,
-    pub headers: Vec<(String, String)>,
+    pub headers: Headers,
     pub body: String,
     /// Counted from 0, as is the request's number on its connection.
     pub connection: usize,
     pub number: usize,
 }
+
+pub type Headers = Vec<(String, String)>;
 
 /// Writes the response. An error closes the connection.
 type Script = dyn Fn(&Received, &mut dyn Write) -> io::Result<()> + Send + Sync;
@@ -97,9 +99,7 @@ pub fn respond(
 }
 
 /// Reads a start line, headers with their names in lower case, and a body of a stated length.
-pub fn read_message(
-    from: &mut impl BufRead,
-) -> io::Result<(String, Vec<(String, String)>, String)> {
+pub fn read_message(from: &mut impl BufRead) -> io::Result<(String, Headers, String)> {
     let mut lines = from.by_ref().lines();
     let start = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     let mut headers = Vec::new();

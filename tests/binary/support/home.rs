@@ -133,7 +133,7 @@ impl Home {
     }
 
     pub fn audit_file(&self) -> PathBuf {
-        self.path("audit/000000000001.jsonl")
+        self.path("audit/000000000000001.jsonl")
     }
 
     /// The audit records of one kind of event.

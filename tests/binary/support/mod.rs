@@ -7,7 +7,7 @@ mod pki;
 
 use std::time::{Duration, Instant};
 
-pub use api::{Api, Received, respond};
+pub use api::{Api, respond};
 pub use client::{Reply, read_reply};
 pub use home::{Daemon, Home, PASSPHRASE};
 pub use pki::Pki;
@@ -38,10 +38,6 @@ impl Setup {
 
     pub fn call(&self, operation: &str, arguments: &str) -> Reply {
         self.daemon.call(&self.token, operation, arguments)
-    }
-
-    pub fn get(&self, path: &str) -> Reply {
-        self.daemon.request("GET", path, &self.token, "")
     }
 }
 

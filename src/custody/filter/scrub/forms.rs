@@ -20,6 +20,8 @@ pub fn of(value: &str) -> Vec<Needle> {
         value.trim().to_owned(),
         value.replace(' ', "+"),
         value.replace('+', " "),
+        value.replace('/', "\\/"),
+        Escape::Json.apply(value).replace('/', "\\/"),
         value.bytes().map(char::from).collect(),
     ];
     readings.extend(Escape::ALL.map(|escape| escape.apply(value).into_owned()));

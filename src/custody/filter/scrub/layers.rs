@@ -11,10 +11,12 @@ pub const GROWTH: usize = 6 * 6;
 struct Layer {
     /// The bytes that an escape can begin with.
     markers: [u8; 2],
-    /// Decodes the escape at the start of the text into the buffer. Returns the escape's length
-    /// and the number of bytes that it stands for.
-    decode: fn(&[u8], &mut [u8; 4]) -> Option<(usize, usize)>,
+    decode: Decode,
 }
+
+/// Decodes the escape at the start of the text into the buffer. Returns the escape's length and
+/// the number of bytes that it stands for.
+type Decode = fn(&[u8], &mut [u8; 4]) -> Option<(usize, usize)>;
 
 const BACKSLASH: Layer = Layer { markers: *b"\\\\", decode: backslash };
 const PERCENT: Layer = Layer { markers: *b"%%", decode: percent };

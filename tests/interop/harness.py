@@ -1,0 +1,123 @@
+"""Starting the daemon and other servers on loopback, for the interop tests and the benchmarks."""
+
+import json
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[2]
+PASSPHRASE = "a passphrase for tests"
+
+Command = Sequence[str | Path]
+
+
+def run(command: Command, stdin: str = "", env: dict[str, str] | None = None) -> str:
+    """Runs a command to its end, and returns its standard output."""
+    done = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} ended with {done.returncode}: {done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def binary(profile: str) -> Path:
+    """Builds enigmagent with a Cargo profile, and returns its path."""
+    manifest = ROOT / "Cargo.toml"
+    build = ["cargo", "build", "--locked", "--profile", profile, "--message-format=json"]
+    messages = map(json.loads, run([*build, "--manifest-path", manifest]).splitlines())
+    return next(Path(message["executable"]) for message in messages if message.get("executable"))
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port: int = server.getsockname()[1]
+        return port
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(holds: Callable[[], bool], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.02)
+
+
+@contextmanager
+def server(
+    command: Command, port: int, log: Path, **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a server for the length of the block, once it listens on the port."""
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **options
+        )
+    try:
+        wait_until(lambda: is_listening(port) or process.poll() is not None, f"{command[0]} runs")
+        if process.poll() is not None:
+            raise RuntimeError(f"{command[0]} ended at once: {log.read_text()}")
+        yield process
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+@dataclass
+class Certificates:
+    """A new authority, and a certificate from it for localhost and 127.0.0.1."""
+
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self.ca, self.cert, self.key = (self.folder / f"{n}.pem" for n in ("ca", "cert", "key"))
+        new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
+        ca_key = self.folder / "ca-key.pem"
+        run([*new, "-subj", "/CN=test authority", "-keyout", ca_key, "-out", self.ca])
+        run(
+            [*new, "-subj", "/CN=localhost", "-keyout", self.key, "-out", self.cert]
+            + ["-CA", self.ca, "-CAkey", ca_key, "-addext", "basicConstraints=CA:FALSE"]
+            + ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
+        )
+        self.ca.chmod(0o644)
+
+
+@dataclass
+class Installation:
+    """An initialised enigmagent in one folder."""
+
+    program: Path
+    home: Path
+
+    def __post_init__(self) -> None:
+        self.env = {"ENIGMAGENT_HOME": str(self.home), "ENIGMAGENT_PASS": PASSPHRASE}
+        self.port = free_port()
+        self.cli("init")
+
+    def cli(self, arguments: str, stdin: str = "") -> str:
+        return run([self.program, *arguments.split()], stdin, self.env).strip()
+
+    def manifest(self, text: str) -> None:
+        listen = f'[listen]\ntcp = "127.0.0.1:{self.port}"\n'
+        (self.home / "enigmagent.toml").write_text(listen + text)
+
+    @contextmanager
+    def serve(self, prefix: Command = ()) -> Iterator[subprocess.Popen[bytes]]:
+        command = [*prefix, self.program, "serve"]
+        with server(command, self.port, self.home / "daemon.log", env=self.env) as process:
+            yield process
+
+    def curl(self, token: str, operation: str, arguments: object) -> tuple[int, Any]:
+        """Calls an operation as the README does. Returns the status and the parsed body."""
+        url = f"localhost:{self.port}/operations/{operation}"
+        options = ["-sS", "--noproxy", "*", "-w", "%{http_code}", "-d", "@-"]
+        bearer = f"Authorization: Bearer {token}"
+        output = run(["curl", *options, "-H", bearer, url], json.dumps(arguments))
+        return int(output[-3:]), json.loads(output[:-3])

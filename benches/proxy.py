@@ -1,4 +1,4 @@
-"""Compares enigmagent with nginx as a header-injecting proxy. docs/performance.md has the method."""
+"""Compares enigmagent with nginx as a header-injecting proxy. See docs/performance.md."""
 
 import argparse
 import json
@@ -22,8 +22,9 @@ NGINX = """
 daemon off; master_process off; pid {folder}/{name}.pid; error_log stderr;
 events {{ worker_connections 1024; }}
 http {{
-    client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
-    uwsgi_temp_path {folder}; scgi_temp_path {folder};
+    client_body_temp_path {folder}/tmp; proxy_temp_path {folder}/tmp;
+    fastcgi_temp_path {folder}/tmp;
+    uwsgi_temp_path {folder}/tmp; scgi_temp_path {folder}/tmp;
     keepalive_requests 1000000000;
     {body}
 }}

@@ -81,11 +81,9 @@ class Certificates:
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split()
         ca_key = self.folder / "ca-key.pem"
         run([*new, "-subj", "/CN=test authority", "-keyout", ca_key, "-out", self.ca])
-        run(
-            [*new, "-subj", "/CN=localhost", "-keyout", self.key, "-out", self.cert]
-            + ["-CA", self.ca, "-CAkey", ca_key, "-addext", "basicConstraints=CA:FALSE"]
-            + ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1"]
-        )
+        names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+        leaf = ["-subj", "/CN=localhost", "-addext", "basicConstraints=CA:FALSE", "-addext", names]
+        run([*new, *leaf, "-keyout", self.key, "-out", self.cert, "-CA", self.ca, "-CAkey", ca_key])
         self.ca.chmod(0o644)
 
 

@@ -8,21 +8,17 @@ use super::search::Needles;
 pub const GROWTH: usize = 6 * 6;
 
 /// One kind of escape.
-struct Layer {
-    /// The bytes that an escape can begin with.
-    markers: [u8; 2],
-    decode: Decode,
+#[derive(Clone, Copy)]
+enum Layer {
+    Backslash,
+    Percent,
+    Entity,
+    /// The line breaks that base64 is wrapped with.
+    Wrapping,
 }
 
-/// Decodes the escape at the start of the text into the buffer. Returns the escape's length and
-/// the number of bytes that it stands for.
-type Decode = fn(&[u8], &mut [u8; 4]) -> Option<(usize, usize)>;
-
-const BACKSLASH: Layer = Layer { markers: *b"\\\\", decode: backslash };
-const PERCENT: Layer = Layer { markers: *b"%%", decode: percent };
-const ENTITY: Layer = Layer { markers: *b"&&", decode: entity };
-/// Base64 is often wrapped into lines.
-const LINE_BREAK: Layer = Layer { markers: *b"\r\n", decode: |_, _| Some((1, 0)) };
+/// An escape's length, and the number of bytes that it stands for.
+type Decoded = Option<(usize, usize)>;
 
 /// Reports the range in `text` of each occurrence in any of its views.
 pub fn search(text: &[u8], needles: &Needles, report: &mut dyn FnMut(Range<usize>)) {
@@ -37,10 +33,9 @@ fn search_to_depth(
 ) {
     needles.find(text, report);
     let Some(deeper) = depth.checked_sub(1) else { return };
-    for (layer, depth) in
-        [(BACKSLASH, deeper), (PERCENT, deeper), (ENTITY, deeper), (LINE_BREAK, 0)]
-    {
-        if let Some(view) = View::new(text, &layer) {
+    let layers = [(Layer::Backslash, deeper), (Layer::Percent, deeper), (Layer::Entity, deeper), (Layer::Wrapping, 0)];
+    for (layer, depth) in layers {
+        if let Some(view) = View::new(text, layer, needles) {
             search_to_depth(&view.text, needles, depth, &mut |found| report(view.source_of(found)));
         }
     }
@@ -59,24 +54,41 @@ struct View {
 }
 
 impl View {
-    /// `None` if the text has no escape of this kind.
-    fn new(source: &[u8], layer: &Layer) -> Option<Self> {
+    /// `None` if no escape of this kind could be part of a needle. In most text none can: it
+    /// escapes quotes, spaces and line ends, and keys have none of those.
+    fn new(source: &[u8], layer: Layer, needles: &Needles) -> Option<Self> {
         let mut view = Self { text: Vec::new(), escapes: Vec::new() };
-        let mut done = 0;
+        let (mut copied, mut next) = (0, 0);
         let mut buffer = [0; 4];
-        for at in memchr::memchr2_iter(layer.markers[0], layer.markers[1], source) {
-            let decoded = (at >= done).then(|| (layer.decode)(&source[at..], &mut buffer));
-            let Some((length, count)) = decoded.flatten() else { continue };
-            view.text.reserve(source.len() - done);
-            view.text.extend_from_slice(&source[done..at]);
-            view.escapes.push((view.text.len()..view.text.len() + count, at..at + length));
+        let [one, two, three] = match layer {
+            Layer::Backslash => [b'\\'; 3],
+            Layer::Percent => [b'%'; 3],
+            Layer::Entity => [b'&'; 3],
+            Layer::Wrapping => *b"\\\r\n",
+        };
+        for at in memchr::memchr3_iter(one, two, three, source) {
+            let decoded = match layer {
+                _ if at < next => None,
+                Layer::Backslash => backslash(&source[at..], &mut buffer),
+                Layer::Percent => percent(&source[at..], &mut buffer),
+                Layer::Entity => entity(&source[at..], &mut buffer),
+                Layer::Wrapping => wrapping(&source[..at], &source[at..]),
+            };
+            let Some((length, count)) = decoded else { continue };
+            next = at + length;
+            if count > 0 && !needles.may_contain(buffer[0]) {
+                continue;
+            }
+            view.text.reserve(source.len() - copied);
+            view.text.extend_from_slice(&source[copied..at]);
+            view.escapes.push((view.text.len()..view.text.len() + count, at..next));
             view.text.extend_from_slice(&buffer[..count]);
-            done = at + length;
+            copied = next;
         }
         if view.escapes.is_empty() {
             return None;
         }
-        view.text.extend_from_slice(&source[done..]);
+        view.text.extend_from_slice(&source[copied..]);
         Some(view)
     }
 
@@ -96,7 +108,7 @@ impl View {
 }
 
 /// JSON's escapes, and the `\x41` and `\'` of languages' debug output.
-fn backslash(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+fn backslash(text: &[u8], out: &mut [u8; 4]) -> Decoded {
     out[0] = match *text.get(1)? {
         b'u' => {
             let first = number(text.get(2..6)?, 16)?;
@@ -120,13 +132,13 @@ fn backslash(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
     Some((2, 1))
 }
 
-fn percent(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+fn percent(text: &[u8], out: &mut [u8; 4]) -> Decoded {
     out[0] = number(text.get(1..3)?, 16)? as u8;
     Some((3, 1))
 }
 
 /// The character references that HTML and XML encoders write, as in an error page.
-fn entity(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
+fn entity(text: &[u8], out: &mut [u8; 4]) -> Decoded {
     let end = text.iter().take(10).position(|byte| *byte == b';')?;
     let c = match &text[1..end] {
         b"amp" => '&',
@@ -139,6 +151,19 @@ fn entity(text: &[u8], out: &mut [u8; 4]) -> Option<(usize, usize)> {
         _ => return None,
     };
     (end < 6 * c.len_utf8()).then(|| (end + 1, c.encode_utf8(out).len()))
+}
+
+/// A line break, plain or escaped, after a full line of base64. No encoder wraps below 32 columns.
+fn wrapping(before: &[u8], text: &[u8]) -> Decoded {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+    let line = before.last_chunk::<32>()?;
+    let length = match text {
+        [b'\\', b'r', b'\\', b'n', ..] => 4,
+        [b'\\', b'n', ..] | [b'\r', b'\n', ..] => 2,
+        [b'\n', ..] => 1,
+        _ => return None,
+    };
+    line.iter().rev().all(is_base64).then_some((length, 0))
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {

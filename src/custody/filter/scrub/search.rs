@@ -16,6 +16,9 @@ pub struct Needles {
     /// For words of 8, 4, 2 and 1 bytes. A needle uses the widest that it is sure to contain
     /// at an aligned position.
     tables: [Table; 4],
+    /// Every character that keys and escapes are usually made of, so that this says next to
+    /// nothing about a key, and any other byte that a needle has.
+    alphabet: [bool; 256],
 }
 
 /// For each word, the needles that have it and at what offset.
@@ -37,7 +40,14 @@ impl Needles {
                 table.entry(word).or_default().push((number, offset as u32));
             }
         }
-        Self { needles, tables }
+        let mut alphabet = std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
+        let bytes = needles.iter().flat_map(|needle| &needle.bytes).chain(b"-_.~+/=:@%\\&#;");
+        bytes.for_each(|byte| alphabet[usize::from(*byte)] = true);
+        Self { needles, tables, alphabet }
+    }
+
+    pub fn may_contain(&self, byte: u8) -> bool {
+        self.alphabet[usize::from(byte)]
     }
 
     pub fn longest(&self) -> usize {

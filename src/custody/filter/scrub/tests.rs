@@ -152,17 +152,9 @@ fn overlapping_keys_are_masked_whole() {
 }
 
 #[test]
-fn misread_and_rewrapped_keys_are_masked() {
-    let wrapped = BASE64_STANDARD
-        .encode(KEY)
-        .as_bytes()
-        .chunks(10)
-        .map(|line| str::from_utf8(line).unwrap())
-        .collect::<Vec<_>>()
-        .join("\\n");
+fn misread_keys_are_masked() {
     let utf16: String = KEY.chars().flat_map(|c| [c, '\0']).collect();
     for (key, echo) in [
-        (KEY, &*wrapped),
         (KEY, utf16.trim_end_matches('\0')),
         ("pass word+1", "pass+word%2B1"),
         ("plus+sign", "plus sign"),
@@ -170,5 +162,15 @@ fn misread_and_rewrapped_keys_are_masked() {
         ("sécret-key", "s\\u00c3\\u00a9cret-key"),
     ] {
         assert_eq!(scrub(key, echo), "*".repeat(echo.len()), "{echo}");
+    }
+}
+
+#[test]
+fn base64_that_is_wrapped_into_lines_is_masked() {
+    for (line_end, indent) in ["\n", "\r\n", "\\n", "\\r\\n"].into_iter().flat_map(|end| (20..48).map(move |n| (end, n))) {
+        let encoded = BASE64_STANDARD.encode(format!("{}{KEY}{}", " ".repeat(indent), " ".repeat(50)));
+        let (first, second) = encoded.split_at(64);
+        let scrubbed = scrub(KEY, &format!("{first}{line_end}{second}").replace('/', "\\/"));
+        assert!(scrubbed.contains(&"*".repeat(KEY.len() * 4 / 3)), "{scrubbed}");
     }
 }

@@ -12,7 +12,8 @@ use crate::custody::{Custody, Filtered, Outcome};
 use crate::gate::Gate;
 use crate::identity::{Bearer, Caller, Granted, Roster, TokenDigest};
 use crate::manifest::{Manifest, Operation};
-use crate::model::{Call, Host, Peer, Refusal, SecretName, Visit};
+use crate::metrics::Metrics;
+use crate::model::{Call, Code, Host, Peer, Refusal, SecretName, Visit};
 use crate::request::Draft;
 
 pub struct Broker {
@@ -20,6 +21,7 @@ pub struct Broker {
     gate: Gate,
     audit: Arc<Log>,
     refusals: Throttle,
+    metrics: Metrics,
 }
 
 /// What calls are decided by. A change replaces it whole, and each call sees one version.
@@ -43,14 +45,16 @@ impl Broker {
         let attempt = async {
             let (caller, custody) = state.admit(bearer)?;
             let granted = Granted::find(&caller, &state.manifest, call.operation)?;
+            let operation = granted.operation();
             let draft = Draft::new(granted, call.arguments, limits)?;
-            let secrets = custody.fingerprints(draft.operation())?;
+            let secrets = custody.fingerprints(operation)?;
             let permit = self.gate.admit(draft, limits)?;
             let (recorded, receipt) =
                 self.audit.record_call(permit, custody.digests(), &secrets).await?;
             let Outcome { status, result } = custody.send(recorded).await;
+            self.metrics.count_call(&operation.name, status, receipt.elapsed());
             receipt.conclude(status, result.as_ref().err()).await;
-            Ok(result.map_err(Refused))
+            Ok(result.map_err(|refusal| self.counted(refusal)))
         };
         attempt
             .await
@@ -91,6 +95,16 @@ impl Broker {
         })
     }
 
+    /// They tell of every agent's calls, so they take a grant of their own.
+    pub fn metrics(&self, bearer: &Bearer) -> Result<String, Refused> {
+        if self.state.load().roster.may_read_metrics(bearer) {
+            return Ok(self.metrics.render(self.in_flight(), self.is_unlocked()));
+        }
+        let refusal = Code::OperationNotAllowed
+            .because("this takes a token from `enigmagent agent add NAME --metrics`");
+        Err(self.refuse(bearer, None, refusal))
+    }
+
     pub fn authenticate(&self, token: &[u8], visit: Visit) -> Result<Bearer, Refused> {
         let bearer = self.state.load().roster.authenticate(token, visit);
         bearer.map_err(|refusal| self.refuse_stranger(&visit, refusal))
@@ -123,7 +137,7 @@ impl Broker {
                 error: refusal.code,
             });
         }
-        Refused(refusal)
+        self.counted(refusal)
     }
 
     /// The same for a request from no known agent.
@@ -137,6 +151,11 @@ impl Broker {
             let event = Event::Refused { visit, agent: None, operation: None, error: refusal.code };
             let _ = self.audit.write(&event);
         }
+        self.counted(refusal)
+    }
+
+    fn counted(&self, refusal: Refusal) -> Refused {
+        self.metrics.count_refusal(refusal.code);
         Refused(refusal)
     }
 
@@ -156,7 +175,13 @@ impl Broker {
 /// What the daemon and the operator use. No door needs these but to report status.
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
-        Self { state: ArcSwap::from_pointee(state), gate, audit, refusals: Throttle::default() }
+        Self {
+            state: ArcSwap::from_pointee(state),
+            gate,
+            audit,
+            refusals: Throttle::default(),
+            metrics: Metrics::default(),
+        }
     }
 
     /// Takes effect from the next call.

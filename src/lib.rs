@@ -19,6 +19,8 @@ pub mod gate;
 
 pub mod custody;
 
+pub mod metrics;
+
 pub mod broker;
 
 pub mod operator;

@@ -16,7 +16,8 @@ const FORMAT: u32 = 1;
 const LAST_SEQ: u64 = 999_999_999_999_999;
 
 /// The events that can occur while the vault is locked.
-const UNKEYED_EVENTS: &[&str] = &["start", "stop", "refused", "suppressed", "repaired"];
+const UNKEYED_EVENTS: &[&str] =
+    &["start", "stop", "refused", "suppressed", "repaired", "reload", "reload_failed"];
 
 /// The number and link of the latest record. Before the first record, both are zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::Digest;
+use super::{Digest, Head};
 use crate::model::{AgentName, Code, Host, OperationName, RequestId, SecretName, Visit};
 
 #[derive(Serialize)]
@@ -59,6 +59,20 @@ pub enum Event<'a> {
     OperatorFailed {
         id: RequestId,
     },
+    /// There is no `visit` if a signal asked for it.
+    Reload {
+        #[serde(flatten)]
+        visit: Option<&'a Visit>,
+        changes: &'a [String],
+    },
+    ReloadFailed {
+        #[serde(flatten)]
+        visit: Option<&'a Visit>,
+    },
+    /// Retention is about to remove the records up to this one.
+    Pruned {
+        through: Head,
+    },
     /// The log ended in half a record, as a crash or a full disk can leave it.
     Repaired {
         dropped_bytes: u64,
@@ -92,14 +106,42 @@ pub enum Action {
     Init,
     Lock,
     Unlock,
-    SecretSet { secret: SecretName, domains: Vec<Host>, fingerprint: Digest },
-    SecretRemove { secret: SecretName },
-    SecretRename { secret: SecretName, to: SecretName },
-    SecretBind { secret: SecretName, domains: Vec<Host> },
-    AgentAdd { agent: AgentName, allow: Vec<String>, expires: Option<Timestamp> },
-    AgentRemove { agent: AgentName },
-    AgentRotate { agent: AgentName, expires: Option<Timestamp> },
-    AgentGrant { agent: AgentName, allow: Vec<String> },
+    MachineKeyAdd,
+    MachineKeyRemove,
+    SecretSet {
+        secret: SecretName,
+        domains: Vec<Host>,
+        fingerprint: Digest,
+    },
+    SecretRemove {
+        secret: SecretName,
+    },
+    SecretRename {
+        secret: SecretName,
+        to: SecretName,
+    },
+    SecretBind {
+        secret: SecretName,
+        domains: Vec<Host>,
+    },
+    AgentAdd {
+        agent: AgentName,
+        allow: Vec<String>,
+        expires: Option<Timestamp>,
+        pinned_to: Option<u32>,
+        metrics: bool,
+    },
+    AgentRemove {
+        agent: AgentName,
+    },
+    AgentRotate {
+        agent: AgentName,
+        expires: Option<Timestamp>,
+    },
+    AgentGrant {
+        agent: AgentName,
+        allow: Vec<String>,
+    },
 }
 
 impl Shown<'_> {

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::chain::ChainKey;
 use super::segment::{self, Segment};
-use super::{Event, Head, files};
+use super::{Event, Head, files, retention};
+use crate::manifest::Retention;
 use crate::sys::{Dir, FileError, Key};
 
 /// The one writer of a log. Its owner holds the installation's lock.
@@ -29,6 +30,7 @@ struct Writer {
     folder: PathBuf,
     dir: Dir,
     segment: Segment,
+    retention: Retention,
     /// The last record that reached the operating system.
     written: Head,
     /// Records that wait for the next write, and the last of them.
@@ -54,6 +56,7 @@ impl Log {
             folder: folder.to_owned(),
             dir,
             segment,
+            retention: Retention::default(),
             written: head,
             pending: Vec::new(),
             head,
@@ -73,6 +76,33 @@ impl Log {
         self.0.lock().key = audit_key.map(ChainKey::new);
     }
 
+    pub fn set_retention(&self, retention: Retention) {
+        self.0.lock().retention = retention;
+    }
+
+    /// Removes the files that retention no longer wants, each after a keyed record that says
+    /// where the chain now begins. That needs the key, so it waits while the vault is locked.
+    pub fn prune(&self) -> Result<(), AuditError> {
+        let (folder, retention) = {
+            let writer = self.0.lock();
+            (writer.folder.clone(), writer.retention)
+        };
+        let dir = Dir::open(&folder)?;
+        while let Some((name, through)) = retention::oldest_due(&dir, &retention)? {
+            let batch = {
+                let mut writer = self.0.lock();
+                if writer.key.is_none() {
+                    return Ok(());
+                }
+                writer.enqueue(&Event::Pruned { through })
+            };
+            self.settle(&batch)?;
+            self.sync()?;
+            dir.remove(&name)?;
+        }
+        Ok(())
+    }
+
     /// The last record that reached the operating system.
     pub fn written(&self) -> Head {
         self.0.lock().written
@@ -80,13 +110,14 @@ impl Log {
 
     /// Hands a record to the operating system now.
     pub fn write(&self, event: &Event) -> Result<(), AuditError> {
-        self.settle(&self.enqueue(event))
+        let batch = self.0.lock().enqueue(event);
+        self.settle(&batch)
     }
 
     /// Hands a record to the operating system, in one write with those of all the other calls
     /// that are ready to run.
     pub fn record(&self, event: &Event) -> impl Future<Output = Result<(), AuditError>> + use<'_> {
-        let batch = self.enqueue(event);
+        let batch = self.0.lock().enqueue(event);
         async move {
             let_others_run().await;
             self.settle(&batch)
@@ -108,12 +139,6 @@ impl Log {
         Ok(())
     }
 
-    fn enqueue(&self, event: &Event) -> Batch {
-        let writer = &mut *self.0.lock();
-        writer.head.append(event, writer.key.as_ref(), &mut writer.pending);
-        writer.batch.clone()
-    }
-
     fn settle(&self, batch: &Batch) -> Result<(), AuditError> {
         if batch.get().is_none() {
             self.0.lock().flush();
@@ -123,6 +148,11 @@ impl Log {
 }
 
 impl Writer {
+    fn enqueue(&mut self, event: &Event) -> Batch {
+        self.head.append(event, self.key.as_ref(), &mut self.pending);
+        self.batch.clone()
+    }
+
     fn flush(&mut self) {
         if self.pending.is_empty() {
             return;
@@ -152,6 +182,12 @@ impl Writer {
     fn write_pending(&mut self) -> io::Result<()> {
         if !self.segment.is_in_place(&self.dir) {
             self.carry_on().map_err(io::Error::other)?;
+        }
+        if self.segment.is_finished(self.retention.file_size) {
+            self.segment.file.sync_data()?;
+            self.segment = Segment::open(&self.dir, files::name(self.written.seq + 1))
+                .map_err(io::Error::other)?
+                .0;
         }
         self.segment.append(&self.pending)
     }

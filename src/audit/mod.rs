@@ -6,6 +6,7 @@ mod event;
 mod files;
 mod log;
 mod recorded;
+mod retention;
 mod segment;
 mod tail;
 mod throttle;

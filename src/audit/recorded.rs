@@ -1,6 +1,6 @@
 //! No record, no call: the proof that custody asks for before it sends anything.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{AuditError, CallFacts, Digest, Digests, Event, Log};
 use crate::model::{Code, Refusal, RequestId, SecretName};
@@ -48,6 +48,10 @@ impl Log {
 }
 
 impl Receipt<'_> {
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// Records the API's status, if one came, and the failure, if there was one.
     ///
     /// The call has happened by now, so its result stands even if this cannot be written.
@@ -61,7 +65,7 @@ impl Receipt<'_> {
     fn outcome<'a>(&self, status: Option<u16>, failure: Option<&'a Refusal>) -> Event<'a> {
         Event::Outcome {
             id: self.id,
-            ms: self.started.elapsed().as_millis() as u64,
+            ms: self.elapsed().as_millis() as u64,
             status,
             error: failure.map(|refusal| refusal.code),
             message: failure.map(|refusal| &*refusal.message),

@@ -15,6 +15,8 @@ pub struct Segment {
     inode: u64,
     /// The length of its whole records.
     pub length: u64,
+    /// The day of its records, in UTC.
+    day: i64,
 }
 
 impl Segment {
@@ -24,13 +26,26 @@ impl Segment {
         let (dropped, found) = (end_in_a_whole_line(&file)
             .and_then(|dropped| Ok((dropped, file.metadata()?))))
         .map_err(|cause| FileError::new("repair", &dir.path(&name), cause))?;
-        Ok((Self { name, file: Arc::new(file), inode: found.ino(), length: found.len() }, dropped))
+        Ok((
+            Self {
+                name,
+                file: Arc::new(file),
+                inode: found.ino(),
+                length: found.len(),
+                day: found.mtime() / 86_400,
+            },
+            dropped,
+        ))
     }
 
     /// Whether the folder still has this very file, as we left it. Writes to one that was removed
     /// or replaced would succeed, and be lost.
     pub fn is_in_place(&self, dir: &Dir) -> bool {
         dir.inode_and_length(&self.name) == Some((self.inode, self.length))
+    }
+
+    pub fn is_finished(&self, file_size: usize) -> bool {
+        self.length > 0 && (self.length >= file_size as u64 || self.day < today())
     }
 
     /// Writes all of the records, or none.
@@ -41,9 +56,14 @@ impl Segment {
     }
 }
 
-/// The last record in the folder. Lines that are no records are for `verify` to report.
 pub fn last_head(dir: &Dir) -> Result<Head, FileError> {
-    let last_in = |file: File| -> io::Result<Option<Head>> {
+    let newest = files::list(dir)?.iter().rev().find_map(|name| last_in(dir, name).transpose());
+    newest.unwrap_or(Ok(Head::default()))
+}
+
+/// The last record of a file. Lines that are no records are for `verify` to report.
+pub fn last_in(dir: &Dir, name: &str) -> Result<Option<Head>, FileError> {
+    let search = |file: File| -> io::Result<Option<Head>> {
         let mut end = file.metadata()?.len();
         for _ in 0..1000 {
             let Some(line_end) = end.checked_sub(1) else { break };
@@ -55,14 +75,11 @@ pub fn last_head(dir: &Dir) -> Result<Head, FileError> {
         }
         Ok(None)
     };
-    for name in files::list(dir)?.iter().rev() {
-        let found = last_in(dir.reader(name)?)
-            .map_err(|cause| FileError::new("read", &dir.path(name), cause))?;
-        if let Some(head) = found {
-            return Ok(head);
-        }
-    }
-    Ok(Head::default())
+    search(dir.reader(name)?).map_err(|cause| FileError::new("read", &dir.path(name), cause))
+}
+
+fn today() -> i64 {
+    jiff::Timestamp::now().as_second() / 86_400
 }
 
 fn end_in_a_whole_line(mut file: &File) -> io::Result<u64> {

@@ -38,7 +38,7 @@ pub fn verify(folder: &Path, audit_key: &Key, known: Head) -> Result<Verified, B
     let mut walk = Walk {
         key: ChainKey::new(audit_key),
         known,
-        head: Head::default(),
+        head: beginning(folder)?,
         tally: Verified::default(),
     };
     while let Some(line) = lines.next_line()? {
@@ -52,13 +52,42 @@ pub fn verify(folder: &Path, audit_key: &Key, known: Head) -> Result<Verified, B
     {
         return Err(walk.explain(fault, &mut lines)?);
     }
-    if walk.head.seq < known.seq.max(1) {
+    if walk.tally.records == 0 || walk.head.seq < known.seq {
         return Err(Broken::Removed {
             seq: walk.head.seq + 1,
             at: "the log ends before it".into(),
         });
     }
     Ok(walk.tally)
+}
+
+/// What the oldest record must follow: nothing, or what retention last removed before it. The
+/// record that says so is taken on trust here, and is verified in its turn.
+fn beginning(folder: &Path) -> Result<Head, FileError> {
+    #[derive(serde::Deserialize)]
+    #[serde(tag = "event", rename_all = "snake_case")]
+    enum Record {
+        Pruned { through: Head },
+    }
+
+    let mut beginning = Head::default();
+    let oldest = Tail::from_start(folder)?
+        .next_line()?
+        .and_then(Line::parse)
+        .map_or(u64::MAX, |line| line.head.seq);
+    let mut lines = Tail::from_start(folder)?;
+    let marker = memchr::memmem::Finder::new("\"event\":\"pruned\"");
+    while beginning.seq + 1 < oldest
+        && let Some(line) = lines.next_line()?
+    {
+        if let Some(Ok(Record::Pruned { through })) =
+            marker.find(line).map(|_| serde_json::from_slice(line))
+            && (beginning.seq..oldest).contains(&through.seq)
+        {
+            beginning = through;
+        }
+    }
+    Ok(beginning)
 }
 
 struct Walk {

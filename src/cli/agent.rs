@@ -10,7 +10,8 @@ use super::output::{Format, Misuse, emit, emit_json, emit_table, joined, say, ti
 use crate::identity::Grant;
 use crate::manifest;
 use crate::model::AgentName;
-use crate::operator::{AgentInfo, Change, Command, Reply};
+use crate::operator::{AgentInfo, Change, Command, Reply, Terms};
+use crate::sys::process;
 
 #[derive(clap::Subcommand)]
 pub enum AgentCommand {
@@ -18,11 +19,17 @@ pub enum AgentCommand {
     Add {
         name: AgentName,
         /// The operations that it may call; * and ? are wildcards
-        #[arg(long, value_name = "GLOB", required = true, num_args = 1.., value_delimiter = ',')]
+        #[arg(long, value_name = "GLOB", required_unless_present = "metrics", num_args = 1.., value_delimiter = ',')]
         allow: Vec<String>,
         /// How long the token works, such as 30d [default: until revoked]
         #[arg(long, value_parser = input::lifetime)]
         ttl: Option<Duration>,
+        /// Accept the token only on the Unix socket, and only from this user (a name or a uid)
+        #[arg(long, value_parser = user)]
+        user: Option<u32>,
+        /// Let it read /metrics
+        #[arg(long)]
+        metrics: bool,
     },
     /// List the agents and their grants
     List(Format),
@@ -56,7 +63,11 @@ impl AgentCommand {
                 say!("Removed {name}. Its token no longer works.");
                 return Ok(());
             }
-            Self::Add { name, allow, ttl } => Change::AddAgent { name, allow: grant(allow)?, ttl },
+            Self::Add { name, allow, ttl, user, metrics } => Change::AddAgent {
+                name,
+                allow: grant(allow)?,
+                terms: Terms { ttl, uid: user, metrics },
+            },
             Self::Rotate { name, ttl } => Change::RotateAgent { name, ttl },
             Self::Grant { name, add, remove } => {
                 Change::Grant { name, add: grant(add)?, remove: grant(remove)? }
@@ -72,17 +83,27 @@ impl AgentCommand {
     }
 }
 
+fn user(name: &str) -> Result<u32, &'static str> {
+    process::user_id(name).ok_or("there is no such user on this machine")
+}
+
 fn grant(patterns: Vec<String>) -> Result<Grant, Misuse> {
     let patterns: Vec<String> = patterns.iter().map(|pattern| pattern.trim().to_owned()).collect();
     Grant::try_from(patterns).map_err(|invalid| Misuse(invalid.to_string()))
 }
 
-fn report(context: &Context, AgentInfo { name, allow, expires, .. }: &AgentInfo) {
+fn report(context: &Context, AgentInfo { name, allow, expires, uid, metrics, .. }: &AgentInfo) {
     let what =
         if allow.patterns().is_empty() { "nothing".into() } else { joined(allow.patterns()) };
     let until = expires.map(|end| format!(" until {}", time(end))).unwrap_or_default();
-    say!("{name} may call {what}{until}.");
-    let unused = manifest::load(&context.layout).manifest.map(|manifest| allow.unused(&manifest));
+    let metrics = if *metrics { " and read metrics" } else { "" };
+    let pin = uid
+        .map(|uid| format!(", as {} on the Unix socket only", process::user_name(uid)))
+        .unwrap_or_default();
+    say!("{name} may call {what}{metrics}{until}{pin}.");
+    let unused = manifest::load(&context.layout)
+        .manifest
+        .map(|manifest| allow.unused(manifest.operations.keys().map(|name| name.as_str())));
     if let Some(unused) = unused.filter(|unused| !unused.is_empty()) {
         say!("So far, no operation in the manifest matches {}.", joined(&unused));
     }
@@ -105,7 +126,10 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
             Some(end) => time(end),
             None => "never".into(),
         };
-        [agent.name.to_string(), time(agent.issued), expires, joined(agent.allow.patterns())]
+        let user = agent.uid.map_or("any".into(), process::user_name);
+        let mut allow = agent.allow.patterns().to_vec();
+        allow.extend(agent.metrics.then(|| "(metrics)".into()));
+        [agent.name.to_string(), time(agent.issued), expires, user, joined(&allow)]
     };
-    emit_table(["NAME", "ISSUED", "EXPIRES", "ALLOW"], agents.into_iter().map(row))
+    emit_table(["NAME", "ISSUED", "EXPIRES", "USER", "ALLOW"], agents.into_iter().map(row))
 }

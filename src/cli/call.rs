@@ -11,8 +11,9 @@ use super::client::Client;
 use super::context::{Context, own_layout};
 use super::input::{self, Hidden};
 use super::output::{Format, Misuse, Reported, emit, emit_json, emit_table};
+use super::service;
 use crate::model::{OperationName, printable};
-use crate::sys::{self, Layout};
+use crate::sys::{self, Layout, process};
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -122,7 +123,11 @@ pub fn connect(context: &Context, socket: Option<&Path>) -> anyhow::Result<Clien
         }
     }
     if let Some((socket, error)) = denied {
-        bail!("cannot use {}: {error}; ask the operator to add you to its group", socket.display());
+        let join = service::join_command(&process::user_name(process::uid()));
+        bail!(
+            "cannot use {}: {error}; join the agents' group with `{join}`, and log in again",
+            socket.display()
+        );
     }
     let tried: Vec<_> = sockets.iter().map(|socket| socket.to_string_lossy()).collect();
     bail!("no daemon answers at {}; start it with `enigmagent serve`", tried.join(" or "))

@@ -1,12 +1,16 @@
 //! `enigmagent check`
 
+use std::net::SocketAddr;
+
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 
 use super::context::Context;
-use super::output::{Format, Reported, counted, emit, emit_json, say};
+use super::output::{Format, Reported, counted, emit, emit_json, joined, say};
+use super::service::systemd;
 use crate::custody::vault::Vault;
-use crate::manifest::{self, Loaded, Problem, SecretUse, Severity};
+use crate::manifest::{self, Loaded, Location, Manifest, Problem, SecretUse, Severity};
+use crate::sys::{Layout, supervisor};
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -19,12 +23,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let Loaded { manifest, mut problems, secrets } = manifest::load(&context.layout);
-        let with_vault = !self.manifest_only && !secrets.is_empty();
-        let from_vault =
-            if with_vault { secret_problems(context, &secrets) } else { Ok(Vec::new()) };
-        let from_vault = from_vault.map(|found| problems.extend(found));
-
+        let (Loaded { manifest, problems, .. }, from_vault) = examine(context, !self.manifest_only);
         if self.format.json {
             emit_json(&problems.iter().map(as_json).collect::<Value>())?;
         } else if problems.iter().next().is_some() {
@@ -44,6 +43,42 @@ impl Check {
             (errors, _) => bail!("the manifest has {}", counted(errors, "error")),
         }
     }
+}
+
+/// Loads the manifest as the daemon does, and holds it against the socket unit and the vault. The
+/// second result says whether the vault could be opened.
+pub fn examine(context: &mut Context, with_vault: bool) -> (Loaded, anyhow::Result<()>) {
+    let mut loaded = manifest::load(&context.layout);
+    loaded.problems.extend(
+        loaded.manifest.as_ref().and_then(|manifest| socket_mismatch(&context.layout, manifest)),
+    );
+    let needs_vault = with_vault && !loaded.secrets.is_empty();
+    let found =
+        if needs_vault { secret_problems(context, &loaded.secrets) } else { Ok(Vec::new()) };
+    let from_vault = found.map(|found| loaded.problems.extend(found));
+    (loaded, from_vault)
+}
+
+fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {
+    let unit = (layout.is_system && supervisor::is_systemd_running())
+        .then(systemd::socket_addresses)??;
+    let wanted = Vec::from_iter(manifest.listen.tcp);
+    let named = |addresses: &[SocketAddr]| {
+        if addresses.is_empty() { "no port".to_owned() } else { joined(addresses) }
+    };
+    let lines: Vec<String> =
+        wanted.iter().map(|address| format!(", ListenStream={address}")).collect();
+    (unit != wanted).then(|| {
+        Location { file: layout.manifest().into(), line: None }.problem(
+            Severity::Unusable,
+            format!("the manifest has {}, and enigmagent.socket has {}", named(&wanted), named(&unit)),
+            format!(
+                "change `tcp`; or run `systemctl edit enigmagent.socket`, add the lines [Socket], ListenStream=, ListenStream={}{}, and restart the socket",
+                layout.agent_socket().display(),
+                lines.concat()
+            ),
+        )
+    })
 }
 
 fn secret_problems(context: &mut Context, uses: &[SecretUse]) -> anyhow::Result<Vec<Problem>> {

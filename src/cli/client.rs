@@ -87,6 +87,6 @@ impl Response {
         }
         let Failure { error, message } = serde_json::from_slice(&self.body).map_err(unknown)?;
         let text = if error == "command_failed" { message } else { format!("{error}: {message}") };
-        Err(anyhow::Error::msg(printable(&text)))
+        Err(anyhow::Error::msg(text.lines().map(printable).collect::<Vec<_>>().join("\n")))
     }
 }

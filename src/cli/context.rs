@@ -10,22 +10,19 @@ use http::{Method, StatusCode};
 
 use super::Global;
 use super::client::Client;
-use super::input::{self, Hidden};
-use crate::custody::vault::{Sealed, Vault};
+use super::keys::{Keys, NO_PASSPHRASE};
+use super::service;
+use crate::custody::vault::{Vault, VaultError};
 use crate::identity::Token;
 use crate::model::{Peer, Visit};
-use crate::operator::{Command, Operator, Order, Reply};
-use crate::sys::{self, Key, Layout, Lock, process};
-
-pub const NO_PASSPHRASE: &str = "the passphrase is needed, and there is no terminal to ask on; \
-                                 use --passphrase-file or set ENIGMAGENT_PASS";
+use crate::operator::{Carried, Command, Operator, Order, Reply};
+use crate::sys::{Key, Layout, Lock, process};
 
 pub struct Context {
     pub layout: Layout,
     /// The operator named the folder, so no other is tried.
     pub is_chosen: bool,
-    passphrase_file: Option<PathBuf>,
-    passphrase_variable: Option<Hidden>,
+    pub keys: Keys,
     key: Option<Key>,
     accepts_backup_key: bool,
 }
@@ -38,28 +35,18 @@ pub enum Access {
 
 impl Context {
     pub fn new(global: Global) -> anyhow::Result<Self> {
-        let variable = sys::take_variable("ENIGMAGENT_PASS").filter(|value| !value.is_empty());
-        let variable = variable.map(|bytes| input::from_bytes(&bytes)).transpose();
         let layout = match &global.home {
             Some(home) => Layout::home(home),
-            None if process::uid() == 0 => Layout::system(),
+            None if is_root_or_the_service() => Layout::system(),
             None => own_layout().unwrap_or_else(Layout::system),
         };
         Ok(Self {
             layout,
             is_chosen: global.home.is_some(),
-            passphrase_file: global.passphrase_file,
-            passphrase_variable: variable.context("cannot read ENIGMAGENT_PASS")?,
+            keys: Keys::new(global.passphrase_file, global.key_file)?,
             key: None,
             accepts_backup_key: false,
         })
-    }
-
-    /// The passphrase from the file or the variable. It is handed out once, and not kept.
-    pub fn given_passphrase(&mut self) -> anyhow::Result<Option<Hidden>> {
-        let variable = self.passphrase_variable.take();
-        let file = self.passphrase_file.take().map(|path| input::from_file(&path)).transpose()?;
-        Ok(file.or(variable))
     }
 
     /// The data key, or `None` if there is no way to get it. Only `may_ask` allows a prompt.
@@ -68,18 +55,18 @@ impl Context {
             let folder = self.layout.vault();
             let backup =
                 self.accepts_backup_key.then(|| Vault::read_backup(&folder).ok()).flatten();
-            let (sealed, backup) = match (Vault::read(&folder), backup) {
-                (Err(_), Some(backup)) => (backup, None),
-                (sealed, backup) => (sealed?, backup),
+            let vaults = match (Vault::read(&folder), backup) {
+                (Err(_), Some(backup)) => vec![backup],
+                (Err(VaultError::Missing(_)), None)
+                    if !self.is_chosen
+                        && !self.layout.is_system
+                        && Layout::system().state.exists() =>
+                {
+                    bail!("you have no vault of your own; for the system's, run this with sudo")
+                }
+                (sealed, backup) => [sealed?].into_iter().chain(backup).collect(),
             };
-            let passphrase = match self.given_passphrase()? {
-                Some(given) => given,
-                None if may_ask && input::has_terminal() => input::prompt("Passphrase: ")?,
-                None => return Ok(None),
-            };
-            let open = |sealed: &Sealed| sealed.key_from_passphrase(passphrase.as_bytes());
-            self.key =
-                Some(open(&sealed).or_else(|error| backup.as_ref().map_or(Err(error), open))?);
+            self.key = self.keys.open(&vaults, &self.layout, may_ask)?;
         }
         Ok(self.key.clone())
     }
@@ -93,14 +80,16 @@ impl Context {
         self.accepts_backup_key = true;
     }
 
-    /// For the daemon, which must be able to wipe the last copy.
-    pub fn forget_key(&mut self) {
-        self.key = None;
+    /// With `None`, for the daemon, which must be able to wipe the last copy.
+    pub fn set_key(&mut self, key: Option<Key>) {
+        self.key = key;
     }
 
     /// A connection to the operator's socket, if the daemon runs.
     pub fn daemon(&self) -> anyhow::Result<Option<Client>> {
         let socket = self.layout.admin_socket();
+        // The daemon's user owns the folder, and must not be able to point root at another socket.
+        ensure!(!socket.is_symlink(), "{} is a link; remove it", socket.display());
         Client::connect(&socket).with_context(|| {
             format!("cannot use {}, which is for root and the daemon's own user", socket.display())
         })
@@ -126,9 +115,21 @@ impl Context {
         }
     }
 
+    pub fn require_daemon(&self) -> anyhow::Result<()> {
+        let start = service::start_command(self.layout.is_system);
+        ensure!(self.daemon()?.is_some(), "the daemon is not running; start it with `{start}`");
+        Ok(())
+    }
+
+    /// Looks for the daemon first, so that nobody types a passphrase for nothing.
+    pub fn order_daemon(&mut self, command: Command) -> anyhow::Result<Reply> {
+        self.require_daemon()?;
+        self.order(command)
+    }
+
     /// Gives a command to the daemon if it runs, and otherwise carries it out here.
     pub fn order(&mut self, command: Command) -> anyhow::Result<Reply> {
-        let order = Order { key: self.key()?, command };
+        let order = Order { key: Carried(self.key()?), command };
         match self.access()? {
             Access::Locked(lock) => {
                 Ok(Operator::new(&self.layout, lock)?.execute(&order, &local_visit())?)
@@ -140,7 +141,7 @@ impl Context {
                     "{} is served by another user than the vault's owner, so it was not given the key",
                     self.layout.admin_socket().display()
                 );
-                let token = Token::for_operator(&order.key);
+                let token = Token::for_operator(&order.key.0);
                 let response = client.request(
                     Method::POST,
                     "/command",
@@ -149,13 +150,18 @@ impl Context {
                 )?;
                 if response.status == StatusCode::UNAUTHORIZED {
                     // Either the file is damaged, which this reports, or it has been swapped.
-                    Vault::read(&self.layout.vault())?.open(&order.key)?;
+                    Vault::read(&self.layout.vault())?.open(&order.key.0)?;
                     bail!("the daemon was started with another vault than this one; restart it");
                 }
                 response.parse()
             }
         }
     }
+}
+
+fn is_root_or_the_service() -> bool {
+    let uid = process::uid();
+    uid == 0 || Layout::system().state.metadata().is_ok_and(|state| state.uid() == uid)
 }
 
 /// A user's own installation, where the XDG specification puts a program's data.

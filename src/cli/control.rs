@@ -1,16 +1,16 @@
 //! `enigmagent status`, `lock` and `unlock`: the commands that need the daemon.
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use http::Method;
 use serde_json::{Value, json};
 
 use super::call;
 use super::context::{Context, unexpected};
 use super::output::{Format, counted, emit, emit_json, say};
-use crate::operator::{Command, OperatorError, Reply, Status};
+use crate::operator::{Command, Reply, Status};
 
 pub fn lock(context: &mut Context) -> anyhow::Result<()> {
-    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
+    context.require_daemon()?;
     context.accept_backup_key();
     context
         .order(Command::Lock)
@@ -20,7 +20,7 @@ pub fn lock(context: &mut Context) -> anyhow::Result<()> {
 }
 
 pub fn unlock(context: &mut Context) -> anyhow::Result<()> {
-    order(context, Command::Unlock)?;
+    context.order_daemon(Command::Unlock)?;
     say!("Unlocked.");
     Ok(())
 }
@@ -38,12 +38,14 @@ pub fn status(context: &mut Context, format: Format) -> anyhow::Result<()> {
             emit(headline(status["unlocked"] == true))
         };
     }
-    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
+    context.require_daemon()?;
     if context.find_key(true)?.is_none() {
         say!("For more, give the passphrase or set ENIGMAGENT_API_TOKEN.");
         return if format.json { emit_json(&json!({ "status": "ok" })) } else { emit("running") };
     }
-    let Reply::Status(status) = order(context, Command::Status)? else { return Err(unexpected()) };
+    let Reply::Status(status) = context.order_daemon(Command::Status)? else {
+        return Err(unexpected());
+    };
     if format.json {
         let mut all = json!(status);
         all["status"] = "ok".into();
@@ -65,10 +67,4 @@ pub fn status(context: &mut Context, format: Format) -> anyhow::Result<()> {
 
 fn headline(unlocked: bool) -> &'static str {
     if unlocked { "running, unlocked" } else { "running, locked" }
-}
-
-/// Looks for the daemon first, so that nobody types a passphrase for nothing.
-fn order(context: &mut Context, command: Command) -> anyhow::Result<Reply> {
-    ensure!(context.daemon()?.is_some(), OperatorError::NoDaemon);
-    context.order(command)
 }

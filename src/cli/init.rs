@@ -1,14 +1,17 @@
 //! `enigmagent init`
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::context::{Access, Context, NO_PASSPHRASE, local_visit};
+use super::context::{Access, Context, local_visit};
 use super::input::{self, Hidden};
+use super::keys::NO_PASSPHRASE;
 use super::output::say;
+use super::service::{self, Supervisor};
+use super::vault;
 use crate::custody::vault::Vault;
 use crate::operator::Operator;
 use crate::sys::{Dir, Layout};
@@ -16,37 +19,58 @@ use crate::sys::{Dir, Layout};
 const STARTER_MANIFEST: &str = include_str!("../../config/enigmagent.toml");
 const SHORTEST_PASSPHRASE: usize = 8;
 
-pub fn run(context: &mut Context) -> anyhow::Result<()> {
-    Vault::check_absent(&context.layout.vault())?;
-    let passphrase = new_passphrase(context)?;
-    let layout = &context.layout;
-    Dir::create(&layout.state)?;
-    let Access::Locked(lock) = context.access()? else {
-        bail!("a daemon is running from {}; stop it first", layout.state.display());
-    };
-    let is_new = write_starter(layout)
-        .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
-    Operator::new(layout, lock)?.init(passphrase.as_bytes(), &local_visit())?;
+#[derive(clap::Args)]
+pub struct Init {
+    /// Add no machine key, so that the service stays locked until someone runs `enigmagent unlock`
+    #[arg(long, conflicts_with = "key_file")]
+    stay_locked: bool,
+}
 
-    say!(
-        "Made a vault in {}. Nothing can open it without the passphrase.",
-        layout.vault().display()
-    );
+impl Init {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        Vault::check_absent(&context.layout.vault())?;
+        let passphrase = new_passphrase(context)?;
+        let supervisor = Supervisor::find().filter(|_| context.layout.is_system);
+        if let Some(supervisor) = supervisor.filter(|supervisor| !supervisor.is_installed()) {
+            supervisor.install()?;
+        }
+        let layout = context.layout.clone();
+        Dir::create(&layout.state)?;
+        let Access::Locked(lock) = context.access()? else {
+            bail!("a daemon is running from {}; stop it first", layout.state.display());
+        };
+        write_starter(&layout)
+            .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
+        let key = Operator::new(&layout, lock)?.init(passphrase.as_bytes(), &local_visit())?;
+        say!("Made a vault in {}.", layout.vault().display());
+
+        if context.keys.key_file().is_some() || supervisor.is_some() && !self.stay_locked {
+            context.set_key(Some(key));
+            vault::add_machine_key(context)
+                .context("it has no machine key yet; try `enigmagent vault machine-key add`")?;
+        } else {
+            say!("Only the passphrase opens it, and nothing can recover that if it is lost.");
+        }
+        show_next_steps(&layout, supervisor.is_some());
+        Ok(())
+    }
+}
+
+fn show_next_steps(layout: &Layout, is_service: bool) {
+    let sudo = if is_service { "sudo " } else { "" };
     say!("\nNext:");
-    let verb = if is_new {
-        "describe your operations in"
-    } else {
-        "review your manifest, which was kept:"
-    };
-    say!("  1. {verb} {}", layout.manifest().display());
-    say!("  2. enigmagent secret set NAME --domain api.example.com");
-    say!("  3. enigmagent agent add NAME --allow OPERATION");
-    say!("  4. enigmagent serve");
-    Ok(())
+    say!("  1. describe your operations in {}", layout.manifest().display());
+    say!("  2. {sudo}enigmagent secret set NAME --domain api.example.com");
+    say!("  3. {sudo}enigmagent agent add NAME --allow OPERATION");
+    say!("  4. {}", service::start_command(layout.is_system));
+    if is_service {
+        say!("\nTo let a user's agents reach the socket, from that user's next login:");
+        say!("  {}", service::join_command("USER"));
+    }
 }
 
 fn new_passphrase(context: &mut Context) -> anyhow::Result<Hidden> {
-    let passphrase = match context.given_passphrase()? {
+    let passphrase = match context.keys.given_passphrase()? {
         Some(given) => given,
         None => {
             ensure!(input::has_terminal(), NO_PASSPHRASE);
@@ -66,12 +90,21 @@ fn new_passphrase(context: &mut Context) -> anyhow::Result<Hidden> {
     Ok(passphrase)
 }
 
-/// Returns whether the manifest is new. One that exists is left alone.
-fn write_starter(layout: &Layout) -> io::Result<bool> {
-    DirBuilder::new().recursive(true).mode(0o755).create(layout.manifest_parts())?;
+/// A manifest that exists is left alone. The modes are set outright, since the service's user must
+/// be able to read these whatever root's umask is.
+fn write_starter(layout: &Layout) -> io::Result<()> {
+    for folder in
+        [&layout.config, &layout.manifest_parts()].into_iter().filter(|folder| !folder.exists())
+    {
+        fs::create_dir(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
     match File::options().write(true).create_new(true).mode(0o644).open(layout.manifest()) {
-        Ok(mut file) => file.write_all(STARTER_MANIFEST.as_bytes()).map(|()| true),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Ok(mut file) => {
+            file.set_permissions(Permissions::from_mode(0o644))?;
+            file.write_all(STARTER_MANIFEST.as_bytes())
+        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }
 }

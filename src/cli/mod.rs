@@ -8,16 +8,25 @@ mod client;
 mod context;
 mod control;
 mod demo;
+mod doctor;
 mod init;
 mod input;
+mod keys;
+mod logging;
+mod machine_key;
+mod manual;
 mod output;
+mod programs;
+mod reload;
 mod secret;
 mod serve;
+mod service;
+mod vault;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::sys;
 use context::Context;
@@ -39,6 +48,9 @@ struct Global {
     /// Keep the manifest, vault, log and sockets in this folder
     #[arg(long, global = true, value_name = "DIR", env = "ENIGMAGENT_HOME")]
     home: Option<PathBuf>,
+    /// Open the vault with the machine key in this file
+    #[arg(long, global = true, value_name = "FILE", env = "ENIGMAGENT_KEY_FILE")]
+    key_file: Option<PathBuf>,
     /// Read the passphrase from this file, and not from ENIGMAGENT_PASS or a prompt
     #[arg(long, global = true, value_name = "FILE")]
     passphrase_file: Option<PathBuf>,
@@ -49,13 +61,17 @@ enum Command {
     /// See it work, with a throwaway vault and a built-in API
     Demo,
     /// Make a vault and a starter manifest
-    Init,
+    Init(init::Init),
     /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
     Check(check::Check),
     /// Show whether the daemon is running and unlocked
     Status(output::Format),
+    /// Put the edited manifest in force, and show what changed
+    Reload(reload::Reload),
+    /// Find what weakens this installation, each with its fix
+    Doctor(output::Format),
     /// Make the daemon wipe its keys and refuse calls
     Lock,
     /// Give a locked daemon its keys
@@ -71,6 +87,16 @@ enum Command {
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
+    /// Look after the vault as a whole
+    #[command(subcommand)]
+    Vault(vault::VaultCommand),
+    /// Set the system service up without a package
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
+    /// Print the completion script for a shell
+    Completions(manual::Completions),
+    /// Write the manual pages
+    Manual(manual::Manual),
 }
 
 pub fn main() -> ExitCode {
@@ -97,7 +123,13 @@ fn run() -> anyhow::Result<()> {
     let context = &mut context;
     match cli.command {
         Command::Demo => demo::run(),
-        Command::Init => init::run(context),
+        Command::Init(init) => init.run(context),
+        Command::Reload(reload) => reload.run(context),
+        Command::Doctor(format) => doctor::run(context, format),
+        Command::Vault(command) => command.run(context),
+        Command::Service(command) => command.run(),
+        Command::Completions(completions) => completions.run(Cli::command()),
+        Command::Manual(manual) => manual.run(Cli::command()),
         Command::Serve(serve) => serve.run(context),
         Command::Check(check) => check.run(context),
         Command::Status(format) => control::status(context, format),

@@ -1,36 +1,40 @@
 //! `enigmagent serve`
 
-use anyhow::bail;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use std::fs::DirBuilder;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+
+use anyhow::{bail, ensure};
 
 use super::context::{Access, Context};
+use super::logging::Logging;
 use super::output::{counted, say};
+use super::service;
 use crate::daemon::{self, Daemon, Stop};
 use crate::manifest::{self, Loaded, Problem};
-use crate::sys;
+use crate::sys::{self, Layout, process};
+
+const ALREADY_RUNNING: &str = "the daemon is running already; `enigmagent status` shows it";
 
 #[derive(clap::Args)]
 pub struct Serve {
     /// Start locked, and wait for `enigmagent unlock`
     #[arg(long)]
     locked: bool,
-    /// How much to log: off, error, warn, info, debug or trace
-    #[arg(long, value_name = "LEVEL", env = "ENIGMAGENT_LOG", default_value = "info")]
-    log: LevelFilter,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 impl Serve {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        start_logging(self.log);
+        self.logging.start();
         let (daemon, announcement) = self.start(context)?;
         sys::wipe_stack();
         let runtime = daemon::runtime()?;
+        daemon.confine(&context.layout)?;
         let ended = runtime.block_on(async {
-            let mut stop = Stop::listen()?;
+            let (mut stop, reload) = Stop::listen(&context.layout)?;
             tracing::info!("{announcement}");
-            daemon.run(async || stop.wait().await).await
+            daemon.run(async || stop.wait().await, reload).await
         });
         // A name lookup that hangs must not keep the process alive.
         runtime.shutdown_background();
@@ -45,38 +49,40 @@ impl Serve {
             bail!("the manifest cannot be used; correct it, and `enigmagent check` tests it again");
         };
         problems.iter().for_each(Problem::log);
-        if context.daemon()?.is_some() {
-            bail!(ALREADY_RUNNING);
-        }
+        ensure!(context.daemon()?.is_none(), ALREADY_RUNNING);
+        check_user(&context.layout)?;
         let key = if self.locked {
-            context.given_passphrase().map(|_| None)
+            context.keys.given_passphrase().map(|_| None)
         } else {
             context.find_key(true)
         }?;
-        context.forget_key();
+        context.set_key(None);
         let Access::Locked(lock) = context.access()? else { bail!(ALREADY_RUNNING) };
+        DirBuilder::new().recursive(true).mode(0o755).create(&context.layout.run)?;
 
         let operations = counted(manifest.operations.len(), "operation");
         let scheme = if manifest.listen.tls.is_some() { "https" } else { "http" };
-        let is_locked = key.is_none();
         let daemon = Daemon::start(&context.layout, lock, manifest, key)?;
-        let port = daemon.tcp_address().map(|address| format!(" and {scheme}://{address}"));
-        let socket = context.layout.agent_socket();
-        if is_locked {
-            tracing::warn!("locked: calls are refused until you run `enigmagent unlock`");
-        }
+        let port = daemon
+            .tcp_address()
+            .map(|address| format!(" and {scheme}://{address}"))
+            .unwrap_or_default();
         Ok((
             daemon,
-            format!("serving {operations} on {}{}", socket.display(), port.unwrap_or_default()),
+            format!("serving {operations} on {}{port}", context.layout.agent_socket().display()),
         ))
     }
 }
 
-const ALREADY_RUNNING: &str = "the daemon is running already; `enigmagent status` shows it";
-
-/// Only our own events are logged, at any level: a library's could show a header or a URL.
-pub fn start_logging(level: LevelFilter) {
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(ours).init();
+/// Root must not run for long in folders that another user can rearrange.
+fn check_user(layout: &Layout) -> anyhow::Result<()> {
+    let owner = layout.state.metadata().map_or(0, |state| state.uid());
+    ensure!(
+        process::uid() != 0 || owner == 0,
+        "the daemon must run as {}, who owns {}: {}",
+        process::user_name(owner),
+        layout.state.display(),
+        service::start_command(layout.is_system)
+    );
+    Ok(())
 }

@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 
+pub use egress::load_roots;
 pub use filter::Filtered;
 pub use secret::{Entered, Secret};
 

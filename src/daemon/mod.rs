@@ -3,24 +3,30 @@
 //! One thread runs every call. That spares each call the hand-offs between threads, and lets the
 //! records of concurrent calls share a write. Whatever blocks or takes long runs on another.
 
+mod chores;
+mod signals;
 mod sockets;
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::Signal;
+use tokio::task::JoinSet;
 
-use crate::audit::{Event, Log};
+pub use signals::Stop;
+
+use crate::audit::Event;
 use crate::broker::Broker;
+use crate::custody;
 use crate::gate::Gate;
 use crate::listen::{self, Admin, Clients, Rest};
-use crate::manifest::{Listen, Manifest};
+use crate::manifest::Manifest;
 use crate::operator::{Operator, OperatorError};
-use crate::sys::{self, FileError, Key, Layout, Lock};
+use crate::sys::{self, FileError, Key, Layout, Lock, supervisor};
 use sockets::{Listening, Sockets};
 
 /// Descriptors kept back from agents' connections, for files, name lookups and the operator.
@@ -46,9 +52,6 @@ pub enum StartError {
     System(#[from] io::Error),
 }
 
-/// The signals that ask the daemon to stop.
-pub struct Stop([Signal; 2]);
-
 impl Daemon {
     /// With no key, the daemon starts locked.
     pub fn start(
@@ -68,8 +71,23 @@ impl Daemon {
             tracing::warn!("`ulimit -n` leaves room for only {room} calls in flight");
         }
         let broker = operator.serve(manifest, key, Gate::new(room), sockets.tcp_address())?;
-        operator.warn_of_unusable_secrets();
         Ok(Self { sockets, operator, broker, most_connections })
+    }
+
+    /// Gives up every file that is not needed from here on. It holds for this thread and for
+    /// those that it starts, so this must come before any other has started.
+    pub fn confine(&self, layout: &Layout) -> io::Result<()> {
+        custody::load_roots();
+        let files = self.broker.manifest().files.clone();
+        let targets: Vec<PathBuf> =
+            files.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        let folders =
+            files.iter().chain(&targets).filter_map(|file| file.parent().map(Path::to_owned));
+        match sys::confine(folders.collect(), &[&layout.state, &layout.audit, &layout.run])? {
+            true => tracing::info!("confined to its own folders by Landlock"),
+            false => tracing::info!("not confined to its own folders: this kernel has no Landlock"),
+        }
+        Ok(())
     }
 
     pub fn tcp_address(&self) -> Option<SocketAddr> {
@@ -78,24 +96,31 @@ impl Daemon {
 
     /// Serves until `stop` says so, and then until the calls in flight have ended, or until it
     /// says so again.
-    pub async fn run(self, mut stop: impl AsyncFnMut()) -> io::Result<()> {
+    pub async fn run(self, mut stop: impl AsyncFnMut(), reload: Option<Signal>) -> io::Result<()> {
         let Self { sockets, operator, broker, most_connections } = self;
         let audit = operator.audit().clone();
-        let limits = broker.manifest().listen.clone();
         let operator = Arc::new(Mutex::new(operator));
         let (rest, admin) =
             (Rest::new(broker.clone()), Admin::new(broker.clone(), operator.clone()));
-        let agents = Clients::new(most_connections, &limits);
-        let operators = Clients::new(SPARE_DESCRIPTORS / 2, &Listen::default());
+        let agents = Clients::new(most_connections);
+        let operators = Clients::new(SPARE_DESCRIPTORS / 2);
 
         let Listening { agents: doors, agent_file, admin: back_door, admin_file } =
-            sockets.register(&limits)?;
-        let chores = tokio::spawn(do_chores(broker.clone(), audit.clone()));
+            sockets.register()?;
+        let mut chores = JoinSet::new();
+        chores.spawn(chores::tend(broker.clone(), audit.clone()));
+        chores.spawn(chores::feed_watchdog());
+        if let Some(signal) = reload {
+            chores.spawn(chores::reload_on(signal, operator.clone()));
+        }
+        supervisor::report_ready();
+
         let serve_agents = async {
             tokio::select! {
                 _ = join_all(doors.iter().map(|listener| listen::serve(listener, &rest, &agents))) => {}
                 () = stop() => {}
             }
+            supervisor::report_stopping();
             drop((doors, agent_file));
             tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
             tokio::select! {
@@ -110,34 +135,9 @@ impl Daemon {
         }
         drop((back_door, admin_file));
         operators.drain().await;
-        chores.abort();
+        chores.shutdown().await;
         broker.tend(true);
         audit.write(&Event::Stop).and_then(|()| audit.sync()).map_err(io::Error::other)
-    }
-}
-
-async fn do_chores(broker: Arc<Broker>, audit: Arc<Log>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        broker.tend(false);
-        let audit = audit.clone();
-        let _ = tokio::task::spawn_blocking(move || audit.sync()).await;
-    }
-}
-
-impl Stop {
-    pub fn listen() -> io::Result<Self> {
-        // With a handler, a limit on file size fails the write, and does not stop the process.
-        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub async fn wait(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
     }
 }
 

@@ -25,4 +25,10 @@ pub struct Pass {
     /// By the wall clock, which goes on while the machine sleeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
+    /// The token works only on the Unix socket, and only from this user.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// It may read `/metrics`, locked or not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub metrics: bool,
 }

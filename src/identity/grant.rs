@@ -1,5 +1,6 @@
 //! Which operations an agent may call.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -34,12 +35,12 @@ impl Grant {
             || self.globs.iter().any(|glob| glob.matches(operation))
     }
 
-    /// The patterns that allow none of the manifest's operations.
-    pub fn unused(&self, manifest: &Manifest) -> Vec<String> {
+    /// The patterns that allow none of these operations.
+    pub fn unused<'a>(&self, operations: impl Iterator<Item = &'a str>) -> Vec<String> {
+        let names: BTreeSet<&str> = operations.collect();
         let is_used = |pattern: &&String| {
             let glob = WildMatch::new(pattern);
-            manifest.operations.contains_key(pattern.as_str())
-                || manifest.operations.keys().any(|name| glob.matches(name.as_str()))
+            names.contains(pattern.as_str()) || names.iter().any(|name| glob.matches(name))
         };
         self.patterns.iter().filter(|pattern| !is_used(pattern)).cloned().collect()
     }

@@ -10,16 +10,18 @@ use jiff::Timestamp;
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 use super::{Agent, Pass, TokenDigest};
-use crate::model::{Code, Refusal, Visit};
+use crate::model::{Code, Peer, Refusal, Visit};
 
 const SLOTS: usize = 8;
 
 /// Every valid token's digest.
 pub struct Roster {
     buckets: Vec<[Slot; SLOTS]>,
-    /// While the vault is locked, the passes are known and the agents are not.
-    holders: Vec<(Pass, Option<Arc<Agent>>)>,
+    holders: Vec<Holder>,
 }
+
+/// While the vault is locked, the passes are known and the agents are not.
+type Holder = (Pass, Option<Arc<Agent>>);
 
 #[derive(Clone, Copy, Default)]
 struct Slot {
@@ -49,7 +51,7 @@ impl Roster {
         Self::new(passes.iter().map(|pass| (*pass, None)).collect())
     }
 
-    fn new(mut holders: Vec<(Pass, Option<Arc<Agent>>)>) -> Self {
+    fn new(mut holders: Vec<Holder>) -> Self {
         // Random digests fit a small table. The header of a locked vault is not yet
         // authenticated, though, so its digests may be crafted to fit none.
         let mut sizes = (0..8).map(|doublings| holders.len().div_ceil(4).max(1) << doublings);
@@ -68,30 +70,41 @@ impl Roster {
 
     /// Checks the token again, since it may have been revoked while the request's body arrived.
     pub fn identify<'a>(&'a self, bearer: &'a Bearer) -> Result<Caller<'a>, Refusal> {
-        match self.holder(bearer, Timestamp::now())? {
+        match &self.holder(bearer, Timestamp::now())?.1 {
             Some(agent) => Ok(Caller { agent, visit: &bearer.visit }),
             None => Err(Refusal::locked()),
         }
     }
 
-    fn holder(&self, bearer: &Bearer, now: Timestamp) -> Result<Option<&Agent>, Refusal> {
+    pub fn may_read_metrics(&self, bearer: &Bearer) -> bool {
+        self.holder(bearer, Timestamp::now()).is_ok_and(|(pass, _)| pass.metrics)
+    }
+
+    fn holder(&self, bearer: &Bearer, now: Timestamp) -> Result<&Holder, Refusal> {
         let digest = bearer.digest.words();
         let mut found = 0;
         for slot in &self.buckets[bucket_of(&digest, self.buckets.len())] {
             found.conditional_assign(&slot.holder, slot.digest.ct_eq(&digest));
         }
-        let Some((pass, agent)) = found.checked_sub(1).map(|at| &self.holders[at as usize]) else {
+        let Some(holder @ (pass, _)) = found.checked_sub(1).map(|at| &self.holders[at as usize])
+        else {
             return Err(Refusal::unauthorized());
         };
+        // Whoever has stolen a pinned token learns nothing, not even that it is one.
+        if pass.uid.is_some_and(
+            |pinned| !matches!(bearer.visit.peer, Peer::Socket { uid, .. } if uid == pinned),
+        ) {
+            return Err(Refusal::unauthorized());
+        }
         if pass.expires.is_some_and(|expires| now >= expires) {
             let message = "this token has expired; the operator can run `enigmagent agent rotate`";
             return Err(Code::Unauthorized.because(message));
         }
-        Ok(agent.as_deref())
+        Ok(holder)
     }
 }
 
-fn fill(size: usize, holders: &[(Pass, Option<Arc<Agent>>)]) -> Option<Vec<[Slot; SLOTS]>> {
+fn fill(size: usize, holders: &[Holder]) -> Option<Vec<[Slot; SLOTS]>> {
     let mut buckets = vec![[Slot::default(); SLOTS]; size];
     for ((pass, _), holder) in holders.iter().zip(1..) {
         let digest = pass.digest.words();
@@ -124,7 +137,6 @@ impl<'a> Caller<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Peer;
 
     fn bearer(token: &str) -> Bearer {
         let visit = Visit::new(Peer::Socket { uid: 1000, pid: None });
@@ -135,7 +147,7 @@ mod tests {
         Arc::new(Agent {
             name: name.parse().unwrap(),
             allow: Vec::new().try_into().unwrap(),
-            pass: Pass { digest: bearer(name).digest, expires },
+            pass: Pass { digest: bearer(name).digest, expires, uid: None, metrics: false },
             issued: Timestamp::UNIX_EPOCH,
         })
     }

@@ -12,6 +12,7 @@ use super::clients::Client;
 use super::http::{self, Answer};
 use super::server::Door;
 use crate::broker::{Broker, Refused};
+use crate::manifest::Manifest;
 use crate::model::{Code, Peer, Visit};
 use crate::operator::{Operator, Order};
 use crate::sys;
@@ -24,6 +25,10 @@ pub struct Admin {
 }
 
 impl Door for Admin {
+    fn manifest(&self) -> Arc<Manifest> {
+        self.broker.manifest()
+    }
+
     async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
         let visit = match visit.peer {
             Peer::Socket { uid, pid } => Visit { peer: Peer::Admin { uid, pid }, ..visit },

@@ -20,8 +20,6 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Clients {
     capacity: usize,
-    first_request: Duration,
-    idle: Duration,
     /// By order of arrival.
     open: Mutex<BTreeMap<u64, Arc<Client>>>,
     left: Notify,
@@ -53,6 +51,8 @@ pub struct Seat {
     pub client: Arc<Client>,
     number: u64,
     clients: Arc<Clients>,
+    first_request: Duration,
+    idle: Duration,
 }
 
 /// While this lives, the connection is neither timed out nor evicted.
@@ -68,11 +68,9 @@ pub enum Dismissal {
 }
 
 impl Clients {
-    pub fn new(capacity: usize, limits: &Listen) -> Arc<Self> {
+    pub fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self {
             capacity,
-            first_request: limits.client_timeout,
-            idle: limits.idle_timeout,
             open: Mutex::default(),
             left: Notify::new(),
             is_closing: AtomicBool::new(false),
@@ -80,7 +78,12 @@ impl Clients {
     }
 
     /// Finds a place for a new connection, at the cost of a waiting one if need be.
-    pub(super) async fn seat(self: &Arc<Self>, peer: Peer, local: Option<IpAddr>) -> Seat {
+    pub(super) async fn seat(
+        self: &Arc<Self>,
+        peer: Peer,
+        local: Option<IpAddr>,
+        limits: &Listen,
+    ) -> Seat {
         while self.open.lock().len() >= self.capacity {
             self.evict_one();
             let _ = tokio::time::timeout(Duration::from_millis(50), self.left.notified()).await;
@@ -92,7 +95,13 @@ impl Clients {
         let mut open = self.open.lock();
         let number = open.last_key_value().map_or(0, |(last, _)| last + 1);
         open.insert(number, client.clone());
-        Seat { client, number, clients: self.clone() }
+        Seat {
+            client,
+            number,
+            clients: self.clone(),
+            first_request: limits.client_timeout,
+            idle: limits.idle_timeout,
+        }
     }
 
     /// Drops the client that has kept us waiting longest. When many have shown no token, it is
@@ -179,7 +188,7 @@ impl Seat {
 
     /// One timer serves all of a connection's requests: it is set again only when it fires.
     pub(super) async fn dismissal(&self) -> Dismissal {
-        let Clients { first_request, idle, .. } = *self.clients;
+        let Self { first_request, idle, .. } = *self;
         loop {
             let standing = *self.client.standing.lock();
             let patience = if standing.is_known { idle } else { first_request };

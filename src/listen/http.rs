@@ -55,8 +55,12 @@ pub fn json(value: &impl serde::Serialize) -> Answer {
 
 pub fn json_bytes(mut body: Vec<u8>) -> Answer {
     body.push(b'\n');
+    labelled("application/json", body)
+}
+
+pub fn labelled(content_type: &'static str, body: Vec<u8>) -> Answer {
     let mut answer = Response::new(Full::from(body));
-    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     answer
 }
 

@@ -16,19 +16,22 @@ use super::server::Door;
 use crate::broker::{Broker, Refused};
 use crate::custody::Filtered;
 use crate::identity::Bearer;
-use crate::manifest::{Listen, Operation};
+use crate::manifest::{Listen, Manifest, Operation};
 use crate::model::{Call, Code, Refusal, Visit, without_bom};
 
 pub struct Rest {
     broker: Arc<Broker>,
-    listen: Listen,
 }
 
 impl Door for Rest {
+    fn manifest(&self) -> Arc<Manifest> {
+        self.broker.manifest()
+    }
+
     async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
         let answering = async {
             if let Some(local) = client.local {
-                origin::check(&request, local, &self.listen.hosts)
+                origin::check(&request, local, &self.manifest().listen.hosts)
                     .map_err(|refusal| self.broker.refuse_stranger(&visit, refusal))?;
             }
             // Before routing and before the body, so that no route can be without it.
@@ -42,7 +45,7 @@ impl Door for Rest {
 
 impl Rest {
     pub fn new(broker: Arc<Broker>) -> Arc<Self> {
-        Arc::new(Self { listen: broker.manifest().listen.clone(), broker })
+        Arc::new(Self { broker })
     }
 
     async fn route(
@@ -78,6 +81,10 @@ impl Rest {
                     &json!({ "status": "ok", "unlocked": unlocked, "version": crate::VERSION }),
                 ))
             }
+            (&Method::GET, "/metrics", _) => {
+                let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+                Ok(http::labelled(kind, self.broker.metrics(bearer)?.into_bytes()))
+            }
             (_, "/resolve", _) => refuse(
                 Code::RawResolveDisabled
                     .because("no secret's value is given out here; call an operation"),
@@ -103,7 +110,8 @@ impl Rest {
         if let Some(name) = name.filter(|_| !body.is_end_stream()) {
             self.broker.operation(bearer, name)?;
         }
-        let body = http::read_body(body, self.listen.max_request, self.listen.client_timeout).await;
+        let Listen { max_request, client_timeout, .. } = self.manifest().listen;
+        let body = http::read_body(body, max_request, client_timeout).await;
         let body = body.map_err(refuse)?;
         let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
         let envelope;

@@ -20,11 +20,15 @@ use tokio_rustls::TlsAcceptor;
 use super::Clients;
 use super::clients::{Client, Dismissal, Seat};
 use super::http::Answer;
+use crate::manifest::Manifest;
 use crate::model::{Peer, Visit};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub trait Door: Send + Sync + 'static {
+    /// The manifest in force.
+    fn manifest(&self) -> Arc<Manifest>;
+
     fn answer(
         &self,
         request: Request<Incoming>,
@@ -35,7 +39,7 @@ pub trait Door: Send + Sync + 'static {
 
 pub enum Listener {
     Unix(UnixListener),
-    Tcp(TcpListener, Option<TlsAcceptor>),
+    Tcp(TcpListener),
 }
 
 /// Serves until it is dropped. Connections that are open then live on: see [`Clients::drain`].
@@ -66,20 +70,26 @@ async fn accept(
         Listener::Unix(listener) => {
             let (stream, _) = listener.accept().await?;
             let process = stream.peer_cred()?;
-            let seat =
-                clients.seat(Peer::Socket { uid: process.uid(), pid: process.pid() }, None).await;
+            let seat = clients
+                .seat(
+                    Peer::Socket { uid: process.uid(), pid: process.pid() },
+                    None,
+                    &door.manifest().listen,
+                )
+                .await;
             tokio::spawn(converse(stream, door, seat));
         }
-        Listener::Tcp(listener, tls) => {
+        Listener::Tcp(listener) => {
             let (stream, address) = listener.accept().await?;
             stream.set_nodelay(true)?;
             let local = stream.local_addr()?.ip().to_canonical();
-            let seat = clients.seat(Peer::Tcp { address }, Some(local)).await;
-            let Some(tls) = tls else {
+            let manifest = door.manifest();
+            let seat = clients.seat(Peer::Tcp { address }, Some(local), &manifest.listen).await;
+            let Some(tls) = &manifest.listen.tls else {
                 tokio::spawn(converse(stream, door, seat));
                 return Ok(());
             };
-            let handshake = tls.accept(stream);
+            let handshake = TlsAcceptor::from(tls.0.clone()).accept(stream);
             tokio::spawn(async move {
                 let secured = tokio::select! {
                     stream = handshake => stream.ok(),

@@ -11,8 +11,8 @@ use super::node::{Node, Source, Table, remedy};
 use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
-use super::settings::{Egress, Listen};
-use super::{Location, Manifest, Problem, Problems, SecretUse, Severity};
+use super::settings::{Egress, Listen, Retention};
+use super::{Location, Manifest, Outline, Problem, Problems, SecretUse, Severity};
 use crate::sys::{self, FileError, Layout, Untrusted};
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -51,7 +51,11 @@ impl Loaded {
             .filter_map(|(source, document)| source.root(document).table(SECTIONS))
             .collect();
         let mut secrets = Vec::new();
-        let manifest = assemble(&roots, layout, &mut secrets);
+        let mut manifest = assemble(&roots, layout, &mut secrets);
+        manifest.files = sources
+            .iter()
+            .flat_map(|source| [vec![source.path.to_path_buf()], source.files.take()].concat())
+            .collect();
 
         // What the parser salvaged from a broken line is not worth a second complaint.
         syntax.dedup_by(|later, first| later.at == first.at);
@@ -64,25 +68,33 @@ impl Loaded {
     }
 }
 
-const SECTIONS: &[&str] = &["listen", "egress", "services", "operations"];
+const SECTIONS: &[&str] = &["listen", "egress", "audit", "services", "operations"];
 
 fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
-    let section = |key: &str| unique(roots.iter().filter_map(|root| root.get(key))).pop();
-    let named = |key: &str| unique(roots.iter().flat_map(|root| root.entries(key)));
+    let mut outline = Outline::default();
+    let [listen, egress, audit] = ["listen", "egress", "audit"].map(|key| {
+        let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
+        node.inspect(|node| outline.add(key.to_owned(), node))
+    });
+    let [service_nodes, operation_nodes] = ["services", "operations"].map(|key| {
+        let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
+        nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
+        nodes
+    });
 
-    let listen = Listen::read(section("listen"), layout);
-    let egress = Egress::read(section("egress"));
+    let listen = Listen::read(listen, layout);
+    let egress = Egress::read(egress);
     secrets.extend(egress.secrets.iter().cloned());
 
     let mut services = BTreeMap::new();
-    for (index, node) in named("services").iter().enumerate() {
+    for (index, node) in service_nodes.iter().enumerate() {
         let service = ServiceDraft::read(node, index, &egress, &layout.config);
         secrets.extend(service.secrets.iter().cloned());
         services.insert(node.key, service);
     }
 
     let mut schemas = Schemas::default();
-    let operations: Vec<_> = (named("operations").iter())
+    let operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
         .collect();
 
@@ -91,7 +103,14 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
     }
     let operations = operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect();
-    Manifest { listen, secrets_by_service, operations }
+    Manifest {
+        listen,
+        retention: Retention::read(audit),
+        outline,
+        files: Vec::new(),
+        secrets_by_service,
+        operations,
+    }
 }
 
 /// Reports and drops each node whose key an earlier file has used.

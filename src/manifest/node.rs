@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +21,8 @@ pub struct Source {
     pub text: String,
     line_ends: Vec<usize>,
     pub problems: RefCell<Vec<Problem>>,
+    /// The other files that it names.
+    pub files: RefCell<Vec<PathBuf>>,
 }
 
 /// A value and the key that it stands under.
@@ -42,7 +44,13 @@ impl Source {
     pub fn new(path: &Path, text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
-        Self { path: path.into(), text, line_ends, problems: RefCell::default() }
+        Self {
+            path: path.into(),
+            text,
+            line_ends,
+            problems: RefCell::default(),
+            files: RefCell::default(),
+        }
     }
 
     pub fn locate(&self, offset: usize) -> Location {
@@ -135,7 +143,9 @@ impl<'a> Node<'a> {
 
     /// The content of the file that this string names, relative to `folder`.
     pub fn file(&self, folder: &Path) -> Option<Vec<u8>> {
-        sys::read_trusted(&folder.join(self.text()?.trim()), 4 << 20)
+        let path = folder.join(self.text()?.trim());
+        self.source.files.borrow_mut().push(path.clone());
+        sys::read_trusted(&path, 4 << 20)
             .map_err(|untrusted| self.error(untrusted.to_string(), remedy(&untrusted)))
             .ok()
     }
@@ -229,6 +239,9 @@ impl<'a> Table<'a> {
 /// What to do about a file that cannot be trusted.
 pub fn remedy(untrusted: &Untrusted) -> String {
     match untrusted {
+        Untrusted::Unreadable(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            "the daemon's user must be able to read it; and a running daemon reads only from the folders that its manifest named at the start, so restart it".into()
+        }
         Untrusted::Unreadable(_) => "check the path, and that the daemon's user can read it".into(),
         Untrusted::Writable { path, .. } => {
             format!("whoever can edit it controls your keys; run: chmod go-w {}", path.display())

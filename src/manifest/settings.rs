@@ -1,4 +1,4 @@
-//! The `[listen]` and `[egress]` tables.
+//! The `[listen]`, `[egress]` and `[audit]` tables.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -17,7 +17,6 @@ use crate::model::{Host, without_bom};
 use crate::sys::{Layout, process};
 
 /// Where agents connect, and how much they may ask of the daemon.
-#[derive(Clone)]
 pub struct Listen {
     pub tcp: Option<SocketAddr>,
     pub tls: Option<Tls>,
@@ -35,7 +34,6 @@ pub struct Listen {
 }
 
 /// The TCP port's certificate and key.
-#[derive(Clone)]
 pub struct Tls(pub Arc<rustls::ServerConfig>);
 
 /// Defaults for every service.
@@ -52,6 +50,35 @@ pub struct Proxy {
     pub login: Option<Login>,
     /// The proxy is given the service's name, and not an address that we vetted.
     pub resolves: bool,
+}
+
+/// When the audit log begins a new file, and when it removes old ones.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub file_size: usize,
+    pub keep: Option<Duration>,
+    pub max_size: Option<usize>,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { file_size: 64 << 20, keep: None, max_size: None }
+    }
+}
+
+impl Retention {
+    pub(super) fn read(node: Option<Node>) -> Self {
+        let default = Self::default();
+        let Some(table) = node.and_then(|node| node.table(&["file_size", "keep", "max_size"]))
+        else {
+            return default;
+        };
+        let max_size = table.read("max_size", Node::size);
+        // Only whole files are removed, so they must be small beside the total.
+        let usual = default.file_size.min(max_size.unwrap_or(usize::MAX).div_ceil(4));
+        let file_size = table.read("file_size", Node::size).unwrap_or(usual).max(4096);
+        Self { file_size, keep: table.read("keep", Node::duration), max_size }
+    }
 }
 
 impl Default for Listen {
@@ -86,6 +113,14 @@ impl Listen {
         "client_timeout",
         "idle_timeout",
     ];
+
+    /// Whether the sockets that were made for `other` are right for these settings too.
+    pub fn has_sockets_of(&self, other: &Self) -> bool {
+        let sockets = |listen: &Self| {
+            (listen.tcp, listen.tls.is_some(), listen.socket_mode, listen.socket_group)
+        };
+        sockets(self) == sockets(other)
+    }
 
     pub(super) fn read(node: Option<Node>, layout: &Layout) -> Self {
         let default = Self::default();

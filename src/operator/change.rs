@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{AgentInfo, Change, OperatorError, Reply, SecretInfo};
+use super::{AgentInfo, Change, OperatorError, Reply, SecretInfo, Terms};
 use crate::audit::{Action, Digests};
 use crate::custody::Secret;
 use crate::custody::vault::{Backup, Content, Entry};
@@ -50,7 +50,7 @@ impl Editor<'_> {
                     self.put_secret(secret.clone(), Entry { domains: domains.clone(), ..entry });
                 Ok(keeping(Action::SecretBind { secret, domains }, reply))
             }
-            Change::AddAgent { name, allow, ttl } => self.add_agent(name, allow, *ttl),
+            Change::AddAgent { name, allow, terms } => self.add_agent(name, allow, *terms),
             Change::RemoveAgent { name } => {
                 self.take_agent(name)?;
                 Ok(retiring(Action::AgentRemove { agent: name.clone() }, Reply::Done))
@@ -84,16 +84,18 @@ impl Editor<'_> {
         &mut self,
         name: &AgentName,
         allow: &Grant,
-        ttl: Option<Duration>,
+        terms: Terms,
     ) -> Result<Applied, OperatorError> {
         if self.content.agents.contains_key(name) {
             return Err(OperatorError::AgentExists(name.clone()));
         }
-        let (token, pass) = self.issue(ttl)?;
+        let (token, pass) = self.issue(terms)?;
         let action = Action::AgentAdd {
             agent: name.clone(),
             allow: allow.clone().into(),
             expires: pass.expires,
+            pinned_to: pass.uid,
+            metrics: pass.metrics,
         };
         let agent = Agent { name: name.clone(), allow: allow.clone(), pass, issued: self.now };
         Ok(keeping(action, self.put_agent(agent, Some(token))))
@@ -106,7 +108,11 @@ impl Editor<'_> {
     ) -> Result<Applied, OperatorError> {
         let old = self.take_agent(name)?;
         let lifetime = old.pass.expires.map(|end| end.duration_since(old.issued).unsigned_abs());
-        let (token, pass) = self.issue(ttl.or(lifetime))?;
+        let (token, pass) = self.issue(Terms {
+            ttl: ttl.or(lifetime),
+            uid: old.pass.uid,
+            metrics: old.pass.metrics,
+        })?;
         let action = Action::AgentRotate { agent: name.clone(), expires: pass.expires };
         Ok(retiring(action, self.put_agent(Agent { pass, issued: self.now, ..old }, Some(token))))
     }
@@ -143,11 +149,11 @@ impl Editor<'_> {
         })
     }
 
-    fn issue(&self, ttl: Option<Duration>) -> Result<(Token, Pass), Invalid> {
+    fn issue(&self, Terms { ttl, uid, metrics }: Terms) -> Result<(Token, Pass), Invalid> {
         let expires = ttl.map(|ttl| self.now.checked_add(ttl)).transpose();
         let expires = expires.map_err(|_| Invalid("the ttl is too long"))?;
         let token = Token::for_agent();
-        let pass = Pass { digest: token.digest(), expires };
+        let pass = Pass { digest: token.digest(), expires, uid, metrics };
         Ok((token, pass))
     }
 
@@ -204,6 +210,6 @@ impl SecretInfo {
 impl From<&Agent> for AgentInfo {
     fn from(agent: &Agent) -> Self {
         let Agent { name, allow, pass, issued } = agent.clone();
-        Self { name, allow, issued, expires: pass.expires }
+        Self { name, allow, issued, expires: pass.expires, uid: pass.uid, metrics: pass.metrics }
     }
 }

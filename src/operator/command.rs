@@ -18,10 +18,13 @@ use crate::sys::Key;
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Order {
-    #[serde(serialize_with = "Key::expose")]
-    pub key: Key,
+    pub key: Carried,
     pub command: Command,
 }
+
+/// A key on its way over the operator's socket.
+#[derive(Serialize, Deserialize)]
+pub struct Carried(#[serde(serialize_with = "Key::expose")] pub Key);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,6 +32,8 @@ pub enum Command {
     Status,
     Lock,
     Unlock,
+    Reload,
+    SetMachineKey(Option<Carried>),
     ListSecrets,
     ListAgents,
     Change(Change),
@@ -58,7 +63,7 @@ pub enum Change {
     AddAgent {
         name: AgentName,
         allow: Grant,
-        ttl: Option<Duration>,
+        terms: Terms,
     },
     RemoveAgent {
         name: AgentName,
@@ -75,10 +80,23 @@ pub enum Change {
     },
 }
 
+/// What limits a new token, and what it may do besides calling operations.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Terms {
+    pub ttl: Option<Duration>,
+    pub uid: Option<u32>,
+    pub metrics: bool,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply {
     Done,
+    Reloaded {
+        changes: Vec<String>,
+        warnings: Vec<String>,
+    },
     Status(Status),
     Secrets(Vec<SecretInfo>),
     Agents(Vec<AgentInfo>),
@@ -119,4 +137,6 @@ pub struct AgentInfo {
     pub allow: Grant,
     pub issued: Timestamp,
     pub expires: Option<Timestamp>,
+    pub uid: Option<u32>,
+    pub metrics: bool,
 }

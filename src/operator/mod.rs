@@ -5,13 +5,14 @@
 
 mod change;
 mod command;
+mod reload;
 mod serving;
 
 use std::sync::Arc;
 
 use jiff::{Timestamp, Unit};
 
-pub use command::{AgentInfo, Change, Command, Order, Reply, SecretInfo, Status};
+pub use command::{AgentInfo, Carried, Change, Command, Order, Reply, SecretInfo, Status, Terms};
 
 use crate::audit::{Action, AuditError, Event, Log};
 use crate::custody::Session;
@@ -47,6 +48,12 @@ pub enum OperatorError {
     Invalid(#[from] Invalid),
     #[error("the daemon is not running; start it with `enigmagent serve`")]
     NoDaemon,
+    #[error("the old manifest is still in force, because the new one has errors:\n{0}")]
+    BadManifest(String),
+    #[error(
+        "the old manifest is still in force, because a change of the port, of TLS on or off, or of the socket's mode or group needs a restart"
+    )]
+    NeedsRestart,
     #[error("{} holds another vault's audit log; move its files away, and run this again", .0.display())]
     ForeignLog(std::path::PathBuf),
     #[error("there is no secret {0}; `enigmagent secret list` shows the names")]
@@ -90,31 +97,67 @@ impl Operator {
 
     /// Carries out an order. This blocks on the disk, and for `lock` on calls in flight.
     pub fn execute(&mut self, order: &Order, visit: &Visit) -> Result<Reply, OperatorError> {
+        if matches!(order.command, Command::Reload) {
+            return self.reload(Some(visit));
+        }
         let was_open = self.open.is_some();
         let mut open = match self.open.take() {
             Some(open) => open,
-            None => self.open_vault(&order.key)?,
+            None => self.open_vault(&order.key.0)?,
         };
+        let revision = open.vault.header().revision;
         let reply = match &order.command {
             Command::Status => self.status(&open, was_open),
             Command::Lock => return self.lock(open, visit),
-            Command::Unlock => self.unlock(&open, visit),
+            Command::Unlock => self
+                .serving()
+                .and_then(|_| Ok(self.record(visit, &Action::Unlock)?))
+                .map(|()| Reply::Done),
+            Command::Reload => Ok(Reply::Done),
+            Command::SetMachineKey(key) => self.set_machine_key(&mut open, key.as_ref(), visit),
             Command::ListSecrets => Ok(list_secrets(&open)),
             Command::ListAgents => Ok(Reply::Agents(
                 open.vault.content().agents.values().map(|a| (&**a).into()).collect(),
             )),
             Command::Change(change) => self.change(&mut open, change, visit),
         };
-        let stays_open = was_open || (matches!(order.command, Command::Unlock) && reply.is_ok());
-        if matches!(order.command, Command::Unlock | Command::Change(_)) && reply.is_ok() {
-            self.publish(&open, stays_open);
-        }
-        if stays_open {
+        let is_unlocking = !was_open && matches!(order.command, Command::Unlock) && reply.is_ok();
+        let is_changed = is_unlocking || open.vault.header().revision != revision;
+        if was_open || is_unlocking {
             self.open = Some(open);
         } else {
             self.audit.set_key(None);
         }
+        if let Some(serving) = self.serving.as_ref().filter(|_| is_changed) {
+            self.publish(self.open.as_ref(), serving.broker.manifest())?;
+        }
+        if is_unlocking {
+            self.announce_unlock();
+        }
         reply
+    }
+
+    fn set_machine_key(
+        &self,
+        open: &mut Open,
+        key: Option<&Carried>,
+        visit: &Visit,
+    ) -> Result<Reply, OperatorError> {
+        self.record(
+            visit,
+            if key.is_some() { &Action::MachineKeyAdd } else { &Action::MachineKeyRemove },
+        )?;
+        let stored = open.vault.set_machine_key(key.map(|carried| &carried.0), &self.lock);
+        self.note_failure(stored, visit).map(|()| Reply::Done)
+    }
+
+    fn note_failure(
+        &self,
+        stored: Result<(), VaultError>,
+        visit: &Visit,
+    ) -> Result<(), OperatorError> {
+        Ok(stored
+            .inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: visit.id })))?)
     }
 
     fn open_vault(&self, key: &Key) -> Result<Open, OperatorError> {
@@ -138,9 +181,7 @@ impl Operator {
         if !matches!(change, Change::RemoveAgent { .. } | Change::RemoveSecret { .. }) {
             recorded?;
         }
-        open.vault.commit(content, backup, &self.lock).inspect_err(|_| {
-            let _ = self.audit.write(&Event::OperatorFailed { id: visit.id });
-        })?;
+        self.note_failure(open.vault.commit(content, backup, &self.lock), visit)?;
         Ok(reply)
     }
 

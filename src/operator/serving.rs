@@ -1,5 +1,6 @@
 //! The part of the operator's work that needs a running broker: starting, locking and unlocking.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,15 +12,15 @@ use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::Roster;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Problem};
 use crate::model::Visit;
-use crate::sys::Key;
+use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
 const LOCK_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Serving {
-    broker: Arc<Broker>,
+    pub broker: Arc<Broker>,
     tcp: Option<SocketAddr>,
 }
 
@@ -33,13 +34,15 @@ impl Operator {
         tcp: Option<SocketAddr>,
     ) -> Result<Arc<Broker>, OperatorError> {
         self.open = key.map(|key| self.open_vault(&key)).transpose()?;
-        let state = match &self.open {
-            Some(open) => unlocked(open, Arc::new(manifest)),
-            None => locked(&Vault::read(&self.layout.vault())?.into_header(), Arc::new(manifest)),
-        };
+        self.audit.set_retention(manifest.retention);
+        let state = self.state(self.open.as_ref(), Arc::new(manifest))?;
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
         let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
         self.serving = Some(Serving { broker: broker.clone(), tcp });
+        match self.open {
+            Some(_) => self.announce_unlock(),
+            None => announce_lock(),
+        }
         Ok(broker)
     }
 
@@ -47,27 +50,37 @@ impl Operator {
         &self.audit
     }
 
-    pub(super) fn publish(&self, open: &Open, is_unlocked: bool) {
-        let Some(Serving { broker, .. }) = &self.serving else { return };
-        broker.publish(if is_unlocked {
-            unlocked(open, broker.manifest())
-        } else {
-            locked(open.vault.header(), broker.manifest())
-        });
+    pub(super) fn serving(&self) -> Result<&Serving, OperatorError> {
+        self.serving.as_ref().ok_or(OperatorError::NoDaemon)
     }
 
-    pub(super) fn unlock(&self, open: &Open, visit: &Visit) -> Result<Reply, OperatorError> {
-        let serving = self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
-        self.record(visit, &Action::Unlock)?;
-        warn_of_unusable_secrets(open, &serving.broker.manifest());
+    /// With no open vault, the broker is locked.
+    pub(super) fn publish(
+        &self,
+        open: Option<&Open>,
+        manifest: Arc<Manifest>,
+    ) -> Result<(), OperatorError> {
+        self.serving()?.broker.publish(self.state(open, manifest)?);
+        Ok(())
+    }
+
+    fn state(&self, open: Option<&Open>, manifest: Arc<Manifest>) -> Result<State, OperatorError> {
+        Ok(match open {
+            Some(open) => unlocked(open, manifest),
+            None => locked(Vault::read(&self.layout.vault())?.header(), manifest),
+        })
+    }
+
+    pub(super) fn announce_unlock(&self) {
+        self.unusable_secrets().iter().for_each(Problem::log);
+        supervisor::report_status("unlocked");
         tracing::info!("unlocked");
-        Ok(Reply::Done)
     }
 
     /// Returns once no key is left in memory. It works even when the log cannot be written.
     pub(super) fn lock(&self, open: Open, visit: &Visit) -> Result<Reply, OperatorError> {
-        self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
-        self.publish(&open, false);
+        let broker = &self.serving()?.broker;
+        broker.publish(locked(open.vault.header(), broker.manifest()));
         let started = Instant::now();
         while Arc::strong_count(&open.session) > 1 {
             if started.elapsed() > LOCK_GRACE {
@@ -77,12 +90,12 @@ impl Operator {
         }
         let _ = self.record(visit, &Action::Lock);
         self.audit.set_key(None);
-        tracing::info!("locked");
+        announce_lock();
         Ok(Reply::Done)
     }
 
     pub(super) fn status(&self, open: &Open, unlocked: bool) -> Result<Reply, OperatorError> {
-        let Serving { broker, tcp } = self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
+        let Serving { broker, tcp } = self.serving()?;
         Ok(Reply::Status(Status {
             version: crate::VERSION.to_owned(),
             pid: std::process::id(),
@@ -97,18 +110,24 @@ impl Operator {
         }))
     }
 
-    /// Logs each secret that stops an operation, if the vault is open to tell.
-    pub fn warn_of_unusable_secrets(&self) {
-        if let (Some(open), Some(serving)) = (&self.open, &self.serving) {
-            warn_of_unusable_secrets(open, &serving.broker.manifest());
-        }
+    /// Each secret that stops an operation, if the vault is open to tell.
+    pub(super) fn unusable_secrets(&self) -> BTreeSet<Problem> {
+        let (Some(open), Some(serving)) = (&self.open, &self.serving) else {
+            return BTreeSet::new();
+        };
+        let manifest = serving.broker.manifest();
+        manifest
+            .secrets_by_service
+            .iter()
+            .flat_map(|uses| open.vault.content().problems(uses))
+            .collect()
     }
 }
 
-fn warn_of_unusable_secrets(open: &Open, manifest: &Manifest) {
-    let uses = manifest.secrets_by_service.iter();
-    let problems = uses.flat_map(|uses| open.vault.content().problems(uses));
-    std::collections::BTreeSet::from_iter(problems).iter().for_each(|problem| problem.log());
+fn announce_lock() {
+    let status = "locked: calls are refused until you run `enigmagent unlock`";
+    supervisor::report_status(status);
+    tracing::warn!("{status}");
 }
 
 fn unlocked(open: &Open, manifest: Arc<Manifest>) -> State {

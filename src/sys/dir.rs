@@ -40,7 +40,12 @@ impl Dir {
         }
         let failed = |cause| FileError::new("create the folder", path, cause);
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)?;
-        Self::open(path)
+        let dir = Self::open(path)?;
+        if geteuid().is_root() {
+            let parent = path.parent().unwrap_or(path).metadata().map_err(failed)?;
+            fchown(&dir.handle, Some(parent.uid()), Some(parent.gid())).map_err(failed)?;
+        }
+        Ok(dir)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -21,7 +21,8 @@ impl Layout {
             config: resolved("/etc/enigmagent".as_ref()),
             state: resolved("/var/lib/enigmagent".as_ref()),
             audit: resolved("/var/log/enigmagent".as_ref()),
-            run: if cfg!(target_os = "linux") { "/run/enigmagent" } else { "/var/run/enigmagent" }
+            // macOS empties /var/run at boot, and only root could make a folder there again.
+            run: if cfg!(target_os = "linux") { "/run/enigmagent" } else { "/var/db/enigmagent" }
                 .into(),
             is_system: true,
         }

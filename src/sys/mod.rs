@@ -1,16 +1,19 @@
 //! The operating system: files, sockets, memory and the process. The only `unsafe` is here.
 
+mod confine;
 mod dir;
 mod layout;
 mod memory;
 pub mod process;
 mod socket;
+pub mod supervisor;
 mod terminal;
 mod trusted;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use confine::confine;
 pub use dir::{Dir, Lock};
 pub use layout::Layout;
 pub use memory::{Key, Pinned, take_variable, wipe_stack};

@@ -40,3 +40,21 @@ pub fn uid() -> u32 {
 pub fn group_id(name: &str) -> Option<u32> {
     nix::unistd::Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw())
 }
+
+/// The id of the user with this name or number.
+pub fn user_id(name: &str) -> Option<u32> {
+    let named = nix::unistd::User::from_name(name).ok().flatten();
+    named.map(|user| user.uid.as_raw()).or_else(|| name.parse().ok())
+}
+
+/// The user's name, or the number if it has none.
+pub fn user_name(uid: u32) -> String {
+    nix::unistd::User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+pub fn hang_up(pid: i32) -> io::Result<()> {
+    Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGHUP)?)
+}

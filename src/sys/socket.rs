@@ -39,7 +39,9 @@ pub fn bind_unix(
         let listener = UnixListener::bind(&temporary.0);
         umask(before);
         let listener = listener?;
-        lchown(&temporary.0, None, group)?;
+        if group.is_some() {
+            lchown(&temporary.0, None, group)?;
+        }
         fs::set_permissions(&temporary.0, fs::Permissions::from_mode(mode))?;
         fs::rename(&temporary.0, path)?;
         Ok(listener)

@@ -17,7 +17,7 @@ use crate::audit::Tail;
 use crate::daemon::{self, Daemon, Stop};
 use crate::identity::{Grant, Token};
 use crate::manifest::Loaded;
-use crate::operator::{Change, Command, Operator, Order, Reply};
+use crate::operator::{Carried, Change, Command, Operator, Order, Reply, Terms};
 use crate::sys::{self, Key, Layout, Lock};
 
 const MANIFEST: &str = include_str!("manifest.toml");
@@ -46,7 +46,7 @@ pub fn run() -> anyhow::Result<()> {
     let (data_key, token) = fill_vault(&layout, &api_key)?;
 
     daemon::runtime()?.block_on(async {
-        let mut stop = Stop::listen()?;
+        let (mut stop, _) = Stop::listen(&layout)?;
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let text = MANIFEST.replace("API_ADDRESS", &listener.local_addr()?.to_string());
         tokio::spawn(api::serve(listener, api_key));
@@ -69,7 +69,7 @@ pub fn run() -> anyhow::Result<()> {
             }
             stop.wait().await;
         };
-        daemon.run(until_done).await?;
+        daemon.run(until_done, None).await?;
         toured
     })
 }
@@ -79,8 +79,10 @@ fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
     let key = Operator::new(layout, lock(layout)?)?.init(&sys::random::<32>(), &local_visit())?;
     let mut operator = Operator::new(layout, lock(layout)?)?;
     let mut apply = |change| {
-        operator
-            .execute(&Order { key: key.clone(), command: Command::Change(change) }, &local_visit())
+        operator.execute(
+            &Order { key: Carried(key.clone()), command: Command::Change(change) },
+            &local_visit(),
+        )
     };
     apply(Change::SetSecret {
         name: "TRACKER_KEY".parse()?,
@@ -88,7 +90,7 @@ fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
         domains: vec!["127.0.0.1".parse()?],
     })?;
     let allow = Grant::try_from(vec!["create_issue".to_owned(), "debug_echo".to_owned()])?;
-    match apply(Change::AddAgent { name: "demo".parse()?, allow, ttl: None })? {
+    match apply(Change::AddAgent { name: "demo".parse()?, allow, terms: Terms::default() })? {
         Reply::Agent(_, Some(token)) => Ok((key, token)),
         _ => Err(unexpected()),
     }

@@ -12,6 +12,7 @@ use http::{HeaderMap, Method};
 pub use connection::Lease;
 pub use dial::Dialer;
 pub use pool::Pool;
+pub use tls::load_roots;
 
 /// A request with its credentials in it. It has no `Debug`.
 pub struct Outgoing {

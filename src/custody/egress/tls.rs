@@ -8,12 +8,17 @@ static PLATFORM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     if roots.is_empty() {
-        tracing::warn!("this machine has no root certificates; install `ca-certificates`");
+        tracing::warn!("this machine has no root certificates, so only a `ca_file` is trusted");
     }
     roots
 });
 
-/// Trusts the platform's roots, and `extra`. The first call reads files.
+/// Reads the platform's roots now, while the daemon may still read any file.
+pub fn load_roots() {
+    LazyLock::force(&PLATFORM_ROOTS);
+}
+
+/// Trusts the platform's roots, and `extra`.
 pub fn client_config(extra: &RootCertStore) -> Arc<ClientConfig> {
     static USUAL: LazyLock<Arc<ClientConfig>> = LazyLock::new(|| build(PLATFORM_ROOTS.clone()));
     if extra.is_empty() {

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::{Content, Slot, VaultError, cipher};
+use super::{Content, Opener, Slot, VaultError, cipher};
 use crate::identity::{Pass, Token, TokenDigest};
 use crate::sys::Key;
 
@@ -20,7 +20,7 @@ const END: &[u8] = b"\"}\n";
 pub struct Header {
     format: u32,
     pub revision: u64,
-    slots: Vec<Slot>,
+    pub(super) slots: Vec<Slot>,
     pub operator: TokenDigest,
     pub tokens: Vec<Pass>,
 }
@@ -36,6 +36,10 @@ impl Header {
     pub(super) fn new(slots: Vec<Slot>, key: &Key) -> Self {
         let operator = Token::for_operator(key).digest();
         Self { format: FORMAT, revision: 1, slots, operator, tokens: Vec::new() }
+    }
+
+    pub fn has_machine_slot(&self) -> bool {
+        self.slots.iter().any(Slot::is_machine)
     }
 
     pub(super) fn next(&self, content: &Content, skipped: u64) -> Self {
@@ -72,12 +76,17 @@ impl Sealed {
         }
     }
 
-    /// Unwraps the data key. This is the slow step.
-    pub fn key_from_passphrase(&self, passphrase: &[u8]) -> Result<Key, VaultError> {
+    /// Unwraps the data key. With a passphrase, this is the slow step.
+    pub fn data_key(&self, opener: Opener) -> Result<Key, VaultError> {
         // One slot only, or a crafted file could multiply the work by listing many.
-        let slot = self.header.slots.iter().find(|slot| matches!(slot, Slot::Passphrase { .. }));
-        slot.ok_or(VaultError::AuthenticationFailed("the vault has no passphrase slot"))?
-            .open_with_passphrase(passphrase)
+        let opened = self.header.slots.iter().find_map(|slot| slot.open(opener));
+        opened.unwrap_or(Err(VaultError::AuthenticationFailed(
+            "the vault has no slot for that kind of key; `enigmagent vault machine-key add` adds one",
+        )))
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
     }
 
     pub fn open(&self, key: &Key) -> Result<Content, VaultError> {
@@ -114,7 +123,7 @@ mod tests {
     #[test]
     fn no_bit_of_the_file_can_change_unnoticed() {
         let key = Key::random();
-        let header = Header::new(vec![Slot::for_passphrase(b"passphrase", &key)], &key);
+        let header = Header::new(vec![Slot::new(Opener::Passphrase(b"passphrase"), &key)], &key);
         let bytes = seal(&header, &Content::new(), &key);
         let open = |bytes: Vec<u8>| Sealed::parse(bytes)?.open(&key).map(drop);
         assert!(open(bytes.clone()).is_ok());

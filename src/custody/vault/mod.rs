@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 pub use content::{Content, Entry, Unusable};
 pub use format::{Header, Sealed};
+pub use slot::Opener;
 
 use crate::sys::{Dir, FileError, Key, Lock};
 use slot::Slot;
@@ -68,7 +69,7 @@ impl Vault {
         let dir = Dir::create(folder)?;
         let key = Key::random();
         let content = Content::new();
-        let header = Header::new(vec![Slot::for_passphrase(passphrase, &key)], &key);
+        let header = Header::new(vec![Slot::new(Opener::Passphrase(passphrase), &key)], &key);
         let bytes = format::seal(&header, &content, &key);
         dir.replace(FILE, &bytes)?;
         let on_disk = vec![Sha256::digest(&bytes).into()];
@@ -124,12 +125,30 @@ impl Vault {
 
     /// Stores new content as the next revision. If that fails, [`Self::content`] is as it was.
     pub fn commit(&mut self, content: Content, backup: Backup, _: &Lock) -> Result<(), VaultError> {
+        self.write(self.header.slots.clone(), Arc::new(content), backup)
+    }
+
+    /// Adds, replaces or removes the slot for a machine key.
+    pub fn set_machine_key(&mut self, machine: Option<&Key>, _: &Lock) -> Result<(), VaultError> {
+        let others = self.header.slots.iter().filter(|slot| !slot.is_machine()).cloned();
+        let slots =
+            others.chain(machine.map(|key| Slot::new(Opener::Machine(key), &self.key))).collect();
+        self.write(slots, self.content.clone(), Backup::Current)
+    }
+
+    fn write(
+        &mut self,
+        slots: Vec<Slot>,
+        content: Arc<Content>,
+        backup: Backup,
+    ) -> Result<(), VaultError> {
         let dir = Dir::open(&self.folder)?;
         let previous = dir.read(FILE, LARGEST)?;
         let found = self.on_disk.iter().position(|known| *known == *Sha256::digest(&previous));
         // A revision that a failed write may have left on disk is never used again.
         let skipped = found.ok_or(VaultError::Conflict).map(|_| self.on_disk.len() as u64 - 1)?;
-        let header = self.header.next(&content, skipped);
+        let mut header = self.header.next(&content, skipped);
+        header.slots = slots;
         let bytes = format::seal(&header, &content, &self.key);
         if bytes.len() as u64 > LARGEST {
             return Err(VaultError::Full);
@@ -138,7 +157,7 @@ impl Vault {
         let digest = Sha256::digest(&bytes).into();
         self.on_disk.push(digest);
         dir.replace(FILE, &bytes)?;
-        (self.header, self.content, self.on_disk) = (header, Arc::new(content), vec![digest]);
+        (self.header, self.content, self.on_disk) = (header, content, vec![digest]);
         if matches!(backup, Backup::Current) && dir.replace(BACKUP, &bytes).is_err() {
             let _ = dir.remove(BACKUP);
         }

@@ -11,6 +11,14 @@ use crate::sys::{self, Key};
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Slot {
     Passphrase { argon2id: Work, key: String },
+    Machine { key: String },
+}
+
+/// Something that a slot can be made for, or opened with.
+#[derive(Clone, Copy)]
+pub enum Opener<'a> {
+    Passphrase(&'a [u8]),
+    Machine(&'a Key),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,24 +35,35 @@ pub struct Work {
 const ASSOCIATED: &[u8] = b"enigmagent key slot";
 
 impl Slot {
-    pub fn for_passphrase(passphrase: &[u8], data_key: &Key) -> Self {
-        let work = Work { t: 3, m: 64 << 10, p: 1, salt: sys::random() };
-        let wrapping = work.derive(passphrase).expect("our own work factors are within the caps");
-        Self::Passphrase {
-            argon2id: work,
-            key: cipher::seal(&wrapping, data_key.bytes(), ASSOCIATED),
+    pub fn new(opener: Opener, data_key: &Key) -> Self {
+        let wrap = |wrapping| cipher::seal(&wrapping, data_key.bytes(), ASSOCIATED);
+        match opener {
+            Opener::Passphrase(passphrase) => {
+                let work = Work { t: 3, m: 64 << 10, p: 1, salt: sys::random() };
+                let key = wrap(
+                    work.derive(passphrase).expect("our own work factors are within the caps"),
+                );
+                Self::Passphrase { argon2id: work, key }
+            }
+            Opener::Machine(machine) => Self::Machine { key: wrap(machine.derive("machine slot")) },
         }
     }
 
-    pub fn open_with_passphrase(&self, passphrase: &[u8]) -> Result<Key, VaultError> {
-        let Self::Passphrase { argon2id, key } = self;
-        let wrapping = argon2id.derive(passphrase).ok_or(VaultError::AuthenticationFailed(
-            "the file asks for work factors outside the limits (t 1 to 10, m up to 1 GiB, p 1 to \
-             16), so it has been changed",
-        ))?;
-        unwrap(&wrapping, key).ok_or(VaultError::AuthenticationFailed(
-            "the passphrase is wrong, or the vault's file has been changed",
-        ))
+    /// The data key, or `None` if the slot is of another kind.
+    pub fn open(&self, opener: Opener) -> Option<Result<Key, VaultError>> {
+        let opened = match (self, opener) {
+            (Self::Passphrase { argon2id, key }, Opener::Passphrase(passphrase)) => (argon2id.derive(passphrase))
+                .ok_or("the file asks for work factors outside the limits (t 1 to 10, m up to 1 GiB, p 1 to 16), so it has been changed")
+                .and_then(|wrapping| unwrap(&wrapping, key).ok_or("the passphrase is wrong, or the vault's file has been changed")),
+            (Self::Machine { key }, Opener::Machine(machine)) => unwrap(&machine.derive("machine slot"), key)
+                .ok_or("the machine key is not this vault's, or the vault's file has been changed"),
+            _ => return None,
+        };
+        Some(opened.map_err(VaultError::AuthenticationFailed))
+    }
+
+    pub fn is_machine(&self) -> bool {
+        matches!(self, Self::Machine { .. })
     }
 }
 

@@ -33,7 +33,12 @@ fn search_to_depth(
 ) {
     needles.find(text, report);
     let Some(deeper) = depth.checked_sub(1) else { return };
-    let layers = [(Layer::Backslash, deeper), (Layer::Percent, deeper), (Layer::Entity, deeper), (Layer::Wrapping, 0)];
+    let layers = [
+        (Layer::Backslash, deeper),
+        (Layer::Percent, deeper),
+        (Layer::Entity, deeper),
+        (Layer::Wrapping, 0),
+    ];
     for (layer, depth) in layers {
         if let Some(view) = View::new(text, layer, needles) {
             search_to_depth(&view.text, needles, depth, &mut |found| report(view.source_of(found)));

@@ -167,8 +167,11 @@ fn misread_keys_are_masked() {
 
 #[test]
 fn base64_that_is_wrapped_into_lines_is_masked() {
-    for (line_end, indent) in ["\n", "\r\n", "\\n", "\\r\\n"].into_iter().flat_map(|end| (20..48).map(move |n| (end, n))) {
-        let encoded = BASE64_STANDARD.encode(format!("{}{KEY}{}", " ".repeat(indent), " ".repeat(50)));
+    for (line_end, indent) in
+        ["\n", "\r\n", "\\n", "\\r\\n"].into_iter().flat_map(|end| (20..48).map(move |n| (end, n)))
+    {
+        let encoded =
+            BASE64_STANDARD.encode(format!("{}{KEY}{}", " ".repeat(indent), " ".repeat(50)));
         let (first, second) = encoded.split_at(64);
         let scrubbed = scrub(KEY, &format!("{first}{line_end}{second}").replace('/', "\\/"));
         assert!(scrubbed.contains(&"*".repeat(KEY.len() * 4 / 3)), "{scrubbed}");

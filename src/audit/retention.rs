@@ -1,0 +1,30 @@
+//! Which of the log's files have been kept long enough.
+
+use std::time::SystemTime;
+
+use super::{Head, files, segment};
+use crate::manifest::Retention;
+use crate::sys::{Dir, FileError};
+
+/// The oldest file and its last record, if that file is due to go. The newest file never is.
+pub fn oldest_due(dir: &Dir, retention: &Retention) -> Result<Option<(String, Head)>, FileError> {
+    if retention.keep.is_none() && retention.max_size.is_none() {
+        return Ok(None);
+    }
+    let names = files::list(dir)?;
+    let [oldest, _, ..] = &names[..] else { return Ok(None) };
+    let written = dir.reader(oldest)?.metadata().and_then(|file| file.modified());
+    let age = written.ok().and_then(|written| SystemTime::now().duration_since(written).ok());
+    let is_too_old = retention.keep.zip(age).is_some_and(|(keep, age)| age > keep);
+    let total = || {
+        names
+            .iter()
+            .filter_map(|name| dir.inode_and_length(name))
+            .map(|(_, length)| length)
+            .sum::<u64>()
+    };
+    if !is_too_old && retention.max_size.is_none_or(|most| total() <= most as u64) {
+        return Ok(None);
+    }
+    Ok(Some((oldest.clone(), segment::last_in(dir, oldest)?.unwrap_or_default())))
+}

@@ -1,0 +1,115 @@
+//! Agents and secrets: who shares the daemon's user, what expires soon, and what nobody uses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::{Finding, Level};
+use crate::audit::Tail;
+use crate::cli::context::{Context, unexpected};
+use crate::cli::output::time;
+use crate::manifest::Manifest;
+use crate::model::AgentName;
+use crate::operator::{AgentInfo, Command, Reply};
+use crate::sys::{Layout, process};
+
+const SOON: SignedDuration = SignedDuration::from_hours(7 * 24);
+const RECORDS_READ: usize = 200_000;
+
+/// What the latest audit records show of one agent.
+#[derive(Default)]
+struct Activity {
+    operations: BTreeSet<String>,
+    uids: BTreeSet<u32>,
+}
+
+pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Result<Vec<Finding>> {
+    let (Reply::Agents(agents), Reply::Secrets(secrets)) =
+        (context.order(Command::ListAgents)?, context.order(Command::ListSecrets)?)
+    else {
+        return Err(unexpected());
+    };
+    let daemon = context.layout.state.metadata()?.uid();
+    let mut activity = activity(&context.layout)?;
+    let mut findings = Vec::new();
+    for agent in &agents {
+        let seen = activity.remove(&agent.name).unwrap_or_default();
+        findings.extend(shared_user(agent, &seen, daemon));
+        let fix = format!("enigmagent agent rotate {}", agent.name);
+        findings.extend(expiry(&format!("the token of {}", agent.name), agent.expires, fix));
+        findings.extend(manifest.iter().flat_map(|manifest| unused_grants(agent, &seen, manifest)));
+    }
+    if let Some(manifest) = manifest {
+        let used: BTreeSet<_> =
+            manifest.secrets_by_service.iter().flatten().map(|wanted| &wanted.name).collect();
+        findings.extend(secrets.iter().filter(|secret| !used.contains(&secret.name)).map(
+            |secret| {
+                let name = &secret.name;
+                Level::Warning.finding(
+                    format!("no operation uses the secret {name}"),
+                    format!("enigmagent secret rm {name}"),
+                )
+            },
+        ));
+    }
+    Ok(findings)
+}
+
+fn shared_user(agent: &AgentInfo, seen: &Activity, daemon: u32) -> Option<Finding> {
+    let uid = [daemon, 0]
+        .into_iter()
+        .find(|uid| agent.uid.map_or(seen.uids.contains(uid), |pinned| pinned == *uid))?;
+    Some(Level::Warning.finding(
+        format!("the agent {} runs as {}, who can change the daemon's files", agent.name, process::user_name(uid)),
+        "give the daemon a user of its own with `sudo enigmagent init`, and run the agent as another",
+    ))
+}
+
+fn expiry(what: &str, expires: Option<Timestamp>, fix: String) -> Option<Finding> {
+    let expires = expires.filter(|expires| expires.duration_since(Timestamp::now()) < SOON)?;
+    let verb = if expires <= Timestamp::now() { "expired" } else { "expires" };
+    Some(Level::Warning.finding(format!("{what} {verb} at {}", time(expires)), fix))
+}
+
+/// A grant is unused if it matches no operation, or if an agent that does make calls makes none
+/// under it.
+fn unused_grants(agent: &AgentInfo, seen: &Activity, manifest: &Manifest) -> Vec<Finding> {
+    let unmatched = agent.allow.unused(manifest.operations.keys().map(|name| name.as_str()));
+    let uncalled = agent.allow.unused(seen.operations.iter().map(String::as_str));
+    let finding = |pattern: &String| {
+        let why = match unmatched.contains(pattern) {
+            true => "matches no operation",
+            false if uncalled.contains(pattern) && !seen.operations.is_empty() => {
+                "is behind none of its recent calls"
+            }
+            false => return None,
+        };
+        let fix = format!("enigmagent agent grant {} --remove '{pattern}'", agent.name);
+        Some(Level::Warning.finding(format!("the grant {pattern} of {} {why}", agent.name), fix))
+    };
+    agent.allow.patterns().iter().filter_map(finding).collect()
+}
+
+fn activity(layout: &Layout) -> anyhow::Result<BTreeMap<AgentName, Activity>> {
+    #[derive(Deserialize)]
+    struct Record<'a> {
+        event: &'a str,
+        agent: AgentName,
+        operation: &'a str,
+        uid: Option<u32>,
+    }
+
+    let mut all = BTreeMap::<_, Activity>::new();
+    let mut lines = Tail::from_end(&layout.audit, RECORDS_READ)?;
+    for _ in 0..RECORDS_READ {
+        let Some(line) = lines.next_line()? else { break };
+        if let Ok(Record { event: "call", agent, operation, uid }) = serde_json::from_slice(line) {
+            let seen = all.entry(agent).or_default();
+            seen.operations.insert(operation.to_owned());
+            seen.uids.extend(uid);
+        }
+    }
+    Ok(all)
+}

@@ -1,0 +1,80 @@
+//! The modes and owners of an installation's files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::{Finding, Level};
+use crate::cli::machine_key;
+use crate::sys::{Layout, process};
+
+pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
+    let Ok(daemon) = layout.state.metadata().map(|state| state.uid()) else { return Vec::new() };
+    let inside = |folder: PathBuf| {
+        let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        [folder].into_iter().chain(entries)
+    };
+    // Each path, the permissions that it must not have, and who must own it.
+    let private =
+        inside(layout.vault()).chain(inside(layout.audit.clone())).chain([layout.admin_socket()]);
+    let mut expected: Vec<(PathBuf, u32, Option<u32>)> =
+        private.map(|path| (path, 0o077, Some(daemon))).collect();
+    expected.extend([&layout.state, &layout.run].map(|path| (path.clone(), 0o022, Some(daemon))));
+    expected.extend(key_file.map(|path| (path.to_owned(), 0o027, None)));
+    if layout.is_system {
+        let manifest =
+            inside(layout.manifest_parts()).chain([layout.config.clone(), layout.manifest()]);
+        expected.extend(manifest.map(|path| (path, 0o022, Some(0))));
+        expected.push((machine_key::credential_path(), 0o077, Some(0)));
+        expected.push((machine_key::plain_path(layout), 0o027, Some(0)));
+    }
+    expected.dedup();
+
+    let mut findings = Vec::new();
+    for (path, forbidden, owner) in expected {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let shown = path.display();
+        if found.is_symlink()
+            && (path.starts_with(layout.vault()) || path.parent() == Some(&layout.audit))
+        {
+            findings.push(
+                Level::Error
+                    .finding(format!("{shown} is a link"), "put the real file in its place"),
+            );
+        }
+        if found.mode() & forbidden != 0 && !found.is_symlink() {
+            let mode = found.mode() & 0o777;
+            let fix = format!("chmod {:o} {}", mode & !forbidden, quoted(&path));
+            findings.push(
+                Level::Error
+                    .finding(format!("{shown} is open to other users (mode {mode:o})"), fix),
+            );
+        }
+        if let Some(owner) = owner.filter(|owner| *owner != found.uid()).map(process::user_name) {
+            let message = format!(
+                "{shown} belongs to {}, and not to {owner}",
+                process::user_name(found.uid())
+            );
+            findings
+                .push(Level::Error.finding(message, format!("chown -h {owner} {}", quoted(&path))));
+        }
+    }
+    if layout.agent_socket().metadata().is_ok_and(|socket| socket.mode() & 0o002 != 0) {
+        let fix = "set socket_mode = \"0660\" under [listen], and restart the daemon";
+        findings.push(Level::Warning.finding("every user can connect to the agents' socket", fix));
+    }
+    if daemon == 0 {
+        findings.push(
+            Level::Warning.finding("the daemon runs as root", "sudo enigmagent service install"),
+        );
+    }
+    findings
+}
+
+/// The fix may be pasted into root's shell, and another user may have chosen the name.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        return text.into_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

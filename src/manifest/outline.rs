@@ -1,0 +1,27 @@
+//! Which tables a manifest has, and a digest of each, to tell what a reload changes.
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+
+use super::node::Node;
+
+#[derive(Default)]
+pub struct Outline(BTreeMap<String, [u8; 32]>);
+
+impl Outline {
+    /// Comments, spacing and the choice of file make no difference.
+    pub(super) fn add(&mut self, name: String, node: &Node) {
+        self.0.insert(name, Sha256::digest(node.json().unwrap_or_default().to_string()).into());
+    }
+
+    /// Lines such as `added operations.refund`.
+    pub fn changes_since(&self, old: &Self) -> Vec<String> {
+        let altered = self.0.iter().filter_map(|(name, digest)| match old.0.get(name) {
+            None => Some(format!("added {name}")),
+            Some(before) => (before != digest).then(|| format!("changed {name}")),
+        });
+        let removed = old.0.keys().filter(|name| !self.0.contains_key(*name));
+        altered.chain(removed.map(|name| format!("removed {name}"))).collect()
+    }
+}

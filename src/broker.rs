@@ -1,11 +1,16 @@
 //! The pipeline. Every door hands its calls to [`Broker::call`], and can do nothing more.
 
+mod values;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use serde_json::{Map, Value};
+use tokio::sync::mpsc;
+
+pub use values::{Delivery, Deposited, unstored};
 
 use crate::audit::{Auditable, Event, Log, Source, Throttle};
 use crate::custody::{Custody, Filtered, Outcome};
@@ -22,6 +27,7 @@ pub struct Broker {
     audit: Arc<Log>,
     refusals: Throttle,
     metrics: Metrics,
+    deliveries: mpsc::Sender<Delivery>,
 }
 
 /// What calls are decided by. A change replaces it whole, and each call sees one version.
@@ -40,9 +46,9 @@ impl Broker {
     /// Each step returns a type that only it can make and that the next step needs, so leaving
     /// one out does not compile.
     pub async fn call(&self, bearer: &Bearer, call: Call<'_>) -> Result<Filtered, Refused> {
-        let state = self.state.load_full();
-        let limits = &state.manifest.listen;
         let attempt = async {
+            let state = self.state.load_full();
+            let limits = &state.manifest.listen;
             let (caller, custody) = state.admit(bearer)?;
             let granted = Granted::find(&caller, &state.manifest, call.operation)?;
             let operation = granted.operation();
@@ -51,14 +57,19 @@ impl Broker {
             let permit = self.gate.admit(draft, limits)?;
             let (recorded, receipt) =
                 self.audit.record_call(permit, custody.digests(), &secrets).await?;
-            let Outcome { status, result } = custody.send(recorded).await;
-            self.metrics.count_call(&operation.name, status, receipt.elapsed());
-            receipt.conclude(status, result.as_ref().err()).await;
-            Ok(result.map_err(|refusal| self.counted(refusal)))
+            let outcome = custody.send(recorded).await;
+            self.metrics.count_call(&operation.name, outcome.status, receipt.elapsed());
+            receipt.conclude(outcome.status, outcome.result.as_ref().err()).await;
+            Ok((outcome, caller.agent().name.clone()))
         };
-        attempt
-            .await
-            .unwrap_or_else(|refusal| Err(self.refuse(bearer, Some(call.operation), refusal)))
+        let (Outcome { result, deposits, .. }, agent) =
+            attempt.await.map_err(|refusal| self.refuse(bearer, Some(call.operation), refusal))?;
+        let filtered = result.map_err(|refusal| self.counted(refusal))?;
+        if deposits.is_empty() {
+            Ok(filtered)
+        } else {
+            self.keep(deposits, agent, bearer, filtered).await
+        }
     }
 
     /// Decides a call and sends nothing. Returns its arguments, with defaults filled in.
@@ -174,13 +185,19 @@ impl Broker {
 
 /// What the daemon and the operator use. No door needs these but to report status.
 impl Broker {
-    pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
+    pub fn new(
+        state: State,
+        gate: Gate,
+        audit: Arc<Log>,
+        deliveries: mpsc::Sender<Delivery>,
+    ) -> Self {
         Self {
             state: ArcSwap::from_pointee(state),
             gate,
             audit,
             refusals: Throttle::default(),
             metrics: Metrics::default(),
+            deliveries,
         }
     }
 
@@ -199,6 +216,11 @@ impl Broker {
 
     pub fn in_flight(&self) -> usize {
         self.gate.in_flight()
+    }
+
+    /// Sends audit records to the collector.
+    pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
+        self.state.load_full().custody.as_ref().ok_or_else(Refusal::locked)?.mirror(records).await
     }
 
     /// Housekeeping, for about once a second and once more at the end.

@@ -43,9 +43,23 @@ impl ChainKey {
     pub fn new(audit_key: &Key) -> Self {
         Self(Keyed::new(audit_key, "audit chain"))
     }
+
+    /// For a checkpoint. In the input for a record, a brace follows the link.
+    pub fn vouch_for(&self, head: &Head) -> [u8; 32] {
+        self.0.of(&[&head.link, b"checkpoint", &head.seq.to_be_bytes()])
+    }
 }
 
 impl Head {
+    /// The number and link of the record on this line.
+    pub fn of_line(line: &[u8]) -> Option<Self> {
+        Line::parse(line).map(|line| line.head)
+    }
+
+    pub(super) fn is_possible(&self) -> bool {
+        self.seq < LAST_SEQ
+    }
+
     /// Writes the next record to `out`, and moves on to it.
     pub(super) fn append(&mut self, event: &Event, key: Option<&ChainKey>, out: &mut Vec<u8>) {
         #[derive(Serialize)]
@@ -108,8 +122,13 @@ impl<'a> Line<'a> {
                 || self.event == "refused" && self.names_agent)
     }
 
-    pub fn is_init(&self) -> bool {
-        self.action == Some("init")
+    /// Whether a log can begin with this.
+    pub fn is_beginning(&self) -> bool {
+        self.is_keyed && matches!(self.action, Some("init" | "reinstate"))
+    }
+
+    pub fn is_unanchored(&self) -> bool {
+        self.event == "unanchored"
     }
 
     /// Whether this is the record after `previous`, with nothing but its number changed.

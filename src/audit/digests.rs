@@ -8,12 +8,12 @@ use sha2::Sha256;
 use super::Shown;
 use crate::sys::{Key, Pinned};
 
-/// HMAC-SHA-256 under a key that is derived from the audit key for one purpose.
-pub(super) struct Keyed(Pinned<Hmac<Sha256>>);
+/// HMAC-SHA-256 under a key that is derived from another for one purpose.
+pub struct Keyed(Pinned<Hmac<Sha256>>);
 
 impl Keyed {
-    pub fn new(audit_key: &Key, purpose: &str) -> Self {
-        let mac = Hmac::new_from_slice(audit_key.derive(purpose).bytes());
+    pub fn new(key: &Key, purpose: &str) -> Self {
+        let mac = Hmac::new_from_slice(key.derive(purpose).bytes());
         Self(Pinned::new(Box::new(mac.expect("HMAC takes a key of any length"))))
     }
 

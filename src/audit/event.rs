@@ -55,6 +55,27 @@ pub enum Event<'a> {
         #[serde(flatten)]
         action: &'a Action,
     },
+    /// A secret that an agent sent, or that one of its calls captured. Written before it is stored.
+    Deposit {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        agent: &'a AgentName,
+        #[serde(flatten)]
+        action: &'a Action,
+    },
+    /// Written before a raw value is given out. With no agent, it goes to the operator.
+    Disclose {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<&'a AgentName>,
+        secret: &'a SecretName,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        origin: Option<&'a Host>,
+        fingerprint: Digest,
+    },
+    /// The checkpoint was missing, or named a record that the log no longer had.
+    Unanchored,
     /// The action with this id was recorded, and then could not be stored.
     OperatorFailed {
         id: RequestId,
@@ -108,10 +129,29 @@ pub enum Action {
     Unlock,
     MachineKeyAdd,
     MachineKeyRemove,
+    Passwd,
+    Backup,
+    /// `vault restore` or `vault recover`.
+    Reinstate {
+        revision: u64,
+        keep_tokens: bool,
+    },
     SecretSet {
         secret: SecretName,
         domains: Vec<Host>,
         fingerprint: Digest,
+        expires: Option<Timestamp>,
+        memory: bool,
+    },
+    SecretImport {
+        secrets: Vec<Action>,
+    },
+    SecretRollback {
+        secret: SecretName,
+        fingerprint: Digest,
+    },
+    SecretExpire {
+        secrets: Vec<SecretName>,
     },
     SecretRemove {
         secret: SecretName,
@@ -130,6 +170,8 @@ pub enum Action {
         expires: Option<Timestamp>,
         pinned_to: Option<u32>,
         metrics: bool,
+        deposit: Vec<String>,
+        resolve: Vec<SecretName>,
     },
     AgentRemove {
         agent: AgentName,
@@ -141,6 +183,7 @@ pub enum Action {
     AgentGrant {
         agent: AgentName,
         allow: Vec<String>,
+        deposit: Vec<String>,
     },
 }
 

@@ -1,20 +1,30 @@
-//! Appending to the log.
+//! Appending to the log, and making it last.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 
 use parking_lot::Mutex;
 
 use super::chain::ChainKey;
-use super::segment::{self, Segment};
-use super::{Event, Head, files, retention};
+use super::checkpoint::Checkpoint;
+use super::writer::{Batch, Writer};
+use super::{Event, Head, retention};
 use crate::manifest::Retention;
-use crate::sys::{Dir, FileError, Key};
+use crate::sys::{Dir, FileError, Key, Layout};
 
 /// The one writer of a log. Its owner holds the installation's lock.
-pub struct Log(Mutex<Writer>);
+pub struct Log {
+    layout: Layout,
+    writer: Mutex<Writer>,
+    /// Held for a whole flush to disk, which must hold up no call.
+    durable: Mutex<Durable>,
+}
+
+#[derive(Default)]
+struct Durable {
+    synced: u64,
+    /// `None` until the checkpoint on disk has been held against the log.
+    checkpointed: Option<u64>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
@@ -26,72 +36,105 @@ pub enum AuditError {
     Unwritable,
 }
 
-struct Writer {
-    folder: PathBuf,
-    dir: Dir,
-    segment: Segment,
-    retention: Retention,
-    /// The last record that reached the operating system.
-    written: Head,
-    /// Records that wait for the next write, and the last of them.
-    pending: Vec<u8>,
-    head: Head,
-    batch: Batch,
-    key: Option<ChainKey>,
-    failing: bool,
-    synced: u64,
-}
-
-/// Shared by the records of one write, and set to whether it succeeded.
-type Batch = Arc<OnceLock<bool>>;
-
 impl Log {
-    /// Opens the log in `folder` to continue its chain.
-    pub fn open(folder: &Path) -> Result<Self, AuditError> {
-        let dir = Dir::create(folder)?;
-        let name = files::list(&dir)?.pop().unwrap_or_else(|| files::name(1));
-        let (segment, dropped_bytes) = Segment::open(&dir, name)?;
-        let head = segment::last_head(&dir)?;
-        let log = Self(Mutex::new(Writer {
-            folder: folder.to_owned(),
-            dir,
-            segment,
-            retention: Retention::default(),
-            written: head,
-            pending: Vec::new(),
-            head,
-            batch: Batch::default(),
-            key: None,
-            failing: false,
-            synced: head.seq,
-        }));
+    /// Opens the log to continue its chain. Until it has a key, records are only hashed.
+    pub fn open(layout: &Layout) -> Result<Self, AuditError> {
+        let known = Checkpoint::read(&layout.state).map(|checkpoint| checkpoint.head);
+        let (writer, dropped_bytes) = Writer::open(&layout.audit, known.unwrap_or_default())?;
+        let log = Self { layout: layout.clone(), writer: writer.into(), durable: Mutex::default() };
         if dropped_bytes > 0 {
             log.write(&Event::Repaired { dropped_bytes })?;
         }
         Ok(log)
     }
 
-    /// Without a key, records are only hashed.
-    pub fn set_key(&self, audit_key: Option<&Key>) {
-        self.0.lock().key = audit_key.map(ChainKey::new);
+    /// From here on the checkpoint moves with the log. So first, if the two disagree, that goes on
+    /// the record for good, unless the operator is re-anchoring and there is no checkpoint at all.
+    pub fn set_key(&self, audit_key: &Key, is_reanchoring: bool) -> Result<(), AuditError> {
+        let key = ChainKey::new(audit_key);
+        let mut durable = self.durable.lock();
+        let (end, mut is_whole) = (self.written(), true);
+        if durable.checkpointed.is_none() {
+            match Checkpoint::read(&self.layout.state) {
+                Some(found) => {
+                    is_whole = found.is_authentic(&key) && found.is_in(&self.layout.audit, &end)?
+                }
+                None if end.seq == 0 || is_reanchoring => {
+                    Checkpoint::new(end, &key).write(&self.layout.state)?
+                }
+                None => is_whole = false,
+            }
+        }
+        self.writer.lock().key = Some(key);
+        if !is_whole {
+            tracing::error!(
+                "the audit log does not match its checkpoint; run `enigmagent audit verify`"
+            );
+            self.write(&Event::Unanchored).inspect_err(|_| self.forget_key())?;
+        }
+        durable.checkpointed.get_or_insert(end.seq);
+        Ok(())
+    }
+
+    pub fn forget_key(&self) {
+        self.writer.lock().key = None;
     }
 
     pub fn set_retention(&self, retention: Retention) {
-        self.0.lock().retention = retention;
+        self.writer.lock().retention = retention;
     }
 
-    /// Removes the files that retention no longer wants, each after a keyed record that says
-    /// where the chain now begins. That needs the key, so it waits while the vault is locked.
-    pub fn prune(&self) -> Result<(), AuditError> {
-        let (folder, retention) = {
-            let writer = self.0.lock();
-            (writer.folder.clone(), writer.retention)
+    /// The last record that reached the operating system.
+    pub fn written(&self) -> Head {
+        self.writer.lock().written
+    }
+
+    /// Hands a record to the operating system now.
+    pub fn write(&self, event: &Event) -> Result<(), AuditError> {
+        let batch = self.writer.lock().enqueue(event);
+        self.settle(&batch)
+    }
+
+    /// Hands a record to the operating system, in one write with those of all the other calls
+    /// that are ready to run.
+    pub fn record(&self, event: &Event) -> impl Future<Output = Result<(), AuditError>> + use<'_> {
+        let batch = self.writer.lock().enqueue(event);
+        async move {
+            let_others_run().await;
+            self.settle(&batch)
+        }
+    }
+
+    /// Flushes the file to disk, and only then moves the checkpoint, so that a loss of power
+    /// raises no false alarm.
+    pub fn sync(&self) -> Result<(), AuditError> {
+        let mut durable = self.durable.lock();
+        let (file, head, checkpoint) = {
+            let mut writer = self.writer.lock();
+            writer.flush();
+            let checkpoint = writer.key.as_ref().map(|key| Checkpoint::new(writer.written, key));
+            (writer.segment.file.clone(), writer.written, checkpoint)
         };
-        let dir = Dir::open(&folder)?;
+        if durable.synced != head.seq {
+            file.sync_data().map_err(|_| AuditError::Unwritable)?;
+            durable.synced = head.seq;
+        }
+        if let Some(checkpoint) = checkpoint.filter(|_| durable.checkpointed != Some(head.seq)) {
+            checkpoint.write(&self.layout.state)?;
+            durable.checkpointed = Some(head.seq);
+        }
+        Ok(())
+    }
+
+    /// Removes the files that retention no longer wants and that have no record after `up_to`.
+    /// Each goes after a keyed record that says where the chain now begins, so this waits while
+    /// the vault is locked.
+    pub fn prune(&self, up_to: u64) -> Result<(), AuditError> {
+        let (dir, retention) = (Dir::open(&self.layout.audit)?, self.writer.lock().retention);
         while let Some((name, through)) = retention::oldest_due(&dir, &retention)? {
             let batch = {
-                let mut writer = self.0.lock();
-                if writer.key.is_none() {
+                let mut writer = self.writer.lock();
+                if writer.key.is_none() || through.seq > up_to {
                     return Ok(());
                 }
                 writer.enqueue(&Event::Pruned { through })
@@ -103,109 +146,11 @@ impl Log {
         Ok(())
     }
 
-    /// The last record that reached the operating system.
-    pub fn written(&self) -> Head {
-        self.0.lock().written
-    }
-
-    /// Hands a record to the operating system now.
-    pub fn write(&self, event: &Event) -> Result<(), AuditError> {
-        let batch = self.0.lock().enqueue(event);
-        self.settle(&batch)
-    }
-
-    /// Hands a record to the operating system, in one write with those of all the other calls
-    /// that are ready to run.
-    pub fn record(&self, event: &Event) -> impl Future<Output = Result<(), AuditError>> + use<'_> {
-        let batch = self.0.lock().enqueue(event);
-        async move {
-            let_others_run().await;
-            self.settle(&batch)
-        }
-    }
-
-    /// Flushes the file to disk. This blocks, but holds up no writer meanwhile.
-    pub fn sync(&self) -> Result<(), AuditError> {
-        let (file, seq) = {
-            let mut writer = self.0.lock();
-            writer.flush();
-            if writer.synced == writer.written.seq {
-                return Ok(());
-            }
-            (writer.segment.file.clone(), writer.written.seq)
-        };
-        file.sync_data().map_err(|_| AuditError::Unwritable)?;
-        self.0.lock().synced = seq;
-        Ok(())
-    }
-
     fn settle(&self, batch: &Batch) -> Result<(), AuditError> {
         if batch.get().is_none() {
-            self.0.lock().flush();
+            self.writer.lock().flush();
         }
         if batch.get() == Some(&true) { Ok(()) } else { Err(AuditError::Unwritable) }
-    }
-}
-
-impl Writer {
-    fn enqueue(&mut self, event: &Event) -> Batch {
-        self.head.append(event, self.key.as_ref(), &mut self.pending);
-        self.batch.clone()
-    }
-
-    fn flush(&mut self) {
-        if self.pending.is_empty() {
-            return;
-        }
-        let result = self.write_pending();
-        match &result {
-            Ok(()) => {
-                self.written = self.head;
-                if self.failing {
-                    tracing::info!("the audit log can be written again");
-                }
-            }
-            Err(cause) => {
-                self.head = self.written;
-                if !self.failing {
-                    tracing::error!(
-                        "the audit log cannot be written, so calls are refused: {cause}"
-                    );
-                }
-            }
-        }
-        self.failing = result.is_err();
-        self.pending.clear();
-        let _ = std::mem::take(&mut self.batch).set(result.is_ok());
-    }
-
-    fn write_pending(&mut self) -> io::Result<()> {
-        if !self.segment.is_in_place(&self.dir) {
-            self.carry_on().map_err(io::Error::other)?;
-        }
-        if self.segment.is_finished(self.retention.file_size) {
-            self.segment.file.sync_data()?;
-            self.segment = Segment::open(&self.dir, files::name(self.written.seq + 1))
-                .map_err(io::Error::other)?
-                .0;
-        }
-        self.segment.append(&self.pending)
-    }
-
-    /// Something else has moved, replaced or cut the file. Whatever is left of it stays as it is.
-    fn carry_on(&mut self) -> Result<(), FileError> {
-        self.dir = Dir::create(&self.folder)?;
-        let is_copy = self
-            .dir
-            .inode_and_length(&self.segment.name)
-            .is_some_and(|(_, length)| length == self.segment.length);
-        let name =
-            if is_copy { self.segment.name.clone() } else { files::name(self.written.seq + 1) };
-        tracing::warn!(
-            "the audit log's file was changed by something else; the chain continues in {name}"
-        );
-        self.segment = Segment::open(&self.dir, name)?.0;
-        Ok(())
     }
 }
 

@@ -1,9 +1,11 @@
 //! The audit log: a closed set of events, written as JSON lines under a keyed hash chain.
 
 mod chain;
+mod checkpoint;
 mod digests;
 mod event;
 mod files;
+mod foreign;
 mod log;
 mod recorded;
 mod retention;
@@ -11,10 +13,12 @@ mod segment;
 mod tail;
 mod throttle;
 mod verify;
+mod writer;
 
 pub use chain::Head;
-pub use digests::{Digest, Digests};
+pub use digests::{Digest, Digests, Keyed};
 pub use event::{Action, CallFacts, Event, Shown};
+pub use foreign::{make_room, set_aside_if_foreign};
 pub use log::{AuditError, Log};
 pub use recorded::{Auditable, Receipt, Recorded};
 pub use tail::Tail;

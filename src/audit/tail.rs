@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use super::files;
+use super::{Head, files};
 use crate::sys::{Dir, FileError};
 
 /// Far above any record that the daemon writes with its default limits.
@@ -16,12 +16,37 @@ pub struct Tail {
     reader: Option<BufReader<File>>,
     line: Vec<u8>,
     line_number: u64,
+    /// `line` is whole, and has yet to be handed out.
+    is_unread: bool,
 }
 
 impl Tail {
     pub fn from_start(folder: &Path) -> Result<Self, FileError> {
         let dir = Dir::open(folder)?;
-        Ok(Self { dir, name: String::new(), reader: None, line: Vec::new(), line_number: 0 })
+        Ok(Self {
+            dir,
+            name: String::new(),
+            reader: None,
+            line: Vec::new(),
+            line_number: 0,
+            is_unread: false,
+        })
+    }
+
+    /// Starts at the first record whose number is at least `seq`.
+    pub fn from_record(folder: &Path, seq: u64) -> Result<Self, FileError> {
+        let mut tail = Self::from_start(folder)?;
+        let earlier: Vec<String> =
+            files::list(&tail.dir)?.into_iter().filter(|name| *name <= files::name(seq)).collect();
+        // Reading goes on with the first file whose name comes after this one.
+        tail.name = earlier.iter().nth_back(1).cloned().unwrap_or_default();
+        while let Some(line) = tail.next_line()? {
+            if Head::of_line(line).is_some_and(|head| head.seq >= seq) {
+                tail.is_unread = true;
+                break;
+            }
+        }
+        Ok(tail)
     }
 
     /// Starts `count` records before the end.
@@ -48,6 +73,9 @@ impl Tail {
 
     /// The next line, without its line end, or `None` if there is no whole one yet.
     pub fn next_line(&mut self) -> Result<Option<&[u8]>, FileError> {
+        if std::mem::take(&mut self.is_unread) {
+            return Ok(self.line.strip_suffix(b"\n"));
+        }
         if self.line.ends_with(b"\n") {
             self.line.clear();
         }

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::chain::{ChainKey, Line};
+use super::checkpoint::Checkpoint;
 use super::{Head, Tail};
-use crate::sys::{FileError, Key};
+use crate::sys::{FileError, Key, Layout};
 
 #[derive(Default, serde::Serialize)]
 pub struct Verified {
@@ -30,17 +31,45 @@ pub enum Broken {
     Reordered { seq: u64, found: u64, at: String },
     #[error("a line was inserted after record {after} ({at})")]
     Inserted { after: u64, at: String },
+    #[error(
+        "its checkpoint, checkpoint.json, is missing or damaged, so its end may have been cut off"
+    )]
+    NoCheckpoint,
+    #[error(
+        "record {seq} says that the log did not match its checkpoint then, so records before it may be gone ({at})"
+    )]
+    Unanchored { seq: u64, at: String },
 }
 
-/// Checks every record. The log must reach `known`, a head that it is known to have had.
-pub fn verify(folder: &Path, audit_key: &Key, known: Head) -> Result<Verified, Broken> {
-    let mut lines = Tail::from_start(folder)?;
-    let mut walk = Walk {
-        key: ChainKey::new(audit_key),
-        known,
-        head: beginning(folder)?,
-        tally: Verified::default(),
+/// Checks every record, or with `from` every record after that one.
+///
+/// The log must reach its checkpoint, or `running` if a daemon says that it has got further.
+pub fn verify(
+    layout: &Layout,
+    audit_key: &Key,
+    running: Option<Head>,
+    from: Option<u64>,
+) -> Result<Verified, Broken> {
+    let key = ChainKey::new(audit_key);
+    let checkpoint =
+        Checkpoint::read(&layout.state).filter(|checkpoint| checkpoint.is_authentic(&key));
+    let known = running
+        .into_iter()
+        .chain(checkpoint.map(|checkpoint| checkpoint.head))
+        .max_by_key(|head| head.seq);
+    let mut lines = from.map_or_else(
+        || Tail::from_start(&layout.audit),
+        |seq| Tail::from_record(&layout.audit, seq),
+    )?;
+    let head = match from {
+        Some(seq) => {
+            (lines.next_line()?.and_then(Head::of_line).filter(|head| head.seq == seq)).ok_or_else(
+                || Broken::Removed { seq, at: "there is no such record to start from".into() },
+            )?
+        }
+        None => beginning(&layout.audit)?,
     };
+    let mut walk = Walk { key, known: known.unwrap_or_default(), head, tally: Verified::default() };
     while let Some(line) = lines.next_line()? {
         if let Err(fault) = walk.step(line) {
             return Err(walk.explain(fault, &mut lines)?);
@@ -52,13 +81,13 @@ pub fn verify(folder: &Path, audit_key: &Key, known: Head) -> Result<Verified, B
     {
         return Err(walk.explain(fault, &mut lines)?);
     }
-    if walk.tally.records == 0 || walk.head.seq < known.seq {
+    if walk.tally.records == 0 && from.is_none() || walk.head.seq < walk.known.seq {
         return Err(Broken::Removed {
             seq: walk.head.seq + 1,
             at: "the log ends before it".into(),
         });
     }
-    Ok(walk.tally)
+    checkpoint.map(|_| walk.tally).ok_or(Broken::NoCheckpoint)
 }
 
 /// What the oldest record must follow: nothing, or what retention last removed before it. The
@@ -103,6 +132,7 @@ enum Fault {
     NoRecord,
     Numbered(u64),
     NoInit,
+    Unanchored,
     Edited,
     /// Its link does not fit, and the plain hashes before it could have been recomputed.
     EditedOrEarlier,
@@ -125,8 +155,11 @@ impl Walk {
             return Err(if could_be_earlier { Fault::EditedOrEarlier } else { Fault::Edited });
         }
         // Otherwise a log that was deleted whole would begin again, and verify.
-        if line.head.seq == 1 && !(line.is_keyed && line.is_init()) {
+        if line.head.seq == 1 && !line.is_beginning() {
             return Err(Fault::NoInit);
+        }
+        if line.is_unanchored() {
+            return Err(Fault::Unanchored);
         }
         self.head = line.head;
         self.tally.records += 1;
@@ -152,6 +185,7 @@ impl Walk {
             Fault::NoRecord if comes_later()? => Broken::Inserted { after: seq - 1, at },
             Fault::Numbered(found) if comes_later()? => Broken::Reordered { seq, found, at },
             Fault::Numbered(_) | Fault::NoInit => Broken::Removed { seq, at },
+            Fault::Unanchored => Broken::Unanchored { seq, at },
             Fault::NoRecord | Fault::Edited => Broken::Edited { seq, at },
             Fault::EditedOrEarlier => {
                 Broken::EditedWhileUnsealed { first: seq - self.tally.unsealed, seq, at }

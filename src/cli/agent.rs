@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use super::context::{Context, unexpected};
 use super::input;
 use super::output::{Format, Misuse, emit, emit_json, emit_table, joined, say, time};
-use crate::identity::Grant;
+use crate::identity::DepositGrant;
 use crate::manifest;
-use crate::model::AgentName;
-use crate::operator::{AgentInfo, Change, Command, Reply, Terms};
+use crate::model::{AgentName, Invalid, SecretName};
+use crate::operator::{AgentInfo, Change, Command, Grants, Reply, Terms};
 use crate::sys::process;
 
 #[derive(clap::Subcommand)]
@@ -19,7 +19,7 @@ pub enum AgentCommand {
     Add {
         name: AgentName,
         /// The operations that it may call; * and ? are wildcards
-        #[arg(long, value_name = "GLOB", required_unless_present = "metrics", num_args = 1.., value_delimiter = ',')]
+        #[arg(long, value_name = "GLOB", required_unless_present_any = ["metrics", "deposit", "resolve"], num_args = 1.., value_delimiter = ',')]
         allow: Vec<String>,
         /// How long the token works, such as 30d [default: until revoked]
         #[arg(long, value_parser = input::lifetime)]
@@ -30,6 +30,12 @@ pub enum AgentCommand {
         /// Let it read /metrics
         #[arg(long)]
         metrics: bool,
+        /// Let it store secrets whose names begin with PREFIX. They are bound to HOST
+        #[arg(long, value_name = "PREFIX=HOST")]
+        deposit: Vec<DepositGrant>,
+        /// Make it a trusted backend that gets the raw values of these secrets, and nothing else
+        #[arg(long, value_name = "SECRET", num_args = 1.., value_delimiter = ',', conflicts_with_all = ["allow", "deposit", "metrics"])]
+        resolve: Vec<SecretName>,
     },
     /// List the agents and their grants
     List(Format),
@@ -46,11 +52,17 @@ pub enum AgentCommand {
     Grant {
         name: AgentName,
         /// Operations to add; * and ? are wildcards
-        #[arg(value_name = "GLOB", value_delimiter = ',', required_unless_present = "remove")]
+        #[arg(value_name = "GLOB", value_delimiter = ',', required_unless_present_any = ["remove", "deposit", "remove_deposit"])]
         add: Vec<String>,
         /// Grants to take away, as `agent list` shows them
         #[arg(long, value_name = "GLOB", num_args = 1.., value_delimiter = ',')]
         remove: Vec<String>,
+        /// Let it store secrets whose names begin with PREFIX. They are bound to HOST
+        #[arg(long, value_name = "PREFIX=HOST")]
+        deposit: Vec<DepositGrant>,
+        /// Take such a grant away
+        #[arg(long, value_name = "PREFIX=HOST")]
+        remove_deposit: Vec<DepositGrant>,
     },
 }
 
@@ -63,15 +75,18 @@ impl AgentCommand {
                 say!("Removed {name}. Its token no longer works.");
                 return Ok(());
             }
-            Self::Add { name, allow, ttl, user, metrics } => Change::AddAgent {
+            Self::Add { name, allow, ttl, user, metrics, deposit, resolve } => Change::AddAgent {
                 name,
-                allow: grant(allow)?,
+                grants: grants(allow, deposit)?,
+                resolve,
                 terms: Terms { ttl, uid: user, metrics },
             },
             Self::Rotate { name, ttl } => Change::RotateAgent { name, ttl },
-            Self::Grant { name, add, remove } => {
-                Change::Grant { name, add: grant(add)?, remove: grant(remove)? }
-            }
+            Self::Grant { name, add, remove, deposit, remove_deposit } => Change::Grant {
+                name,
+                add: grants(add, deposit)?,
+                remove: grants(remove, remove_deposit)?,
+            },
         };
         let Reply::Agent(agent, token) = context.order(Command::Change(change))? else {
             return Err(unexpected());
@@ -87,20 +102,34 @@ fn user(name: &str) -> Result<u32, &'static str> {
     process::user_id(name).ok_or("there is no such user on this machine")
 }
 
-fn grant(patterns: Vec<String>) -> Result<Grant, Misuse> {
+fn grants(patterns: Vec<String>, deposit: Vec<DepositGrant>) -> Result<Grants, Misuse> {
     let patterns: Vec<String> = patterns.iter().map(|pattern| pattern.trim().to_owned()).collect();
-    Grant::try_from(patterns).map_err(|invalid| Misuse(invalid.to_string()))
+    Ok(Grants {
+        allow: patterns.try_into().map_err(|invalid: Invalid| Misuse(invalid.to_string()))?,
+        deposit,
+    })
 }
 
-fn report(context: &Context, AgentInfo { name, allow, expires, uid, metrics, .. }: &AgentInfo) {
-    let what =
-        if allow.patterns().is_empty() { "nothing".into() } else { joined(allow.patterns()) };
+/// Such as `call a, b; read metrics`.
+fn rights(agent: &AgentInfo) -> String {
+    let kinds = [
+        ("call", joined(agent.allow.patterns())),
+        ("deposit", joined(&agent.deposit)),
+        ("resolve", joined(&agent.resolve)),
+    ];
+    let mut rights: Vec<String> = kinds
+        .iter()
+        .filter(|(_, what)| !what.is_empty())
+        .map(|(verb, what)| format!("{verb} {what}"))
+        .collect();
+    rights.extend(agent.metrics.then(|| "read metrics".into()));
+    if rights.is_empty() { "do nothing".into() } else { rights.join("; ") }
+}
+
+fn report(context: &Context, agent @ AgentInfo { name, allow, expires, uid, .. }: &AgentInfo) {
     let until = expires.map(|end| format!(" until {}", time(end))).unwrap_or_default();
-    let metrics = if *metrics { " and read metrics" } else { "" };
-    let pin = uid
-        .map(|uid| format!(", as {} on the Unix socket only", process::user_name(uid)))
-        .unwrap_or_default();
-    say!("{name} may call {what}{metrics}{until}{pin}.");
+    let pin = uid.map(|uid| format!(", as {} on the Unix socket only", process::user_name(uid)));
+    say!("{name} may {}{until}{}.", rights(agent), pin.unwrap_or_default());
     let unused = manifest::load(&context.layout)
         .manifest
         .map(|manifest| allow.unused(manifest.operations.keys().map(|name| name.as_str())));
@@ -122,14 +151,13 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
     }
     let row = |agent: AgentInfo| {
         let expires = match agent.expires {
+            _ if agent.needs_token => "needs rotation".into(),
             Some(end) if end <= Timestamp::now() => "expired".into(),
             Some(end) => time(end),
             None => "never".into(),
         };
         let user = agent.uid.map_or("any".into(), process::user_name);
-        let mut allow = agent.allow.patterns().to_vec();
-        allow.extend(agent.metrics.then(|| "(metrics)".into()));
-        [agent.name.to_string(), time(agent.issued), expires, user, joined(&allow)]
+        [agent.name.to_string(), time(agent.issued), expires, user, rights(&agent)]
     };
-    emit_table(["NAME", "ISSUED", "EXPIRES", "USER", "ALLOW"], agents.into_iter().map(row))
+    emit_table(["NAME", "ISSUED", "EXPIRES", "USER", "MAY"], agents.into_iter().map(row))
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::context::Context;
 use super::output::{Format, counted, emit, emit_json};
-use crate::audit::{self, Head, Tail, Verified};
+use crate::audit::{self, Tail, Verified};
 use crate::custody::vault::Vault;
 use crate::model::printable;
 use crate::operator::{Command, Reply};
@@ -27,14 +27,20 @@ pub enum AuditCommand {
         format: Format,
     },
     /// Check the whole chain, and name the first record that was edited, removed or reordered
-    Verify(Format),
+    Verify {
+        /// Start after this record, to check what follows a break that you know of
+        #[arg(long, value_name = "SEQ")]
+        from: Option<u64>,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 impl AuditCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         match self {
             Self::Tail { lines, follow, format } => tail(context, lines, follow, format),
-            Self::Verify(format) => verify(context, format),
+            Self::Verify { from, format } => verify(context, from, format),
         }
     }
 }
@@ -59,15 +65,15 @@ fn tail(context: &Context, count: usize, follow: bool, format: Format) -> anyhow
     }
 }
 
-fn verify(context: &mut Context, format: Format) -> anyhow::Result<()> {
+fn verify(context: &mut Context, from: Option<u64>, format: Format) -> anyhow::Result<()> {
     let key = context.key()?;
     let content = Vault::read(&context.layout.vault())?.open(&key)?;
-    // A running daemon knows how far the log went, which shows a cut tail.
-    let known = match context.daemon()?.map(|_| context.order(Command::Status)).transpose()? {
-        Some(Reply::Status(status)) => status.audit,
-        _ => Head::default(),
+    // A running daemon knows how far the log has got since its last checkpoint.
+    let running = match context.daemon()?.map(|_| context.order(Command::Status)).transpose()? {
+        Some(Reply::Status(status)) => Some(status.audit),
+        _ => None,
     };
-    let verdict = audit::verify(&context.layout.audit, &content.audit_key, known);
+    let verdict = audit::verify(&context.layout, &content.audit_key, running, from);
     if format.json {
         let mut told = verdict
             .as_ref()
@@ -118,6 +124,8 @@ impl Narrator {
                 ("hash", _) => details.push("(locked)".to_owned()),
                 ("via", via) if via == "admin" => details.push("via=admin".to_owned()),
                 ("v" | "mac" | "via" | "message", _) | (_, Value::Null) => {}
+                (_, Value::Array(items)) if items.is_empty() => {}
+                ("memory" | "metrics" | "keep_tokens", Value::Bool(false)) => {}
                 ("sent", Value::Bool(true)) if !record.contains_key("error") => {}
                 ("arguments", Value::Object(arguments)) => {
                     subject += &format!(
@@ -143,7 +151,7 @@ fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
+        other => other.get("secret").map_or_else(|| other.to_string(), plain),
     }
 }
 

@@ -1,5 +1,6 @@
 //! `enigmagent check`
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, bail};
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::output::{Format, Reported, counted, emit, emit_json, joined, say};
 use super::service::systemd;
-use crate::custody::vault::Vault;
+use crate::custody::vault::Unusable;
 use crate::manifest::{self, Loaded, Location, Manifest, Problem, SecretUse, Severity};
 use crate::sys::{Layout, supervisor};
 
@@ -82,8 +83,11 @@ fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {
 }
 
 fn secret_problems(context: &mut Context, uses: &[SecretUse]) -> anyhow::Result<Vec<Problem>> {
-    let key = context.key()?;
-    Ok(Vault::read(&context.layout.vault())?.open(&key)?.problems(uses).collect())
+    let bindings: BTreeMap<_, _> =
+        context.secrets()?.into_iter().map(|secret| (secret.name, secret.binding)).collect();
+    let admitted =
+        |wanted: &SecretUse| bindings.get(&wanted.name).ok_or(Unusable::Missing)?.admits(wanted);
+    Ok(uses.iter().filter_map(|wanted| admitted(wanted).err()?.problem(wanted)).collect())
 }
 
 fn as_json(problem: &Problem) -> Value {

@@ -14,8 +14,8 @@ use super::keys::{Keys, NO_PASSPHRASE};
 use super::service;
 use crate::custody::vault::{Vault, VaultError};
 use crate::identity::Token;
-use crate::model::{Peer, Visit};
-use crate::operator::{Carried, Command, Operator, Order, Reply};
+use crate::model::Visit;
+use crate::operator::{Carried, Command, Operator, Order, Reply, SecretInfo};
 use crate::sys::{Key, Layout, Lock, process};
 
 pub struct Context {
@@ -127,12 +127,19 @@ impl Context {
         self.order(command)
     }
 
+    pub fn secrets(&mut self) -> anyhow::Result<Vec<SecretInfo>> {
+        let Reply::Secrets(secrets) = self.order(Command::ListSecrets)? else {
+            return Err(unexpected());
+        };
+        Ok(secrets)
+    }
+
     /// Gives a command to the daemon if it runs, and otherwise carries it out here.
     pub fn order(&mut self, command: Command) -> anyhow::Result<Reply> {
         let order = Order { key: Carried(self.key()?), command };
         match self.access()? {
             Access::Locked(lock) => {
-                Ok(Operator::new(&self.layout, lock)?.execute(&order, &local_visit())?)
+                Ok(Operator::new(&self.layout, lock)?.execute(&order, &Visit::local())?)
             }
             Access::Daemon(client) => {
                 let owner = self.layout.state.metadata()?.uid();
@@ -170,10 +177,6 @@ pub fn own_layout() -> Option<Layout> {
     let data = absolute("XDG_DATA_HOME")
         .or_else(|| Some(absolute("HOME")?.join(Path::new(".local/share"))))?;
     Some(Layout::home(&data.join("enigmagent")))
-}
-
-pub fn local_visit() -> Visit {
-    Visit::new(Peer::Local { uid: process::uid(), pid: std::process::id() })
 }
 
 /// A reply that does not belong to the command.

@@ -4,10 +4,10 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 
-use super::context::{Access, Context, local_visit};
-use super::input::{self, Hidden};
+use super::context::{Access, Context};
+use super::input;
 use super::keys::NO_PASSPHRASE;
 use super::output::say;
 use super::service::{self, Supervisor};
@@ -17,7 +17,6 @@ use crate::operator::Operator;
 use crate::sys::{Dir, Layout};
 
 const STARTER_MANIFEST: &str = include_str!("../../config/enigmagent.toml");
-const SHORTEST_PASSPHRASE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Init {
@@ -29,31 +28,38 @@ pub struct Init {
 impl Init {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         Vault::check_absent(&context.layout.vault())?;
-        let passphrase = new_passphrase(context)?;
-        let supervisor = Supervisor::find().filter(|_| context.layout.is_system);
-        if let Some(supervisor) = supervisor.filter(|supervisor| !supervisor.is_installed()) {
-            supervisor.install()?;
-        }
+        let passphrase = input::new_passphrase(context.keys.given_passphrase()?, NO_PASSPHRASE)?;
         let layout = context.layout.clone();
-        Dir::create(&layout.state)?;
+        let is_service = prepare(&layout)?;
         let Access::Locked(lock) = context.access()? else {
             bail!("a daemon is running from {}; stop it first", layout.state.display());
         };
-        write_starter(&layout)
-            .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
-        let key = Operator::new(&layout, lock)?.init(passphrase.as_bytes(), &local_visit())?;
+        let key = Operator::init(&layout, passphrase.as_bytes(), lock)?;
         say!("Made a vault in {}.", layout.vault().display());
 
-        if context.keys.key_file().is_some() || supervisor.is_some() && !self.stay_locked {
+        let key_file = context.keys.take_key_file();
+        if key_file.is_some() || is_service && !self.stay_locked {
             context.set_key(Some(key));
-            vault::add_machine_key(context)
+            vault::add_machine_key(context, key_file.as_deref())
                 .context("it has no machine key yet; try `enigmagent vault machine-key add`")?;
         } else {
             say!("Only the passphrase opens it, and nothing can recover that if it is lost.");
         }
-        show_next_steps(&layout, supervisor.is_some());
+        show_next_steps(&layout, is_service);
         Ok(())
     }
+}
+
+/// Makes all that an installation needs but its vault. Returns whether it is a system service.
+pub fn prepare(layout: &Layout) -> anyhow::Result<bool> {
+    let supervisor = Supervisor::find().filter(|_| layout.is_system);
+    if let Some(supervisor) = supervisor.filter(|supervisor| !supervisor.is_installed()) {
+        supervisor.install()?;
+    }
+    Dir::create(&layout.state)?;
+    write_starter(layout)
+        .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
+    Ok(supervisor.is_some())
 }
 
 fn show_next_steps(layout: &Layout, is_service: bool) {
@@ -67,27 +73,6 @@ fn show_next_steps(layout: &Layout, is_service: bool) {
         say!("\nTo let a user's agents reach the socket, from that user's next login:");
         say!("  {}", service::join_command("USER"));
     }
-}
-
-fn new_passphrase(context: &mut Context) -> anyhow::Result<Hidden> {
-    let passphrase = match context.keys.given_passphrase()? {
-        Some(given) => given,
-        None => {
-            ensure!(input::has_terminal(), NO_PASSPHRASE);
-            let typed = input::prompt("New passphrase: ")?;
-            ensure!(typed == input::prompt("Once more: ")?, "the two differ; run this again");
-            typed
-        }
-    };
-    ensure!(
-        passphrase.chars().count() >= SHORTEST_PASSPHRASE,
-        "the passphrase needs at least {SHORTEST_PASSPHRASE} characters; five random words make a good one"
-    );
-    ensure!(
-        !passphrase.contains(char::is_control),
-        "the passphrase has a line break, tab or other control character, so it could never be typed at a prompt"
-    );
-    Ok(passphrase)
 }
 
 /// A manifest that exists is left alone. The modes are set outright, since the service's user must

@@ -5,12 +5,14 @@ use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use zeroize::Zeroizing;
 
 use crate::custody::Secret;
 use crate::model::{duration, without_bom};
 use crate::sys;
+
+const SHORTEST_PASSPHRASE: usize = 8;
 
 pub type Hidden = Zeroizing<String>;
 
@@ -46,4 +48,26 @@ pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Hidden> {
 /// For `--ttl`.
 pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok_or("give a length of time with its unit, such as 90m, 12h or 30d")
+}
+
+/// The passphrase given, or else one typed twice. `advice` is for when neither is possible.
+pub fn new_passphrase(given: Option<Hidden>, advice: &'static str) -> anyhow::Result<Hidden> {
+    let passphrase = match given {
+        Some(given) => given,
+        None => {
+            ensure!(has_terminal(), advice);
+            let typed = prompt("New passphrase: ")?;
+            ensure!(typed == prompt("Once more: ")?, "the two differ; run this again");
+            typed
+        }
+    };
+    ensure!(
+        passphrase.chars().count() >= SHORTEST_PASSPHRASE,
+        "the passphrase needs at least {SHORTEST_PASSPHRASE} characters; five random words make a good one"
+    );
+    ensure!(
+        !passphrase.contains(char::is_control),
+        "the passphrase has a line break, tab or other control character, so it could never be typed at a prompt"
+    );
+    Ok(passphrase)
 }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod audit;
+mod backup;
 mod call;
 mod check;
 mod client;
@@ -9,6 +10,7 @@ mod context;
 mod control;
 mod demo;
 mod doctor;
+mod import;
 mod init;
 mod input;
 mod keys;

@@ -1,31 +1,24 @@
 //! `enigmagent secret`
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 
 use super::context::{Context, unexpected};
-use super::input;
 use super::output::{Format, Misuse, emit_json, emit_table, joined, say, time};
+use super::{import, input};
 use crate::model::{Host, SecretName};
-use crate::operator::{Change, Command, Reply, SecretInfo};
+use crate::operator::{Change, Command, Keeping, NewSecret, Reply, SecretInfo};
 use crate::sys;
 
 #[derive(clap::Subcommand)]
 pub enum SecretCommand {
     /// Store or replace a secret. The value comes from a hidden prompt, or from standard input
-    Set {
-        name: SecretName,
-        /// A host that may receive it, with its subdomains. Repeat for more. A replaced secret
-        /// keeps its own unless you give some
-        #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
-        domains: Vec<Host>,
-        #[arg(hide = true)]
-        misplaced_value: Vec<String>,
-    },
+    Set(Set),
     /// List the names and domains. Values are never shown
     List(Format),
-    /// Remove a secret
+    /// Remove a secret, with its previous value
     Rm { name: SecretName },
     /// Give a secret another name
     Rename { name: SecretName, new_name: SecretName },
@@ -36,35 +29,84 @@ pub enum SecretCommand {
         #[arg(long = "domain", value_name = "HOST", value_delimiter = ',', required = true)]
         domains: Vec<Host>,
     },
+    /// Go back to the value that a secret had before it was last replaced
+    Rollback { name: SecretName },
+    /// Store the values in a .env file
+    Import(import::dotenv::Import),
+    /// Print a secret's value. The audit log records it
+    Reveal {
+        name: SecretName,
+        /// Confirm that the value may go to standard output
+        #[arg(long, required = true)]
+        allow_raw_output: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Set {
+    name: SecretName,
+    /// A host that may receive it, with its subdomains. Repeat for more. A replaced secret keeps
+    /// its own unless you give some
+    #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
+    domains: Vec<Host>,
+    /// Refuse and wipe it after this long, such as 1h
+    #[arg(long, value_parser = input::lifetime)]
+    ttl: Option<Duration>,
+    /// Keep it in the daemon's memory only, until the daemon locks or stops
+    #[arg(long)]
+    memory: bool,
+    /// Wipe the value that it replaces, as you would one that has leaked
+    #[arg(long)]
+    forget_previous: bool,
+    #[arg(hide = true)]
+    misplaced_value: Vec<String>,
 }
 
 impl SecretCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let (verb, change) = match self {
             Self::List(format) => return list(context, format),
-            Self::Set { misplaced_value, .. } if !misplaced_value.is_empty() => {
-                return Err(Misuse(VALUE_IN_ARGUMENTS.into()).into());
-            }
-            Self::Set { name, domains, .. } => {
-                context.key()?;
-                ("Stored", Change::SetSecret { value: read_value(&name)?.into(), name, domains })
-            }
+            Self::Import(import) => return import.run(context),
+            Self::Reveal { name, .. } => return reveal(context, name),
             Self::Rm { name } => {
                 context.order(Command::Change(Change::RemoveSecret { name: name.clone() }))?;
                 say!("Removed {name}.");
                 return Ok(());
             }
+            Self::Set(set) => ("Stored", set.into_change(context)?),
             Self::Rename { name, new_name } => {
                 ("Renamed to", Change::RenameSecret { name, to: new_name })
             }
             Self::Bind { name, domains } => ("Bound", Change::BindSecret { name, domains }),
+            Self::Rollback { name } => {
+                ("Went back to the previous value of", Change::RollBackSecret { name })
+            }
         };
+        let is_set = matches!(change, Change::SetSecret { .. });
         let Reply::Secret(secret) = context.order(Command::Change(change))? else {
             return Err(unexpected());
         };
-        let is_replaced = verb == "Stored" && secret.created != secret.updated;
-        report(if is_replaced { "Replaced" } else { verb }, &secret);
+        report(if is_set && secret.created != secret.updated { "Replaced" } else { verb }, &secret);
+        if is_set && secret.has_previous {
+            say!("`enigmagent secret rollback {}` brings the previous value back.", secret.name);
+        }
         Ok(())
+    }
+}
+
+impl Set {
+    fn into_change(self, context: &mut Context) -> anyhow::Result<Change> {
+        let Self { name, domains, ttl, memory, forget_previous, misplaced_value } = self;
+        ensure!(misplaced_value.is_empty(), Misuse(VALUE_IN_ARGUMENTS.into()));
+        if memory {
+            context.require_daemon().context("only the daemon can keep a secret in memory")?;
+        }
+        context.key()?;
+        let secret = NewSecret { value: read_value(&name)?.into(), name, domains };
+        Ok(Change::SetSecret {
+            secret,
+            keeping: Keeping { ttl, in_memory: memory, forget_previous },
+        })
     }
 }
 
@@ -72,37 +114,53 @@ const VALUE_IN_ARGUMENTS: &str = "a value is never an argument, where other user
     history can see it; leave it out to be asked for it, or pipe it in";
 
 fn read_value(name: &SecretName) -> anyhow::Result<input::Hidden> {
-    if io::stdin().is_terminal() {
-        let line = input::prompt(&format!("Value of {name}: "))?;
-        ensure!(
-            !sys::discard_pasted_lines()?,
-            "the prompt takes one line, so nothing was stored; for more, run: enigmagent secret set {name} < FILE"
-        );
-        Ok(line)
-    } else {
-        input::from_reader(io::stdin()).context("cannot read the value from standard input")
+    if !io::stdin().is_terminal() {
+        return input::from_reader(io::stdin())
+            .context("cannot read the value from standard input");
     }
+    let line = input::prompt(&format!("Value of {name}: "))?;
+    ensure!(
+        !sys::discard_pasted_lines()?,
+        "the prompt takes one line, so nothing was stored; for more, run: enigmagent secret set {name} < FILE"
+    );
+    Ok(line)
 }
 
-fn report(verb: &str, SecretInfo { name, domains, has_control_character, .. }: &SecretInfo) {
-    if domains.is_empty() {
+fn report(verb: &str, SecretInfo { name, binding, in_memory, .. }: &SecretInfo) {
+    let place = if *in_memory { " in memory only" } else { "" };
+    let until = binding.expires.map(|end| format!(" until {}", time(end))).unwrap_or_default();
+    if binding.domains.is_empty() {
         say!(
-            "{verb} {name}. It goes nowhere until you run: enigmagent secret bind {name} --domain HOST"
+            "{verb} {name}{place}{until}. It goes nowhere until you run: enigmagent secret bind {name} --domain HOST"
         );
     } else {
-        say!("{verb} {name}, for {}.", joined(domains));
+        say!("{verb} {name}{place}{until}, for {}.", joined(&binding.domains));
     }
-    if *has_control_character {
+    if binding.has_control_character {
         say!(
             "It has a line break or other control character, so it can go in a body but not in a header or URL."
         );
     }
 }
 
-fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
-    let Reply::Secrets(secrets) = context.order(Command::ListSecrets)? else {
+/// Into a pipe or a file go the value's own bytes, and nothing more.
+fn reveal(context: &mut Context, name: SecretName) -> anyhow::Result<()> {
+    let Reply::Value(value) = context.order(Command::Reveal(name))? else {
         return Err(unexpected());
     };
+    let mut out = io::stdout().lock();
+    if out.is_terminal() {
+        // An agent or an API may have chosen it.
+        return value
+            .as_str()
+            .lines()
+            .try_for_each(|line| super::output::emit(crate::model::printable(line)));
+    }
+    Ok(out.write_all(value.as_str().as_bytes()).and_then(|()| out.flush())?)
+}
+
+fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
+    let secrets = context.secrets()?;
     if format.json {
         return emit_json(&secrets);
     }
@@ -110,10 +168,22 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
         say!("No secrets yet. Store one with: enigmagent secret set NAME --domain HOST");
         return Ok(());
     }
-    let row = |secret: SecretInfo| {
+    let row = |SecretInfo { name, binding, fingerprint, in_memory, updated, .. }| {
         let domains =
-            if secret.domains.is_empty() { "(unbound)".into() } else { joined(&secret.domains) };
-        [secret.name.to_string(), secret.fingerprint, time(secret.updated), domains]
+            if binding.domains.is_empty() { "(unbound)".into() } else { joined(&binding.domains) };
+        let expires =
+            binding.expires.map_or(if in_memory { "at lock" } else { "never" }.into(), time);
+        [
+            name.to_string(),
+            fingerprint,
+            if in_memory { "memory" } else { "vault" }.into(),
+            time(updated),
+            expires,
+            domains,
+        ]
     };
-    emit_table(["NAME", "FINGERPRINT", "UPDATED", "DOMAINS"], secrets.into_iter().map(row))
+    emit_table(
+        ["NAME", "FINGERPRINT", "KEPT IN", "UPDATED", "EXPIRES", "DOMAINS"],
+        secrets.into_iter().map(row),
+    )
 }

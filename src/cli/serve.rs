@@ -30,7 +30,7 @@ impl Serve {
         let (daemon, announcement) = self.start(context)?;
         sys::wipe_stack();
         let runtime = daemon::runtime()?;
-        daemon.confine(&context.layout)?;
+        daemon.confine()?;
         let ended = runtime.block_on(async {
             let (mut stop, reload) = Stop::listen(&context.layout)?;
             tracing::info!("{announcement}");

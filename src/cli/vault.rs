@@ -1,12 +1,33 @@
 //! `enigmagent vault`
 
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+
 use super::context::Context;
-use super::machine_key;
 use super::output::say;
+use super::{backup, import, input, machine_key};
+use crate::custody::vault::{Opener, Vault};
 use crate::operator::{Carried, Command};
 
 #[derive(clap::Subcommand)]
 pub enum VaultCommand {
+    /// Write an encrypted copy that the passphrase alone opens, on any host
+    Backup { file: PathBuf },
+    /// Make a backup the vault. The daemon must be stopped
+    Restore(backup::Restore),
+    /// Accept a vault that is refused as rolled back, or replace a damaged one with its rolling backup
+    Recover(backup::KeepTokens),
+    /// Change the passphrase, and the key that the vault is sealed with
+    Passwd {
+        /// Read the new passphrase from this file, and not from a prompt
+        #[arg(long, value_name = "FILE")]
+        new_passphrase_file: Option<PathBuf>,
+    },
+    /// Import every secret of a Node EnigmAgent vault
+    Import(import::vault::Import),
+    /// Print a Node EnigmAgent operations file as a manifest
+    ImportOperations(import::operations::ImportOperations),
     /// Let the daemon unlock by itself when it starts, or stop it from doing so
     #[command(subcommand)]
     MachineKey(MachineKey),
@@ -23,7 +44,17 @@ pub enum MachineKey {
 impl VaultCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         match self {
-            Self::MachineKey(MachineKey::Add) => add_machine_key(context),
+            Self::Backup { file } => backup::backup(context, &file),
+            Self::Restore(restore) => restore.run(context),
+            Self::Recover(tokens) => backup::recover(context, &tokens),
+            Self::Passwd { new_passphrase_file } => passwd(context, new_passphrase_file.as_deref()),
+            Self::Import(import) => import.run(context),
+            Self::ImportOperations(import) => import.run(context),
+            Self::MachineKey(MachineKey::Add) => {
+                // Here the key file is the one to add, so it cannot be what opens the vault.
+                let file = context.keys.take_key_file();
+                add_machine_key(context, file.as_deref())
+            }
             Self::MachineKey(MachineKey::Remove) => {
                 context.order(Command::SetMachineKey(None))?;
                 machine_key::remove(&context.layout)?;
@@ -34,14 +65,33 @@ impl VaultCommand {
     }
 }
 
-pub fn add_machine_key(context: &mut Context) -> anyhow::Result<()> {
-    // Here the key file is the one to add, so it cannot be what opens the vault.
-    let file = context.keys.take_key_file();
+pub fn add_machine_key(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
     context.key()?;
-    let (key, protection) = machine_key::provide(&context.layout, file.as_deref())?;
+    let (key, protection) = machine_key::provide(&context.layout, file)?;
     context.order(Command::SetMachineKey(Some(Carried(key))))?;
     say!(
         "A machine key unlocks the vault unattended; keep the passphrase for recovery.\n{protection}"
     );
+    Ok(())
+}
+
+fn passwd(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
+    context.key()?;
+    // The machine key is not in the vault, or an old copy would lead to the new one.
+    let sealed = Vault::read(&context.layout.vault())?;
+    let mut machine = None;
+    if sealed.header().has_machine_slot() {
+        let named = context.keys.key_file().map(machine_key::read_file).transpose()?;
+        let key = named.map_or_else(|| machine_key::of_system(&context.layout), |key| Ok(Some(key)))?.context(
+            "the machine key must wrap the new key too; give it with --key-file, or run `enigmagent vault machine-key remove`",
+        )?;
+        sealed.data_key(Opener::Machine(&key))?;
+        machine = Some(Carried(key));
+    }
+    let given = file.map(input::from_file).transpose()?;
+    let passphrase =
+        input::new_passphrase(given, "give the new passphrase with --new-passphrase-file")?;
+    context.order(Command::Passwd { passphrase, machine })?;
+    say!("Changed. Backups made before now still open with the old passphrase, so make a new one.");
     Ok(())
 }

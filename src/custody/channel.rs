@@ -5,21 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
-use http::{StatusCode, Version};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderValue, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
-use super::Session;
 use super::credentials::Credentials;
+use super::deposit::values_at;
 use super::egress::{Dialer, Lease, Pool, Progress};
 use super::filter::scrub::Scrubber;
 use super::filter::{self, Body};
-use super::vault::Content;
-use crate::manifest::{Manifest, Returns, SecretUse, Service};
+use super::vault::{Content, Entry};
+use super::{Deposit, Session};
+use crate::manifest::{Capture, Manifest, Operation, Returns, SecretUse, Service};
 use crate::model::{Code, Refusal};
-use crate::request::Draft;
+use crate::request::{self, Draft};
 
 /// A larger body is filtered on another thread, so that it holds up no other call.
 const FILTER_INLINE: usize = 256 << 10;
@@ -31,6 +33,13 @@ pub struct Channel {
     _session: Arc<Session>,
 }
 
+/// What an answer holds for the agent, and what for the vault.
+#[derive(Default)]
+pub struct Sifted {
+    pub data: Option<Vec<u8>>,
+    pub deposits: Vec<Deposit>,
+}
+
 impl Channel {
     pub fn new(
         service: &Arc<Service>,
@@ -38,12 +47,16 @@ impl Channel {
         content: &Content,
         session: &Arc<Session>,
     ) -> Self {
-        // What one operation sends, another may read back, so all of the service's secrets count.
+        // What one operation sends, another may read back, so all of the service's secrets count, and so do
+        // their previous values, which may still work.
         let uses: &[SecretUse] = &manifest.secrets_by_service[service.index];
-        let values: BTreeSet<&str> = uses
-            .iter()
-            .filter_map(|wanted| Some(content.secret_for(wanted).ok()?.expose()))
-            .collect();
+        let versions = |name| content.secrets.get(name).into_iter().flat_map(Entry::versions);
+        let sent = uses.iter().flat_map(|wanted| {
+            versions(&wanted.name).filter(|version| version.binding.covers(&wanted.host))
+        });
+        let captured = manifest.captures_by_service[service.index].iter().flat_map(versions);
+        let values: BTreeSet<&str> =
+            sent.chain(captured).map(|version| version.value.expose()).collect();
         let to = |host| Credentials { content, uses, host };
         let login = (service.login.iter())
             .filter(|login| login.0.secrets().next().is_some())
@@ -61,13 +74,13 @@ impl Channel {
         }
     }
 
-    /// Sends the request, and returns the data that the operation allows, if any.
+    /// Sends the request, and sifts the answer.
     pub async fn exchange(
         self: &Arc<Self>,
         draft: &Draft<'_>,
         content: &Content,
         progress: &mut Progress,
-    ) -> Result<Option<Vec<u8>>, Refusal> {
+    ) -> Result<Sifted, Refusal> {
         let operation = draft.operation();
         let host = &operation.service.endpoint.host;
         let credentials = Credentials { content, uses: &operation.secrets, host };
@@ -82,9 +95,9 @@ impl Channel {
                  need to correct the operation's URL",
             ));
         }
-        if matches!(operation.returns, Returns::Ok | Returns::Status) {
+        if !operation.returns.has_data() && operation.captures.is_empty() {
             discard(body, lease, self);
-            return Ok(None);
+            return Ok(Sifted::default());
         }
         let is_framed =
             [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| head.headers.contains_key(h));
@@ -95,22 +108,67 @@ impl Channel {
             is_unframed: !is_framed && head.version < Version::HTTP_2,
         };
         lease.release();
-        self.filter(body, &operation.returns).await.map(Some)
+        if body.bytes.len() <= FILTER_INLINE {
+            return self.sift(&body, &operation.returns, &operation.captures);
+        }
+        let (channel, returns, captures) =
+            (self.clone(), operation.returns.clone(), operation.captures.clone());
+        let sifted = crate::sys::wiped(move || channel.sift(&body, &returns, &captures)).await;
+        sifted.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))?
     }
 
-    async fn filter(self: &Arc<Self>, body: Body, returns: &Returns) -> Result<Vec<u8>, Refusal> {
-        if body.bytes.len() <= FILTER_INLINE {
-            return filter::data(&body, returns, &self.scrubber);
+    fn sift(
+        &self,
+        body: &Body,
+        returns: &Returns,
+        captures: &[Capture],
+    ) -> Result<Sifted, Refusal> {
+        let found: Vec<_> = captures.iter().map(|capture| values_at(capture, body)).collect();
+        let deposits =
+            captures.iter().zip(&found).filter(|_| body.is_success).map(|(capture, found)| {
+                // The secret may stand somewhere else in this answer, so none of it is returned.
+                Deposit::captured(capture, found).ok_or_else(|| {
+                    Code::OperationFailed.because(format!(
+                        "the API's answer has no single string to capture as {}",
+                        capture.secret
+                    ))
+                })
+            });
+        let deposits = deposits.collect::<Result<_, _>>()?;
+        let mut data =
+            returns.has_data().then(|| filter::data(body, returns, &self.scrubber)).transpose()?;
+        if !found.is_empty() {
+            let scrubber = Scrubber::new(found.iter().flatten().map(|value| value.as_str()));
+            data = data.map(|data| scrubber.scrub_json(data));
         }
-        let (channel, returns) = (self.clone(), returns.clone());
-        let filtering = tokio::task::spawn_blocking(move || {
-            let data = filter::data(&body, &returns, &channel.scrubber);
-            crate::sys::wipe_stack();
-            data
-        });
-        filtering
-            .await
-            .map_err(|_| Code::OperationFailed.because("the answer could not be filtered"))?
+        Ok(Sifted { data, deposits })
+    }
+
+    /// Sends a JSON body of the daemon's own, and returns the status of the answer.
+    pub async fn post(
+        self: &Arc<Self>,
+        operation: &Operation,
+        body: Bytes,
+        content: &Content,
+    ) -> Result<StatusCode, Refusal> {
+        let credentials = Credentials {
+            content,
+            uses: &operation.secrets,
+            host: &operation.service.endpoint.host,
+        };
+        let target = request::fixed_target(operation)?;
+        let request = || {
+            let mut outgoing = credentials.request(operation, &target, body.clone())?;
+            outgoing
+                .headers
+                .entry(CONTENT_TYPE)
+                .or_insert(HeaderValue::from_static("application/json"));
+            Ok(outgoing)
+        };
+        let (response, lease) = self.pool.send(request, &mut Progress::default()).await?;
+        let status = response.status();
+        discard(response.into_body(), lease, self);
+        Ok(status)
     }
 
     pub fn sweep(&self) {
@@ -149,9 +207,6 @@ async fn discard_later(mut body: Incoming, lease: Lease, mut room: usize) -> Opt
     Some(())
 }
 
-fn room_after(
-    frame: hyper::Result<hyper::body::Frame<bytes::Bytes>>,
-    room: usize,
-) -> Option<usize> {
-    room.checked_sub(frame.ok()?.data_ref().map_or(0, bytes::Bytes::len))
+fn room_after(frame: hyper::Result<hyper::body::Frame<Bytes>>, room: usize) -> Option<usize> {
+    room.checked_sub(frame.ok()?.data_ref().map_or(0, Bytes::len))
 }

@@ -1,15 +1,16 @@
 //! Attaching secrets to a request: the one place where their values leave the vault.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
 
 use super::egress::Outgoing;
 use super::vault::{Content, Unusable};
-use crate::manifest::{Header, Login, Piece, SecretUse, Text, takes_body};
+use crate::manifest::{Header, Login, Operation, Piece, SecretUse, Text, takes_body};
 use crate::model::{Code, Host, Refusal, SecretName};
-use crate::request::Draft;
+use crate::request::{Draft, Wire};
 
 /// The secrets that may go to one host.
 #[derive(Clone, Copy)]
@@ -21,7 +22,24 @@ pub struct Credentials<'a> {
 
 impl<'a> Credentials<'a> {
     pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
-        let operation = draft.operation();
+        let mut outgoing = self.request(
+            draft.operation(),
+            draft.target(),
+            draft.body().filled(|name| self.value(name))?.into(),
+        )?;
+        outgoing
+            .headers
+            .extend(draft.headers().iter().map(|(name, value)| ((*name).clone(), value.clone())));
+        Ok(outgoing)
+    }
+
+    /// The parts of a request that the operator wrote, around a body.
+    pub fn request(
+        self,
+        operation: &Operation,
+        target: &Wire,
+        body: Bytes,
+    ) -> Result<Outgoing, Refusal> {
         // Egress adds `Host`.
         let mut headers = HeaderMap::with_capacity(operation.headers.len() + 3);
         for (name, header) in &operation.headers {
@@ -31,22 +49,20 @@ impl<'a> Credentials<'a> {
                 Header::Argument(_) => None,
             };
         }
-        headers
-            .extend(draft.headers().iter().map(|(name, value)| ((*name).clone(), value.clone())));
         if let Some(login) = &operation.service.login {
             headers.insert(AUTHORIZATION, self.basic(login)?);
         }
-        let body = draft.body().filled(|name| self.value(name))?;
+
         // Some servers answer 411 to a write that states no length, and hyper states none for this.
         if body.is_empty() && takes_body(&operation.method) {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        let target = bytes::Bytes::from(draft.target().filled(|name| self.value(name))?);
+        let target = Bytes::from(target.filled(|name| self.value(name))?);
         Ok(Outgoing {
             method: operation.method.clone(),
             target: PathAndQuery::from_maybe_shared(target).map_err(|_| unsendable())?,
             headers,
-            body: body.into(),
+            body,
         })
     }
 

@@ -2,6 +2,8 @@
 
 mod channel;
 mod credentials;
+mod deposit;
+mod disclose;
 mod egress;
 pub mod filter;
 mod secret;
@@ -11,6 +13,8 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Notify;
 
+pub use deposit::Deposit;
+pub use disclose::{Disclosed, Recipient};
 pub use egress::load_roots;
 pub use filter::Filtered;
 pub use secret::{Entered, Secret};
@@ -19,7 +23,7 @@ use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::Permit;
 use crate::manifest::{Manifest, Operation, Returns};
 use crate::model::{Code, Host, Refusal, SecretName};
-use channel::Channel;
+use channel::{Channel, Sifted};
 use egress::Progress;
 use vault::Content;
 
@@ -45,6 +49,8 @@ pub struct Outcome {
     /// The API's status, for the log. It is here even when the agent may not see it.
     pub status: Option<u16>,
     pub result: Result<Filtered, Refusal>,
+    /// What the operation captured. It must be stored before the result is returned.
+    pub deposits: Vec<Deposit>,
 }
 
 impl Session {
@@ -83,33 +89,80 @@ impl Custody {
 
     /// The domains of a secret, if it is in the vault.
     pub fn domains(&self, name: &SecretName) -> Option<&[Host]> {
-        self.content.secrets.get(name).map(|entry| &*entry.domains)
+        self.content.secrets.get(name).map(|entry| &*entry.current.binding.domains)
     }
 
     /// Makes the call. It takes the permit, and only once the log has its record.
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let channel = self.channels[operation.service.index].get_or_init(|| {
-            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
-        });
         let mut progress = Progress::default();
-        let result = tokio::select! {
+        let sifted = {
+            // Pinned here, since passing a future this large by value would copy it.
+            let exchange = std::pin::pin!(self.channel(operation).exchange(
+                permit.draft(),
+                &self.content,
+                &mut progress
+            ));
+            self.bounded(operation, exchange).await
+        };
+        let Progress { sent, status } = progress;
+        let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
+        match sifted {
+            Ok(Sifted { data, deposits }) => {
+                let captured = deposits.iter().map(|deposit| deposit.name.clone()).collect();
+                let result = Ok(Filtered {
+                    status: shown,
+                    ok: matches!(status, Some(200..300)),
+                    data,
+                    captured,
+                });
+                Outcome { status, result, deposits }
+            }
+            Err(refusal) => Outcome {
+                status,
+                result: Err(Refusal { sent, status: shown, ..refusal }),
+                deposits: Vec::new(),
+            },
+        }
+    }
+
+    /// Sends audit records to the manifest's collector. It needs no record of its own, since it
+    /// can send nothing else, and nowhere else.
+    pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
+        let mirror = self
+            .manifest
+            .mirror
+            .as_ref()
+            .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
+        let operation = &mirror.operation;
+        self.fingerprints(operation)?;
+        self.bounded(operation, self.channel(operation).post(operation, records, &self.content))
+            .await
+    }
+
+    fn channel(&self, operation: &Operation) -> &Arc<Channel> {
+        let make = || {
+            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
+        };
+        self.channels[operation.service.index].get_or_init(make)
+    }
+
+    /// Ends `work` at the operation's timeout, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        operation: &Operation,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
             biased;
-            result = channel.exchange(permit.draft(), &self.content, &mut progress) => result,
+            result = work => result,
             () = self.session.locking.notified() => Err(Refusal::locked()),
             () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
                 "the call did not end within {}",
                 humantime::format_duration(operation.timeout)
             ))),
-        };
-        let Progress { sent, status } = progress;
-        let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
-        let result = match result {
-            Ok(data) => Ok(Filtered { status: shown, ok: matches!(status, Some(200..300)), data }),
-            Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
-        };
-        Outcome { status, result }
+        }
     }
 
     /// Closes connections that have been idle for too long.

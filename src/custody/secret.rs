@@ -13,7 +13,6 @@ use crate::sys::Pinned;
 /// wiped on drop.
 pub struct Secret {
     value: Pinned<str>,
-    has_control_character: bool,
     fingerprint: OnceLock<Digest>,
 }
 
@@ -26,19 +25,15 @@ impl Secret {
     pub const LONGEST: usize = 64 << 10;
 
     fn new(text: &str) -> Self {
-        Self {
-            value: Pinned::new(text.into()),
-            has_control_character: text.contains(char::is_control),
-            fingerprint: OnceLock::new(),
-        }
+        Self { value: Pinned::new(text.into()), fingerprint: OnceLock::new() }
     }
 
     pub(super) fn expose(&self) -> &str {
         &self.value
     }
 
-    pub fn has_control_character(&self) -> bool {
-        self.has_control_character
+    pub fn is_empty(&self) -> bool {
+        self.value.is_empty()
     }
 
     pub fn fingerprint(&self, digests: &Digests) -> Digest {
@@ -73,10 +68,8 @@ impl TryFrom<&Entered> for Secret {
     type Error = Invalid;
 
     fn try_from(entered: &Entered) -> Result<Self, Invalid> {
-        match entered.0.len() {
-            0 => Err(Invalid("the value is empty; type it at the prompt, or pipe it in")),
-            1..=Self::LONGEST => Ok(Self::new(&entered.0)),
-            _ => Err(Invalid("the value is larger than the limit of 64 KiB")),
-        }
+        (entered.0.len() <= Self::LONGEST)
+            .then(|| Self::new(&entered.0))
+            .ok_or(Invalid("the value is larger than the limit of 64 KiB"))
     }
 }

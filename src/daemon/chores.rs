@@ -5,28 +5,45 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
-use tokio::task::spawn_blocking;
+use tokio::sync::mpsc;
 
+use super::mirror::Mirror;
 use crate::audit::Log;
-use crate::broker::Broker;
+use crate::broker::{Broker, Delivery};
 use crate::operator::Operator;
-use crate::sys::supervisor;
+use crate::sys::{supervisor, wiped};
 
-/// Once a second: closes idle connections, flushes the audit log to disk and applies retention.
-pub async fn tend(broker: Arc<Broker>, audit: Arc<Log>) {
+/// Once a second: closes idle connections, flushes the audit log to disk, applies retention and
+/// wipes expired secrets.
+pub async fn tend(
+    broker: Arc<Broker>,
+    audit: Arc<Log>,
+    operator: Arc<Mutex<Operator>>,
+    mirror: Arc<Mirror>,
+) {
     let mut was_failing = false;
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         broker.tend(false);
-        let audit = audit.clone();
-        let Ok(result) = spawn_blocking(move || audit.sync().and_then(|()| audit.prune())).await
-        else {
-            continue;
-        };
+        let (audit, operator, prunable) =
+            (audit.clone(), operator.clone(), mirror.no_longer_needed());
+        let work = wiped(move || {
+            // Whoever has the operator may be waiting for calls to end, and the log must not.
+            let expired = operator.try_lock().map_or(Ok(()), |mut operator| operator.expire());
+            audit.sync().and_then(|()| audit.prune(prunable)).map_err(Into::into).and(expired)
+        });
+        let Some(result) = work.await else { continue };
         if let (Err(error), false) = (&result, was_failing) {
             tracing::error!("{error}");
         }
         was_failing = result.is_err();
+    }
+}
+
+pub async fn store(mut deliveries: mpsc::Receiver<Delivery>, operator: Arc<Mutex<Operator>>) {
+    while let Some(delivery) = deliveries.recv().await {
+        let operator = operator.clone();
+        wiped(move || operator.lock().receive(delivery)).await;
     }
 }
 
@@ -41,6 +58,6 @@ pub async fn feed_watchdog() {
 pub async fn reload_on(mut signal: Signal, operator: Arc<Mutex<Operator>>) {
     while signal.recv().await.is_some() {
         let operator = operator.clone();
-        let _ = spawn_blocking(move || drop(operator.lock().reload(None))).await;
+        wiped(move || drop(operator.lock().reload(None))).await;
     }
 }

@@ -4,6 +4,8 @@
 //! records of concurrent calls share a write. Whatever blocks or takes long runs on another.
 
 mod chores;
+mod mirror;
+mod resolver;
 mod signals;
 mod sockets;
 
@@ -12,21 +14,24 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use signals::Stop;
 
 use crate::audit::Event;
-use crate::broker::Broker;
+use crate::broker::{Broker, Delivery};
 use crate::custody;
 use crate::gate::Gate;
-use crate::listen::{self, Admin, Clients, Rest};
+use crate::listen::{self, Admin, Clients, Resolver, Rest};
 use crate::manifest::Manifest;
 use crate::operator::{Operator, OperatorError};
 use crate::sys::{self, FileError, Key, Layout, Lock, supervisor};
+use mirror::Mirror;
+use resolver::ResolverSockets;
 use sockets::{Listening, Sockets};
 
 /// Descriptors kept back from agents' connections, for files, name lookups and the operator.
@@ -34,7 +39,10 @@ const SPARE_DESCRIPTORS: usize = 32;
 
 /// A daemon that has its sockets and its vault, and has yet to answer.
 pub struct Daemon {
+    layout: Layout,
     sockets: Sockets,
+    resolver: Option<ResolverSockets>,
+    deliveries: mpsc::Receiver<Delivery>,
     operator: Operator,
     broker: Arc<Broker>,
     most_connections: usize,
@@ -46,7 +54,7 @@ pub enum StartError {
     Operator(#[from] OperatorError),
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("cannot listen on {0}: {1}; stop what is using it, or change `tcp` under [listen]")]
+    #[error("cannot listen on {0}: {1}; stop what is using it, or change `tcp` in the manifest")]
     Tcp(SocketAddr, io::Error),
     #[error(transparent)]
     System(#[from] io::Error),
@@ -64,19 +72,35 @@ impl Daemon {
         let descriptors = sys::process::raise_descriptor_limit()?;
         let most_connections = (descriptors.saturating_sub(SPARE_DESCRIPTORS) / 2).clamp(4, 16_384);
         let sockets = Sockets::bind(layout, &manifest.listen)?;
+        let resolver = manifest
+            .resolve
+            .as_ref()
+            .map(|resolve| ResolverSockets::bind(layout, resolve))
+            .transpose()?;
+        let (deliver, deliveries) = mpsc::channel(16);
         let mut operator = Operator::new(layout, lock)?;
         // Some connections must stay free of calls, or nobody could be told that we are busy.
         let room = most_connections * 3 / 4;
         if room < manifest.listen.max_calls {
             tracing::warn!("`ulimit -n` leaves room for only {room} calls in flight");
         }
-        let broker = operator.serve(manifest, key, Gate::new(room), sockets.tcp_address())?;
-        Ok(Self { sockets, operator, broker, most_connections })
+        let broker =
+            operator.serve(manifest, key, Gate::new(room), sockets.tcp_address(), deliver)?;
+        Ok(Self {
+            layout: layout.clone(),
+            sockets,
+            resolver,
+            deliveries,
+            operator,
+            broker,
+            most_connections,
+        })
     }
 
     /// Gives up every file that is not needed from here on. It holds for this thread and for
     /// those that it starts, so this must come before any other has started.
-    pub fn confine(&self, layout: &Layout) -> io::Result<()> {
+    pub fn confine(&self) -> io::Result<()> {
+        let layout = &self.layout;
         custody::load_roots();
         let files = self.broker.manifest().files.clone();
         let targets: Vec<PathBuf> =
@@ -97,7 +121,8 @@ impl Daemon {
     /// Serves until `stop` says so, and then until the calls in flight have ended, or until it
     /// says so again.
     pub async fn run(self, mut stop: impl AsyncFnMut(), reload: Option<Signal>) -> io::Result<()> {
-        let Self { sockets, operator, broker, most_connections } = self;
+        let Self { layout, sockets, resolver, deliveries, operator, broker, most_connections } =
+            self;
         let audit = operator.audit().clone();
         let operator = Arc::new(Mutex::new(operator));
         let (rest, admin) =
@@ -107,8 +132,13 @@ impl Daemon {
 
         let Listening { agents: doors, agent_file, admin: back_door, admin_file } =
             sockets.register()?;
+        let (raw_doors, raw_file) = resolver.map(ResolverSockets::register).transpose()?.unzip();
+        let (resolver, mirror) =
+            (Resolver::new(broker.clone()), Mirror::new(layout, broker.clone()));
         let mut chores = JoinSet::new();
-        chores.spawn(chores::tend(broker.clone(), audit.clone()));
+        chores.spawn(mirror.clone().run());
+        chores.spawn(chores::store(deliveries, operator.clone()));
+        chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror.clone()));
         chores.spawn(chores::feed_watchdog());
         if let Some(signal) = reload {
             chores.spawn(chores::reload_on(signal, operator.clone()));
@@ -117,11 +147,14 @@ impl Daemon {
 
         let serve_agents = async {
             tokio::select! {
-                _ = join_all(doors.iter().map(|listener| listen::serve(listener, &rest, &agents))) => {}
+                _ = join(
+                    join_all(doors.iter().map(|listener| listen::serve(listener, &rest, &agents))),
+                    join_all(raw_doors.iter().flatten().map(|listener| listen::serve(listener, &resolver, &agents))),
+                ) => {}
                 () = stop() => {}
             }
             supervisor::report_stopping();
-            drop((doors, agent_file));
+            drop((doors, agent_file, raw_doors, raw_file));
             tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
             tokio::select! {
                 () = agents.drain() => {}
@@ -137,7 +170,9 @@ impl Daemon {
         operators.drain().await;
         chores.shutdown().await;
         broker.tend(true);
-        audit.write(&Event::Stop).and_then(|()| audit.sync()).map_err(io::Error::other)
+        let stopped = audit.write(&Event::Stop).and_then(|()| audit.sync());
+        mirror.flush().await;
+        stopped.map_err(io::Error::other)
     }
 }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, TokenDigest};
-use crate::model::AgentName;
+use crate::model::{AgentName, Host, Invalid, SecretName};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +14,46 @@ pub struct Agent {
     pub pass: Pass,
     /// When the current token was made.
     pub issued: Timestamp,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deposit: Vec<DepositGrant>,
+    /// The secrets whose raw values it may ask for. Then it has no other grant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolve: Vec<SecretName>,
+    /// A restore could not show that its token was still in force, and so ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_token: bool,
+}
+
+/// Leave to store secrets whose names begin with a prefix, bound to one domain.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DepositGrant {
+    pub prefix: SecretName,
+    pub domain: Host,
+}
+
+impl DepositGrant {
+    pub fn covers(&self, name: &SecretName) -> bool {
+        let prefix = self.prefix.as_str();
+        name.as_str().get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    }
+}
+
+impl std::str::FromStr for DepositGrant {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let (prefix, domain) = text
+            .split_once('=')
+            .ok_or(Invalid("write it as PREFIX=HOST, such as CI_=api.example.com"))?;
+        Ok(Self { prefix: prefix.trim().trim_end_matches('*').parse()?, domain: domain.parse()? })
+    }
+}
+
+impl std::fmt::Display for DepositGrant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}={}", self.prefix, self.domain)
+    }
 }
 
 /// What it takes to tell a good token from a bad one. The vault's clear header has a copy, so

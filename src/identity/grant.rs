@@ -11,7 +11,7 @@ use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Invalid, Refusal};
 
 /// Operation names, in which `*` stands for any characters and `?` for one.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>", into = "Vec<String>")]
 pub struct Grant {
     /// Sorted, so that a name without wildcards is found quickly among thousands.

@@ -5,7 +5,7 @@ mod grant;
 mod roster;
 mod token;
 
-pub use agent::{Agent, Pass};
+pub use agent::{Agent, DepositGrant, Pass};
 pub use grant::{Grant, Granted};
 pub use roster::{Bearer, Caller, Roster};
 pub use token::{Token, TokenDigest};

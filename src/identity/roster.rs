@@ -149,6 +149,9 @@ mod tests {
             allow: Vec::new().try_into().unwrap(),
             pass: Pass { digest: bearer(name).digest, expires, uid: None, metrics: false },
             issued: Timestamp::UNIX_EPOCH,
+            deposit: Vec::new(),
+            resolve: Vec::new(),
+            needs_token: false,
         })
     }
 

@@ -20,6 +20,11 @@ impl Token {
         Self::from_key("eag_", &Key::random())
     }
 
+    /// Its own prefix lets a person or a scanner tell that it gives raw values.
+    pub fn for_resolver() -> Self {
+        Self::from_key("ers_", &Key::random())
+    }
+
     /// The operator is whoever can unlock the vault, so this token is stored nowhere.
     pub fn for_operator(data_key: &Key) -> Self {
         Self::from_key("eop_", &data_key.derive("operator token"))

@@ -17,7 +17,7 @@ use crate::model::{Code, Peer, Visit};
 use crate::operator::{Operator, Order};
 use crate::sys;
 
-const LARGEST_ORDER: usize = 16 << 20;
+const LARGEST_ORDER: usize = 64 << 20;
 
 pub struct Admin {
     broker: Arc<Broker>,
@@ -34,13 +34,9 @@ impl Door for Admin {
             Peer::Socket { uid, pid } => Visit { peer: Peer::Admin { uid, pid }, ..visit },
             _ => visit,
         };
-        let mut answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
-        // The connection's buffers hold the key, and are wiped when it closes.
-        answer
-            .headers_mut()
-            .insert(hyper::header::CONNECTION, hyper::header::HeaderValue::from_static("close"));
+        let answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
         sys::wipe_stack();
-        answer
+        http::close_after(answer)
     }
 }
 
@@ -69,16 +65,11 @@ impl Admin {
 
         let _serving = client.serve();
         let operator = self.operator.clone();
-        let working = tokio::task::spawn_blocking(move || {
-            let answer = execute(&operator, &body, &visit);
-            sys::wipe_stack();
-            answer
-        });
-        Ok(working.await.unwrap_or_else(|_| failure("the daemon failed; see its log")))
+        let answer = sys::wiped(move || execute(&operator, &body, &visit)).await;
+        Ok(answer.unwrap_or_else(|| failure("the daemon failed; see its log")))
     }
 }
 
-#[inline(never)]
 fn execute(operator: &Mutex<Operator>, body: &[u8], visit: &Visit) -> Answer {
     let Ok(order) = serde_json::from_slice::<Order>(body) else {
         return failure(

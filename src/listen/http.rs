@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::header::{
-    AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+    AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
 };
 use hyper::{HeaderMap, Response, StatusCode};
 
@@ -64,6 +64,12 @@ pub fn labelled(content_type: &'static str, body: Vec<u8>) -> Answer {
     answer
 }
 
+/// A connection's buffers are wiped when it closes, so one that carried a key is not kept.
+pub fn close_after(mut answer: Answer) -> Answer {
+    answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    answer
+}
+
 pub fn refusal(refused: Refused) -> Answer {
     let refusal = refused.refusal();
     let mut answer = json(refusal);
@@ -72,6 +78,7 @@ pub fn refusal(refused: Refused) -> Answer {
         Code::Unauthorized => {
             answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
         }
+        Code::LimitExceeded => answer.headers_mut().insert(RETRY_AFTER, 60.into()),
         Code::BrokerBusy => answer.headers_mut().insert(RETRY_AFTER, 1.into()),
         _ => None,
     };
@@ -85,10 +92,12 @@ fn status_of(code: Code) -> StatusCode {
         Code::OperationNotAllowed
         | Code::InvalidHost
         | Code::BrowserOriginNotAllowed
-        | Code::RawResolveDisabled => StatusCode::FORBIDDEN,
+        | Code::RawResolveDisabled
+        | Code::NoDomainBinding => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::VaultLocked => StatusCode::LOCKED,
         Code::DestinationNotAllowed
         | Code::RedirectNotAllowed
@@ -97,6 +106,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::SecretUnavailable
         | Code::DomainMismatch
         | Code::AuditUnavailable
+        | Code::VaultUnavailable
         | Code::BrokerBusy => StatusCode::SERVICE_UNAVAILABLE,
         Code::OperationTimeout => StatusCode::GATEWAY_TIMEOUT,
     }

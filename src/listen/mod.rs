@@ -4,10 +4,12 @@ mod admin;
 mod clients;
 mod http;
 mod origin;
+mod resolve;
 mod rest;
 mod server;
 
 pub use admin::Admin;
 pub use clients::Clients;
+pub use resolve::Resolver;
 pub use rest::Rest;
 pub use server::{Listener, serve};

@@ -1,4 +1,4 @@
-//! Keeping web pages off the TCP port, which any page in a local browser can try to reach.
+//! Who gets past a door: no web page, which can try any local port, and nobody without a token.
 
 use std::net::IpAddr;
 
@@ -6,11 +6,30 @@ use hyper::Request;
 use hyper::header::{HOST, ORIGIN};
 use hyper::http::uri::Authority;
 
-use super::http::only;
-use crate::model::{Code, Host, Refusal};
+use super::clients::Client;
+use super::http::{bearer_token, only};
+use crate::broker::{Broker, Refused};
+use crate::identity::Bearer;
+use crate::model::{Code, Host, Refusal, Visit};
+
+/// Comes before routing and before the body, so that no route can be without it.
+pub fn admit<B>(
+    broker: &Broker,
+    request: &Request<B>,
+    visit: Visit,
+    client: &Client,
+) -> Result<Bearer, Refused> {
+    if let Some(local) = client.local {
+        check(request, local, &broker.manifest().listen.hosts)
+            .map_err(|refusal| broker.refuse_stranger(&visit, refusal))?;
+    }
+    let bearer = broker.authenticate(bearer_token(request.headers()), visit)?;
+    client.welcome();
+    Ok(bearer)
+}
 
 /// A page's requests carry `Origin`, or after DNS rebinding the page's own name as `Host`.
-pub fn check<B>(request: &Request<B>, local: IpAddr, names: &[Host]) -> Result<(), Refusal> {
+fn check<B>(request: &Request<B>, local: IpAddr, names: &[Host]) -> Result<(), Refusal> {
     if request.headers().contains_key(ORIGIN) {
         return Err(Code::BrowserOriginNotAllowed
             .because("requests from web pages are refused; send no Origin header"));

@@ -17,7 +17,7 @@ use crate::broker::{Broker, Refused};
 use crate::custody::Filtered;
 use crate::identity::Bearer;
 use crate::manifest::{Listen, Manifest, Operation};
-use crate::model::{Call, Code, Refusal, Visit, without_bom};
+use crate::model::{Call, Code, Refusal, SecretName, Visit, without_bom};
 
 pub struct Rest {
     broker: Arc<Broker>,
@@ -30,13 +30,7 @@ impl Door for Rest {
 
     async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
         let answering = async {
-            if let Some(local) = client.local {
-                origin::check(&request, local, &self.manifest().listen.hosts)
-                    .map_err(|refusal| self.broker.refuse_stranger(&visit, refusal))?;
-            }
-            // Before routing and before the body, so that no route can be without it.
-            let bearer = self.broker.authenticate(http::bearer_token(request.headers()), visit)?;
-            client.welcome();
+            let bearer = origin::admit(&self.broker, &request, visit, client)?;
             self.route(request, &bearer, client).await
         };
         answering.await.unwrap_or_else(http::refusal)
@@ -75,11 +69,19 @@ impl Rest {
                     secrets.map(|(name, to)| json!({ "name": name, "domains": to })).collect();
                 Ok(http::json(&json!({ "entries": entries })))
             }
-            (&Method::GET, "/status", _) => {
-                let unlocked = self.broker.is_unlocked();
-                Ok(http::json(
-                    &json!({ "status": "ok", "unlocked": unlocked, "version": crate::VERSION }),
-                ))
+            (&Method::GET, "/status", _) => Ok(status(&self.broker)),
+            (&Method::POST, "/secrets", _) => {
+                let body = self
+                    .read_body(body)
+                    .await
+                    .map_err(|refusal| self.broker.refuse(bearer, None, refusal))?;
+                let _serving = client.serve();
+                let answer = self
+                    .broker
+                    .deposit(bearer, &body)
+                    .await
+                    .map_or_else(http::refusal, |stored| http::json(&stored));
+                Ok(http::close_after(answer))
             }
             (&Method::GET, "/metrics", _) => {
                 let kind = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -96,6 +98,11 @@ impl Rest {
         }
     }
 
+    async fn read_body(&self, body: Incoming) -> Result<bytes::Bytes, Refusal> {
+        let Listen { max_request, client_timeout, .. } = self.manifest().listen;
+        http::read_body(body, max_request, client_timeout).await
+    }
+
     /// With no `name`, the body names the operation.
     async fn call(
         &self,
@@ -110,9 +117,7 @@ impl Rest {
         if let Some(name) = name.filter(|_| !body.is_end_stream()) {
             self.broker.operation(bearer, name)?;
         }
-        let Listen { max_request, client_timeout, .. } = self.manifest().listen;
-        let body = http::read_body(body, max_request, client_timeout).await;
-        let body = body.map_err(refuse)?;
+        let body = self.read_body(body).await.map_err(refuse)?;
         let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
         let envelope;
         let call = match name {
@@ -166,6 +171,12 @@ fn is_dry_run(query: Option<&str>) -> Result<bool, Refusal> {
     }
 }
 
+pub fn status(broker: &Broker) -> Answer {
+    http::json(
+        &json!({ "status": "ok", "unlocked": broker.is_unlocked(), "version": crate::VERSION }),
+    )
+}
+
 fn describe(operation: &Arc<Operation>) -> Value {
     json!({
         "name": operation.name,
@@ -182,10 +193,17 @@ fn result(operation: &str, filtered: &Filtered) -> Answer {
         #[serde(skip_serializing_if = "Option::is_none")]
         status: Option<u16>,
         ok: bool,
+        #[serde(skip_serializing_if = "<[_]>::is_empty")]
+        captured: &'a [SecretName],
     }
 
     let mut body = Vec::with_capacity(128 + filtered.data().map_or(0, <[u8]>::len));
-    let summary = Summary { operation, status: filtered.status(), ok: filtered.ok() };
+    let summary = Summary {
+        operation,
+        status: filtered.status(),
+        ok: filtered.ok(),
+        captured: filtered.captured(),
+    };
     serde_json::to_writer(&mut body, &summary).expect("the summary is plain data");
     if let Some(data) = filtered.data() {
         body.pop();

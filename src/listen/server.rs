@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hyper::Request;
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, HeaderName, HeaderValue};
+use hyper::header::{HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Clients;
 use super::clients::{Client, Dismissal, Seat};
-use super::http::Answer;
+use super::http::{Answer, close_after};
 use crate::manifest::Manifest;
 use crate::model::{Peer, Visit};
 
@@ -28,6 +28,11 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 pub trait Door: Send + Sync + 'static {
     /// The manifest in force.
     fn manifest(&self) -> Arc<Manifest>;
+
+    /// Whether `tls` under `[listen]` is for this door's port.
+    fn has_tls(&self) -> bool {
+        true
+    }
 
     fn answer(
         &self,
@@ -40,6 +45,18 @@ pub trait Door: Send + Sync + 'static {
 pub enum Listener {
     Unix(UnixListener),
     Tcp(TcpListener),
+}
+
+impl Listener {
+    pub fn unix(listener: std::os::unix::net::UnixListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        listener.try_into().map(Self::Unix)
+    }
+
+    pub fn tcp(listener: std::net::TcpListener) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        listener.try_into().map(Self::Tcp)
+    }
 }
 
 /// Serves until it is dropped. Connections that are open then live on: see [`Clients::drain`].
@@ -85,7 +102,7 @@ async fn accept(
             let local = stream.local_addr()?.ip().to_canonical();
             let manifest = door.manifest();
             let seat = clients.seat(Peer::Tcp { address }, Some(local), &manifest.listen).await;
-            let Some(tls) = &manifest.listen.tls else {
+            let Some(tls) = manifest.listen.tls.as_ref().filter(|_| door.has_tls()) else {
                 tokio::spawn(converse(stream, door, seat));
                 return Ok(());
             };
@@ -118,7 +135,7 @@ async fn converse(
             .headers_mut()
             .extend(HeaderValue::from_str(visit.id.as_str()).map(|id| (REQUEST_ID, id)));
         if seat.is_closing() {
-            answer.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            answer = close_after(answer);
         }
         was_refused.store(!answer.status().is_success(), Ordering::Relaxed);
         Ok::<_, Infallible>(answer)

@@ -11,8 +11,9 @@ use super::node::{Node, Source, Table, remedy};
 use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
-use super::settings::{Egress, Listen, Retention};
-use super::{Location, Manifest, Outline, Problem, Problems, SecretUse, Severity};
+use super::settings::{Egress, Listen, Resolve, Retention};
+use super::{Location, Manifest, Mirror, Outline, Problem, Problems, SecretUse, Severity};
+use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
 
 const LARGEST_FILE: u64 = 64 << 20;
@@ -68,11 +69,11 @@ impl Loaded {
     }
 }
 
-const SECTIONS: &[&str] = &["listen", "egress", "audit", "services", "operations"];
+const SECTIONS: &[&str] = &["listen", "resolve", "egress", "audit", "services", "operations"];
 
 fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
     let mut outline = Outline::default();
-    let [listen, egress, audit] = ["listen", "egress", "audit"].map(|key| {
+    let [listen, resolve, egress, audit] = ["listen", "resolve", "egress", "audit"].map(|key| {
         let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
         node.inspect(|node| outline.add(key.to_owned(), node))
     });
@@ -98,18 +99,36 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
         .collect();
 
+    let audit = audit.and_then(|node| node.table(&["file_size", "keep", "max_size", "mirror"]));
+    let mirror = audit
+        .as_ref()
+        .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
+
     let mut secrets_by_service = vec![Vec::new(); services.len()];
-    for operation in &operations {
+    let mut captures_by_service = vec![Vec::new(); services.len()];
+    let mut captured = BTreeMap::<_, Vec<&Host>>::new();
+    for operation in operations.iter().chain(mirror.as_ref().map(|mirror| &mirror.operation)) {
         secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
+        for capture in &operation.captures {
+            captures_by_service[operation.service.index].push(capture.secret.clone());
+            captured.entry(&capture.secret).or_default().extend(&capture.domains);
+        }
     }
-    let operations = operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect();
+    for wanted in secrets.iter_mut().chain(secrets_by_service.iter_mut().flatten()) {
+        wanted.is_captured = captured
+            .get(&wanted.name)
+            .is_some_and(|domains| domains.iter().any(|d| d.covers(&wanted.host)));
+    }
     Manifest {
         listen,
-        retention: Retention::read(audit),
+        resolve: resolve.and_then(Resolve::read),
+        retention: audit.map(Retention::read).unwrap_or_default(),
+        mirror,
         outline,
         files: Vec::new(),
         secrets_by_service,
-        operations,
+        captures_by_service,
+        operations: operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect(),
     }
 }
 

@@ -3,8 +3,10 @@
 //! Everything that can be decided without a call is decided here: where each argument goes, which
 //! secrets an operation needs, which schema it must meet. Nothing is parsed again per call.
 
+mod capture;
 mod headers;
 mod load;
+mod mirror;
 mod node;
 mod operation;
 mod outline;
@@ -21,8 +23,10 @@ mod template;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use capture::Capture;
 pub use headers::Header;
 pub use load::{Loaded, load};
+pub use mirror::{Mirror, MirrorFormat};
 pub use operation::{Encoding, Operation};
 pub use outline::Outline;
 pub use params::{Audit, Param};
@@ -32,18 +36,23 @@ pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;
 pub use service::{Endpoint, Login, Service};
-pub use settings::{Listen, Proxy, Retention, Tls};
+pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use template::{Piece, SecretUse, Template, Text};
 
-use crate::model::OperationName;
+use crate::model::{OperationName, SecretName};
 
 pub struct Manifest {
     pub listen: Listen,
+    /// `None` unless raw resolution is on.
+    pub resolve: Option<Resolve>,
     pub retention: Retention,
+    pub mirror: Option<Mirror>,
     pub outline: Outline,
     /// Every file that was read for it.
     pub files: Vec<PathBuf>,
     /// For each service, by its `index`, the secrets that any of its operations sends.
     pub secrets_by_service: Vec<Vec<SecretUse>>,
+    /// And those that its operations capture.
+    pub captures_by_service: Vec<Vec<SecretName>>,
     pub operations: foldhash::HashMap<OperationName, Arc<Operation>>,
 }

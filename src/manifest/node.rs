@@ -160,6 +160,10 @@ impl<'a> Node<'a> {
         Some(items.iter().map(item).collect())
     }
 
+    pub fn one_or_many(&self) -> Vec<Self> {
+        if self.value.is_array() { self.list().unwrap_or_default() } else { vec![*self] }
+    }
+
     /// The entries of a table whose keys are the operator's to choose.
     pub fn entries(&self) -> Option<Vec<Self>> {
         let table: &DeTable =
@@ -175,7 +179,7 @@ impl<'a> Node<'a> {
 
     /// A table that may hold only the `known` keys.
     pub fn table(&self, known: &[&str]) -> Option<Table<'a>> {
-        let entries = self.entries()?;
+        let mut entries = self.entries()?;
         for entry in entries.iter().filter(|entry| !known.contains(&entry.key)) {
             let hint = match closest(entry.key, known.iter().copied()) {
                 Some(key) => format!("did you mean `{key}`?"),
@@ -183,6 +187,7 @@ impl<'a> Node<'a> {
             };
             entry.error(format!("unknown key `{}` in `{}`", entry.key, self.key), hint);
         }
+        entries.retain(|entry| known.contains(&entry.key));
         Some(Table { node: *self, entries })
     }
 

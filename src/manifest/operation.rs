@@ -13,8 +13,8 @@ use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::template::{Place, Scope};
 use super::{
-    Header, Param, Part, Returns, SecretUse, Segment, Service, Severity, Template, headers, path,
-    placement,
+    Capture, Header, Param, Part, Returns, SecretUse, Segment, Service, Severity, Template,
+    headers, path, placement,
 };
 use crate::model::{OperationName, SecretName, closest};
 
@@ -31,6 +31,7 @@ pub struct Operation {
     pub body: Option<Template>,
     pub encoding: Encoding,
     pub returns: Returns,
+    pub captures: Vec<Capture>,
     pub timeout: Duration,
     pub max_response: usize,
     /// Every secret that a call sends, once for each host that gets it.
@@ -66,6 +67,7 @@ const KEYS: &[&str] = &[
     "body",
     "encoding",
     "returns",
+    "capture",
     "timeout",
     "max_response",
 ];
@@ -154,9 +156,19 @@ pub fn read(
     schemas: &mut Schemas,
     mentioned: &mut Vec<SecretUse>,
 ) -> Option<Operation> {
+    compile(&node.table(KEYS)?, services, schemas, mentioned)
+}
+
+pub fn compile(
+    table: &Table,
+    services: &BTreeMap<&str, ServiceDraft>,
+    schemas: &mut Schemas,
+    mentioned: &mut Vec<SecretUse>,
+) -> Option<Operation> {
+    let node = &table.node;
     let name = (node.key.parse::<OperationName>())
         .map_err(|why| node.error(why.to_string(), "for example: [operations.create_issue]"));
-    let table = node.table(KEYS)?;
+    let captures = table.read("capture", Capture::read_all).unwrap_or_default();
     let description = table.read("description", Node::text).unwrap_or_default().trim().to_owned();
     let returns = table.read("returns", Returns::read).unwrap_or_default();
     let param_nodes = table.entries("params");
@@ -164,7 +176,7 @@ pub fn read(
     let draft = table.require("service", "\"NAME\"").and_then(|node| find_service(&node, services));
 
     let mut scope = Scope { params: &params, ..Scope::default() };
-    let mut own = Shape::read(&table, &mut scope);
+    let mut own = Shape::read(table, &mut scope);
     let request = table.require("request", "\"GET /path\"");
     let method = request.and_then(|node| request_line(&node, &mut own, &mut scope));
 
@@ -183,7 +195,7 @@ pub fn read(
         );
     }
     let method = method?;
-    let mut shape = placement::merge(&draft.shape, own, &method, &table);
+    let mut shape = placement::merge(&draft.shape, own, &method, table);
     placement::check_collisions(&shape, node);
     placement::place_arguments(&mut shape, &method, &scope, &param_nodes);
     if service.login.is_some()
@@ -205,6 +217,7 @@ pub fn read(
         body: shape.body,
         encoding: shape.encoding.unwrap_or_default(),
         returns,
+        captures,
         timeout: shape.timeout?,
         max_response: shape.max_response?,
         secrets,

@@ -18,6 +18,10 @@ pub enum Returns {
 pub struct Fields(Vec<(String, Fields)>);
 
 impl Returns {
+    pub fn has_data(&self) -> bool {
+        matches!(self, Self::Fields(_) | Self::Body)
+    }
+
     pub(super) fn read(node: &Node) -> Option<Self> {
         let hint = "use \"status\", \"ok\", \"body\" or a list such as [\"id\", \"user.login\"]";
         if let Some(word) = node.value.as_str() {

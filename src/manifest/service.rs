@@ -107,7 +107,7 @@ impl Endpoint {
         Self::parse(node.text()?.trim()).map_err(wrong).ok()
     }
 
-    fn parse(url: &str) -> Result<(Self, &str), &'static str> {
+    pub fn parse(url: &str) -> Result<(Self, &str), &'static str> {
         let (tls, rest) = match url.split_once("://") {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),

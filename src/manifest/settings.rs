@@ -1,4 +1,4 @@
-//! The `[listen]`, `[egress]` and `[audit]` tables.
+//! The `[listen]`, `[resolve]`, `[egress]` and `[audit]` tables.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -52,6 +52,27 @@ pub struct Proxy {
     pub resolves: bool,
 }
 
+/// The listeners that give raw values to trusted backends.
+#[derive(PartialEq, Eq)]
+pub struct Resolve {
+    /// Always on loopback.
+    pub tcp: Option<SocketAddr>,
+    pub socket_mode: u32,
+    pub socket_group: Option<u32>,
+}
+
+impl Resolve {
+    pub(super) fn read(node: Node) -> Option<Self> {
+        let table = node.table(&["enabled", "tcp", "socket_mode", "socket_group"])?;
+        let resolve = Self {
+            tcp: table.read("tcp", |node| tcp_address(node, false)),
+            socket_mode: table.read("socket_mode", socket_mode).unwrap_or(0o660),
+            socket_group: table.read("socket_group", socket_group),
+        };
+        table.require("enabled", "true")?.flag()?.then_some(resolve)
+    }
+}
+
 /// When the audit log begins a new file, and when it removes old ones.
 #[derive(Clone, Copy)]
 pub struct Retention {
@@ -67,12 +88,8 @@ impl Default for Retention {
 }
 
 impl Retention {
-    pub(super) fn read(node: Option<Node>) -> Self {
+    pub(super) fn read(table: Table) -> Self {
         let default = Self::default();
-        let Some(table) = node.and_then(|node| node.table(&["file_size", "keep", "max_size"]))
-        else {
-            return default;
-        };
         let max_size = table.read("max_size", Node::size);
         // Only whole files are removed, so they must be small beside the total.
         let usual = default.file_size.min(max_size.unwrap_or(usize::MAX).div_ceil(4));
@@ -128,14 +145,11 @@ impl Listen {
         let count = |key, most| table.read(key, |node| node.count(most));
         let max_calls = count("max_calls", 1_000_000).unwrap_or(default.max_calls);
         Self {
-            tcp: table.read("tcp", |node| tcp_address(node, &table)),
+            tcp: table.read("tcp", |node| tcp_address(node, table.get("tls").is_some())),
             tls: table.read("tls", |node| Tls::read(node, &layout.config)),
             hosts: table.each("hosts", |node| node.parse("list the names that agents connect to")),
             socket_mode: table.read("socket_mode", socket_mode).unwrap_or(default.socket_mode),
-            socket_group: table.read("socket_group", |node| {
-                process::group_id(node.text()?.trim())
-                    .or_else(|| node.fail("there is no such group", "create it with `groupadd`"))
-            }),
+            socket_group: table.read("socket_group", socket_group),
             max_request: table.read("max_request", Node::size).unwrap_or(default.max_request),
             // The JSON parser itself stops at 128 levels.
             max_depth: count("max_depth", 120).unwrap_or(default.max_depth),
@@ -151,19 +165,24 @@ impl Listen {
     }
 }
 
-fn tcp_address(node: &Node, listen: &Table) -> Option<SocketAddr> {
+fn tcp_address(node: &Node, has_tls: bool) -> Option<SocketAddr> {
     let text = node.text()?.trim().to_lowercase().replace("localhost:", "127.0.0.1:");
     let Ok(address) = text.parse::<SocketAddr>() else {
         return node
             .fail("`tcp` must be an IP address and a port", "for example: \"127.0.0.1:3737\"");
     };
-    if !address.ip().is_loopback() && listen.get("tls").is_none() {
+    if !address.ip().is_loopback() && !has_tls {
         node.error(
             "off loopback, tokens would cross the network unencrypted",
-            "add tls = { cert_file = \"cert.pem\", key_file = \"key.pem\" }, or listen on 127.0.0.1",
+            "listen on 127.0.0.1; or, under [listen], add tls = { cert_file = \"cert.pem\", key_file = \"key.pem\" }",
         );
     }
     Some(address)
+}
+
+fn socket_group(node: &Node) -> Option<u32> {
+    process::group_id(node.text()?.trim())
+        .or_else(|| node.fail("there is no such group", "create it with `groupadd`"))
 }
 
 fn socket_mode(node: &Node) -> Option<u32> {

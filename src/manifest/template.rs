@@ -41,6 +41,8 @@ pub struct SecretUse {
     pub host: Host,
     /// A control character could change the meaning of the request there.
     pub in_header_or_url: bool,
+    /// An operation captures it for this host, so it need not be in the vault yet.
+    pub is_captured: bool,
     pub at: Location,
 }
 
@@ -71,6 +73,7 @@ impl Mentions {
             name,
             host: host.clone(),
             in_header_or_url: place != Place::Body,
+            is_captured: false,
             at,
         };
         self.0.into_iter().map(bind).collect()
@@ -193,7 +196,7 @@ impl Text {
             }
             let (name, rest) = after.split_once("}}")?;
             pieces.push(Piece::Literal(std::mem::take(&mut literal)));
-            pieces.push(Piece::Secret(secret_name(name.trim())?));
+            pieces.push(Piece::Secret(SecretName::from_reference(name.trim())?));
             text = rest;
         }
         pieces.push(Piece::Literal(literal + text));
@@ -221,15 +224,5 @@ impl Text {
             Piece::Secret(_) => String::new(),
         };
         self.0.iter().map(literal).collect()
-    }
-}
-
-/// `DOC:x` is another way to write `DOC_x`.
-fn secret_name(written: &str) -> Option<SecretName> {
-    match written.split_once(':') {
-        Some((kind, rest)) if kind.eq_ignore_ascii_case("DOC") => {
-            format!("DOC_{rest}").parse().ok()
-        }
-        _ => written.parse().ok(),
     }
 }

@@ -21,6 +21,11 @@ pub struct Visit {
 }
 
 impl Visit {
+    /// For what this process does by itself.
+    pub fn local() -> Self {
+        Self::new(Peer::Local { uid: crate::sys::process::uid(), pid: std::process::id() })
+    }
+
     pub fn new(peer: Peer) -> Self {
         let mut id = [0; 16];
         const_hex::encode_to_slice(fastrand::u64(..).to_ne_bytes(), &mut id)
@@ -45,7 +50,7 @@ pub enum Peer {
         uid: u32,
         pid: Option<i32>,
     },
-    /// The CLI, acting by itself because no daemon runs.
+    /// The CLI when no daemon runs, or the daemon of its own accord.
     Local {
         uid: u32,
         pid: u32,

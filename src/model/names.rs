@@ -47,6 +47,16 @@ impl SecretName {
         &self.0
     }
 
+    /// The name in `{{…}}`, where `DOC:x` is another way to write `DOC_x`.
+    pub fn from_reference(written: &str) -> Option<Self> {
+        match written.split_once(':') {
+            Some((kind, rest)) if kind.eq_ignore_ascii_case("DOC") => {
+                format!("DOC_{rest}").parse().ok()
+            }
+            _ => written.parse().ok(),
+        }
+    }
+
     fn folded(&self) -> impl Iterator<Item = u8> {
         self.0.bytes().map(|byte| byte.to_ascii_uppercase())
     }

@@ -1,13 +1,12 @@
-//! What the CLI can ask for, and what it gets back. Both cross the operator's socket as JSON.
+//! What the CLI can ask for. It crosses the operator's socket as JSON.
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
-use crate::audit::Head;
 use crate::custody::Entered;
-use crate::identity::{Grant, Token};
+use crate::identity::{DepositGrant, Grant};
 use crate::model::{AgentName, Host, SecretName};
 use crate::sys::Key;
 
@@ -33,21 +32,26 @@ pub enum Command {
     Lock,
     Unlock,
     Reload,
-    SetMachineKey(Option<Carried>),
     ListSecrets,
     ListAgents,
+    Reveal(SecretName),
+    Backup,
+    SetMachineKey(Option<Carried>),
+    Passwd { passphrase: Zeroizing<String>, machine: Option<Carried> },
     Change(Change),
 }
 
-/// An edit to the vault.
+/// An edit to the vault's content.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Change {
-    /// With no domains, a secret that exists keeps its own.
     SetSecret {
-        name: SecretName,
-        value: Entered,
-        domains: Vec<Host>,
+        secret: NewSecret,
+        keeping: Keeping,
+    },
+    ImportSecrets {
+        secrets: Vec<NewSecret>,
+        overwrite: bool,
     },
     RemoveSecret {
         name: SecretName,
@@ -60,9 +64,13 @@ pub enum Change {
         name: SecretName,
         domains: Vec<Host>,
     },
+    RollBackSecret {
+        name: SecretName,
+    },
     AddAgent {
         name: AgentName,
-        allow: Grant,
+        grants: Grants,
+        resolve: Vec<SecretName>,
         terms: Terms,
     },
     RemoveAgent {
@@ -75,68 +83,42 @@ pub enum Change {
     },
     Grant {
         name: AgentName,
-        add: Grant,
-        remove: Grant,
+        add: Grants,
+        remove: Grants,
     },
 }
 
-/// What limits a new token, and what it may do besides calling operations.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewSecret {
+    pub name: SecretName,
+    pub value: Entered,
+    /// With none, `secret set` leaves a secret that exists its own.
+    pub domains: Vec<Host>,
+}
+
+/// How a new value is kept.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Keeping {
+    pub ttl: Option<Duration>,
+    pub in_memory: bool,
+    /// The value that it replaces is wiped, and cannot be brought back.
+    pub forget_previous: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grants {
+    pub allow: Grant,
+    pub deposit: Vec<DepositGrant>,
+}
+
+/// What limits a new token, and whether it may read the metrics.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Terms {
     pub ttl: Option<Duration>,
-    pub uid: Option<u32>,
-    pub metrics: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reply {
-    Done,
-    Reloaded {
-        changes: Vec<String>,
-        warnings: Vec<String>,
-    },
-    Status(Status),
-    Secrets(Vec<SecretInfo>),
-    Agents(Vec<AgentInfo>),
-    /// The secret as a change has left it.
-    Secret(SecretInfo),
-    /// The agent as a change has left it, and its token if that is new.
-    Agent(AgentInfo, Option<Token>),
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Status {
-    pub version: String,
-    pub pid: u32,
-    pub unlocked: bool,
-    pub tcp: Option<std::net::SocketAddr>,
-    pub operations: usize,
-    pub secrets: usize,
-    pub agents: usize,
-    pub calls_in_flight: usize,
-    pub vault_revision: u64,
-    pub audit: Head,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct SecretInfo {
-    pub name: SecretName,
-    pub domains: Vec<Host>,
-    /// The same as in the audit log.
-    pub fingerprint: String,
-    pub has_control_character: bool,
-    pub created: Timestamp,
-    pub updated: Timestamp,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct AgentInfo {
-    pub name: AgentName,
-    pub allow: Grant,
-    pub issued: Timestamp,
-    pub expires: Option<Timestamp>,
     pub uid: Option<u32>,
     pub metrics: bool,
 }

@@ -19,7 +19,7 @@ impl Operator {
         let changes = new.outline.changes_since(&old.outline);
         self.audit.write(&Event::Reload { visit, changes: &changes })?;
         self.audit.set_retention(new.retention);
-        self.publish(self.open.as_ref(), Arc::new(new))?;
+        self.serving()?.publish(self.open.as_ref(), Arc::new(new));
 
         warnings.extend(self.unusable_secrets());
         warnings.iter().for_each(Problem::log);
@@ -33,7 +33,10 @@ impl Operator {
     fn read_manifest(&self, old: &Manifest) -> Result<(Manifest, Vec<Problem>), OperatorError> {
         let Loaded { manifest, problems, .. } = manifest::load(&self.layout);
         let new = manifest.ok_or_else(|| OperatorError::BadManifest(problems.to_string()))?;
-        if !new.listen.has_sockets_of(&old.listen) {
+        // Turning raw resolution off needs no restart: its door then refuses everything.
+        if !new.listen.has_sockets_of(&old.listen)
+            || new.resolve.is_some() && new.resolve != old.resolve
+        {
             return Err(OperatorError::NeedsRestart);
         }
         Ok((new, problems.iter().cloned().collect()))

@@ -1,19 +1,21 @@
-//! The part of the operator's work that needs a running broker: starting, locking and unlocking.
+//! The part of the operator's work that needs a running broker.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::mpsc;
+
 use super::{Open, Operator, OperatorError, Reply, Status};
 use crate::audit::{Action, Event, Log};
-use crate::broker::{Broker, State};
+use crate::broker::{Broker, Delivery, State, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::Roster;
 use crate::manifest::{Manifest, Problem};
-use crate::model::Visit;
+use crate::model::{Code, Refusal, Visit};
 use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
@@ -22,6 +24,8 @@ const LOCK_GRACE: Duration = Duration::from_secs(3);
 pub struct Serving {
     pub broker: Arc<Broker>,
     tcp: Option<SocketAddr>,
+    /// The header in force while the vault is locked.
+    header: parking_lot::Mutex<Header>,
 }
 
 impl Operator {
@@ -32,17 +36,19 @@ impl Operator {
         key: Option<Key>,
         gate: Gate,
         tcp: Option<SocketAddr>,
+        deliveries: mpsc::Sender<Delivery>,
     ) -> Result<Arc<Broker>, OperatorError> {
-        self.open = key.map(|key| self.open_vault(&key)).transpose()?;
         self.audit.set_retention(manifest.retention);
-        let state = self.state(self.open.as_ref(), Arc::new(manifest))?;
+        self.open = key.map(|key| self.open_for_good(&key)).transpose()?;
+        let header = match &self.open {
+            Some(open) => open.vault.header().clone(),
+            None => Vault::read(&self.layout.vault())?.header().clone(),
+        };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
-        let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
-        self.serving = Some(Serving { broker: broker.clone(), tcp });
-        match self.open {
-            Some(_) => self.announce_unlock(),
-            None => announce_lock(),
-        }
+        let state = state(self.open.as_ref(), &header, Arc::new(manifest));
+        let broker = Arc::new(Broker::new(state, gate, self.audit.clone(), deliveries));
+        self.serving = Some(Serving { broker: broker.clone(), tcp, header: header.into() });
+        self.announce();
         Ok(broker)
     }
 
@@ -50,64 +56,79 @@ impl Operator {
         &self.audit
     }
 
+    /// Stores what an agent has deposited or a call has captured.
+    pub fn receive(&mut self, Delivery { deposits, agent, visit, done }: Delivery) {
+        let Some(open) = &mut self.open else { return drop(done.send(Err(Refusal::locked()))) };
+        let stored =
+            published(self.serving.as_ref(), open, |open| open.deposit(deposits, &agent, &visit));
+        let _ = done.send(stored.map_err(|error| match error {
+            OperatorError::NotDepositor(_) => Code::OperationNotAllowed.because(error.to_string()),
+            OperatorError::TooManyDeposits(_) => Code::LimitExceeded.because(error.to_string()),
+            _ => {
+                tracing::error!("a secret from {agent} was not stored: {error}");
+                unstored()
+            }
+        }));
+    }
+
+    /// Wipes the secrets whose time has passed.
+    pub fn expire(&mut self) -> Result<(), OperatorError> {
+        self.open
+            .as_mut()
+            .map_or(Ok(()), |open| published(self.serving.as_ref(), open, Open::expire))
+    }
+
     pub(super) fn serving(&self) -> Result<&Serving, OperatorError> {
         self.serving.as_ref().ok_or(OperatorError::NoDaemon)
     }
 
-    /// With no open vault, the broker is locked.
-    pub(super) fn publish(
-        &self,
-        open: Option<&Open>,
-        manifest: Arc<Manifest>,
-    ) -> Result<(), OperatorError> {
-        self.serving()?.broker.publish(self.state(open, manifest)?);
-        Ok(())
-    }
-
-    fn state(&self, open: Option<&Open>, manifest: Arc<Manifest>) -> Result<State, OperatorError> {
-        Ok(match open {
-            Some(open) => unlocked(open, manifest),
-            None => locked(Vault::read(&self.layout.vault())?.header(), manifest),
-        })
-    }
-
-    pub(super) fn announce_unlock(&self) {
-        self.unusable_secrets().iter().for_each(Problem::log);
-        supervisor::report_status("unlocked");
-        tracing::info!("unlocked");
-    }
-
-    /// Returns once no key is left in memory. It works even when the log cannot be written.
-    pub(super) fn lock(&self, open: Open, visit: &Visit) -> Result<Reply, OperatorError> {
-        let broker = &self.serving()?.broker;
-        broker.publish(locked(open.vault.header(), broker.manifest()));
-        let started = Instant::now();
-        while Arc::strong_count(&open.session) > 1 {
-            if started.elapsed() > LOCK_GRACE {
-                open.session.cut_calls();
-            }
-            std::thread::sleep(Duration::from_millis(2));
+    pub(super) fn unlock(&mut self, key: &Key, visit: &Visit) -> Result<Reply, OperatorError> {
+        let serving = self.serving()?;
+        if self.open.is_none() {
+            let open = self.open_for_good(key)?;
+            open.record(visit, &Action::Unlock)?;
+            serving.publish(Some(&open), serving.broker.manifest());
+            self.open = Some(open);
+            self.announce();
         }
-        let _ = self.record(visit, &Action::Lock);
-        self.audit.set_key(None);
-        announce_lock();
         Ok(Reply::Done)
     }
 
-    pub(super) fn status(&self, open: &Open, unlocked: bool) -> Result<Reply, OperatorError> {
-        let Serving { broker, tcp } = self.serving()?;
-        Ok(Reply::Status(Status {
-            version: crate::VERSION.to_owned(),
-            pid: std::process::id(),
-            unlocked,
-            tcp: *tcp,
-            operations: broker.manifest().operations.len(),
-            secrets: open.vault.content().secrets.len(),
-            agents: open.vault.content().agents.len(),
-            calls_in_flight: broker.in_flight(),
-            vault_revision: open.vault.header().revision,
-            audit: self.audit.written(),
-        }))
+    /// Returns once no key is left in memory. It works even when the log cannot be written.
+    pub(super) fn lock(&mut self, visit: &Visit) -> Result<Reply, OperatorError> {
+        let serving = self.serving()?;
+        serving.publish(None, serving.broker.manifest());
+        if let Some(open) = self.open.take() {
+            let started = Instant::now();
+            while Arc::strong_count(&open.session) > 1 {
+                if started.elapsed() > LOCK_GRACE {
+                    open.session.cut_calls();
+                }
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            let _ = open.record(visit, &Action::Lock);
+            self.announce();
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn status(&mut self, key: &Key) -> Result<Reply, OperatorError> {
+        let (broker, tcp, audit) =
+            (self.serving()?.broker.clone(), self.serving()?.tcp, self.audit.clone());
+        self.with_vault(key, |open| {
+            Ok(Reply::Status(Status {
+                version: crate::VERSION.to_owned(),
+                pid: std::process::id(),
+                unlocked: open.is_kept,
+                tcp,
+                operations: broker.manifest().operations.len(),
+                secrets: open.vault.content().secrets.len(),
+                agents: open.vault.content().agents.len(),
+                calls_in_flight: broker.in_flight(),
+                vault_revision: open.vault.header().revision,
+                audit: audit.written(),
+            }))
+        })
     }
 
     /// Each secret that stops an operation, if the vault is open to tell.
@@ -116,31 +137,64 @@ impl Operator {
             return BTreeSet::new();
         };
         let manifest = serving.broker.manifest();
-        manifest
-            .secrets_by_service
-            .iter()
-            .flat_map(|uses| open.vault.content().problems(uses))
+        let uses = manifest.secrets_by_service.iter().flatten();
+        uses.filter_map(|wanted| open.vault.content().secret_for(wanted).err()?.problem(wanted))
             .collect()
     }
-}
 
-fn announce_lock() {
-    let status = "locked: calls are refused until you run `enigmagent unlock`";
-    supervisor::report_status(status);
-    tracing::warn!("{status}");
-}
+    fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {
+        let mut open = self.open_vault(key)?;
+        open.is_kept = true;
+        Ok(open)
+    }
 
-fn unlocked(open: &Open, manifest: Arc<Manifest>) -> State {
-    let content = open.vault.content();
-    State {
-        roster: Roster::of_agents(content.agents.values().cloned()),
-        operator: open.vault.header().operator,
-        custody: Some(Custody::new(content.clone(), manifest.clone(), open.session.clone())),
-        manifest,
+    fn announce(&self) {
+        self.unusable_secrets().iter().for_each(Problem::log);
+        if self.open.is_some() {
+            supervisor::report_status("unlocked");
+            tracing::info!("unlocked");
+        } else {
+            let status = "locked: calls are refused until you run `enigmagent unlock`";
+            supervisor::report_status(status);
+            tracing::warn!("{status}");
+        }
     }
 }
 
-fn locked(header: &Header, manifest: Arc<Manifest>) -> State {
-    let roster = Roster::of_passes(&header.tokens);
-    State { roster, operator: header.operator, custody: None, manifest }
+impl Serving {
+    /// Unless the vault is open for good, the broker is locked.
+    pub fn publish(&self, open: Option<&Open>, manifest: Arc<Manifest>) {
+        let mut header = self.header.lock();
+        if let Some(open) = open {
+            header.clone_from(open.vault.header());
+        }
+        self.broker.publish(state(open.filter(|open| open.is_kept), &header, manifest));
+    }
+}
+
+/// Does `work`, and puts whatever it has changed in force before anyone hears that it is done.
+pub fn published<T>(
+    serving: Option<&Serving>,
+    open: &mut Open,
+    work: impl FnOnce(&mut Open) -> T,
+) -> T {
+    let before = (open.vault.content().clone(), open.vault.header().revision);
+    let result = work(open);
+    let is_same =
+        Arc::ptr_eq(&before.0, open.vault.content()) && before.1 == open.vault.header().revision;
+    if let Some(serving) = serving.filter(|_| !is_same) {
+        serving.publish(Some(open), serving.broker.manifest());
+    }
+    result
+}
+
+fn state(open: Option<&Open>, header: &Header, manifest: Arc<Manifest>) -> State {
+    let roster = match open {
+        Some(open) => Roster::of_agents(open.vault.content().agents.values().cloned()),
+        None => Roster::of_passes(&header.tokens),
+    };
+    let custody = open.map(|open| {
+        Custody::new(open.vault.content().clone(), manifest.clone(), open.session.clone())
+    });
+    State { roster, operator: header.operator, custody, manifest }
 }

@@ -36,9 +36,7 @@ impl<'a> Draft<'a> {
         let operation = granted.operation();
         let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
 
-        let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
-        path::write(&operation.path, &arguments, &mut target)?;
-        form::write(&operation.query, &arguments, Lists::Repeated, "?", &mut target)?;
+        let target = target(operation, &arguments)?;
 
         // A form repeats a key for every value under it, so it can be many times larger.
         let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
@@ -49,7 +47,6 @@ impl<'a> Draft<'a> {
             (Some(template), _) => body::write_json(template, &arguments, &mut body),
             (None, _) => {}
         }
-        target.check_size()?;
 
         let headers = header_arguments(operation, &arguments)?;
         Ok(Self { granted, arguments, target, headers, body })
@@ -105,6 +102,18 @@ impl Auditable for Draft<'_> {
             secrets,
         }
     }
+}
+
+/// The path and query of an operation that has no parameters.
+pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
+    target(operation, &Arguments::check(&operation.params, Map::new())?)
+}
+
+fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {
+    let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
+    path::write(&operation.path, arguments, &mut target)?;
+    form::write(&operation.query, arguments, Lists::Repeated, "?", &mut target)?;
+    target.check_size().map(|()| target)
 }
 
 fn header_arguments<'a>(

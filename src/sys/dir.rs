@@ -106,6 +106,11 @@ impl Dir {
         write().map_err(self.failed("write", name)).inspect_err(|_| drop(self.remove(&temporary)))
     }
 
+    pub fn rename(&self, name: &str, to: &str) -> Result<(), FileError> {
+        fcntl::renameat(&self.handle, name, &self.handle, to)
+            .map_err(|cause| FileError::new("rename", &self.path(name), cause))
+    }
+
     pub fn remove(&self, name: &str) -> Result<(), FileError> {
         unlinkat(&self.handle, name, UnlinkatFlags::NoRemoveDir)
             .map_err(|cause| FileError::new("remove", &self.path(name), cause))

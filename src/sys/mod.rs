@@ -1,5 +1,6 @@
 //! The operating system: files, sockets, memory and the process. The only `unsafe` is here.
 
+mod blocking;
 mod confine;
 mod dir;
 mod layout;
@@ -13,6 +14,7 @@ mod trusted;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use blocking::wiped;
 pub use confine::confine;
 pub use dir::{Dir, Lock};
 pub use layout::Layout;

@@ -9,16 +9,6 @@ use crate::support::{Api, Home, PASSPHRASE, PING, SERVICE, Setup, assert_has, ev
 
 const FAILED: &str = "vault_authentication_failed";
 
-pub fn secret_names(home: &Home) -> Vec<String> {
-    let listed = home.json("secret list --json");
-    listed
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|secret| secret["name"].as_str().unwrap().to_owned())
-        .collect()
-}
-
 #[test]
 fn files_are_private_and_show_no_name_or_domain() {
     let (home, _) = Home::ready("");
@@ -112,7 +102,7 @@ fn secrets_are_named_without_case_and_never_overwritten_by_a_rename() {
     home.pipe("secret set ONE", "3").ok();
     home.run("secret rename one TWO").fails("already");
     home.run("secret rename one Three").ok();
-    assert_eq!(secret_names(&home), ["Three", "two"]);
+    assert_eq!(home.secret_names(), ["Three", "two"]);
     assert_eq!(home.json("secret list --json")[0]["domains"], json!(["api.example.com"]));
     home.pipe("secret set two", "\n").fails("empty");
     home.pipe("secret set two", "a".repeat(65_537)).fails("64 KiB");
@@ -164,7 +154,7 @@ fn concurrent_writers_lose_no_update() {
     let home = Home::new();
     let write_all = |prefix: &str| {
         thread::scope(|scope| {
-            for command in (0..10).map(|number| format!("secret set {prefix}{number}")) {
+            for command in (0..20).map(|number| format!("secret set {prefix}{number}")) {
                 let home = &home;
                 scope.spawn(move || home.pipe(&command, "value").ok());
             }
@@ -173,7 +163,7 @@ fn concurrent_writers_lose_no_update() {
     write_all("ALONE");
     let _daemon = home.serve();
     write_all("SERVED");
-    assert_eq!(secret_names(&home).len(), 20);
+    assert_eq!(home.secret_names().len(), 40);
     home.run("audit verify").ok();
 }
 

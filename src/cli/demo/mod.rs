@@ -11,13 +11,16 @@ use zeroize::Zeroizing;
 
 use super::audit::Narrator;
 use super::client::Client;
-use super::context::{local_visit, unexpected};
+use super::context::unexpected;
 use super::output::emit;
 use crate::audit::Tail;
 use crate::daemon::{self, Daemon, Stop};
 use crate::identity::{Grant, Token};
 use crate::manifest::Loaded;
-use crate::operator::{Carried, Change, Command, Operator, Order, Reply, Terms};
+use crate::model::Visit;
+use crate::operator::{
+    Carried, Change, Command, Grants, Keeping, NewSecret, Operator, Order, Reply, Terms,
+};
 use crate::sys::{self, Key, Layout, Lock};
 
 const MANIFEST: &str = include_str!("manifest.toml");
@@ -76,21 +79,26 @@ pub fn run() -> anyhow::Result<()> {
 
 /// What `init`, `secret set` and `agent add` do.
 fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
-    let key = Operator::new(layout, lock(layout)?)?.init(&sys::random::<32>(), &local_visit())?;
+    let key = Operator::init(layout, &sys::random::<32>(), lock(layout)?)?;
     let mut operator = Operator::new(layout, lock(layout)?)?;
     let mut apply = |change| {
         operator.execute(
             &Order { key: Carried(key.clone()), command: Command::Change(change) },
-            &local_visit(),
+            &Visit::local(),
         )
     };
-    apply(Change::SetSecret {
-        name: "TRACKER_KEY".parse()?,
-        value: Zeroizing::new(api_key.to_owned()).into(),
-        domains: vec!["127.0.0.1".parse()?],
-    })?;
+    let value = Zeroizing::new(api_key.to_owned()).into();
+    let secret =
+        NewSecret { name: "TRACKER_KEY".parse()?, value, domains: vec!["127.0.0.1".parse()?] };
+    apply(Change::SetSecret { secret, keeping: Keeping::default() })?;
     let allow = Grant::try_from(vec!["create_issue".to_owned(), "debug_echo".to_owned()])?;
-    match apply(Change::AddAgent { name: "demo".parse()?, allow, terms: Terms::default() })? {
+    let grants = Grants { allow, ..Grants::default() };
+    match apply(Change::AddAgent {
+        name: "demo".parse()?,
+        grants,
+        resolve: Vec::new(),
+        terms: Terms::default(),
+    })? {
         Reply::Agent(_, Some(token)) => Ok((key, token)),
         _ => Err(unexpected()),
     }

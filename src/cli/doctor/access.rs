@@ -26,11 +26,10 @@ struct Activity {
 }
 
 pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Result<Vec<Finding>> {
-    let (Reply::Agents(agents), Reply::Secrets(secrets)) =
-        (context.order(Command::ListAgents)?, context.order(Command::ListSecrets)?)
-    else {
+    let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
         return Err(unexpected());
     };
+    let secrets = context.secrets()?;
     let daemon = context.layout.state.metadata()?.uid();
     let mut activity = activity(&context.layout)?;
     let mut findings = Vec::new();
@@ -38,12 +37,27 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
         let seen = activity.remove(&agent.name).unwrap_or_default();
         findings.extend(shared_user(agent, &seen, daemon));
         let fix = format!("enigmagent agent rotate {}", agent.name);
+        findings.extend(agent.needs_token.then(|| {
+            Level::Warning.finding(format!("{} has had no token since a restore", agent.name), &fix)
+        }));
         findings.extend(expiry(&format!("the token of {}", agent.name), agent.expires, fix));
         findings.extend(manifest.iter().flat_map(|manifest| unused_grants(agent, &seen, manifest)));
     }
+    findings.extend(secrets.iter().filter_map(|secret| {
+        expiry(
+            &format!("the secret {}", secret.name),
+            secret.binding.expires,
+            format!("enigmagent secret set {}", secret.name),
+        )
+    }));
     if let Some(manifest) = manifest {
-        let used: BTreeSet<_> =
-            manifest.secrets_by_service.iter().flatten().map(|wanted| &wanted.name).collect();
+        let used: BTreeSet<_> = manifest
+            .secrets_by_service
+            .iter()
+            .flatten()
+            .map(|wanted| &wanted.name)
+            .chain(agents.iter().flat_map(|agent| &agent.resolve))
+            .collect();
         findings.extend(secrets.iter().filter(|secret| !used.contains(&secret.name)).map(
             |secret| {
                 let name = &secret.name;

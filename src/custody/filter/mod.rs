@@ -9,9 +9,10 @@ use http::header::CONTENT_TYPE;
 use serde::de::IgnoredAny;
 
 pub use decompress::{BodyError, read_body};
+pub(super) use select::select;
 
 use crate::manifest::Returns;
-use crate::model::{Code, Refusal, without_bom};
+use crate::model::{Code, Refusal, SecretName, without_bom};
 use scrub::Scrubber;
 
 /// All that a door can see of an answer.
@@ -19,6 +20,7 @@ pub struct Filtered {
     pub(super) status: Option<u16>,
     pub(super) ok: bool,
     pub(super) data: Option<Vec<u8>>,
+    pub(super) captured: Vec<SecretName>,
 }
 
 impl Filtered {
@@ -29,6 +31,11 @@ impl Filtered {
 
     pub fn ok(&self) -> bool {
         self.ok
+    }
+
+    /// The names under which fields of the answer went into the vault.
+    pub fn captured(&self) -> &[SecretName] {
+        &self.captured
     }
 
     /// One JSON value, scrubbed.
@@ -60,7 +67,7 @@ pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u
     }
     let may_be_json = body.is_labelled_json || matches!(json[0], b'{' | b'[');
     let parsed = match (str::from_utf8(json), returns) {
-        (Ok(json), Returns::Fields(fields)) => select::select(json, fields).map(Some),
+        (Ok(json), Returns::Fields(fields)) => select(json, fields).map(Some),
         (Ok(json), _) if may_be_json => {
             serde_json::from_str(json).map(|IgnoredAny| Some(json.as_bytes().to_vec()))
         }

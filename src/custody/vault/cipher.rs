@@ -19,6 +19,15 @@ pub fn seal(key: &Key, plaintext: &[u8], associated: &[u8]) -> String {
 pub fn open(key: &Key, sealed: &[u8], associated: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
     let bytes = BASE64_STANDARD.decode(sealed).ok()?;
     let (nonce, ciphertext) = bytes.split_first_chunk::<12>()?;
+    decrypt(key, nonce, ciphertext, associated)
+}
+
+pub fn decrypt(
+    key: &Key,
+    nonce: &[u8; 12],
+    ciphertext: &[u8],
+    associated: &[u8],
+) -> Option<Zeroizing<Vec<u8>>> {
     let plaintext = Aes256Gcm::new(key.bytes().into())
         .decrypt(nonce.into(), Payload { msg: ciphertext, aad: associated });
     plaintext.ok().map(Zeroizing::new)

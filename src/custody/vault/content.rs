@@ -1,4 +1,4 @@
-//! What the vault seals, and the rule for where a secret may go.
+//! What the vault seals, and how that is written down.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{Entry, Metadata, Unusable, Version};
 use crate::custody::Secret;
 use crate::identity::Agent;
-use crate::manifest::{Problem, SecretUse, Severity};
-use crate::model::{AgentName, Code, Host, Refusal, SecretName};
+use crate::manifest::SecretUse;
+use crate::model::{AgentName, Host, SecretName};
 use crate::sys::Key;
 
 /// A copy shares its secrets with the original. It is not `Serialize`: only [`Stored`] is.
@@ -19,22 +20,6 @@ pub struct Content {
     pub audit_key: Key,
     pub secrets: foldhash::HashMap<SecretName, Entry>,
     pub agents: BTreeMap<AgentName, Arc<Agent>>,
-}
-
-#[derive(Clone)]
-pub struct Entry {
-    pub value: Arc<Secret>,
-    pub domains: Vec<Host>,
-    pub created: Timestamp,
-    pub updated: Timestamp,
-}
-
-/// Why a secret cannot be sent where the manifest wants it.
-#[derive(Clone, Copy)]
-pub enum Unusable {
-    Missing,
-    Misbound,
-    ControlCharacter,
 }
 
 /// The plaintext. Unknown fields are refused, so that an older version cannot drop them.
@@ -51,10 +36,20 @@ struct Stored {
 #[serde(deny_unknown_fields)]
 struct StoredSecret {
     name: SecretName,
+    current: StoredVersion,
+    previous: Option<StoredVersion>,
+    created: Timestamp,
+    depositor: Option<AgentName>,
+    metadata: Metadata,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredVersion {
     #[serde(serialize_with = "Secret::store")]
     value: Arc<Secret>,
     domains: Vec<Host>,
-    created: Timestamp,
+    expires: Option<Timestamp>,
     updated: Timestamp,
 }
 
@@ -63,31 +58,35 @@ impl Content {
         Self { audit_key: Key::random(), secrets: Default::default(), agents: BTreeMap::new() }
     }
 
-    /// The only way to a secret's value for a call. `check` asks the same question.
+    /// The only way to a secret's value for a call.
     pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Secret, Unusable> {
-        let entry = self.secrets.get(&wanted.name).ok_or(Unusable::Missing)?;
-        if !entry.domains.iter().any(|domain| domain.covers(&wanted.host)) {
-            return Err(Unusable::Misbound);
-        }
-        if wanted.in_header_or_url && entry.value.has_control_character() {
-            return Err(Unusable::ControlCharacter);
-        }
-        Ok(&entry.value)
-    }
-
-    /// What stands in the way of each of a manifest's uses of a secret.
-    pub fn problems<'a>(&'a self, uses: &'a [SecretUse]) -> impl Iterator<Item = Problem> + 'a {
-        uses.iter().filter_map(|wanted| Some(self.secret_for(wanted).err()?.problem(wanted)))
+        let current = &self.secrets.get(&wanted.name).ok_or(Unusable::Missing)?.current;
+        current.binding.admits(wanted).map(|()| &*current.value)
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
+        let version = |Version { value, binding, updated }| StoredVersion {
+            value,
+            domains: binding.domains,
+            expires: binding.expires,
+            updated,
+        };
         let secret = |(name, entry): (&SecretName, &Entry)| {
-            let Entry { value, domains, created, updated } = entry.clone();
-            StoredSecret { name: name.clone(), value, domains, created, updated }
+            let Entry { current, previous, created, in_memory, depositor, metadata } =
+                entry.clone();
+            let (name, current, previous) = (name.clone(), version(current), previous.map(version));
+            (!in_memory).then_some(StoredSecret {
+                name,
+                current,
+                previous,
+                created,
+                depositor,
+                metadata,
+            })
         };
         let stored = Stored {
             audit_key: self.audit_key.clone(),
-            secrets: self.secrets.iter().map(secret).collect(),
+            secrets: self.secrets.iter().filter_map(secret).collect(),
             agents: self.agents.values().cloned().collect(),
         };
         serde_json::to_vec(&stored).expect("the content is plain data")
@@ -95,46 +94,17 @@ impl Content {
 
     pub(super) fn from_json(plaintext: &[u8]) -> Option<Self> {
         let Stored { audit_key, secrets, agents } = serde_json::from_slice(plaintext).ok()?;
-        let entry = |StoredSecret { name, value, domains, created, updated }| {
-            (name, Entry { value, domains, created, updated })
+        let version = |stored: StoredVersion| {
+            Version::new(stored.value, stored.domains, stored.expires, stored.updated)
+        };
+        let entry = |StoredSecret { name, current, previous, created, depositor, metadata }| {
+            let (current, previous) = (version(current), previous.map(version));
+            (name, Entry { current, previous, created, in_memory: false, depositor, metadata })
         };
         Some(Self {
             audit_key,
             secrets: secrets.into_iter().map(entry).collect(),
             agents: agents.into_iter().map(|agent| (agent.name.clone(), agent)).collect(),
         })
-    }
-}
-
-impl Unusable {
-    /// For the agent, who is not told of any host.
-    pub fn refusal(self, name: &SecretName) -> Refusal {
-        let (code, what) = match self {
-            Self::Missing => (Code::SecretUnavailable, "is not in the vault"),
-            Self::Misbound => (Code::DomainMismatch, "is not bound to this operation's host"),
-            Self::ControlCharacter => {
-                (Code::SecretUnavailable, "cannot be sent in a header or URL")
-            }
-        };
-        code.because(format!("the secret {name} {what}; the operator can run `enigmagent check`"))
-    }
-
-    /// For the operator.
-    fn problem(self, SecretUse { name, host, at, .. }: &SecretUse) -> Problem {
-        let (what, hint) = match self {
-            Self::Missing => (
-                "is not in the vault".to_owned(),
-                format!("run: enigmagent secret set {name} --domain {host}"),
-            ),
-            Self::Misbound => (
-                format!("is not bound to {host}"),
-                format!("if it belongs there, run: enigmagent secret bind {name} --domain {host}"),
-            ),
-            Self::ControlCharacter => (
-                "has a control character, so it cannot go into a header or URL".to_owned(),
-                format!("store it again as one line: enigmagent secret set {name}"),
-            ),
-        };
-        at.problem(Severity::Unusable, format!("the secret {name} {what}"), hint)
     }
 }

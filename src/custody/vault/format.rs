@@ -33,21 +33,19 @@ pub struct Sealed {
 }
 
 impl Header {
-    pub(super) fn new(slots: Vec<Slot>, key: &Key) -> Self {
-        let operator = Token::for_operator(key).digest();
-        Self { format: FORMAT, revision: 1, slots, operator, tokens: Vec::new() }
+    pub(super) fn new(revision: u64, slots: Vec<Slot>, content: &Content, key: &Key) -> Self {
+        let tokens = content.agents.values().map(|agent| agent.pass).collect();
+        Self {
+            format: FORMAT,
+            revision,
+            slots,
+            operator: Token::for_operator(key).digest(),
+            tokens,
+        }
     }
 
     pub fn has_machine_slot(&self) -> bool {
         self.slots.iter().any(Slot::is_machine)
-    }
-
-    pub(super) fn next(&self, content: &Content, skipped: u64) -> Self {
-        Self {
-            revision: self.revision + skipped + 1,
-            tokens: content.agents.values().map(|agent| agent.pass).collect(),
-            ..self.clone()
-        }
     }
 }
 
@@ -60,7 +58,7 @@ pub fn seal(header: &Header, content: &Content, key: &Key) -> Vec<u8> {
 }
 
 impl Sealed {
-    pub(super) fn parse(bytes: Vec<u8>) -> Result<Self, VaultError> {
+    pub fn parse(bytes: Vec<u8>) -> Result<Self, VaultError> {
         let header_length = memchr::memmem::find(&bytes, SEALED)
             .filter(|at| bytes[at + SEALED.len()..].ends_with(END));
         let header = header_length.and_then(|length| {
@@ -70,8 +68,7 @@ impl Sealed {
             (Some(header), Some(header_length)) => Ok(Self { header, bytes, header_length }),
             _ => Err(VaultError::AuthenticationFailed(
                 "the file is not a format 3 vault as this version writes it: it is damaged, has \
-                 been saved by an editor, or is from a newer version; vault.json.bak beside it \
-                 is the rolling backup",
+                 been saved by an editor, or is from a newer version; `enigmagent vault recover` tries the rolling backup",
             )),
         }
     }
@@ -94,17 +91,13 @@ impl Sealed {
         let sealed = &rest[SEALED.len()..rest.len() - END.len()];
         let plaintext = cipher::open(&content_key(key), sealed, associated).ok_or(
             VaultError::AuthenticationFailed(
-                "the vault's file has been changed; vault.json.bak beside it is the rolling backup",
+                "the vault's file has been changed; `enigmagent vault recover` tries the rolling backup",
             ),
         )?;
         // The parser's error could quote a secret, so it is dropped.
         Content::from_json(&plaintext).ok_or(VaultError::AuthenticationFailed(
             "the vault was written by a newer version of enigmagent; upgrade this one",
         ))
-    }
-
-    pub fn into_header(self) -> Header {
-        self.header
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -123,8 +116,9 @@ mod tests {
     #[test]
     fn no_bit_of_the_file_can_change_unnoticed() {
         let key = Key::random();
-        let header = Header::new(vec![Slot::new(Opener::Passphrase(b"passphrase"), &key)], &key);
-        let bytes = seal(&header, &Content::new(), &key);
+        let (slots, content) =
+            (vec![Slot::new(Opener::Passphrase(b"passphrase"), &key)], Content::new());
+        let bytes = seal(&Header::new(1, slots, &content, &key), &content, &key);
         let open = |bytes: Vec<u8>| Sealed::parse(bytes)?.open(&key).map(drop);
         assert!(open(bytes.clone()).is_ok());
 

@@ -1,79 +1,67 @@
 //! The vault: one file that holds every secret and agent, sealed under one data key.
 
+mod anchor;
 mod cipher;
 mod content;
+mod entry;
+mod error;
 mod format;
+pub mod node;
+mod reinstate;
 mod slot;
 
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
-
-pub use content::{Content, Entry, Unusable};
+pub use content::Content;
+pub use entry::{Binding, Entry, Metadata, Unusable, Version};
+pub use error::VaultError;
 pub use format::{Header, Sealed};
+pub use reinstate::{Reinstated, Tokens};
 pub use slot::Opener;
 
-use crate::sys::{Dir, FileError, Key, Lock};
+use crate::sys::{Dir, Key, Layout, Lock};
+use anchor::{Anchor, Mark};
 use slot::Slot;
 
 const FILE: &str = "vault.json";
 const BACKUP: &str = "vault.json.bak";
-const LARGEST: u64 = 256 << 20;
+pub const LARGEST: u64 = 256 << 20;
 
-/// An open vault. Only the holder of the installation's lock may write to it.
+/// An open vault. Only the holder of the installation's lock has one.
 pub struct Vault {
-    folder: PathBuf,
+    layout: Layout,
     key: Key,
     header: Header,
     content: Arc<Content>,
-    /// Digests of what the file may hold: the bytes that we read or wrote last, and those of any
-    /// write since that failed, perhaps only after its rename.
-    on_disk: Vec<[u8; 32]>,
+    /// Names what the file may hold: what we read or wrote last, and the bytes of any write since
+    /// that failed, perhaps only after its rename.
+    anchor: Anchor,
 }
 
-/// What the rolling backup holds after a write.
-#[derive(Clone, Copy)]
-pub enum Backup {
-    Previous,
-    /// The write retires a secret or a token, which must not live on in the backup.
-    Current,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum VaultError {
-    #[error("there is no vault in {}; run `enigmagent init`, or choose one with --home", .0.display())]
-    Missing(PathBuf),
-    #[error("there is a vault in {} already, and nothing was changed", .0.display())]
-    Exists(PathBuf),
-    #[error("{} has lost its vault.json; copy the backup there, vault.json.bak, to that name", .0.display())]
-    OnlyBackup(PathBuf),
-    #[error("vault_authentication_failed: {0}")]
-    AuthenticationFailed(&'static str),
-    #[error(
-        "vault_conflict: the vault's file was changed by something else, so nothing was written; \
-         put the right file back, or run `enigmagent lock` and `enigmagent unlock` to read it"
-    )]
-    Conflict,
-    #[error("the vault would be larger than its limit of 256 MiB, so nothing was written")]
-    Full,
-    #[error(transparent)]
-    File(#[from] FileError),
+/// What a change means for the files.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    /// It concerns only secrets that are kept in memory.
+    None,
+    /// The rolling backup gets the previous revision.
+    Adds,
+    /// It retires a secret, a token or a key, which must not live on in the rolling backup.
+    Retires,
 }
 
 impl Vault {
-    /// Makes a new vault with one passphrase slot.
-    pub fn create(folder: &Path, passphrase: &[u8], _: &Lock) -> Result<Self, VaultError> {
-        Self::check_absent(folder)?;
-        let dir = Dir::create(folder)?;
-        let key = Key::random();
-        let content = Content::new();
-        let header = Header::new(vec![Slot::new(Opener::Passphrase(passphrase), &key)], &key);
+    /// Makes a new vault with one passphrase slot, and returns its data key.
+    pub fn create(layout: &Layout, passphrase: &[u8], _: &Lock) -> Result<Key, VaultError> {
+        Self::check_absent(&layout.vault())?;
+        let (key, content) = (Key::random(), Content::new());
+        let header =
+            Header::new(1, vec![Slot::new(Opener::Passphrase(passphrase), &key)], &content, &key);
         let bytes = format::seal(&header, &content, &key);
-        dir.replace(FILE, &bytes)?;
-        let on_disk = vec![Sha256::digest(&bytes).into()];
-        Ok(Self { folder: folder.to_owned(), key, header, content: Arc::new(content), on_disk })
+        Anchor::of(Mark::of_file(&bytes, &key), 1, &content).write(&Dir::open(&layout.state)?)?;
+        Dir::create(&layout.vault())?.replace(FILE, &bytes)?;
+        Ok(key)
     }
 
     /// A backup counts too: a new vault would overwrite it with its second write.
@@ -104,11 +92,26 @@ impl Vault {
         }
     }
 
-    pub fn open(folder: &Path, key: Key) -> Result<Self, VaultError> {
-        let sealed = Self::read(folder)?;
+    /// Opens the vault if it is the one that the anchor names.
+    pub fn open(layout: &Layout, key: Key, _: &Lock) -> Result<Self, VaultError> {
+        let sealed = Self::read(&layout.vault())?;
         let content = Arc::new(sealed.open(&key)?);
-        let on_disk = vec![Sha256::digest(sealed.bytes()).into()];
-        Ok(Self { folder: folder.to_owned(), key, header: sealed.into_header(), content, on_disk })
+        let anchor = Anchor::read(&Dir::open(&layout.state)?)?;
+        let mark = Mark::of_file(sealed.bytes(), &key);
+        if !anchor.names(mark) {
+            return Err(VaultError::RolledBack(if sealed.header().revision < anchor.revision {
+                "it is older than the one last written here, and could bring back what was revoked"
+            } else {
+                "it is not the one last written here, but a copy that was changed elsewhere"
+            }));
+        }
+        let mut vault =
+            Self { layout: layout.clone(), key, header: sealed.header().clone(), content, anchor };
+        if vault.anchor.is_pending() {
+            let settled = Anchor::of(mark, vault.anchor.revision, &vault.content);
+            vault.finish(sealed.bytes(), settled, Effect::Retires);
+        }
+        Ok(vault)
     }
 
     pub fn header(&self) -> &Header {
@@ -119,48 +122,84 @@ impl Vault {
         &self.content
     }
 
-    pub fn key(&self) -> &Key {
-        &self.key
+    /// The vault as a file that the passphrase alone opens, here or elsewhere.
+    pub fn export(&self) -> Vec<u8> {
+        let header =
+            Header::new(self.header.revision, self.passphrase_slots(), &self.content, &self.key);
+        format::seal(&header, &self.content, &self.key)
     }
 
     /// Stores new content as the next revision. If that fails, [`Self::content`] is as it was.
-    pub fn commit(&mut self, content: Content, backup: Backup, _: &Lock) -> Result<(), VaultError> {
-        self.write(self.header.slots.clone(), Arc::new(content), backup)
+    pub fn commit(&mut self, content: Content, effect: Effect) -> Result<(), VaultError> {
+        if effect == Effect::None {
+            self.content = Arc::new(content);
+            return Ok(());
+        }
+        self.write(self.key.clone(), self.header.slots.clone(), Arc::new(content), effect)
     }
 
     /// Adds, replaces or removes the slot for a machine key.
-    pub fn set_machine_key(&mut self, machine: Option<&Key>, _: &Lock) -> Result<(), VaultError> {
-        let others = self.header.slots.iter().filter(|slot| !slot.is_machine()).cloned();
-        let slots =
-            others.chain(machine.map(|key| Slot::new(Opener::Machine(key), &self.key))).collect();
-        self.write(slots, self.content.clone(), Backup::Current)
+    pub fn set_machine_key(&mut self, machine: Option<&Key>) -> Result<(), VaultError> {
+        let mut slots = self.passphrase_slots();
+        slots.extend(machine.map(|key| Slot::new(Opener::Machine(key), &self.key)));
+        self.write(self.key.clone(), slots, self.content.clone(), Effect::Retires)
+    }
+
+    /// Replaces the data key and every slot, so that nothing in an old copy opens what follows.
+    pub fn rekey(&mut self, passphrase: &[u8], machine: Option<&Key>) -> Result<(), VaultError> {
+        let key = Key::random();
+        let openers =
+            [Opener::Passphrase(passphrase)].into_iter().chain(machine.map(Opener::Machine));
+        let slots = openers.map(|opener| Slot::new(opener, &key)).collect();
+        self.write(key, slots, self.content.clone(), Effect::Retires)
+    }
+
+    fn passphrase_slots(&self) -> Vec<Slot> {
+        self.header.slots.iter().filter(|slot| !slot.is_machine()).cloned().collect()
     }
 
     fn write(
         &mut self,
+        key: Key,
         slots: Vec<Slot>,
         content: Arc<Content>,
-        backup: Backup,
+        effect: Effect,
     ) -> Result<(), VaultError> {
-        let dir = Dir::open(&self.folder)?;
+        let (state, dir) = (Dir::open(&self.layout.state)?, Dir::open(&self.layout.vault())?);
         let previous = dir.read(FILE, LARGEST)?;
-        let found = self.on_disk.iter().position(|known| *known == *Sha256::digest(&previous));
-        // A revision that a failed write may have left on disk is never used again.
-        let skipped = found.ok_or(VaultError::Conflict).map(|_| self.on_disk.len() as u64 - 1)?;
-        let mut header = self.header.next(&content, skipped);
-        header.slots = slots;
-        let bytes = format::seal(&header, &content, &self.key);
+        if !self.anchor.names(Mark::of_file(&previous, &self.key)) {
+            return Err(VaultError::Conflict);
+        }
+        let header = Header::new(self.anchor.revision + 1, slots, &content, &key);
+        let bytes = format::seal(&header, &content, &key);
         if bytes.len() as u64 > LARGEST {
             return Err(VaultError::Full);
         }
+        let next = Anchor::of(Mark::of_file(&bytes, &key), header.revision, &content);
+        self.anchor = self.anchor.or(&next);
+        self.anchor.write(&state)?;
         dir.replace(BACKUP, &previous)?;
-        let digest = Sha256::digest(&bytes).into();
-        self.on_disk.push(digest);
-        dir.replace(FILE, &bytes)?;
-        (self.header, self.content, self.on_disk) = (header, content, vec![digest]);
-        if matches!(backup, Backup::Current) && dir.replace(BACKUP, &bytes).is_err() {
-            let _ = dir.remove(BACKUP);
-        }
+        // The rename may have happened even so, and the disk must not be ahead of what we report.
+        dir.replace(FILE, &bytes).inspect_err(|_| drop(dir.replace(FILE, &previous)))?;
+        (self.key, self.header, self.content) = (key, header, content);
+        self.finish(&bytes, next, effect);
         Ok(())
+    }
+
+    /// The write has taken effect. What fails here is done again when the vault is next opened.
+    fn finish(&mut self, bytes: &[u8], anchor: Anchor, effect: Effect) {
+        let steps = || {
+            if effect == Effect::Retires {
+                let dir = Dir::open(&self.layout.vault())?;
+                dir.replace(BACKUP, bytes).or_else(|_| dir.remove(BACKUP))?;
+            }
+            anchor.write(&Dir::open(&self.layout.state)?)
+        };
+        if let Err(error) = steps() {
+            tracing::error!(
+                "the vault was written, but its previous revision is not yet retired: {error}"
+            );
+        }
+        self.anchor = anchor;
     }
 }

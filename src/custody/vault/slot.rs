@@ -75,19 +75,23 @@ fn unwrap(wrapping: &Key, wrapped: &str) -> Option<Key> {
 }
 
 impl Work {
-    /// The factors come from a file that cannot be authenticated until they have been used, so
-    /// they are capped.
     fn derive(&self, passphrase: &[u8]) -> Option<Key> {
-        if self.t > 10 || self.m > 1 << 20 || self.p > 16 {
-            return None;
-        }
-        let params = Params::new(self.m, self.t, self.p, Some(32)).ok()?;
-        // The library would free its own work memory without wiping it.
-        let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
-        let mut key = Key::zeroed();
-        Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
-            .hash_password_into_with_memory(passphrase, &self.salt, key.bytes_mut(), &mut *memory)
-            .ok()?;
-        Some(key)
+        argon2id(passphrase, &self.salt, self.t, self.m, self.p)
     }
+}
+
+/// The factors come from a file that cannot be authenticated until they have been used, so they
+/// are capped.
+pub fn argon2id(passphrase: &[u8], salt: &[u8], t: u32, m: u32, p: u32) -> Option<Key> {
+    if t > 10 || m > 1 << 20 || p > 16 {
+        return None;
+    }
+    let params = Params::new(m, t, p, Some(32)).ok()?;
+    // The library would free its own work memory without wiping it.
+    let mut memory = Zeroizing::new(vec![Block::new(); params.block_count()]);
+    let mut key = Key::zeroed();
+    Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+        .hash_password_into_with_memory(passphrase, salt, key.bytes_mut(), &mut *memory)
+        .ok()?;
+    Some(key)
 }

@@ -114,6 +114,20 @@ impl Home {
         serde_json::from_str(&self.run(arguments).ok()).unwrap()
     }
 
+    pub fn reveal(&self, name: &str) -> String {
+        self.run(&format!("secret reveal {name} --allow-raw-output")).ok()
+    }
+
+    pub fn secret_names(&self) -> Vec<String> {
+        let listed = self.json("secret list --json");
+        listed
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|secret| secret["name"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
     pub fn serve(&self) -> Daemon {
         self.start(&mut self.command("serve --log trace"))
     }

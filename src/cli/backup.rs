@@ -1,0 +1,134 @@
+//! `enigmagent vault backup`, `restore` and `recover`.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, anyhow, bail};
+
+use super::context::{Access, Context, unexpected};
+use super::keys::NO_PASSPHRASE;
+use super::output::{counted, joined, say};
+use super::{import, init, vault};
+use crate::custody::vault::{LARGEST, Reinstated, Sealed, Tokens, Vault};
+use crate::operator::{self, Command, Reply};
+use crate::sys::{Key, Lock};
+
+#[derive(clap::Args)]
+pub struct Restore {
+    file: PathBuf,
+    #[command(flatten)]
+    tokens: KeepTokens,
+}
+
+#[derive(clap::Args)]
+pub struct KeepTokens {
+    /// Let every token in the copy work, even one that may have been revoked since it was made
+    #[arg(long)]
+    keep_tokens: bool,
+}
+
+pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
+    let Reply::Backup(text) = context.order(Command::Backup)? else { return Err(unexpected()) };
+    Sealed::parse(text.clone().into_bytes())?.open(&context.key()?)?;
+    let mut file = (File::options().write(true).create_new(true).mode(0o600).open(path))
+        .with_context(|| {
+            format!("cannot create {}; a backup never replaces a file", path.display())
+        })?;
+    let written = file.write_all(text.as_bytes()).and_then(|()| file.sync_all());
+    written
+        .inspect_err(|_| drop(std::fs::remove_file(path)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    say!("Wrote {}. The passphrase as it is now opens it, on any host.", path.display());
+    Ok(())
+}
+
+impl Restore {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        let copies = [Sealed::parse(import::read(&self.file, LARGEST)?.to_vec())?];
+        let key_file = context.keys.take_key_file();
+        let key = context
+            .keys
+            .open(&copies, &context.layout, true)?
+            .ok_or_else(|| anyhow!(NO_PASSPHRASE))?;
+        let [copy] = copies;
+        copy.open(&key)?;
+
+        let had_machine_key =
+            Vault::read(&context.layout.vault()).is_ok_and(|old| old.header().has_machine_slot());
+        let is_new_host = !context.layout.vault().exists();
+        let is_service = init::prepare(&context.layout)?;
+        reinstate(context, &copy, &key, &self.tokens, stopped(context)?)?;
+        say!("The passphrase is now the one that the backup was made with.");
+        if key_file.is_some() || is_service && (had_machine_key || is_new_host) {
+            context.set_key(Some(key));
+            vault::add_machine_key(context, key_file.as_deref())?;
+        } else if had_machine_key {
+            say!("A backup has no machine key; `enigmagent vault machine-key add` puts it back.");
+        }
+        Ok(())
+    }
+}
+
+/// Takes the newest of the vault and its rolling backup that opens.
+pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()> {
+    let folder = context.layout.vault();
+    let mut copies = match (Vault::read(&folder), Vault::read_backup(&folder)) {
+        (Err(error), Err(_)) => return Err(error).context(NOTHING_LEFT),
+        (vault, backup) => [vault, backup].into_iter().flatten().collect::<Vec<_>>(),
+    };
+    copies.sort_by_key(|copy| std::cmp::Reverse(copy.header().revision));
+    let key =
+        context.keys.open(&copies, &context.layout, true)?.ok_or_else(|| anyhow!(NO_PASSPHRASE))?;
+    let lock = stopped(context)?;
+    if Vault::open(&context.layout, key.clone(), &lock).is_ok() {
+        say!("The vault is whole and current, so nothing was changed.");
+        return Ok(());
+    }
+    let copy = copies.iter().find(|copy| copy.open(&key).is_ok()).context(NOTHING_LEFT)?;
+    reinstate(context, copy, &key, tokens, lock)
+}
+
+const NOTHING_LEFT: &str =
+    "neither the vault nor its rolling backup opens; use `enigmagent vault restore FILE`";
+
+fn stopped(context: &Context) -> anyhow::Result<Lock> {
+    match context.access()? {
+        Access::Locked(lock) => Ok(lock),
+        Access::Daemon(_) if context.layout.is_system && cfg!(target_os = "linux") => {
+            bail!("stop the daemon first: sudo systemctl stop enigmagent.socket enigmagent")
+        }
+        Access::Daemon(_) => {
+            bail!("stop the daemon first, since this replaces the vault that it has open")
+        }
+    }
+}
+
+fn reinstate(
+    context: &Context,
+    copy: &Sealed,
+    key: &Key,
+    tokens: &KeepTokens,
+    lock: Lock,
+) -> anyhow::Result<()> {
+    let tokens = if tokens.keep_tokens { Tokens::All } else { Tokens::Vouched };
+    let (Reinstated { revision, secrets, disabled, kept }, is_log_new) =
+        operator::reinstate(&context.layout, copy, key, tokens, &lock)?;
+    say!(
+        "Revision {revision}, with {}, is the vault again. Any change made after it is undone.",
+        counted(secrets, "secret")
+    );
+    kept.iter().for_each(|path| say!("Kept what it replaced as {}.", path.display()));
+    if is_log_new {
+        say!("The audit log was another vault's. Its files were renamed, and a new log has begun.");
+    }
+    if !disabled.is_empty() {
+        say!(
+            "These agents' tokens may have been revoked since, so they no longer work: {}.\n\
+             Check their grants; `enigmagent agent rotate NAME` gives each a new one.",
+            joined(&disabled)
+        );
+    }
+    Ok(())
+}

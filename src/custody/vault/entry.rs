@@ -1,0 +1,133 @@
+//! One secret in the vault, and the rule for where it may go.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::custody::Secret;
+use crate::manifest::{Problem, SecretUse, Severity};
+use crate::model::{AgentName, Code, Host, Refusal, SecretName};
+
+#[derive(Clone)]
+pub struct Entry {
+    pub current: Version,
+    /// What `secret rollback` brings back.
+    pub previous: Option<Version>,
+    pub created: Timestamp,
+    /// It is never written to disk.
+    pub in_memory: bool,
+    /// The agent that deposited it.
+    pub depositor: Option<AgentName>,
+    pub metadata: Metadata,
+}
+
+pub type Metadata = BTreeMap<String, String>;
+
+/// One value, and the terms on which it was stored.
+#[derive(Clone)]
+pub struct Version {
+    pub value: Arc<Secret>,
+    pub binding: Binding,
+    pub updated: Timestamp,
+}
+
+/// All that decides where a value may go. It says nothing of the value itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Binding {
+    pub domains: Vec<Host>,
+    pub expires: Option<Timestamp>,
+    pub has_control_character: bool,
+}
+
+/// Why a secret cannot be sent where the manifest wants it.
+#[derive(Clone, Copy)]
+pub enum Unusable {
+    Missing,
+    Expired,
+    Misbound,
+    ControlCharacter,
+}
+
+impl Version {
+    pub fn new(
+        value: Arc<Secret>,
+        mut domains: Vec<Host>,
+        expires: Option<Timestamp>,
+        updated: Timestamp,
+    ) -> Self {
+        domains.sort();
+        domains.dedup();
+        let has_control_character = value.expose().contains(char::is_control);
+        Self { value, binding: Binding { domains, expires, has_control_character }, updated }
+    }
+}
+
+impl Entry {
+    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+        std::iter::once(&self.current).chain(&self.previous)
+    }
+}
+
+impl Binding {
+    /// Every call asks this, and so does `check`.
+    pub fn admits(&self, wanted: &SecretUse) -> Result<(), Unusable> {
+        if self.has_expired() {
+            Err(Unusable::Expired)
+        } else if !self.covers(&wanted.host) {
+            Err(Unusable::Misbound)
+        } else if wanted.in_header_or_url && self.has_control_character {
+            Err(Unusable::ControlCharacter)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn covers(&self, host: &Host) -> bool {
+        self.domains.iter().any(|domain| domain.covers(host))
+    }
+
+    /// By the wall clock, which goes on while the machine sleeps.
+    pub fn has_expired(&self) -> bool {
+        self.expires.is_some_and(|expires| Timestamp::now() >= expires)
+    }
+}
+
+impl Unusable {
+    /// For the agent, who is not told of any host.
+    pub fn refusal(self, name: &SecretName) -> Refusal {
+        let (code, what) = match self {
+            Self::Missing => (Code::SecretUnavailable, "is not in the vault"),
+            Self::Expired => (Code::SecretUnavailable, "has expired"),
+            Self::Misbound => (Code::DomainMismatch, "is not bound to this operation's host"),
+            Self::ControlCharacter => {
+                (Code::SecretUnavailable, "cannot be sent in a header or URL")
+            }
+        };
+        code.because(format!("the secret {name} {what}; the operator can run `enigmagent check`"))
+    }
+
+    /// For the operator. It is no problem that a secret is absent if an operation will capture it.
+    pub fn problem(
+        self,
+        SecretUse { name, host, at, is_captured, .. }: &SecretUse,
+    ) -> Option<Problem> {
+        let (what, hint) = match self {
+            Self::Missing | Self::Expired if *is_captured => return None,
+            Self::Missing | Self::Expired => (
+                "is not in the vault".to_owned(),
+                format!("run: enigmagent secret set {name} --domain {host}"),
+            ),
+            Self::Misbound => (
+                format!("is not bound to {host}"),
+                format!("if it belongs there, run: enigmagent secret bind {name} --domain {host}"),
+            ),
+            Self::ControlCharacter => (
+                "has a control character, so it cannot go into a header or URL".to_owned(),
+                format!("store it again as one line: enigmagent secret set {name}"),
+            ),
+        };
+        Some(at.problem(Severity::Unusable, format!("the secret {name} {what}"), hint))
+    }
+}

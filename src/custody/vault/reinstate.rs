@@ -1,0 +1,84 @@
+//! Making a copy the current vault on purpose: a backup, or what is left after an accident.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::anchor::{AgentMarks, Anchor, Mark};
+use super::{BACKUP, Content, FILE, Header, LARGEST, Sealed, Vault, VaultError, format};
+use crate::identity::Token;
+use crate::model::AgentName;
+use crate::sys::{Dir, Key, Layout, Lock};
+
+/// Which of the copy's tokens go on working.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tokens {
+    /// Those that the anchor shows to be in force still.
+    Vouched,
+    All,
+}
+
+pub struct Reinstated {
+    pub revision: u64,
+    pub secrets: usize,
+    /// Agents that need a new token.
+    pub disabled: Vec<AgentName>,
+    /// Where the replaced files are now.
+    pub kept: Vec<PathBuf>,
+}
+
+impl Vault {
+    /// `content` is what `copy` opened to under `key`. Replaced files get `suffix` on their names.
+    pub fn reinstate(
+        layout: &Layout,
+        (copy, mut content): (&Sealed, Content),
+        key: &Key,
+        tokens: Tokens,
+        suffix: &str,
+        _: &Lock,
+    ) -> Result<Reinstated, VaultError> {
+        let (state, dir) = (Dir::open(&layout.state)?, Dir::create(&layout.vault())?);
+        let old = Anchor::read(&state).ok();
+        let marks = AgentMarks::new(&content);
+        let mut disabled = Vec::new();
+        for agent in content.agents.values_mut().filter(|_| tokens == Tokens::Vouched) {
+            if !old.as_ref().is_some_and(|anchor| anchor.vouches_for(agent, &marks)) {
+                let agent = Arc::make_mut(agent);
+                (agent.pass.digest, agent.needs_token) = (Token::for_agent().digest(), true);
+                disabled.push(agent.name.clone());
+            }
+        }
+
+        let mut kept = Vec::new();
+        for name in [FILE, BACKUP] {
+            match dir.read(name, LARGEST) {
+                Ok(bytes) => dir.replace(&format!("{name}{suffix}"), &bytes)?,
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) => return Err(error.into()),
+            }
+            kept.push(dir.path(&format!("{name}{suffix}")));
+        }
+
+        let revision = copy
+            .header()
+            .revision
+            .max(old.as_ref().map_or(0, |anchor| anchor.revision))
+            .saturating_add(1);
+        let bytes = format::seal(
+            &Header::new(revision, copy.header().slots.clone(), &content, key),
+            &content,
+            key,
+        );
+        let next = Anchor::of(Mark::of_file(&bytes, key), revision, &content);
+        old.map_or_else(|| next.clone(), |old| old.or(&next)).write(&state)?;
+        dir.replace(FILE, &bytes)?;
+        dir.replace(BACKUP, &bytes)?;
+        next.write(&state)?;
+        Ok(Reinstated {
+            revision: copy.header().revision,
+            secrets: content.secrets.len(),
+            disabled,
+            kept,
+        })
+    }
+}

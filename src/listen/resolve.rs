@@ -1,0 +1,92 @@
+//! The door for trusted backends that need a raw value: `POST /resolve`, on listeners of its own.
+
+use std::sync::Arc;
+
+use hyper::body::Incoming;
+use hyper::header::{CACHE_CONTROL, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use serde::Deserialize;
+
+use super::clients::Client;
+use super::http::{self, Answer};
+use super::server::Door;
+use super::{origin, rest};
+use crate::broker::{Broker, Refused};
+use crate::manifest::{Endpoint, Manifest};
+use crate::model::{Code, Host, Refusal, Visit, without_bom};
+
+pub struct Resolver {
+    broker: Arc<Broker>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Question {
+    placeholder: String,
+    origin: String,
+}
+
+impl Door for Resolver {
+    fn manifest(&self) -> Arc<Manifest> {
+        self.broker.manifest()
+    }
+
+    fn has_tls(&self) -> bool {
+        false
+    }
+
+    async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+        let mut answer = self.resolve(request, visit, client).await.unwrap_or_else(|refused| {
+            // Here a mismatch is the caller's doing, and not the operator's.
+            let is_mismatch = refused.refusal().code == Code::DomainMismatch;
+            let mut answer = http::refusal(refused);
+            if is_mismatch {
+                *answer.status_mut() = StatusCode::FORBIDDEN;
+            }
+            answer
+        });
+        answer.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        http::close_after(answer)
+    }
+}
+
+impl Resolver {
+    pub fn new(broker: Arc<Broker>) -> Arc<Self> {
+        Arc::new(Self { broker })
+    }
+
+    async fn resolve(
+        &self,
+        request: Request<Incoming>,
+        visit: Visit,
+        client: &Client,
+    ) -> Result<Answer, Refused> {
+        let bearer = origin::admit(&self.broker, &request, visit, client)?;
+        let refuse = |refusal| self.broker.refuse(&bearer, None, refusal);
+        match (request.method(), request.uri().path()) {
+            (&Method::POST, "/resolve") => {}
+            (&Method::GET, "/status") => return Ok(rest::status(&self.broker)),
+            _ => return Err(refuse(Code::NotFound.because("this listener serves POST /resolve"))),
+        }
+        let patience = self.manifest().listen.client_timeout;
+        let body =
+            http::read_body(request.into_body(), 16 << 10, patience).await.map_err(refuse)?;
+        let (placeholder, origin) = parse(&body).map_err(refuse)?;
+        let value = self.broker.resolve(&bearer, &placeholder, &origin)?;
+        Ok(http::json(&std::collections::BTreeMap::from([("value", value)])))
+    }
+}
+
+fn parse(body: &[u8]) -> Result<(String, Host), Refusal> {
+    let Question { placeholder, origin } =
+        serde_json::from_slice(without_bom(body)).map_err(|error| {
+            let code = if error.is_data() { Code::InvalidArguments } else { Code::InvalidJson };
+            code.because("send an object with the strings `placeholder` and `origin`")
+        })?;
+    let url = origin.trim().split(['?', '#']).next().unwrap_or_default();
+    match Endpoint::parse(url) {
+        Ok((endpoint, _)) => Ok((placeholder, endpoint.host)),
+        Err(_) => Err(Code::InvalidArguments
+            .because("`origin` must be a URL such as https://api.example.com, with no user name")),
+    }
+}

@@ -1,0 +1,211 @@
+//! Changes to secrets.
+
+use std::sync::Arc;
+
+use super::{Applied, Edited, Editor};
+use crate::audit::Action;
+use crate::custody::vault::{Effect, Entry, Metadata, Version};
+use crate::custody::{Deposit, Secret};
+use crate::model::{AgentName, Host, Invalid, SecretName};
+use crate::operator::{Keeping, NewSecret, OperatorError, Reply, SecretInfo};
+
+const MOST_DEPOSITS_PER_AGENT: usize = 1000;
+
+impl Editor<'_> {
+    pub(super) fn set_secret(&mut self, new: &NewSecret, mut keeping: Keeping) -> Edited {
+        let value = Secret::try_from(&new.value)?;
+        if value.is_empty() {
+            return Err(Invalid("the value is empty; type it at the prompt, or pipe it in").into());
+        }
+        let old = self.content.secrets.get(&new.name);
+        // A forgotten flag must not put the next value of such a secret on disk.
+        keeping.in_memory |= old.is_some_and(|old| old.in_memory);
+        let inherited =
+            old.filter(|_| new.domains.is_empty()).map(|old| &old.current.binding.domains);
+        self.store(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
+    }
+
+    pub(super) fn import_secrets(&mut self, all: &[NewSecret], overwrite: bool) -> Edited {
+        let taken =
+            all.iter().filter(|new| !overwrite && self.content.secrets.contains_key(&new.name));
+        let taken: Vec<&str> = taken.map(|new| new.name.as_str()).collect();
+        if !taken.is_empty() {
+            return Err(OperatorError::WouldOverwrite(taken.join(", ")));
+        }
+        let store = |new: &NewSecret| {
+            Ok(self
+                .store(
+                    &new.name,
+                    (&new.value).try_into()?,
+                    new.domains.clone(),
+                    Keeping::default(),
+                )?
+                .action)
+        };
+        let secrets = all.iter().map(store).collect::<Result<_, OperatorError>>()?;
+        Ok(Applied {
+            action: Action::SecretImport { secrets },
+            reply: Reply::Done,
+            effect: Effect::Adds,
+        })
+    }
+
+    /// An agent can replace only what it has deposited itself. Otherwise it could swap in a key of
+    /// its own, and have other agents' calls go to an account that it controls.
+    pub fn deposit(&mut self, deposit: Deposit, agent: &AgentName) -> Edited {
+        let Deposit { name, value, domains, ttl, in_memory, metadata, is_capture } = deposit;
+        let is_own = |entry: &&Entry| entry.depositor.as_ref() == Some(agent);
+        match self.content.secrets.get(&name) {
+            _ if is_capture => {}
+            Some(old) if !is_own(&old) => return Err(OperatorError::NotDepositor(name)),
+            None if self.content.secrets.values().filter(is_own).count()
+                >= MOST_DEPOSITS_PER_AGENT =>
+            {
+                return Err(OperatorError::TooManyDeposits(MOST_DEPOSITS_PER_AGENT));
+            }
+            _ => {}
+        }
+        let applied =
+            self.store(&name, value, domains, Keeping { ttl, in_memory, forget_previous: false })?;
+        if let Some(entry) = self.content.secrets.get_mut(&name).filter(|_| !is_capture) {
+            (entry.depositor, entry.metadata) = (Some(agent.clone()), metadata);
+        }
+        Ok(applied)
+    }
+
+    pub(super) fn remove_secret(&mut self, name: &SecretName) -> Edited {
+        let (secret, _) = self.take_secret(name)?;
+        Ok(Applied {
+            action: Action::SecretRemove { secret },
+            reply: Reply::Done,
+            effect: Effect::Retires,
+        })
+    }
+
+    pub(super) fn rename_secret(&mut self, name: &SecretName, to: &SecretName) -> Edited {
+        let (secret, entry) = self.take_secret(name)?;
+        if self.content.secrets.contains_key(to) {
+            return Err(OperatorError::SecretExists(to.clone()));
+        }
+        Ok(self.put_secret(
+            to.clone(),
+            entry,
+            Action::SecretRename { secret, to: to.clone() },
+            Effect::Adds,
+        ))
+    }
+
+    /// The previous value follows, or a rollback would bring back a domain that was taken away.
+    pub(super) fn bind_secret(&mut self, name: &SecretName, domains: &[Host]) -> Edited {
+        let (secret, entry) = self.take_secret(name)?;
+        let rebound = |old: Version| {
+            Version::new(old.value, domains.to_vec(), old.binding.expires, old.updated)
+        };
+        let entry = Entry {
+            current: rebound(entry.current),
+            previous: entry.previous.map(rebound),
+            ..entry
+        };
+        let action = Action::SecretBind {
+            secret: secret.clone(),
+            domains: entry.current.binding.domains.clone(),
+        };
+        Ok(self.put_secret(secret, entry, action, Effect::Adds))
+    }
+
+    /// Swaps the two values, so that doing it again undoes it.
+    pub(super) fn roll_back_secret(&mut self, name: &SecretName) -> Edited {
+        let (secret, entry) = self.take_secret(name)?;
+        let previous = entry.previous.ok_or_else(|| OperatorError::NoPrevious(secret.clone()))?;
+        let action = Action::SecretRollback {
+            secret: secret.clone(),
+            fingerprint: previous.value.fingerprint(self.digests),
+        };
+        Ok(self.put_secret(
+            secret,
+            Entry { current: previous, previous: Some(entry.current), ..entry },
+            action,
+            Effect::Adds,
+        ))
+    }
+
+    /// Wipes every value whose time has passed. A secret that has expired takes its previous
+    /// value with it.
+    pub fn expire_secrets(&mut self) -> Applied {
+        let (mut secrets, mut effect) = (Vec::new(), Effect::None);
+        self.content.secrets.retain(|name, entry| {
+            let has_expired = entry.current.binding.has_expired();
+            if entry.previous.take_if(|previous| previous.binding.has_expired()).is_some()
+                || has_expired
+            {
+                secrets.push(name.clone());
+                effect = if entry.in_memory { effect } else { Effect::Retires };
+            }
+            !has_expired
+        });
+        Applied { action: Action::SecretExpire { secrets }, reply: Reply::Done, effect }
+    }
+
+    fn store(
+        &mut self,
+        name: &SecretName,
+        value: Secret,
+        domains: Vec<Host>,
+        keeping: Keeping,
+    ) -> Edited {
+        let Keeping { ttl, in_memory, forget_previous } = keeping;
+        if in_memory && !self.has_memory {
+            return Err(OperatorError::NoMemory);
+        }
+        let (fingerprint, expires) = (value.fingerprint(self.digests), self.expiry(ttl)?);
+        let current = Version::new(Arc::new(value), domains, expires, self.now);
+        let domains = current.binding.domains.clone();
+        let action = Action::SecretSet {
+            secret: name.clone(),
+            domains,
+            fingerprint,
+            expires,
+            memory: in_memory,
+        };
+
+        let old = self.content.secrets.remove(name);
+        let effect = match (old.as_ref().is_some_and(|old| !old.in_memory), in_memory) {
+            (true, _) if in_memory || forget_previous => Effect::Retires,
+            (_, true) => Effect::None,
+            (_, false) => Effect::Adds,
+        };
+        let created = old.as_ref().map_or(self.now, |old| old.created);
+        // A value from memory must not reach the disk as another's previous one.
+        let previous = old
+            .filter(|old| !forget_previous && (in_memory || !old.in_memory))
+            .map(|old| old.current);
+        let entry = Entry {
+            current,
+            previous,
+            created,
+            in_memory,
+            depositor: None,
+            metadata: Metadata::new(),
+        };
+        Ok(self.put_secret(name.clone(), entry, action, effect))
+    }
+
+    fn take_secret(&mut self, name: &SecretName) -> Result<(SecretName, Entry), OperatorError> {
+        self.content
+            .secrets
+            .remove_entry(name)
+            .ok_or_else(|| OperatorError::NoSuchSecret(name.clone()))
+    }
+
+    fn put_secret(
+        &mut self,
+        name: SecretName,
+        entry: Entry,
+        action: Action,
+        effect: Effect,
+    ) -> Applied {
+        let reply = Reply::Secret(SecretInfo::new(&name, &entry, self.digests));
+        self.content.secrets.insert(name, entry);
+        Applied { action, reply, effect }
+    }
+}

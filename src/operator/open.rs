@@ -1,0 +1,198 @@
+//! What can be done with an open vault. Each change is recorded first, and then stored.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::edit::{Applied, Editor};
+use super::{Carried, Change, OperatorError, Reply, SecretInfo};
+use crate::audit::{Action, AuditError, Event, Log};
+use crate::broker::Deposited;
+use crate::custody::vault::{Effect, Vault, VaultError};
+use crate::custody::{Deposit, Disclosed, Recipient, Session};
+use crate::model::{AgentName, SecretName, Visit};
+use crate::sys::{Key, Layout, Lock};
+
+/// The log has its key for as long as this lives.
+pub struct Open {
+    pub vault: Vault,
+    pub session: Arc<Session>,
+    /// It outlives the command that opened it.
+    pub is_kept: bool,
+    audit: Arc<Log>,
+}
+
+impl Open {
+    pub fn new(
+        layout: &Layout,
+        key: &Key,
+        audit: &Arc<Log>,
+        lock: &Lock,
+    ) -> Result<Self, OperatorError> {
+        let vault = Vault::open(layout, key.clone(), lock)?;
+        audit.set_key(&vault.content().audit_key, false)?;
+        let mut open = Self {
+            session: Session::new(vault.content()),
+            vault,
+            is_kept: false,
+            audit: audit.clone(),
+        };
+        // Here and not in `init`, so that a crash there leaves no log without its beginning.
+        if open.vault.header().revision == 1 && audit.written().seq == 0 {
+            open.record(&Visit::local(), &Action::Init)?;
+        }
+        // An expired value is refused whether or not it could be wiped.
+        let _ = open.expire();
+        Ok(open)
+    }
+
+    pub fn secrets(&self) -> Reply {
+        let secrets = self.vault.content().secrets.iter();
+        let mut listed: Vec<_> = secrets
+            .map(|(name, entry)| SecretInfo::new(name, entry, &self.session.digests))
+            .collect();
+        listed.sort_by(|one, other| one.name.cmp(&other.name));
+        Reply::Secrets(listed)
+    }
+
+    pub fn agents(&self) -> Reply {
+        Reply::Agents(self.vault.content().agents.values().map(|agent| (&**agent).into()).collect())
+    }
+
+    pub fn reveal(&self, name: &SecretName, visit: &Visit) -> Result<Reply, OperatorError> {
+        let found = self
+            .vault
+            .content()
+            .secrets
+            .get_key_value(name)
+            .filter(|(_, entry)| !entry.current.binding.has_expired());
+        let (name, entry) = found.ok_or_else(|| OperatorError::NoSuchSecret(name.clone()))?;
+        let to = Recipient { visit, agent: None, origin: None };
+        let value = Disclosed::new(name, &entry.current, to, &self.session.digests, &self.audit)?;
+        self.audit.sync()?;
+        Ok(Reply::Value(value))
+    }
+
+    pub fn backup(&self, visit: &Visit) -> Result<Reply, OperatorError> {
+        self.record(visit, &Action::Backup)?;
+        Ok(Reply::Backup(String::from_utf8_lossy(&self.vault.export()).into_owned()))
+    }
+
+    pub fn set_machine_key(
+        &mut self,
+        key: Option<&Carried>,
+        visit: &Visit,
+    ) -> Result<Reply, OperatorError> {
+        self.record(
+            visit,
+            if key.is_some() { &Action::MachineKeyAdd } else { &Action::MachineKeyRemove },
+        )?;
+        let stored = self.vault.set_machine_key(key.map(|carried| &carried.0));
+        self.note_failure(stored, visit).map(|()| Reply::Done)
+    }
+
+    pub fn passwd(
+        &mut self,
+        passphrase: &str,
+        machine: Option<&Carried>,
+        visit: &Visit,
+    ) -> Result<Reply, OperatorError> {
+        self.record(visit, &Action::Passwd)?;
+        let stored = self.vault.rekey(passphrase.as_bytes(), machine.map(|carried| &carried.0));
+        self.note_failure(stored, visit).map(|()| Reply::Done)
+    }
+
+    /// No record, no change; but a full disk must not stop the operator from taking access away.
+    pub fn change(&mut self, change: &Change, visit: &Visit) -> Result<Reply, OperatorError> {
+        let session = self.session.clone();
+        let mut editor = self.editor(&session);
+        let Applied { action, reply, effect } = editor.apply(change)?;
+        let recorded = self.record(visit, &action);
+        if !matches!(change, Change::RemoveAgent { .. } | Change::RemoveSecret { .. }) {
+            recorded?;
+        }
+        self.commit(editor, effect, visit).map(|()| reply)
+    }
+
+    pub fn deposit(
+        &mut self,
+        deposits: Vec<Deposit>,
+        agent: &AgentName,
+        visit: &Visit,
+    ) -> Result<Vec<Deposited>, OperatorError> {
+        let session = self.session.clone();
+        let mut editor = self.editor(&session);
+        let all = deposits
+            .into_iter()
+            .map(|deposit| editor.deposit(deposit, agent))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (mut stored, mut strongest) = (Vec::new(), Effect::None);
+        for Applied { action, effect, .. } in all {
+            self.audit.write(&Event::Deposit { visit, agent, action: &action })?;
+            strongest = strongest.max(effect);
+            if let Action::SecretSet { secret, expires, memory, .. } = action {
+                stored.push(Deposited {
+                    name: secret,
+                    scope: if memory { "memory" } else { "vault" },
+                    expires,
+                });
+            }
+        }
+        self.commit(editor, strongest, visit).map(|()| stored)
+    }
+
+    pub fn expire(&mut self) -> Result<(), OperatorError> {
+        let entries = self.vault.content().secrets.values();
+        if !entries.flat_map(|entry| entry.versions()).any(|version| version.binding.has_expired())
+        {
+            return Ok(());
+        }
+        let (session, visit) = (self.session.clone(), Visit::local());
+        let mut editor = self.editor(&session);
+        let Applied { action, effect, .. } = editor.expire_secrets();
+        // This is tried each second until it works, so it is recorded only then.
+        self.vault.commit(editor.content, effect)?;
+        Ok(self.record(&visit, &action)?)
+    }
+
+    pub fn record(&self, visit: &Visit, action: &Action) -> Result<(), AuditError> {
+        self.audit.write(&Event::Operator { visit, action })?;
+        self.audit.sync()
+    }
+
+    fn editor<'a>(&self, session: &'a Session) -> Editor<'a> {
+        let now =
+            Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default();
+        Editor {
+            content: self.vault.content().as_ref().clone(),
+            digests: &session.digests,
+            now,
+            has_memory: self.is_kept,
+        }
+    }
+
+    fn commit(
+        &mut self,
+        editor: Editor,
+        effect: Effect,
+        visit: &Visit,
+    ) -> Result<(), OperatorError> {
+        let stored = self.vault.commit(editor.content, effect);
+        self.note_failure(stored, visit)
+    }
+
+    fn note_failure(
+        &self,
+        stored: Result<(), VaultError>,
+        visit: &Visit,
+    ) -> Result<(), OperatorError> {
+        Ok(stored
+            .inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: visit.id })))?)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.audit.forget_key();
+    }
+}

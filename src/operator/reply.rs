@@ -1,0 +1,96 @@
+//! What the CLI gets back.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::{Digests, Head};
+use crate::custody::Disclosed;
+use crate::custody::vault::{Binding, Entry, Metadata};
+use crate::identity::{Agent, DepositGrant, Grant, Token};
+use crate::model::{AgentName, SecretName};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Reloaded {
+        changes: Vec<String>,
+        warnings: Vec<String>,
+    },
+    Status(Status),
+    Secrets(Vec<SecretInfo>),
+    Agents(Vec<AgentInfo>),
+    /// The secret as a change has left it.
+    Secret(SecretInfo),
+    /// The agent as a change has left it, and its token if that is new.
+    Agent(AgentInfo, Option<Token>),
+    Value(Disclosed),
+    /// A sealed vault's file.
+    Backup(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub unlocked: bool,
+    pub tcp: Option<std::net::SocketAddr>,
+    pub operations: usize,
+    pub secrets: usize,
+    pub agents: usize,
+    pub calls_in_flight: usize,
+    pub vault_revision: u64,
+    pub audit: Head,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SecretInfo {
+    pub name: SecretName,
+    #[serde(flatten)]
+    pub binding: Binding,
+    /// The same as in the audit log.
+    pub fingerprint: String,
+    pub in_memory: bool,
+    pub has_previous: bool,
+    pub created: Timestamp,
+    pub updated: Timestamp,
+    pub depositor: Option<AgentName>,
+    pub metadata: Metadata,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AgentInfo {
+    pub name: AgentName,
+    pub allow: Grant,
+    pub deposit: Vec<DepositGrant>,
+    pub resolve: Vec<SecretName>,
+    pub issued: Timestamp,
+    pub expires: Option<Timestamp>,
+    pub uid: Option<u32>,
+    pub metrics: bool,
+    pub needs_token: bool,
+}
+
+impl SecretInfo {
+    pub(super) fn new(name: &SecretName, entry: &Entry, digests: &Digests) -> Self {
+        Self {
+            name: name.clone(),
+            binding: entry.current.binding.clone(),
+            fingerprint: entry.current.value.fingerprint(digests).to_string(),
+            in_memory: entry.in_memory,
+            has_previous: entry.previous.is_some(),
+            created: entry.created,
+            updated: entry.current.updated,
+            depositor: entry.depositor.clone(),
+            metadata: entry.metadata.clone(),
+        }
+    }
+}
+
+impl From<&Agent> for AgentInfo {
+    fn from(agent: &Agent) -> Self {
+        let Agent { name, allow, pass, issued, deposit, resolve, needs_token } = agent.clone();
+        let (expires, uid, metrics) = (pass.expires, pass.uid, pass.metrics);
+        Self { name, allow, deposit, resolve, issued, expires, uid, metrics, needs_token }
+    }
+}

@@ -8,9 +8,8 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use serde_json::{Map, Value};
-use tokio::sync::mpsc;
 
-pub use values::{Delivery, Deposited, unstored};
+pub use values::{Delivery, Deposited, Inbox, unstored};
 
 use crate::audit::{Auditable, Event, Log, Source, Throttle};
 use crate::custody::{Custody, Filtered, Outcome};
@@ -27,7 +26,7 @@ pub struct Broker {
     audit: Arc<Log>,
     refusals: Throttle,
     metrics: Metrics,
-    deliveries: mpsc::Sender<Delivery>,
+    inbox: Inbox,
 }
 
 /// What calls are decided by. A change replaces it whole, and each call sees one version.
@@ -57,19 +56,16 @@ impl Broker {
             let permit = self.gate.admit(draft, limits)?;
             let (recorded, receipt) =
                 self.audit.record_call(permit, custody.digests(), &secrets).await?;
-            let outcome = custody.send(recorded).await;
-            self.metrics.count_call(&operation.name, outcome.status, receipt.elapsed());
-            receipt.conclude(outcome.status, outcome.result.as_ref().err()).await;
-            Ok((outcome, caller.agent().name.clone()))
+            let Outcome { status, result, deposits } = custody.send(recorded).await;
+            let stored = self.store(deposits, &caller).await;
+            let result = result.and_then(|filtered| filtered.provided(stored));
+            self.metrics.count_call(&operation.name, status, receipt.elapsed());
+            receipt.conclude(status, result.as_ref().err()).await;
+            Ok(result.map_err(|failure| self.counted(failure)))
         };
-        let (Outcome { result, deposits, .. }, agent) =
-            attempt.await.map_err(|refusal| self.refuse(bearer, Some(call.operation), refusal))?;
-        let filtered = result.map_err(|refusal| self.counted(refusal))?;
-        if deposits.is_empty() {
-            Ok(filtered)
-        } else {
-            self.keep(deposits, agent, bearer, filtered).await
-        }
+        attempt
+            .await
+            .unwrap_or_else(|refusal| Err(self.refuse(bearer, Some(call.operation), refusal)))
     }
 
     /// Decides a call and sends nothing. Returns its arguments, with defaults filled in.
@@ -185,19 +181,14 @@ impl Broker {
 
 /// What the daemon and the operator use. No door needs these but to report status.
 impl Broker {
-    pub fn new(
-        state: State,
-        gate: Gate,
-        audit: Arc<Log>,
-        deliveries: mpsc::Sender<Delivery>,
-    ) -> Self {
+    pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
         Self {
             state: ArcSwap::from_pointee(state),
             gate,
             audit,
             refusals: Throttle::default(),
             metrics: Metrics::default(),
-            deliveries,
+            inbox: Inbox::default(),
         }
     }
 

@@ -124,7 +124,7 @@ impl<'a> Line<'a> {
 
     /// Whether a log can begin with this.
     pub fn is_beginning(&self) -> bool {
-        self.is_keyed && matches!(self.action, Some("init" | "reinstate"))
+        self.is_keyed && matches!(self.action, Some("init" | "move_in"))
     }
 
     pub fn is_unanchored(&self) -> bool {

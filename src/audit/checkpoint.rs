@@ -43,8 +43,9 @@ impl Checkpoint {
         let _ = Dir::open(state).and_then(|dir| dir.remove(FILE));
     }
 
-    pub fn is_authentic(&self, key: &ChainKey) -> bool {
-        subtle::ConstantTimeEq::ct_eq(&key.vouch_for(&self.head)[..], &self.mac[..]).into()
+    pub fn is_authentic(&self, key: &ChainKey, floor: Option<u64>) -> bool {
+        floor.is_none_or(|floor| self.head.seq >= floor)
+            && subtle::ConstantTimeEq::ct_eq(&key.vouch_for(&self.head)[..], &self.mac[..]).into()
     }
 
     /// Whether the log in `folder`, which now ends at `end`, still has the record that this names.

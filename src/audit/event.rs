@@ -131,7 +131,12 @@ pub enum Action {
     MachineKeyRemove,
     Passwd,
     Backup,
-    /// `vault restore` or `vault recover`.
+    /// `vault restore` where this vault has had no log, so that a log can begin with it.
+    MoveIn {
+        revision: u64,
+        keep_tokens: bool,
+    },
+    /// Any other `vault restore`, or `vault recover`.
     Reinstate {
         revision: u64,
         keep_tokens: bool,

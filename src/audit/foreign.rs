@@ -24,7 +24,8 @@ pub fn set_aside_if_foreign(
     suffix: &str,
 ) -> Result<bool, FileError> {
     let (dir, key) = (Dir::create(&layout.audit)?, ChainKey::new(audit_key));
-    if Checkpoint::read(&layout.state).is_some_and(|checkpoint| checkpoint.is_authentic(&key)) {
+    if Checkpoint::read(&layout.state).is_some_and(|checkpoint| checkpoint.is_authentic(&key, None))
+    {
         return Ok(false);
     }
     let (mut lines, mut previous) = (Tail::from_start(&layout.audit)?, Head::default());

@@ -49,17 +49,22 @@ impl Log {
     }
 
     /// From here on the checkpoint moves with the log. So first, if the two disagree, that goes on
-    /// the record for good, unless the operator is re-anchoring and there is no checkpoint at all.
-    pub fn set_key(&self, audit_key: &Key, is_reanchoring: bool) -> Result<(), AuditError> {
+    /// the record for good.
+    ///
+    /// The vault knows a `floor` that the checkpoint has reached, which rules out an older one.
+    /// There is none for a vault that comes from elsewhere, and then no checkpoint is needed.
+    pub fn set_key(&self, audit_key: &Key, floor: Option<u64>) -> Result<(), AuditError> {
         let key = ChainKey::new(audit_key);
         let mut durable = self.durable.lock();
-        let (end, mut is_whole) = (self.written(), true);
+        let (end, mut is_whole, mut reached) = (self.written(), true, 0);
         if durable.checkpointed.is_none() {
             match Checkpoint::read(&self.layout.state) {
                 Some(found) => {
-                    is_whole = found.is_authentic(&key) && found.is_in(&self.layout.audit, &end)?
+                    is_whole =
+                        found.is_authentic(&key, floor) && found.is_in(&self.layout.audit, &end)?;
+                    reached = if is_whole { found.head.seq } else { 0 };
                 }
-                None if end.seq == 0 || is_reanchoring => {
+                None if floor.is_none_or(|floor| floor == 0 && end.seq == 0) => {
                     Checkpoint::new(end, &key).write(&self.layout.state)?
                 }
                 None => is_whole = false,
@@ -72,8 +77,13 @@ impl Log {
             );
             self.write(&Event::Unanchored).inspect_err(|_| self.forget_key())?;
         }
-        durable.checkpointed.get_or_insert(end.seq);
+        durable.checkpointed.get_or_insert(reached);
         Ok(())
+    }
+
+    /// The record that the checkpoint on disk names.
+    pub fn checkpointed(&self) -> u64 {
+        self.durable.lock().checkpointed.unwrap_or(0)
     }
 
     pub fn forget_key(&self) {

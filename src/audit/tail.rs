@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{Head, files};
@@ -108,6 +109,27 @@ impl Tail {
     }
 
     fn read_on(&mut self) -> Result<bool, FileError> {
+        Ok(self.read_more()? || self.follow_replacement()? && self.read_more()?)
+    }
+
+    /// If a copy has taken the file's name, the writer carries on in that, and so do we.
+    fn follow_replacement(&mut self) -> Result<bool, FileError> {
+        let (Some(reader), Some((inode, _))) =
+            (&mut self.reader, self.dir.inode_and_length(&self.name))
+        else {
+            return Ok(false);
+        };
+        if reader.get_ref().metadata().is_ok_and(|open| open.ino() == inode) {
+            return Ok(false);
+        }
+        let mut copy = self.dir.reader(&self.name)?;
+        (reader.stream_position().and_then(|offset| copy.seek(SeekFrom::Start(offset))))
+            .map_err(|cause| FileError::new("read", &self.dir.path(&self.name), cause))?;
+        *reader = BufReader::new(copy);
+        Ok(true)
+    }
+
+    fn read_more(&mut self) -> Result<bool, FileError> {
         let Some(reader) = &mut self.reader else { return Ok(false) };
         (reader.take(LONGEST_LINE).read_until(b'\n', &mut self.line))
             .map_err(|cause| FileError::new("read", &self.dir.path(&self.name), cause))?;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::chain::{ChainKey, Line};
 use super::checkpoint::Checkpoint;
-use super::{Head, Tail};
-use crate::sys::{FileError, Key, Layout};
+use super::{Head, Tail, files};
+use crate::sys::{Dir, FileError, Key, Layout};
 
 #[derive(Default, serde::Serialize)]
 pub struct Verified {
@@ -32,7 +32,7 @@ pub enum Broken {
     #[error("a line was inserted after record {after} ({at})")]
     Inserted { after: u64, at: String },
     #[error(
-        "its checkpoint, checkpoint.json, is missing or damaged, so its end may have been cut off"
+        "its checkpoint, checkpoint.json, is missing, damaged or an old one, so its end may have been cut off"
     )]
     NoCheckpoint,
     #[error(
@@ -43,16 +43,37 @@ pub enum Broken {
 
 /// Checks every record, or with `from` every record after that one.
 ///
-/// The log must reach its checkpoint, or `running` if a daemon says that it has got further.
+/// The log must reach its checkpoint, which must be past the vault's `floor`, and `running` if a
+/// daemon says that it has got further.
 pub fn verify(
     layout: &Layout,
     audit_key: &Key,
+    floor: u64,
+    running: Option<Head>,
+    from: Option<u64>,
+) -> Result<Verified, Broken> {
+    let oldest = || Ok::<_, FileError>(files::list(&Dir::open(&layout.audit)?)?.into_iter().next());
+    // Retention may remove a file between two looks at the folder, which is no fault in the log.
+    for _ in 0..20 {
+        let before = oldest()?;
+        match walk_once(layout, audit_key, floor, running, from) {
+            Err(Broken::Removed { .. } | Broken::Unreadable(_)) if oldest()? != before => {}
+            verdict => return verdict,
+        }
+    }
+    walk_once(layout, audit_key, floor, running, from)
+}
+
+fn walk_once(
+    layout: &Layout,
+    audit_key: &Key,
+    floor: u64,
     running: Option<Head>,
     from: Option<u64>,
 ) -> Result<Verified, Broken> {
     let key = ChainKey::new(audit_key);
-    let checkpoint =
-        Checkpoint::read(&layout.state).filter(|checkpoint| checkpoint.is_authentic(&key));
+    let checkpoint = Checkpoint::read(&layout.state)
+        .filter(|checkpoint| checkpoint.is_authentic(&key, Some(floor)));
     let known = running
         .into_iter()
         .chain(checkpoint.map(|checkpoint| checkpoint.head))

@@ -1,12 +1,30 @@
 //! Values on their way into the vault and out of it, other than by the operator's hand.
 
 use jiff::Timestamp;
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
 
 use super::{Broker, Refused};
-use crate::custody::{Deposit, Disclosed, Filtered};
-use crate::identity::Bearer;
+use crate::custody::{Deposit, Disclosed};
+use crate::identity::{Bearer, Caller};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName, Visit};
+
+/// Where deliveries wait for the vault's one writer.
+#[derive(Default)]
+pub struct Inbox {
+    waiting: Mutex<Vec<Delivery>>,
+    bell: Notify,
+}
+
+impl Inbox {
+    pub async fn ring(&self) {
+        self.bell.notified().await;
+    }
+
+    pub fn take(&self) -> Vec<Delivery> {
+        std::mem::take(&mut self.waiting.lock())
+    }
+}
 
 /// Secrets for the vault's one writer to store, all or none.
 pub struct Delivery {
@@ -26,13 +44,21 @@ pub struct Deposited {
 
 impl Broker {
     pub async fn deposit(&self, bearer: &Bearer, body: &[u8]) -> Result<Deposited, Refused> {
-        let (deposit, agent) = self.consult(bearer, None, |caller, _, _| {
-            Ok((Deposit::offered(caller, body)?, caller.agent().name.clone()))
-        })?;
-        let stored = self.store(vec![deposit], agent, bearer).await;
-        stored
-            .and_then(|mut all| all.pop().ok_or_else(unstored))
-            .map_err(|refusal| self.refuse(bearer, None, refusal))
+        let state = self.state.load_full();
+        let attempt = async {
+            let (caller, _) = state.admit(bearer)?;
+            let deposit = Deposit::offered(&caller, body)?;
+            if state.manifest.is_captured(&deposit.name) {
+                return Err(Code::OperationNotAllowed
+                    .because("this name is kept for a secret that an operation captures"));
+            }
+            self.store(vec![deposit], &caller).await?.pop().ok_or_else(unstored)
+        };
+        attempt.await.map_err(|refusal| self.refuse(bearer, None, refusal))
+    }
+
+    pub fn inbox(&self) -> &Inbox {
+        &self.inbox
     }
 
     /// For the resolver's door alone.
@@ -50,34 +76,23 @@ impl Broker {
         })
     }
 
-    /// The agent is told the name of a captured secret only once the vault has it.
-    pub(super) async fn keep(
+    /// Returns once the vault has the secrets. `lock` waits for this, and stores them meanwhile.
+    pub(super) async fn store(
         &self,
         deposits: Vec<Deposit>,
-        agent: AgentName,
-        bearer: &Bearer,
-        filtered: Filtered,
-    ) -> Result<Filtered, Refused> {
-        match self.store(deposits, agent, bearer).await {
-            Ok(_) => Ok(filtered),
-            Err(refusal) => Err(self.refuse(
-                bearer,
-                None,
-                Refusal { sent: true, status: filtered.status(), ..refusal },
-            )),
-        }
-    }
-
-    /// The caller must hold no state by now: `lock` waits for that, and keeps the writer meanwhile.
-    async fn store(
-        &self,
-        deposits: Vec<Deposit>,
-        agent: AgentName,
-        bearer: &Bearer,
+        caller: &Caller<'_>,
     ) -> Result<Vec<Deposited>, Refusal> {
+        if deposits.is_empty() {
+            return Ok(Vec::new());
+        }
         let (done, stored) = oneshot::channel();
-        let delivery = Delivery { deposits, agent, visit: *bearer.visit(), done };
-        self.deliveries.send(delivery).await.map_err(|_| unstored())?;
+        self.inbox.waiting.lock().push(Delivery {
+            deposits,
+            agent: caller.agent().name.clone(),
+            visit: *caller.visit(),
+            done,
+        });
+        self.inbox.bell.notify_one();
         stored.await.map_err(|_| unstored())?
     }
 }

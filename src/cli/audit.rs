@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::context::Context;
 use super::output::{Format, counted, emit, emit_json};
-use crate::audit::{self, Tail, Verified};
+use crate::audit::{self, Broken, Tail, Verified};
 use crate::custody::vault::Vault;
 use crate::model::printable;
 use crate::operator::{Command, Reply};
@@ -65,15 +65,24 @@ fn tail(context: &Context, count: usize, follow: bool, format: Format) -> anyhow
     }
 }
 
-fn verify(context: &mut Context, from: Option<u64>, format: Format) -> anyhow::Result<()> {
+/// The outer error is a failure to look.
+pub fn verdict(
+    context: &mut Context,
+    from: Option<u64>,
+) -> anyhow::Result<Result<Verified, Broken>> {
     let key = context.key()?;
-    let content = Vault::read(&context.layout.vault())?.open(&key)?;
+    let sealed = Vault::read(&context.layout.vault())?;
+    let content = sealed.open(&key)?;
     // A running daemon knows how far the log has got since its last checkpoint.
     let running = match context.daemon()?.map(|_| context.order(Command::Status)).transpose()? {
         Some(Reply::Status(status)) => Some(status.audit),
         _ => None,
     };
-    let verdict = audit::verify(&context.layout, &content.audit_key, running, from);
+    Ok(audit::verify(&context.layout, &content.audit_key, sealed.header().audit, running, from))
+}
+
+fn verify(context: &mut Context, from: Option<u64>, format: Format) -> anyhow::Result<()> {
+    let verdict = verdict(context, from)?;
     if format.json {
         let mut told = verdict
             .as_ref()

@@ -12,7 +12,7 @@ use super::keys::NO_PASSPHRASE;
 use super::output::{counted, joined, say};
 use super::{import, init, vault};
 use crate::custody::vault::{LARGEST, Reinstated, Sealed, Tokens, Vault};
-use crate::operator::{self, Command, Reply};
+use crate::operator::{self, Command, Reply, Source};
 use crate::sys::{Key, Lock};
 
 #[derive(clap::Args)]
@@ -30,6 +30,8 @@ pub struct KeepTokens {
 }
 
 pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
+    // A running daemon may have the only whole copy.
+    context.accept_backup_key();
     let Reply::Backup(text) = context.order(Command::Backup)? else { return Err(unexpected()) };
     Sealed::parse(text.clone().into_bytes())?.open(&context.key()?)?;
     let mut file = (File::options().write(true).create_new(true).mode(0o600).open(path))
@@ -59,8 +61,10 @@ impl Restore {
             Vault::read(&context.layout.vault()).is_ok_and(|old| old.header().has_machine_slot());
         let is_new_host = !context.layout.vault().exists();
         let is_service = init::prepare(&context.layout)?;
-        reinstate(context, &copy, &key, &self.tokens, stopped(context)?)?;
-        say!("The passphrase is now the one that the backup was made with.");
+        reinstate(context, (&copy, Source::Backup), &key, &self.tokens, stopped(context)?)?;
+        say!(
+            "The passphrase is now the one that the backup was made with. If you had retired that, run `enigmagent vault passwd`."
+        );
         if key_file.is_some() || is_service && (had_machine_key || is_new_host) {
             context.set_key(Some(key));
             vault::add_machine_key(context, key_file.as_deref())?;
@@ -87,27 +91,27 @@ pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()>
         return Ok(());
     }
     let copy = copies.iter().find(|copy| copy.open(&key).is_ok()).context(NOTHING_LEFT)?;
-    reinstate(context, copy, &key, tokens, lock)
+    reinstate(context, (copy, Source::Remains), &key, tokens, lock)
 }
 
 const NOTHING_LEFT: &str =
     "neither the vault nor its rolling backup opens; use `enigmagent vault restore FILE`";
 
 fn stopped(context: &Context) -> anyhow::Result<Lock> {
-    match context.access()? {
-        Access::Locked(lock) => Ok(lock),
-        Access::Daemon(_) if context.layout.is_system && cfg!(target_os = "linux") => {
-            bail!("stop the daemon first: sudo systemctl stop enigmagent.socket enigmagent")
-        }
-        Access::Daemon(_) => {
-            bail!("stop the daemon first, since this replaces the vault that it has open")
-        }
-    }
+    let Access::Locked(lock) = context.access()? else {
+        let is_systemd = context.layout.is_system && cfg!(target_os = "linux");
+        let how =
+            if is_systemd { " with `systemctl stop enigmagent.socket enigmagent`" } else { "" };
+        bail!(
+            "stop the daemon first{how}; if it is unlocked, `enigmagent vault backup FILE` saves what it holds"
+        );
+    };
+    Ok(lock)
 }
 
 fn reinstate(
     context: &Context,
-    copy: &Sealed,
+    copy: (&Sealed, Source),
     key: &Key,
     tokens: &KeepTokens,
     lock: Lock,

@@ -123,6 +123,9 @@ fn run() -> anyhow::Result<()> {
     let cli = Cli::try_parse().unwrap_or_else(|error| output::without_stray_values(error).exit());
     let mut context = Context::new(cli.global)?;
     let context = &mut context;
+    if !matches!(cli.command, Command::Serve(_)) {
+        output::show_warnings();
+    }
     match cli.command {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),

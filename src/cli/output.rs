@@ -94,3 +94,14 @@ pub fn without_stray_values(mut error: clap::Error) -> clap::Error {
     }
     error
 }
+
+/// Without a daemon, a command runs the code that would otherwise write to the daemon's log.
+pub fn show_warnings() {
+    use tracing_subscriber::prelude::*;
+
+    let ours = tracing_subscriber::filter::Targets::new()
+        .with_target(env!("CARGO_CRATE_NAME"), tracing::Level::WARN);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).without_time();
+    tracing_subscriber::registry().with(lines).with(ours).init();
+}

@@ -88,7 +88,16 @@ impl SecretCommand {
         };
         report(if is_set && secret.created != secret.updated { "Replaced" } else { verb }, &secret);
         if is_set && secret.has_previous {
-            say!("`enigmagent secret rollback {}` brings the previous value back.", secret.name);
+            let is_fleeting = secret.in_memory || secret.binding.expires.is_some();
+            let until = if is_fleeting {
+                ", but only while this one lasts: the two go together"
+            } else {
+                ""
+            };
+            say!(
+                "`enigmagent secret rollback {}` brings the previous value back{until}.",
+                secret.name
+            );
         }
         Ok(())
     }

@@ -58,7 +58,9 @@ impl VaultCommand {
             Self::MachineKey(MachineKey::Remove) => {
                 context.order(Command::SetMachineKey(None))?;
                 machine_key::remove(&context.layout)?;
-                say!("Removed the machine key. The daemon now starts locked.");
+                say!(
+                    "Removed the machine key. The daemon now starts locked.\nIf someone may have that key and an old copy of the vault, run `enigmagent vault passwd` too."
+                );
                 Ok(())
             }
         }
@@ -93,5 +95,8 @@ fn passwd(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
         input::new_passphrase(given, "give the new passphrase with --new-passphrase-file")?;
     context.order(Command::Passwd { passphrase, machine })?;
     say!("Changed. Backups made before now still open with the old passphrase, so make a new one.");
+    Vault::replaced_files(&context.layout)
+        .iter()
+        .for_each(|path| say!("So does {}, which you can delete.", path.display()));
     Ok(())
 }

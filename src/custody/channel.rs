@@ -11,6 +11,8 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
+use parking_lot::Mutex;
+use zeroize::Zeroizing;
 
 use super::credentials::Credentials;
 use super::deposit::values_at;
@@ -20,7 +22,7 @@ use super::filter::{self, Body};
 use super::vault::{Content, Entry};
 use super::{Deposit, Session};
 use crate::manifest::{Capture, Manifest, Operation, Returns, SecretUse, Service};
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Host, Refusal};
 use crate::request::{self, Draft};
 
 /// A larger body is filtered on another thread, so that it holds up no other call.
@@ -28,15 +30,19 @@ const FILTER_INLINE: usize = 256 << 10;
 
 pub struct Channel {
     pool: Arc<Pool>,
-    scrubber: Scrubber,
+    host: Host,
+    /// For the vault's values.
+    base: Arc<Scrubber>,
+    /// The same with those minted up to an edition.
+    latest: Mutex<(u64, Arc<Scrubber>)>,
     /// Dropped last. Work that outlives its call holds the channel, and so `lock` waits for it.
-    _session: Arc<Session>,
+    session: Arc<Session>,
 }
 
-/// What an answer holds for the agent, and what for the vault.
-#[derive(Default)]
+/// What an answer holds for the agent, and what for the vault. A secret that the API has made is
+/// kept even if the agent gets an error.
 pub struct Sifted {
-    pub data: Option<Vec<u8>>,
+    pub data: Result<Option<Vec<u8>>, Refusal>,
     pub deposits: Vec<Deposit>,
 }
 
@@ -54,7 +60,8 @@ impl Channel {
         let sent = uses.iter().flat_map(|wanted| {
             versions(&wanted.name).filter(|version| version.binding.covers(&wanted.host))
         });
-        let captured = manifest.captures_by_service[service.index].iter().flat_map(versions);
+        let captured =
+            manifest.captures.get(&service.endpoint.host).into_iter().flatten().flat_map(versions);
         let values: BTreeSet<&str> =
             sent.chain(captured).map(|version| version.value.expose()).collect();
         let to = |host| Credentials { content, uses, host };
@@ -65,12 +72,15 @@ impl Channel {
         // If this fails, so does every call of the service, before it gets here.
         let proxy_authorization = (service.proxy.as_ref())
             .and_then(|proxy| to(&proxy.endpoint.host).basic(proxy.login.as_ref()?).ok());
+        let base = Arc::new(Scrubber::new(
+            values.into_iter().chain(login.as_deref()).chain(as_sent.as_deref()),
+        ));
         Self {
             pool: Pool::new(Dialer::new(service.clone(), proxy_authorization)),
-            scrubber: Scrubber::new(
-                values.into_iter().chain(login.as_deref()).chain(as_sent.as_deref()),
-            ),
-            _session: session.clone(),
+            host: service.endpoint.host.clone(),
+            latest: Mutex::new((0, base.clone())),
+            base,
+            session: session.clone(),
         }
     }
 
@@ -97,7 +107,7 @@ impl Channel {
         }
         if !operation.returns.has_data() && operation.captures.is_empty() {
             discard(body, lease, self);
-            return Ok(Sifted::default());
+            return Ok(Sifted { data: Ok(None), deposits: Vec::new() });
         }
         let is_framed =
             [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| head.headers.contains_key(h));
@@ -109,39 +119,48 @@ impl Channel {
         };
         lease.release();
         if body.bytes.len() <= FILTER_INLINE {
-            return self.sift(&body, &operation.returns, &operation.captures);
+            return Ok(self.sift(&body, &operation.returns, &operation.captures));
         }
         let (channel, returns, captures) =
             (self.clone(), operation.returns.clone(), operation.captures.clone());
         let sifted = crate::sys::wiped(move || channel.sift(&body, &returns, &captures)).await;
-        sifted.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))?
+        sifted.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }
 
-    fn sift(
-        &self,
-        body: &Body,
-        returns: &Returns,
-        captures: &[Capture],
-    ) -> Result<Sifted, Refusal> {
+    fn sift(&self, body: &Body, returns: &Returns, captures: &[Capture]) -> Sifted {
+        let (mut deposits, mut missed) = (Vec::new(), None);
         let found: Vec<_> = captures.iter().map(|capture| values_at(capture, body)).collect();
-        let deposits =
-            captures.iter().zip(&found).filter(|_| body.is_success).map(|(capture, found)| {
-                // The secret may stand somewhere else in this answer, so none of it is returned.
-                Deposit::captured(capture, found).ok_or_else(|| {
-                    Code::OperationFailed.because(format!(
-                        "the API's answer has no single string to capture as {}",
-                        capture.secret
-                    ))
-                })
-            });
-        let deposits = deposits.collect::<Result<_, _>>()?;
-        let mut data =
-            returns.has_data().then(|| filter::data(body, returns, &self.scrubber)).transpose()?;
         if !found.is_empty() {
-            let scrubber = Scrubber::new(found.iter().flatten().map(|value| value.as_str()));
-            data = data.map(|data| scrubber.scrub_json(data));
+            self.session.minted.add(&self.host, found.iter().flatten());
         }
-        Ok(Sifted { data, deposits })
+        for (capture, found) in captures.iter().zip(&found).filter(|_| body.is_success) {
+            match Deposit::captured(capture, found) {
+                Some(deposit) => deposits.push(deposit),
+                None => missed = Some(&capture.secret),
+            }
+        }
+        let data = match missed {
+            // The secret may stand somewhere else in this answer, so none of it is returned.
+            Some(name) => Err(Code::OperationFailed
+                .because(format!("the API's answer has no single string to capture as {name}"))),
+            None => returns
+                .has_data()
+                .then(|| filter::data(body, returns, &self.scrubber(&found)))
+                .transpose(),
+        };
+        Sifted { data, deposits }
+    }
+
+    fn scrubber(&self, just_found: &[Vec<Zeroizing<String>>]) -> Arc<Scrubber> {
+        let (edition, latest) = &mut *self.latest.lock();
+        if let Some(newer) = self.session.minted.extend(&self.base, &self.host, edition) {
+            *latest = Arc::new(newer);
+        }
+        // Other captures may have displaced these already.
+        match just_found {
+            [] => latest.clone(),
+            found => Arc::new(latest.with(found.iter().flatten().map(|value| value.as_str()))),
+        }
     }
 
     /// Sends a JSON body of the daemon's own, and returns the status of the answer.

@@ -6,6 +6,7 @@ mod deposit;
 mod disclose;
 mod egress;
 pub mod filter;
+mod minted;
 mod secret;
 pub mod vault;
 
@@ -41,6 +42,7 @@ pub struct Custody {
 /// does, no call has a secret in hand.
 pub struct Session {
     pub digests: Digests,
+    minted: minted::Minted,
     locking: Notify,
 }
 
@@ -55,7 +57,11 @@ pub struct Outcome {
 
 impl Session {
     pub fn new(content: &Content) -> Arc<Self> {
-        Arc::new(Self { digests: Digests::new(&content.audit_key), locking: Notify::new() })
+        Arc::new(Self {
+            digests: Digests::new(&content.audit_key),
+            minted: Default::default(),
+            locking: Notify::new(),
+        })
     }
 
     /// Ends the calls that are now waiting for an API.
@@ -108,23 +114,16 @@ impl Custody {
         };
         let Progress { sent, status } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
-        match sifted {
-            Ok(Sifted { data, deposits }) => {
-                let captured = deposits.iter().map(|deposit| deposit.name.clone()).collect();
-                let result = Ok(Filtered {
-                    status: shown,
-                    ok: matches!(status, Some(200..300)),
-                    data,
-                    captured,
-                });
-                Outcome { status, result, deposits }
+        let Sifted { data, deposits } =
+            sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
+        let captured = deposits.iter().map(|deposit| deposit.name.clone()).collect();
+        let result = match data {
+            Ok(data) => {
+                Ok(Filtered { status: shown, ok: matches!(status, Some(200..300)), data, captured })
             }
-            Err(refusal) => Outcome {
-                status,
-                result: Err(Refusal { sent, status: shown, ..refusal }),
-                deposits: Vec::new(),
-            },
-        }
+            Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
+        };
+        Outcome { status, result, deposits }
     }
 
     /// Sends audit records to the manifest's collector. It needs no record of its own, since it

@@ -32,6 +32,10 @@ impl Secret {
         &self.value
     }
 
+    pub fn len(&self) -> usize {
+        self.value.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.value.is_empty()
     }

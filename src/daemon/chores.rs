@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
 
 use super::mirror::Mirror;
 use crate::audit::Log;
-use crate::broker::{Broker, Delivery};
+use crate::broker::Broker;
 use crate::operator::Operator;
 use crate::sys::{supervisor, wiped};
 
@@ -29,7 +28,7 @@ pub async fn tend(
             (audit.clone(), operator.clone(), mirror.no_longer_needed());
         let work = wiped(move || {
             // Whoever has the operator may be waiting for calls to end, and the log must not.
-            let expired = operator.try_lock().map_or(Ok(()), |mut operator| operator.expire());
+            let expired = operator.try_lock().map_or(Ok(()), |mut operator| operator.tend());
             audit.sync().and_then(|()| audit.prune(prunable)).map_err(Into::into).and(expired)
         });
         let Some(result) = work.await else { continue };
@@ -40,10 +39,11 @@ pub async fn tend(
     }
 }
 
-pub async fn store(mut deliveries: mpsc::Receiver<Delivery>, operator: Arc<Mutex<Operator>>) {
-    while let Some(delivery) = deliveries.recv().await {
+pub async fn store(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) {
+    loop {
+        broker.inbox().ring().await;
         let operator = operator.clone();
-        wiped(move || operator.lock().receive(delivery)).await;
+        wiped(move || operator.lock().receive()).await;
     }
 }
 

@@ -17,13 +17,12 @@ use std::sync::Arc;
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 pub use signals::Stop;
 
 use crate::audit::Event;
-use crate::broker::{Broker, Delivery};
+use crate::broker::Broker;
 use crate::custody;
 use crate::gate::Gate;
 use crate::listen::{self, Admin, Clients, Resolver, Rest};
@@ -42,7 +41,6 @@ pub struct Daemon {
     layout: Layout,
     sockets: Sockets,
     resolver: Option<ResolverSockets>,
-    deliveries: mpsc::Receiver<Delivery>,
     operator: Operator,
     broker: Arc<Broker>,
     most_connections: usize,
@@ -77,24 +75,14 @@ impl Daemon {
             .as_ref()
             .map(|resolve| ResolverSockets::bind(layout, resolve))
             .transpose()?;
-        let (deliver, deliveries) = mpsc::channel(16);
         let mut operator = Operator::new(layout, lock)?;
         // Some connections must stay free of calls, or nobody could be told that we are busy.
         let room = most_connections * 3 / 4;
         if room < manifest.listen.max_calls {
             tracing::warn!("`ulimit -n` leaves room for only {room} calls in flight");
         }
-        let broker =
-            operator.serve(manifest, key, Gate::new(room), sockets.tcp_address(), deliver)?;
-        Ok(Self {
-            layout: layout.clone(),
-            sockets,
-            resolver,
-            deliveries,
-            operator,
-            broker,
-            most_connections,
-        })
+        let broker = operator.serve(manifest, key, Gate::new(room), sockets.tcp_address())?;
+        Ok(Self { layout: layout.clone(), sockets, resolver, operator, broker, most_connections })
     }
 
     /// Gives up every file that is not needed from here on. It holds for this thread and for
@@ -121,8 +109,7 @@ impl Daemon {
     /// Serves until `stop` says so, and then until the calls in flight have ended, or until it
     /// says so again.
     pub async fn run(self, mut stop: impl AsyncFnMut(), reload: Option<Signal>) -> io::Result<()> {
-        let Self { layout, sockets, resolver, deliveries, operator, broker, most_connections } =
-            self;
+        let Self { layout, sockets, resolver, operator, broker, most_connections } = self;
         let audit = operator.audit().clone();
         let operator = Arc::new(Mutex::new(operator));
         let (rest, admin) =
@@ -137,7 +124,7 @@ impl Daemon {
             (Resolver::new(broker.clone()), Mirror::new(layout, broker.clone()));
         let mut chores = JoinSet::new();
         chores.spawn(mirror.clone().run());
-        chores.spawn(chores::store(deliveries, operator.clone()));
+        chores.spawn(chores::store(broker.clone(), operator.clone()));
         chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror.clone()));
         chores.spawn(chores::feed_watchdog());
         if let Some(signal) = reload {

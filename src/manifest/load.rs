@@ -1,6 +1,6 @@
 //! From the files on disk to a [`Manifest`], or to everything that is wrong with them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -105,12 +105,15 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
 
     let mut secrets_by_service = vec![Vec::new(); services.len()];
-    let mut captures_by_service = vec![Vec::new(); services.len()];
+    let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     let mut captured = BTreeMap::<_, Vec<&Host>>::new();
     for operation in operations.iter().chain(mirror.as_ref().map(|mirror| &mirror.operation)) {
         secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
         for capture in &operation.captures {
-            captures_by_service[operation.service.index].push(capture.secret.clone());
+            captures
+                .entry(operation.service.endpoint.host.clone())
+                .or_default()
+                .insert(capture.secret.clone());
             captured.entry(&capture.secret).or_default().extend(&capture.domains);
         }
     }
@@ -127,7 +130,7 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         outline,
         files: Vec::new(),
         secrets_by_service,
-        captures_by_service,
+        captures,
         operations: operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect(),
     }
 }

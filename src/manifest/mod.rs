@@ -20,6 +20,7 @@ mod service;
 mod settings;
 mod template;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,7 +40,7 @@ pub use service::{Endpoint, Login, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use template::{Piece, SecretUse, Template, Text};
 
-use crate::model::{OperationName, SecretName};
+use crate::model::{Host, OperationName, SecretName};
 
 pub struct Manifest {
     pub listen: Listen,
@@ -52,7 +53,13 @@ pub struct Manifest {
     pub files: Vec<PathBuf>,
     /// For each service, by its `index`, the secrets that any of its operations sends.
     pub secrets_by_service: Vec<Vec<SecretUse>>,
-    /// And those that its operations capture.
-    pub captures_by_service: Vec<Vec<SecretName>>,
+    /// The secrets that are captured from each host.
+    pub captures: BTreeMap<Host, BTreeSet<SecretName>>,
     pub operations: foldhash::HashMap<OperationName, Arc<Operation>>,
+}
+
+impl Manifest {
+    pub fn is_captured(&self, name: &SecretName) -> bool {
+        self.captures.values().any(|names| names.contains(name))
+    }
 }

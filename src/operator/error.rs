@@ -42,9 +42,9 @@ pub enum OperatorError {
     #[error("the secret {0} was not deposited by this agent, so only the operator can replace it")]
     NotDepositor(SecretName),
     #[error(
-        "an agent may keep at most {0} deposited secrets; give them a ttl, or have the operator remove some"
+        "an agent may keep 1,000 deposited secrets and 2 MiB; give them a ttl, or have the operator remove some"
     )]
-    TooManyDeposits(usize),
+    TooManyDeposits,
     #[error("there is no agent {0}; `enigmagent agent list` shows the names")]
     NoSuchAgent(AgentName),
     #[error("there is an agent {0} already; `enigmagent agent rotate {0}` gives it a new token")]

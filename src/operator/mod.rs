@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Terms};
 pub use error::OperatorError;
-pub use reinstate::reinstate;
+pub use reinstate::{Source, reinstate};
 pub use reply::{AgentInfo, Reply, SecretInfo, Status};
 
 use crate::audit::Log;

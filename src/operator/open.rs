@@ -19,6 +19,8 @@ pub struct Open {
     pub session: Arc<Session>,
     /// It outlives the command that opened it.
     pub is_kept: bool,
+    /// No new call is served from it.
+    pub is_locking: bool,
     audit: Arc<Log>,
 }
 
@@ -30,11 +32,12 @@ impl Open {
         lock: &Lock,
     ) -> Result<Self, OperatorError> {
         let vault = Vault::open(layout, key.clone(), lock)?;
-        audit.set_key(&vault.content().audit_key, false)?;
+        audit.set_key(&vault.content().audit_key, Some(vault.header().audit))?;
         let mut open = Self {
             session: Session::new(vault.content()),
             vault,
             is_kept: false,
+            is_locking: false,
             audit: audit.clone(),
         };
         // Here and not in `init`, so that a crash there leaves no log without its beginning.
@@ -87,7 +90,7 @@ impl Open {
             visit,
             if key.is_some() { &Action::MachineKeyAdd } else { &Action::MachineKeyRemove },
         )?;
-        let stored = self.vault.set_machine_key(key.map(|carried| &carried.0));
+        let stored = self.writing().set_machine_key(key.map(|carried| &carried.0));
         self.note_failure(stored, visit).map(|()| Reply::Done)
     }
 
@@ -98,7 +101,7 @@ impl Open {
         visit: &Visit,
     ) -> Result<Reply, OperatorError> {
         self.record(visit, &Action::Passwd)?;
-        let stored = self.vault.rekey(passphrase.as_bytes(), machine.map(|carried| &carried.0));
+        let stored = self.writing().rekey(passphrase.as_bytes(), machine.map(|carried| &carried.0));
         self.note_failure(stored, visit).map(|()| Reply::Done)
     }
 
@@ -141,7 +144,18 @@ impl Open {
         self.commit(editor, strongest, visit).map(|()| stored)
     }
 
-    pub fn expire(&mut self) -> Result<(), OperatorError> {
+    pub fn tend(&mut self) -> Result<(), OperatorError> {
+        self.vault.finish(Effect::Retires)?;
+        self.expire()
+    }
+
+    /// The vault, for a write.
+    fn writing(&mut self) -> &mut Vault {
+        self.vault.note_checkpoint(self.audit.checkpointed());
+        &mut self.vault
+    }
+
+    fn expire(&mut self) -> Result<(), OperatorError> {
         let entries = self.vault.content().secrets.values();
         if !entries.flat_map(|entry| entry.versions()).any(|version| version.binding.has_expired())
         {
@@ -151,7 +165,7 @@ impl Open {
         let mut editor = self.editor(&session);
         let Applied { action, effect, .. } = editor.expire_secrets();
         // This is tried each second until it works, so it is recorded only then.
-        self.vault.commit(editor.content, effect)?;
+        self.writing().commit(editor.content, effect)?;
         Ok(self.record(&visit, &action)?)
     }
 
@@ -177,7 +191,7 @@ impl Open {
         effect: Effect,
         visit: &Visit,
     ) -> Result<(), OperatorError> {
-        let stored = self.vault.commit(editor.content, effect);
+        let stored = self.writing().commit(editor.content, effect);
         self.note_failure(stored, visit)
     }
 

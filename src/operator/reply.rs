@@ -77,7 +77,7 @@ impl SecretInfo {
             name: name.clone(),
             binding: entry.current.binding.clone(),
             fingerprint: entry.current.value.fingerprint(digests).to_string(),
-            in_memory: entry.in_memory,
+            in_memory: entry.current.in_memory,
             has_previous: entry.previous.is_some(),
             created: entry.created,
             updated: entry.current.updated,

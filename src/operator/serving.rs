@@ -5,8 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc;
-
 use super::{Open, Operator, OperatorError, Reply, Status};
 use crate::audit::{Action, Event, Log};
 use crate::broker::{Broker, Delivery, State, unstored};
@@ -15,7 +13,7 @@ use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::Roster;
 use crate::manifest::{Manifest, Problem};
-use crate::model::{Code, Refusal, Visit};
+use crate::model::{Code, Visit};
 use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
@@ -36,17 +34,16 @@ impl Operator {
         key: Option<Key>,
         gate: Gate,
         tcp: Option<SocketAddr>,
-        deliveries: mpsc::Sender<Delivery>,
     ) -> Result<Arc<Broker>, OperatorError> {
         self.audit.set_retention(manifest.retention);
         self.open = key.map(|key| self.open_for_good(&key)).transpose()?;
         let header = match &self.open {
             Some(open) => open.vault.header().clone(),
-            None => Vault::read(&self.layout.vault())?.header().clone(),
+            None => Vault::header_if_current(&self.layout)?,
         };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
         let state = state(self.open.as_ref(), &header, Arc::new(manifest));
-        let broker = Arc::new(Broker::new(state, gate, self.audit.clone(), deliveries));
+        let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
         self.serving = Some(Serving { broker: broker.clone(), tcp, header: header.into() });
         self.announce();
         Ok(broker)
@@ -56,26 +53,15 @@ impl Operator {
         &self.audit
     }
 
-    /// Stores what an agent has deposited or a call has captured.
-    pub fn receive(&mut self, Delivery { deposits, agent, visit, done }: Delivery) {
-        let Some(open) = &mut self.open else { return drop(done.send(Err(Refusal::locked()))) };
-        let stored =
-            published(self.serving.as_ref(), open, |open| open.deposit(deposits, &agent, &visit));
-        let _ = done.send(stored.map_err(|error| match error {
-            OperatorError::NotDepositor(_) => Code::OperationNotAllowed.because(error.to_string()),
-            OperatorError::TooManyDeposits(_) => Code::LimitExceeded.because(error.to_string()),
-            _ => {
-                tracing::error!("a secret from {agent} was not stored: {error}");
-                unstored()
-            }
-        }));
+    /// Stores what agents have deposited and calls have captured.
+    pub fn receive(&mut self) {
+        let (Some(serving), Some(open)) = (&self.serving, &mut self.open) else { return };
+        serving.receive(open);
     }
 
-    /// Wipes the secrets whose time has passed.
-    pub fn expire(&mut self) -> Result<(), OperatorError> {
-        self.open
-            .as_mut()
-            .map_or(Ok(()), |open| published(self.serving.as_ref(), open, Open::expire))
+    /// Wipes the secrets whose time has passed, and finishes a write that could not be finished.
+    pub fn tend(&mut self) -> Result<(), OperatorError> {
+        self.open.as_mut().map_or(Ok(()), |open| published(self.serving.as_ref(), open, Open::tend))
     }
 
     pub(super) fn serving(&self) -> Result<&Serving, OperatorError> {
@@ -96,14 +82,16 @@ impl Operator {
 
     /// Returns once no key is left in memory. It works even when the log cannot be written.
     pub(super) fn lock(&mut self, visit: &Visit) -> Result<Reply, OperatorError> {
-        let serving = self.serving()?;
+        let serving = self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
         serving.publish(None, serving.broker.manifest());
-        if let Some(open) = self.open.take() {
+        if let Some(mut open) = self.open.take() {
+            open.is_locking = true;
             let started = Instant::now();
             while Arc::strong_count(&open.session) > 1 {
                 if started.elapsed() > LOCK_GRACE {
                     open.session.cut_calls();
                 }
+                serving.receive(&mut open);
                 std::thread::sleep(Duration::from_millis(2));
             }
             let _ = open.record(visit, &Action::Lock);
@@ -162,13 +150,33 @@ impl Operator {
 }
 
 impl Serving {
+    fn receive(&self, open: &mut Open) {
+        for Delivery { deposits, agent, visit, done } in self.broker.inbox().take() {
+            let stored = published(Some(self), open, |open| open.deposit(deposits, &agent, &visit));
+            let _ = done.send(stored.map_err(|error| match error {
+                OperatorError::NotDepositor(_) => {
+                    Code::OperationNotAllowed.because(error.to_string())
+                }
+                OperatorError::TooManyDeposits => Code::LimitExceeded.because(error.to_string()),
+                _ => {
+                    tracing::error!("a secret from {agent} was not stored: {error}");
+                    unstored()
+                }
+            }));
+        }
+    }
+
     /// Unless the vault is open for good, the broker is locked.
     pub fn publish(&self, open: Option<&Open>, manifest: Arc<Manifest>) {
         let mut header = self.header.lock();
         if let Some(open) = open {
             header.clone_from(open.vault.header());
         }
-        self.broker.publish(state(open.filter(|open| open.is_kept), &header, manifest));
+        self.broker.publish(state(
+            open.filter(|open| open.is_kept && !open.is_locking),
+            &header,
+            manifest,
+        ));
     }
 }
 

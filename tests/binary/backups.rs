@@ -29,14 +29,9 @@ fn an_old_copy_put_back_after_a_revocation_is_refused_and_recover_does_not_reviv
     home.run("agent rm bot").ok();
     home.write(VAULT, &old);
     home.write(BACKUP, &old);
-    for command in ["serve", "secret list", "agent add x --allow y"] {
+    for command in ["serve", "serve --locked", "secret list", "agent add x --allow y"] {
         home.run(command).fails(ROLLED_BACK);
     }
-    let locked = home.start(&mut home.command("serve --locked"));
-    home.run("unlock").fails(ROLLED_BACK);
-    home.run("vault recover").fails("stop the daemon");
-    drop(locked);
-
     assert_has(&home.run("vault recover").err, "no longer work: bot.");
     assert!(!token_works(&home, &revoked) && token_works(&home, &loyal));
     assert!(token_works(&home, &home.token("agent rotate bot")));
@@ -200,4 +195,42 @@ fn a_missing_or_forged_checkpoint_is_no_silent_pass() {
         home.serve().stop();
         home.run("audit verify").fails("record 3 says that the log did not match its checkpoint");
     }
+}
+
+#[test]
+fn an_old_checkpoint_does_not_hide_the_changes_made_since() {
+    let home = Home::new();
+    let (checkpoint, log) = (home.read("checkpoint.json"), fs::read(home.audit_file()).unwrap());
+    home.run("agent add evil --allow *").ok();
+    home.write("checkpoint.json", checkpoint);
+    fs::write(home.audit_file(), log).unwrap();
+    home.run("audit verify").fails("checkpoint");
+    assert_has(&home.run("doctor").out, "the audit log does not verify");
+    home.run("audit verify").fails("did not match its checkpoint");
+}
+
+#[test]
+fn recover_does_not_pass_off_a_log_that_was_deleted() {
+    let (home, _) = Home::ready("");
+    [home.audit_file(), home.path("checkpoint.json"), home.path("anchor.json")]
+        .iter()
+        .for_each(|path| fs::remove_file(path).unwrap());
+    assert_has(&home.run("vault recover").err, "does not match its checkpoint");
+    home.run("audit verify").fails("record 1 was removed");
+}
+
+#[test]
+fn a_running_daemon_can_save_a_vault_whose_file_is_lost() {
+    let mut setup = Setup::new(Api::ok(), PING);
+    let home = &setup.home;
+    home.pipe("secret set LAST", "value").ok();
+    fs::copy(home.path(BACKUP), home.path(VAULT)).unwrap();
+    assert_has(&home.run("doctor").out, ROLLED_BACK);
+    fs::remove_file(home.path(VAULT)).unwrap();
+    assert_has(&home.run("vault recover").fails("stop the daemon"), "vault backup");
+    home.run("vault backup copy.json").ok();
+    setup.daemon.stop();
+    home.run("vault restore copy.json").ok();
+    assert_eq!(home.secret_names(), ["KEY", "LAST"]);
+    assert!(token_works(home, &setup.token));
 }

@@ -79,3 +79,17 @@ fn a_replaced_value_can_be_brought_back_and_is_scrubbed_meanwhile() {
     setup.home.run("secret rollback KEY").fails("no previous value");
     assert_eq!(setup.home.read("vault/vault.json.bak"), setup.home.read("vault/vault.json"));
 }
+
+#[test]
+fn rolling_back_from_a_value_in_memory_puts_the_stored_one_on_disk_again() {
+    let mut setup = Setup::new(Api::ok(), PING);
+    setup.home.pipe("secret set KEY", "stored").ok();
+    assert_has(
+        &setup.home.pipe("secret set KEY --memory", "fleeting").err,
+        "only while this one lasts",
+    );
+    setup.home.run("secret rollback KEY").ok();
+    setup.daemon.stop();
+    assert_eq!(setup.home.reveal("KEY"), "stored");
+    setup.home.run("secret rollback KEY").fails("no previous value");
+}

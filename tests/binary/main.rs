@@ -19,6 +19,7 @@ mod manifest;
 mod mirror;
 mod operating;
 mod paths;
+mod project;
 mod reload;
 mod requests;
 mod rest;

@@ -124,3 +124,13 @@ fn the_mirror_is_no_operation_and_obeys_a_secrets_binding() {
     collector.setup.daemon.stop();
     assert!(collector.numbers().is_empty());
 }
+
+#[test]
+fn no_record_is_missed_when_a_copy_takes_the_files_place() {
+    let collector = Collector::new(200, "");
+    eventually("it is up to date", || collector.numbers().len() == 4);
+    let (file, copy) = (collector.setup.home.audit_file(), collector.setup.home.path("copy"));
+    std::fs::copy(&file, &copy).and_then(|_| std::fs::rename(&copy, &file)).unwrap();
+    collector.ping(2);
+    eventually("it has the rest", || collector.numbers() == (1..=8).collect::<Vec<_>>());
+}

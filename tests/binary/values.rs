@@ -4,10 +4,16 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 
+use std::sync::Arc;
+use std::thread;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::{Mutex, RwLock};
 use serde_json::{Value, json};
 
-use crate::support::{Api, Daemon, Home, PING, Reply, Setup, assert_has, read_reply, respond};
+use crate::support::{
+    Api, Daemon, Home, PING, Reply, Setup, assert_has, eventually, read_reply, respond,
+};
 
 const MINTED: &str = "minted-4f9a0c1d7e2b";
 
@@ -143,6 +149,88 @@ fn an_agent_deposits_only_under_its_prefix_and_cannot_read_back() {
     assert_eq!(setup.home.read("vault/vault.json"), on_disk);
     setup.home.run("agent grant ci --remove-deposit CI_=127.0.0.1").ok();
     deposit(&ci, json!({ "name": "CI_B", "value": "y" })).refused(403, "operation_not_allowed");
+}
+
+#[test]
+fn a_depositor_has_a_quota_and_no_hold_on_what_the_operator_takes_over() {
+    let setup = Setup::new(Api::ok(), CAPTURE);
+    let token = setup.home.token("agent add ci --deposit M=127.0.0.1");
+    let deposit = |name: &str, value: &str| {
+        setup.daemon.request(
+            "POST",
+            "/secrets",
+            &token,
+            &json!({ "name": name, "value": value, "scope": "memory" }).to_string(),
+        )
+    };
+    deposit("MINTED", "x").refused(403, "operation_not_allowed");
+    assert_eq!(["M_SET", "M_BOUND"].map(|name| deposit(name, "x").status), [200; 2]);
+    setup.home.pipe("secret set M_SET", "the operator's").ok();
+    setup.home.run("secret bind M_BOUND --domain example.com").ok();
+    for name in ["M_SET", "M_BOUND"] {
+        deposit(name, "y").refused(403, "operation_not_allowed");
+    }
+    let taken_over = &setup.home.json("secret list --json")[2];
+    assert_eq!([&taken_over["in_memory"], &taken_over["has_previous"]], [false, false]);
+
+    let large = "v".repeat(64 << 10);
+    assert!((0..32).all(|number| deposit(&format!("M{number}"), &large).status == 200));
+    deposit("M_MORE", "x").refused(429, "limit_exceeded");
+}
+
+/// Each POST mints another token, and a GET lists them all. The returned lock holds up `/slow`.
+fn listing_api() -> (Api, Arc<RwLock<()>>) {
+    let (hold, minted) = (Arc::<RwLock<()>>::default(), Mutex::new(Vec::new()));
+    let waiting = hold.clone();
+    let api = Api::new(move |request, out| {
+        let _turn = (request.target == "/slow").then(|| waiting.read());
+        let mut minted = minted.lock();
+        if request.method == "GET" {
+            return respond(out, 200, "", minted.join(" "));
+        }
+        let token = format!("account-4711:private-{}", minted.len());
+        minted.push(token.clone());
+        respond(out, 200, "", json!({ "data": { "token": token } }).to_string())
+    });
+    (api, hold)
+}
+
+#[test]
+fn no_part_of_a_captured_value_comes_back_in_any_call_to_its_host() {
+    let (api, hold) = listing_api();
+    let other = "[services.other]\nurl = 'URL'\nallow_networks = ['127.0.0.1']\n\
+                 [operations.list]\nservice = 'other'\nrequest = 'GET /slow'\nreturns = 'body'";
+    let setup =
+        Setup::new(api, &format!("query = {{ account = '{{{{ACCOUNT}}}}' }}{CAPTURE}{other}"));
+    setup.home.pipe("secret set ACCOUNT --domain 127.0.0.1", "account-4711").ok();
+    thread::scope(|scope| {
+        let held = hold.write();
+        let listing = scope.spawn(|| setup.call("list", ""));
+        eventually("the listing is in flight", || setup.api.received().len() == 1);
+        for _ in 0..3 {
+            assert_eq!(
+                setup.call("mint", r#"{"answer":"new"}"#).data()["data"]["token"],
+                "*".repeat(22)
+            );
+        }
+        drop(held);
+        assert_eq!(*listing.join().unwrap().data(), vec!["*".repeat(22); 3].join(" "));
+    });
+}
+
+#[test]
+fn lock_keeps_what_a_call_that_it_waits_for_captures() {
+    let (api, hold) = listing_api();
+    let setup = Setup::new(api, CAPTURE);
+    thread::scope(|scope| {
+        let _held = hold.write();
+        scope.spawn(|| setup.call("mint", r#"{"answer":"slow"}"#).assert_ok());
+        eventually("the call is in flight", || setup.api.received().len() == 1);
+        scope.spawn(|| setup.home.run("lock").ok());
+        eventually("it is locking", || setup.call("use", "").status == 423);
+    });
+    setup.call("use", "").refused(423, "vault_locked");
+    assert_eq!(setup.home.reveal("MINTED"), "account-4711:private-0");
 }
 
 fn resolve(home: &Home, token: &str, placeholder: &str, origin: &str) -> Reply {

@@ -58,15 +58,20 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
             .map(|wanted| &wanted.name)
             .chain(agents.iter().flat_map(|agent| &agent.resolve))
             .collect();
-        findings.extend(secrets.iter().filter(|secret| !used.contains(&secret.name)).map(
-            |secret| {
-                let name = &secret.name;
-                Level::Warning.finding(
-                    format!("no operation uses the secret {name}"),
-                    format!("enigmagent secret rm {name}"),
-                )
-            },
-        ));
+        findings.extend(
+            secrets
+                .iter()
+                .filter(|secret| {
+                    !used.contains(&secret.name) && !manifest.is_captured(&secret.name)
+                })
+                .map(|secret| {
+                    let name = &secret.name;
+                    Level::Warning.finding(
+                        format!("no operation uses the secret {name}"),
+                        format!("enigmagent secret rm {name}"),
+                    )
+                }),
+        );
     }
     Ok(findings)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod files;
+mod integrity;
 
 use anyhow::bail;
 use serde::Serialize;
@@ -47,6 +48,8 @@ pub fn run(context: &mut Context, format: Format) -> anyhow::Result<()> {
             Level::Error.finding("secrets and agents were not examined", format!("{error:#}")),
         ),
     }
+    // If the vault cannot be opened, that has been said.
+    findings.extend(integrity::examine(context).unwrap_or_default());
     findings.sort_by_key(|finding| finding.level);
     let errors = findings.iter().filter(|finding| finding.level == Level::Error).count();
 

@@ -45,6 +45,11 @@ impl Import {
 
         let empty: Vec<_> =
             found.extract_if(.., |_, value| value.is_empty()).map(|(name, _)| name).collect();
+        let unusual: Vec<_> = found
+            .iter()
+            .filter(|(_, value)| value.contains(char::is_control))
+            .map(|(name, _)| name.clone())
+            .collect();
         let names: Vec<_> = found.keys().cloned().collect();
         let new = |(name, value): (SecretName, Hidden)| NewSecret {
             name,
@@ -52,6 +57,12 @@ impl Import {
             domains: self.domains.clone(),
         };
         store(context, found.into_iter().map(new).collect(), self.overwrite)?;
+        if !unusual.is_empty() {
+            say!(
+                "These have a line break or a tab, which \\n and \\t mean inside double quotes: {}",
+                joined(&unusual)
+            );
+        }
         if !empty.is_empty() {
             say!("Left out, since they have no value: {}", joined(&empty));
         }
@@ -71,7 +82,8 @@ struct Mistake {
 }
 
 fn parse(text: &str) -> Result<BTreeMap<SecretName, Hidden>, Mistake> {
-    let text = Zeroizing::new(text.replace("\r\n", "\n").replace('\r', "\n"));
+    let text =
+        Zeroizing::new(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"));
     let mut found = BTreeMap::<SecretName, (usize, Hidden)>::new();
     let (mut rest, mut line) = (text.as_str(), 1);
     while !rest.is_empty() {
@@ -100,11 +112,21 @@ type Assignment = (SecretName, Hidden);
 /// Reads one statement, and returns the text after its line end.
 fn statement(text: &str) -> Result<(Option<Assignment>, &str), &'static str> {
     let (line, after_line) = text.split_once('\n').unwrap_or((text, ""));
-    if line.trim().is_empty() || line.trim_start().starts_with('#') {
+    let is_bare_export = line.trim_start().starts_with("export ") && !line.contains('=');
+    if line.trim().is_empty() || line.trim_start().starts_with('#') || is_bare_export {
         return Ok((None, after_line));
     }
     let (left, right) =
         line.split_once('=').ok_or("is not NAME=VALUE; a value of several lines needs quotes")?;
+    // Read as an assignment, the last line of wrapped base64 would become a name, and be shown.
+    let is_base64 = left.chars().all(|c| c.is_ascii_alphanumeric())
+        && left.contains(char::is_lowercase)
+        && line.trim_end().len() % 4 == 0;
+    if right.trim_end() == "="
+        || right.trim().is_empty() && is_base64 && left.contains(|c: char| !c.is_lowercase())
+    {
+        return Err("looks like the end of a value of several lines, which needs quotes");
+    }
     let name = match left.split_whitespace().collect::<Vec<_>>()[..] {
         [name] | ["export", name] => name.parse().ok(),
         _ => None,
@@ -172,6 +194,7 @@ mod tests {
             ("A= # a comment", ""),
             ("  export\tA = two words \r\n", "two words"),
             ("export=x", "x"),
+            ("export PATH\n\u{feff}A=1", "1"),
             ("A=YWI=\r\n\r\n# B=c", "YWI="),
             (r"A=C:\new\it's", r"C:\new\it's"),
             (r#"A=' $x #y \n "q" ' # comment"#, r#" $x #y \n "q" "#),
@@ -192,6 +215,8 @@ mod tests {
             ("A='it'\\''s hidden'", 1, "after its closing quote"),
             ("A=hidden\na=other", 2, "another value than line 1"),
             ("my hidden name=1", 1, "does not begin with a name"),
+            ("A=Zmlyc3QgbGluZSBp\nhiddenR3bw==", 2, "several lines"),
+            ("A=Zmlyc3QgbGluZSBp\nhiddenR3bwo=", 2, "several lines"),
             ("A=“hidden”", 1, "typographic"),
         ] {
             let mistake = parse(text).unwrap_err();

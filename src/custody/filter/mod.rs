@@ -33,6 +33,14 @@ impl Filtered {
         self.ok
     }
 
+    /// The agent is told the name of a captured secret only if the vault has it.
+    pub fn provided<T>(self, stored: Result<T, Refusal>) -> Result<Self, Refusal> {
+        match stored {
+            Ok(_) => Ok(self),
+            Err(refusal) => Err(Refusal { sent: true, status: self.status, ..refusal }),
+        }
+    }
+
     /// The names under which fields of the answer went into the vault.
     pub fn captured(&self) -> &[SecretName] {
         &self.captured

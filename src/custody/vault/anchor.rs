@@ -23,7 +23,8 @@ pub struct Anchor {
     format: u32,
     /// The highest revision that was ever about to be written.
     pub revision: u64,
-    vaults: Vec<Mark>,
+    /// Each with its revision, which is all that can be compared without the key.
+    vaults: Vec<(u64, Mark)>,
     /// The agents in force, so that a restore can tell which tokens have not been revoked since.
     agents: BTreeSet<Mark>,
 }
@@ -55,7 +56,7 @@ impl Anchor {
     pub fn of(file: Mark, revision: u64, content: &Content) -> Self {
         let marks = AgentMarks::new(content);
         let agents = content.agents.values().map(|agent| marks.of(agent)).collect();
-        Self { format: FORMAT, revision, vaults: vec![file], agents }
+        Self { format: FORMAT, revision, vaults: vec![(revision, file)], agents }
     }
 
     /// The anchor for the time in which either this vault or the next may be on disk.
@@ -86,7 +87,19 @@ impl Anchor {
     }
 
     pub fn names(&self, file: Mark) -> bool {
-        self.vaults.contains(&file)
+        self.vaults.iter().any(|(_, named)| *named == file)
+    }
+
+    pub fn names_revision(&self, revision: u64) -> bool {
+        self.vaults.iter().any(|(named, _)| *named == revision)
+    }
+
+    pub fn refusal(&self, revision: u64) -> VaultError {
+        VaultError::RolledBack(if revision < self.revision {
+            "it is older than the one last written here, and could bring back what was revoked"
+        } else {
+            "it is not the one last written here, but a copy that was changed elsewhere"
+        })
     }
 
     /// Whether the last write did not get to its end.

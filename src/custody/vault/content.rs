@@ -65,15 +65,16 @@ impl Content {
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
-        let version = |Version { value, binding, updated }| StoredVersion {
+        let version = |Version { value, binding, updated, .. }| StoredVersion {
             value,
             domains: binding.domains,
             expires: binding.expires,
             updated,
         };
         let secret = |(name, entry): (&SecretName, &Entry)| {
-            let Entry { current, previous, created, in_memory, depositor, metadata } =
-                entry.clone();
+            let Entry { current, previous, created, depositor, metadata } = entry.clone();
+            let (in_memory, previous) =
+                (current.in_memory, previous.filter(|previous| !previous.in_memory));
             let (name, current, previous) = (name.clone(), version(current), previous.map(version));
             (!in_memory).then_some(StoredSecret {
                 name,
@@ -99,7 +100,7 @@ impl Content {
         };
         let entry = |StoredSecret { name, current, previous, created, depositor, metadata }| {
             let (current, previous) = (version(current), previous.map(version));
-            (name, Entry { current, previous, created, in_memory: false, depositor, metadata })
+            (name, Entry { current, previous, created, depositor, metadata })
         };
         Some(Self {
             audit_key,

@@ -16,8 +16,6 @@ pub struct Entry {
     /// What `secret rollback` brings back.
     pub previous: Option<Version>,
     pub created: Timestamp,
-    /// It is never written to disk.
-    pub in_memory: bool,
     /// The agent that deposited it.
     pub depositor: Option<AgentName>,
     pub metadata: Metadata,
@@ -31,6 +29,8 @@ pub struct Version {
     pub value: Arc<Secret>,
     pub binding: Binding,
     pub updated: Timestamp,
+    /// It is never written to disk.
+    pub in_memory: bool,
 }
 
 /// All that decides where a value may go. It says nothing of the value itself.
@@ -60,7 +60,12 @@ impl Version {
         domains.sort();
         domains.dedup();
         let has_control_character = value.expose().contains(char::is_control);
-        Self { value, binding: Binding { domains, expires, has_control_character }, updated }
+        Self {
+            value,
+            binding: Binding { domains, expires, has_control_character },
+            updated,
+            in_memory: false,
+        }
     }
 }
 

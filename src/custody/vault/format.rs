@@ -20,6 +20,8 @@ const END: &[u8] = b"\"}\n";
 pub struct Header {
     format: u32,
     pub revision: u64,
+    /// A record that the audit log's checkpoint had reached, so that an older one is known for that.
+    pub audit: u64,
     pub(super) slots: Vec<Slot>,
     pub operator: TokenDigest,
     pub tokens: Vec<Pass>,
@@ -33,11 +35,18 @@ pub struct Sealed {
 }
 
 impl Header {
-    pub(super) fn new(revision: u64, slots: Vec<Slot>, content: &Content, key: &Key) -> Self {
+    pub(super) fn new(
+        revision: u64,
+        audit: u64,
+        slots: Vec<Slot>,
+        content: &Content,
+        key: &Key,
+    ) -> Self {
         let tokens = content.agents.values().map(|agent| agent.pass).collect();
         Self {
             format: FORMAT,
             revision,
+            audit,
             slots,
             operator: Token::for_operator(key).digest(),
             tokens,
@@ -118,7 +127,7 @@ mod tests {
         let key = Key::random();
         let (slots, content) =
             (vec![Slot::new(Opener::Passphrase(b"passphrase"), &key)], Content::new());
-        let bytes = seal(&Header::new(1, slots, &content, &key), &content, &key);
+        let bytes = seal(&Header::new(1, 0, slots, &content, &key), &content, &key);
         let open = |bytes: Vec<u8>| Sealed::parse(bytes)?.open(&key).map(drop);
         assert!(open(bytes.clone()).is_ok());
 

@@ -18,7 +18,7 @@ pub use content::Content;
 pub use entry::{Binding, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
-pub use reinstate::{Reinstated, Tokens};
+pub use reinstate::{Reinstated, Replacement, Tokens};
 pub use slot::Opener;
 
 use crate::sys::{Dir, Key, Layout, Lock};
@@ -38,6 +38,10 @@ pub struct Vault {
     /// Names what the file may hold: what we read or wrote last, and the bytes of any write since
     /// that failed, perhaps only after its rename.
     anchor: Anchor,
+    /// The last write has taken effect, but its backup or its anchor has yet to follow.
+    is_unfinished: bool,
+    /// For the next header.
+    audit: u64,
 }
 
 /// What a change means for the files.
@@ -56,8 +60,13 @@ impl Vault {
     pub fn create(layout: &Layout, passphrase: &[u8], _: &Lock) -> Result<Key, VaultError> {
         Self::check_absent(&layout.vault())?;
         let (key, content) = (Key::random(), Content::new());
-        let header =
-            Header::new(1, vec![Slot::new(Opener::Passphrase(passphrase), &key)], &content, &key);
+        let header = Header::new(
+            1,
+            0,
+            vec![Slot::new(Opener::Passphrase(passphrase), &key)],
+            &content,
+            &key,
+        );
         let bytes = format::seal(&header, &content, &key);
         Anchor::of(Mark::of_file(&bytes, &key), 1, &content).write(&Dir::open(&layout.state)?)?;
         Dir::create(&layout.vault())?.replace(FILE, &bytes)?;
@@ -92,26 +101,53 @@ impl Vault {
         }
     }
 
+    /// The header, if the anchor names its revision. That is all that can be told without the key.
+    pub fn header_if_current(layout: &Layout) -> Result<Header, VaultError> {
+        let header = Self::read(&layout.vault())?.header().clone();
+        let anchor = Anchor::read(&Dir::open(&layout.state)?)?;
+        if anchor.names_revision(header.revision) {
+            Ok(header)
+        } else {
+            Err(anchor.refusal(header.revision))
+        }
+    }
+
+    /// Whether the files on disk would open. Without the lock, a write can get in between.
+    pub fn check(layout: &Layout, key: &Key) -> Result<(), VaultError> {
+        Self::load(layout, key.clone()).map(drop)
+    }
+
     /// Opens the vault if it is the one that the anchor names.
     pub fn open(layout: &Layout, key: Key, _: &Lock) -> Result<Self, VaultError> {
-        let sealed = Self::read(&layout.vault())?;
-        let content = Arc::new(sealed.open(&key)?);
-        let anchor = Anchor::read(&Dir::open(&layout.state)?)?;
-        let mark = Mark::of_file(sealed.bytes(), &key);
-        if !anchor.names(mark) {
-            return Err(VaultError::RolledBack(if sealed.header().revision < anchor.revision {
-                "it is older than the one last written here, and could bring back what was revoked"
-            } else {
-                "it is not the one last written here, but a copy that was changed elsewhere"
-            }));
-        }
-        let mut vault =
-            Self { layout: layout.clone(), key, header: sealed.header().clone(), content, anchor };
-        if vault.anchor.is_pending() {
-            let settled = Anchor::of(mark, vault.anchor.revision, &vault.content);
-            vault.finish(sealed.bytes(), settled, Effect::Retires);
-        }
+        let mut vault = Self::load(layout, key)?;
+        vault.finish_or_log(Effect::Retires);
         Ok(vault)
+    }
+
+    fn load(layout: &Layout, key: Key) -> Result<Self, VaultError> {
+        let sealed = Self::read(&layout.vault())?;
+        let (header, content) = (sealed.header().clone(), Arc::new(sealed.open(&key)?));
+        let found = Anchor::read(&Dir::open(&layout.state)?)?;
+        let mark = Mark::of_file(sealed.bytes(), &key);
+        if !found.names(mark) {
+            return Err(found.refusal(header.revision));
+        }
+        let mut anchor = Anchor::of(mark, header.revision, &content);
+        anchor.revision = anchor.revision.max(found.revision);
+        Ok(Self {
+            layout: layout.clone(),
+            key,
+            audit: header.audit,
+            header,
+            content,
+            anchor,
+            is_unfinished: found.is_pending(),
+        })
+    }
+
+    /// The next write notes that the audit log's checkpoint has reached this record.
+    pub fn note_checkpoint(&mut self, seq: u64) {
+        self.audit = seq;
     }
 
     pub fn header(&self) -> &Header {
@@ -124,8 +160,13 @@ impl Vault {
 
     /// The vault as a file that the passphrase alone opens, here or elsewhere.
     pub fn export(&self) -> Vec<u8> {
-        let header =
-            Header::new(self.header.revision, self.passphrase_slots(), &self.content, &self.key);
+        let header = Header::new(
+            self.header.revision,
+            self.header.audit,
+            self.passphrase_slots(),
+            &self.content,
+            &self.key,
+        );
         format::seal(&header, &self.content, &self.key)
     }
 
@@ -170,7 +211,7 @@ impl Vault {
         if !self.anchor.names(Mark::of_file(&previous, &self.key)) {
             return Err(VaultError::Conflict);
         }
-        let header = Header::new(self.anchor.revision + 1, slots, &content, &key);
+        let header = Header::new(self.anchor.revision + 1, self.audit, slots, &content, &key);
         let bytes = format::seal(&header, &content, &key);
         if bytes.len() as u64 > LARGEST {
             return Err(VaultError::Full);
@@ -182,24 +223,31 @@ impl Vault {
         // The rename may have happened even so, and the disk must not be ahead of what we report.
         dir.replace(FILE, &bytes).inspect_err(|_| drop(dir.replace(FILE, &previous)))?;
         (self.key, self.header, self.content) = (key, header, content);
-        self.finish(&bytes, next, effect);
+        (self.anchor, self.is_unfinished) = (next, true);
+        self.finish_or_log(effect);
         Ok(())
     }
 
-    /// The write has taken effect. What fails here is done again when the vault is next opened.
-    fn finish(&mut self, bytes: &[u8], anchor: Anchor, effect: Effect) {
-        let steps = || {
-            if effect == Effect::Retires {
-                let dir = Dir::open(&self.layout.vault())?;
-                dir.replace(BACKUP, bytes).or_else(|_| dir.remove(BACKUP))?;
-            }
-            anchor.write(&Dir::open(&self.layout.state)?)
-        };
-        if let Err(error) = steps() {
+    /// The last steps of a write that has taken effect, unless they are done. Until then, the
+    /// previous revision would still be accepted.
+    pub fn finish(&mut self, effect: Effect) -> Result<(), VaultError> {
+        if !self.is_unfinished {
+            return Ok(());
+        }
+        if effect == Effect::Retires {
+            let dir = Dir::open(&self.layout.vault())?;
+            dir.replace(BACKUP, &dir.read(FILE, LARGEST)?).or_else(|_| dir.remove(BACKUP))?;
+        }
+        self.anchor.write(&Dir::open(&self.layout.state)?)?;
+        self.is_unfinished = false;
+        Ok(())
+    }
+
+    fn finish_or_log(&mut self, effect: Effect) {
+        if let Err(error) = self.finish(effect) {
             tracing::error!(
-                "the vault was written, but its previous revision is not yet retired: {error}"
+                "the vault's previous revision is not yet retired, which will be tried again: {error}"
             );
         }
-        self.anchor = anchor;
     }
 }

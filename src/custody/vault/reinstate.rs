@@ -18,6 +18,18 @@ pub enum Tokens {
     All,
 }
 
+pub struct Replacement<'a> {
+    pub copy: &'a Sealed,
+    /// What `copy` opened to under `key`.
+    pub content: Content,
+    pub key: &'a Key,
+    pub tokens: Tokens,
+    /// How far the audit log's checkpoint has got.
+    pub audit: u64,
+    /// For the names of the files that it replaces.
+    pub suffix: &'a str,
+}
+
 pub struct Reinstated {
     pub revision: u64,
     pub secrets: usize,
@@ -28,15 +40,22 @@ pub struct Reinstated {
 }
 
 impl Vault {
-    /// `content` is what `copy` opened to under `key`. Replaced files get `suffix` on their names.
+    /// The files that [`Self::reinstate`] has kept. They hold secrets that may be retired by now.
+    pub fn replaced_files(layout: &Layout) -> Vec<PathBuf> {
+        let names = Dir::open(&layout.vault()).and_then(|dir| dir.list()).unwrap_or_default();
+        names
+            .iter()
+            .filter(|name| name.contains(".replaced-"))
+            .map(|name| layout.vault().join(name))
+            .collect()
+    }
+
     pub fn reinstate(
         layout: &Layout,
-        (copy, mut content): (&Sealed, Content),
-        key: &Key,
-        tokens: Tokens,
-        suffix: &str,
+        replacement: Replacement,
         _: &Lock,
     ) -> Result<Reinstated, VaultError> {
+        let Replacement { copy, mut content, key, tokens, audit, suffix } = replacement;
         let (state, dir) = (Dir::open(&layout.state)?, Dir::create(&layout.vault())?);
         let old = Anchor::read(&state).ok();
         let marks = AgentMarks::new(&content);
@@ -65,7 +84,7 @@ impl Vault {
             .max(old.as_ref().map_or(0, |anchor| anchor.revision))
             .saturating_add(1);
         let bytes = format::seal(
-            &Header::new(revision, copy.header().slots.clone(), &content, key),
+            &Header::new(revision, audit, copy.header().slots.clone(), &content, key),
             &content,
             key,
         );

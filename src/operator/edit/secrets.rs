@@ -10,19 +10,18 @@ use crate::model::{AgentName, Host, Invalid, SecretName};
 use crate::operator::{Keeping, NewSecret, OperatorError, Reply, SecretInfo};
 
 const MOST_DEPOSITS_PER_AGENT: usize = 1000;
+const MOST_BYTES_PER_AGENT: usize = 2 << 20;
 
 impl Editor<'_> {
-    pub(super) fn set_secret(&mut self, new: &NewSecret, mut keeping: Keeping) -> Edited {
+    pub(super) fn set_secret(&mut self, new: &NewSecret, keeping: Keeping) -> Edited {
         let value = Secret::try_from(&new.value)?;
         if value.is_empty() {
             return Err(Invalid("the value is empty; type it at the prompt, or pipe it in").into());
         }
         let old = self.content.secrets.get(&new.name);
-        // A forgotten flag must not put the next value of such a secret on disk.
-        keeping.in_memory |= old.is_some_and(|old| old.in_memory);
         let inherited =
             old.filter(|_| new.domains.is_empty()).map(|old| &old.current.binding.domains);
-        self.store(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
+        self.replace(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
     }
 
     pub(super) fn import_secrets(&mut self, all: &[NewSecret], overwrite: bool) -> Edited {
@@ -34,7 +33,7 @@ impl Editor<'_> {
         }
         let store = |new: &NewSecret| {
             Ok(self
-                .store(
+                .replace(
                     &new.name,
                     (&new.value).try_into()?,
                     new.domains.clone(),
@@ -54,21 +53,23 @@ impl Editor<'_> {
     /// its own, and have other agents' calls go to an account that it controls.
     pub fn deposit(&mut self, deposit: Deposit, agent: &AgentName) -> Edited {
         let Deposit { name, value, domains, ttl, in_memory, metadata, is_capture } = deposit;
-        let is_own = |entry: &&Entry| entry.depositor.as_ref() == Some(agent);
-        match self.content.secrets.get(&name) {
-            _ if is_capture => {}
-            Some(old) if !is_own(&old) => return Err(OperatorError::NotDepositor(name)),
-            None if self.content.secrets.values().filter(is_own).count()
-                >= MOST_DEPOSITS_PER_AGENT =>
-            {
-                return Err(OperatorError::TooManyDeposits(MOST_DEPOSITS_PER_AGENT));
-            }
-            _ => {}
+        let keeping = Keeping { ttl, in_memory, forget_previous: false };
+        if is_capture {
+            return self.replace(&name, value, domains, keeping);
         }
-        let applied =
-            self.store(&name, value, domains, Keeping { ttl, in_memory, forget_previous: false })?;
-        if let Some(entry) = self.content.secrets.get_mut(&name).filter(|_| !is_capture) {
+        let is_own = |entry: &&Entry| entry.depositor.as_ref() == Some(agent);
+        if self.content.secrets.get(&name).is_some_and(|old| !is_own(&old)) {
+            return Err(OperatorError::NotDepositor(name));
+        }
+        let applied = self.store(&name, value, domains, keeping)?;
+        if let Some(entry) = self.content.secrets.get_mut(&name) {
             (entry.depositor, entry.metadata) = (Some(agent.clone()), metadata);
+        }
+        let own: Vec<&Entry> = self.content.secrets.values().filter(is_own).collect();
+        let bytes: usize =
+            own.iter().flat_map(|entry| entry.versions()).map(|version| version.value.len()).sum();
+        if own.len() > MOST_DEPOSITS_PER_AGENT || bytes > MOST_BYTES_PER_AGENT {
+            return Err(OperatorError::TooManyDeposits);
         }
         Ok(applied)
     }
@@ -89,28 +90,31 @@ impl Editor<'_> {
         }
         Ok(self.put_secret(
             to.clone(),
-            entry,
+            Entry { depositor: None, ..entry },
             Action::SecretRename { secret, to: to.clone() },
             Effect::Adds,
         ))
     }
 
     /// The previous value follows, or a rollback would bring back a domain that was taken away.
+    /// A deposited secret becomes the operator's, or the next deposit would undo this.
     pub(super) fn bind_secret(&mut self, name: &SecretName, domains: &[Host]) -> Edited {
         let (secret, entry) = self.take_secret(name)?;
-        let rebound = |old: Version| {
-            Version::new(old.value, domains.to_vec(), old.binding.expires, old.updated)
+        let rebound = |old: Version| Version {
+            in_memory: old.in_memory,
+            ..Version::new(old.value, domains.to_vec(), old.binding.expires, old.updated)
         };
         let entry = Entry {
             current: rebound(entry.current),
             previous: entry.previous.map(rebound),
+            depositor: None,
             ..entry
         };
         let action = Action::SecretBind {
             secret: secret.clone(),
             domains: entry.current.binding.domains.clone(),
         };
-        Ok(self.put_secret(secret, entry, action, Effect::Adds))
+        Ok(self.put_secret(secret, entry, action, Effect::Retires))
     }
 
     /// Swaps the two values, so that doing it again undoes it.
@@ -139,11 +143,28 @@ impl Editor<'_> {
                 || has_expired
             {
                 secrets.push(name.clone());
-                effect = if entry.in_memory { effect } else { Effect::Retires };
+                effect = if entry.current.in_memory { effect } else { Effect::Retires };
             }
             !has_expired
         });
         Applied { action: Action::SecretExpire { secrets }, reply: Reply::Done, effect }
+    }
+
+    /// Stores a value on the operator's word, which takes nothing over from a depositor.
+    fn replace(
+        &mut self,
+        name: &SecretName,
+        value: Secret,
+        domains: Vec<Host>,
+        mut keeping: Keeping,
+    ) -> Edited {
+        match self.content.secrets.get(name) {
+            Some(old) if old.depositor.is_some() => keeping.forget_previous = true,
+            // A forgotten flag must not put the next value of such a secret on disk.
+            Some(old) => keeping.in_memory |= old.current.in_memory,
+            None => {}
+        }
+        self.store(name, value, domains, keeping)
     }
 
     fn store(
@@ -158,7 +179,8 @@ impl Editor<'_> {
             return Err(OperatorError::NoMemory);
         }
         let (fingerprint, expires) = (value.fingerprint(self.digests), self.expiry(ttl)?);
-        let current = Version::new(Arc::new(value), domains, expires, self.now);
+        let current =
+            Version { in_memory, ..Version::new(Arc::new(value), domains, expires, self.now) };
         let domains = current.binding.domains.clone();
         let action = Action::SecretSet {
             secret: name.clone(),
@@ -169,24 +191,15 @@ impl Editor<'_> {
         };
 
         let old = self.content.secrets.remove(name);
-        let effect = match (old.as_ref().is_some_and(|old| !old.in_memory), in_memory) {
+        let effect = match (old.as_ref().is_some_and(|old| !old.current.in_memory), in_memory) {
             (true, _) if in_memory || forget_previous => Effect::Retires,
             (_, true) => Effect::None,
             (_, false) => Effect::Adds,
         };
         let created = old.as_ref().map_or(self.now, |old| old.created);
-        // A value from memory must not reach the disk as another's previous one.
-        let previous = old
-            .filter(|old| !forget_previous && (in_memory || !old.in_memory))
-            .map(|old| old.current);
-        let entry = Entry {
-            current,
-            previous,
-            created,
-            in_memory,
-            depositor: None,
-            metadata: Metadata::new(),
-        };
+        let previous = old.filter(|_| !forget_previous).map(|old| old.current);
+        let entry =
+            Entry { current, previous, created, depositor: None, metadata: Metadata::new() };
         Ok(self.put_secret(name.clone(), entry, action, effect))
     }
 

@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use crate::request::Escape;
 
 /// Bytes to look for, in any letter case.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Needle {
     pub bytes: Vec<u8>,
     /// In base64, the character before or after can hold a few bits of the value.

@@ -36,10 +36,25 @@ pub struct Stream<'a> {
 
 impl Scrubber {
     pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut spans_lines = false;
-        let values =
-            values.into_iter().inspect(|value| spans_lines |= value.contains(['\r', '\n']));
-        let needles = Needles::new(values.flat_map(forms::of).collect());
+        Self::of(Vec::new(), false, values)
+    }
+
+    /// One that knows these values too. Two in a row would not do: once the first has masked a
+    /// part of a value, the second no longer finds the rest.
+    pub fn with<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::of(self.needles.all().to_vec(), self.spans_lines, values)
+    }
+
+    fn of<'a>(
+        mut needles: Vec<forms::Needle>,
+        mut spans_lines: bool,
+        values: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        for value in values {
+            spans_lines |= value.contains(['\r', '\n']);
+            needles.extend(forms::of(value));
+        }
+        let needles = Needles::new(needles);
         let window = ((needles.longest() + 2) * layers::GROWTH).next_power_of_two();
         Self { needles, window, spans_lines }
     }

@@ -50,6 +50,10 @@ impl Needles {
         self.alphabet[usize::from(byte)]
     }
 
+    pub fn all(&self) -> &[Needle] {
+        &self.needles
+    }
+
     pub fn longest(&self) -> usize {
         self.needles.iter().map(|needle| needle.bytes.len()).max().unwrap_or(0)
     }

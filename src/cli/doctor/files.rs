@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Finding, Level};
 use crate::cli::machine_key;
-use crate::sys::{Layout, process};
+use crate::sys::{Layout, process, supervisor};
 
 pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
     let Ok(daemon) = layout.state.metadata().map(|state| state.uid()) else { return Vec::new() };
@@ -18,7 +18,12 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
         inside(layout.vault()).chain(inside(layout.audit.clone())).chain([layout.admin_socket()]);
     let mut expected: Vec<(PathBuf, u32, Option<u32>)> =
         private.map(|path| (path, 0o077, Some(daemon))).collect();
-    expected.extend([&layout.state, &layout.run].map(|path| (path.clone(), 0o022, Some(daemon))));
+    expected.push((layout.state.clone(), 0o022, Some(daemon)));
+    expected.push(match layout.is_system && supervisor::is_systemd_running() {
+        // The daemon writes there through its group: see `enigmagent.tmpfiles`.
+        true => (layout.run.clone(), 0o002, Some(0)),
+        false => (layout.run.clone(), 0o022, Some(daemon)),
+    });
     expected.extend(key_file.map(|path| (path.to_owned(), 0o027, None)));
     if layout.is_system {
         let manifest =

@@ -57,12 +57,21 @@ impl Supervisor {
             Self::Launchd => launchd::install(),
         }
     }
+
+    /// Has the daemon start at every boot. Installing does not, since it needs a vault first.
+    pub fn enable(self) -> anyhow::Result<()> {
+        match self {
+            Self::Systemd => systemd::enable(),
+            // The property list waits for the vault by itself.
+            Self::Launchd => Ok(()),
+        }
+    }
 }
 
 /// How to start the daemon of an installation.
 pub fn start_command(is_system: bool) -> &'static str {
     match Supervisor::find().filter(|_| is_system) {
-        Some(Supervisor::Systemd) => "sudo systemctl enable --now enigmagent",
+        Some(Supervisor::Systemd) => "sudo systemctl start enigmagent",
         Some(Supervisor::Launchd) => "sudo launchctl kickstart -k system/dev.enigmagent.daemon",
         None => "enigmagent serve",
     }

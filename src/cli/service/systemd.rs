@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 
 use crate::cli::output::say;
 use crate::cli::programs::run;
@@ -43,6 +43,7 @@ pub fn install() -> anyhow::Result<()> {
     let is_roots = |path: &Path| {
         path.symlink_metadata().is_ok_and(|found| std::os::unix::fs::MetadataExt::uid(&found) == 0)
     };
+    let is_new = !is_installed();
     let was_run_by_root = is_roots(&layout.state) && is_roots(&layout.vault());
 
     replace(PROGRAM, &fs::read(std::env::current_exe()?)?, 0o755)?;
@@ -57,14 +58,26 @@ pub fn install() -> anyhow::Result<()> {
     }
     run("systemd-tmpfiles", &["--create", TMPFILES], b"")?;
     run("systemctl", &["daemon-reload"], b"")?;
+    if is_new && layout.vault().exists() {
+        enable()?;
+    }
     run("systemctl", &["try-restart", "enigmagent.service"], b"")?;
     say!("Installed {PROGRAM}, the user enigmagent and the units in /etc/systemd/system.");
     Ok(())
 }
 
+pub fn enable() -> anyhow::Result<()> {
+    run("systemctl", &["enable", "enigmagent.service"], b"").map(drop)
+}
+
 pub fn uninstall() -> anyhow::Result<()> {
-    ensure!(!is_packaged(), "the service belongs to the enigmagent package; remove that instead");
-    ensure!(is_installed(), "the service is not installed");
+    if !fs::read_to_string(SERVICE).is_ok_and(|unit| unit.contains(PROGRAM)) {
+        ensure!(
+            !is_packaged(),
+            "the service belongs to the enigmagent package; remove that instead"
+        );
+        bail!("the service is not installed");
+    }
     run("systemctl", &["disable", "--now", "enigmagent.socket", "enigmagent.service"], b"")?;
     for path in
         FILES.map(|(path, _)| path).iter().chain(&[PROGRAM]).filter(|path| Path::new(path).exists())
@@ -73,6 +86,9 @@ pub fn uninstall() -> anyhow::Result<()> {
     }
     run("systemctl", &["daemon-reload"], b"")?;
     say!("Removed the service. The vault, the manifest, the audit log and their user were kept.");
+    if is_packaged() {
+        say!("To run the package's service: sudo systemctl enable --now enigmagent");
+    }
     Ok(())
 }
 

@@ -43,6 +43,9 @@ impl Init {
             .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
         let key = Operator::new(&layout, lock)?.init(passphrase.as_bytes(), &local_visit())?;
         say!("Made a vault in {}.", layout.vault().display());
+        if let Some(Err(error)) = supervisor.map(Supervisor::enable) {
+            say!("warning: the service will not start at boot: {error:#}");
+        }
 
         if context.keys.key_file().is_some() || supervisor.is_some() && !self.stay_locked {
             context.set_key(Some(key));

@@ -64,8 +64,12 @@ pub fn provide(layout: &Layout, file: Option<&Path>) -> anyhow::Result<(Key, Str
         None if has_systemd && !plain_path(layout).exists() => credential_path(),
         None => plain_path(layout),
     };
+    let advice = match file.filter(|_| layout.is_system && supervisor::is_systemd_running()) {
+        Some(file) => how_to_hand_over(&std::path::absolute(file)?),
+        None => String::new(),
+    };
     if let Some(key) = existing {
-        return Ok((key, format!("It is the one that was in {} already.", path.display())));
+        return Ok((key, format!("It is the one that was in {} already.{advice}", path.display())));
     }
     let text = Zeroizing::new(const_hex::encode(Key::random().bytes()) + "\n");
     let protection = if path == credential_path() {
@@ -83,7 +87,18 @@ pub fn provide(layout: &Layout, file: Option<&Path>) -> anyhow::Result<(Key, Str
             path.display()
         )
     };
-    Ok((from_text(&text)?, protection))
+    Ok((from_text(&text)?, protection + &advice))
+}
+
+/// The unit knows only of systemd's own credential, and its user cannot read root's file.
+fn how_to_hand_over(file: &Path) -> String {
+    format!(
+        "\nThe service needs to be given it. Run `sudo systemctl edit enigmagent` and add:\n  \
+         [Service]\n  \
+         LoadCredential=key-file:{}\n  \
+         Environment=ENIGMAGENT_KEY_FILE=%d/key-file",
+        file.display()
+    )
 }
 
 /// Removes the system's key. A key file that the operator named is theirs to remove.

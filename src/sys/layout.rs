@@ -47,8 +47,11 @@ impl Layout {
         self.state.join("vault")
     }
 
+    /// A container can share only whole folders. So if the system's run folder has one named
+    /// `agents`, this socket goes there, apart from the others.
     pub fn agent_socket(&self) -> PathBuf {
-        self.run.join("agent.sock")
+        let shared = self.run.join("agents");
+        if self.is_system && shared.is_dir() { &shared } else { &self.run }.join("agent.sock")
     }
 
     pub fn admin_socket(&self) -> PathBuf {

@@ -1,0 +1,138 @@
+"""The image and the compose example, under podman, with no network and nothing pulled."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.interop.harness import PASSPHRASE, ROOT, run, wait_until
+from tests.interop.machine import debian_tree
+
+EXAMPLE = ROOT / "packaging/container"
+KEY = "sk-the-key-that-the-api-knows"
+MANIFEST = """
+[services.api]
+url = "http://127.0.0.1:8080"
+allow_networks = ["127.0.0.1/32"]
+headers = { Authorization = "Bearer {{API_KEY}}" }
+
+[operations.whoami]
+service = "api"
+request = "GET /"
+returns = ["known"]
+"""
+# The test's own limits, since podman's usual ones can be more than this process may grant.
+SETTINGS = """
+[containers]
+default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
+[engine]
+runtime = "runc"
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+exit_command_delay = 0
+"""
+OFFLINE = "services: {broker: {network_mode: none}}"
+
+
+class Engine:
+    """podman with a store of its own, and Docker's compose as its client."""
+
+    def __init__(self, folder):
+        self.folder, self.socket = folder, folder / "podman.sock"
+        (folder / "containers.conf").write_text(SETTINGS)
+        (folder / "offline.yaml").write_text(OFFLINE)
+        shutil.copy(EXAMPLE / "compose.yaml", folder)
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(folder),
+            "CONTAINERS_CONF": str(folder / "containers.conf"),
+            "DOCKER_HOST": f"unix://{self.socket}",
+        }
+        places = [f"--{name}={folder / name}" for name in ("root", "runroot", "tmpdir")]
+        self.command = ["podman", *places]
+
+    def podman(self, *arguments):
+        return run([*self.command, *arguments], env=self.env).strip()
+
+    def compose(self, arguments, stdin="", **variables):
+        files = ["-f", self.folder / "compose.yaml", "-f", self.folder / "offline.yaml"]
+        command = ["docker-compose", "-p", "example", *files, *arguments.split()]
+        return run(command, stdin, self.env | variables).strip()
+
+    def build(self, tree, program):
+        """The Debian tree stands in for the base, and our own build for the stage that compiles."""
+        run(["tar", "-C", tree, "-cf", self.folder / "base.tar", "."])
+        self.podman(
+            "import", "--change=ENV=PATH=/usr/sbin:/usr/bin", self.folder / "base.tar", "base"
+        )
+        stage = self.folder / "stage"
+        roots = "etc/ssl/certs/ca-certificates.crt"
+        for source, place in ((program, "src/target/release/enigmagent"), (tree / roots, roots)):
+            (stage / place).parent.mkdir(parents=True)
+            shutil.copy(source, stage / place)
+        offline = ["--pull=never", "--network=none", f"--build-context=build={stage}"]
+        bases = ["--build-arg=BASE=localhost/base", "--build-arg=BUILDER=localhost/base"]
+        self.podman(
+            "build", *offline, *bases, "-f", EXAMPLE / "Containerfile", "-t", "enigmagent", ROOT
+        )
+
+
+@pytest.fixture
+def engine(program):
+    tree = debian_tree()
+    # Not pytest's folder: podman wants short paths.
+    with tempfile.TemporaryDirectory() as folder:
+        engine = Engine(Path(folder))
+        serve = [*engine.command, "system", "service", "--time=0", engine.env["DOCKER_HOST"]]
+        with subprocess.Popen(serve, env=engine.env) as service:
+            try:
+                wait_until(engine.socket.exists, "podman listens")
+                engine.build(tree, program)
+                yield engine
+            finally:
+                service.terminate()
+                service.wait(60)
+                engine.podman("rm", "--all", "--force", "--time=0")
+
+
+def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
+    config, key_file = engine.folder / "config", engine.folder / "machine.key"
+    (config / "conf.d").mkdir(parents=True)
+    (config / "enigmagent.toml").write_text(MANIFEST)
+    key_file.write_text(os.urandom(32).hex())
+    key_file.chmod(0o400)
+    os.chown(key_file, 3737, 3737)
+
+    engine.compose("run --rm -T broker init --passphrase-file /dev/stdin", PASSPHRASE)
+    engine.compose("up -d broker")
+    operator = "exec -T broker enigmagent"
+    engine.compose(f"{operator} secret set API_KEY --domain 127.0.0.1", KEY)
+    token = engine.compose(f"{operator} agent add bot --allow whoami --user 1000")
+
+    def as_agent(arguments):
+        return engine.compose(f"run --rm -T {arguments}", ENIGMAGENT_API_TOKEN=token)
+
+    def start_api():
+        source = (ROOT / "tests/interop/guest/api.py").read_text()
+        engine.podman("exec", "-d", "example-broker-1", "python3", "-c", source, KEY)
+        engine.compose("exec -T broker curl -s --retry 20 --retry-connrefused 127.0.0.1:8080")
+
+    start_api()
+    assert "whoami" in as_agent("agent")
+    assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
+    seen = as_agent("--entrypoint find agent /run/enigmagent -mindepth 1")
+    assert seen == "/run/enigmagent/agent.sock"
+    assert engine.compose("exec -T broker stat -c %u /proc/1") == "3737"
+    services = json.loads(engine.compose("config --format json"))["services"]
+    assert [volume["source"] for volume in services["agent"]["volumes"]] == ["socket"]
+    assert "secrets" not in services["agent"]
+
+    engine.compose("up -d --force-recreate broker")
+    start_api()
+    assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
+    engine.compose(f"{operator} reload")
+    assert "ok: no errors" in engine.compose(f"{operator} doctor")

@@ -33,7 +33,6 @@ default_ulimits = ["nofile=1024:1024", "nproc=1024:1024"]
 runtime = "runc"
 cgroup_manager = "cgroupfs"
 events_logger = "file"
-exit_command_delay = 0
 """
 OFFLINE = "services: {broker: {network_mode: none}}"
 
@@ -57,6 +56,11 @@ class Engine:
 
     def podman(self, *arguments):
         return run([*self.command, *arguments], env=self.env).strip()
+
+    def in_broker(self, arguments, stdin=""):
+        """Not `compose exec`, after which podman keeps a process for five minutes."""
+        command = [*self.command, "exec", "-i", "example-broker-1", *arguments.split()]
+        return run(command, stdin, self.env).strip()
 
     def compose(self, arguments, stdin="", **variables):
         files = ["-f", self.folder / "compose.yaml", "-f", self.folder / "offline.yaml"]
@@ -109,9 +113,8 @@ def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
 
     engine.compose("run --rm -T broker init --passphrase-file /dev/stdin", PASSPHRASE)
     engine.compose("up -d broker")
-    operator = "exec -T broker enigmagent"
-    engine.compose(f"{operator} secret set API_KEY --domain 127.0.0.1", KEY)
-    token = engine.compose(f"{operator} agent add bot --allow whoami --user 1000")
+    engine.in_broker("enigmagent secret set API_KEY --domain 127.0.0.1", KEY)
+    token = engine.in_broker("enigmagent agent add bot --allow whoami --user 1000")
 
     def as_agent(arguments):
         return engine.compose(f"run --rm -T {arguments}", ENIGMAGENT_API_TOKEN=token)
@@ -119,14 +122,14 @@ def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
     def start_api():
         source = (ROOT / "tests/interop/guest/api.py").read_text()
         engine.podman("exec", "-d", "example-broker-1", "python3", "-c", source, KEY)
-        engine.compose("exec -T broker curl -s --retry 20 --retry-connrefused 127.0.0.1:8080")
+        engine.in_broker("curl -s --retry 20 --retry-connrefused 127.0.0.1:8080")
 
     start_api()
     assert "whoami" in as_agent("agent")
     assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
     seen = as_agent("--entrypoint find agent /run/enigmagent -mindepth 1")
     assert seen == "/run/enigmagent/agent.sock"
-    assert engine.compose("exec -T broker stat -c %u /proc/1") == "3737"
+    assert engine.in_broker("stat -c %u /proc/1") == "3737"
     services = json.loads(engine.compose("config --format json"))["services"]
     assert [volume["source"] for volume in services["agent"]["volumes"]] == ["socket"]
     assert "secrets" not in services["agent"]
@@ -134,5 +137,5 @@ def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
     engine.compose("up -d --force-recreate broker")
     start_api()
     assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
-    engine.compose(f"{operator} reload")
-    assert "ok: no errors" in engine.compose(f"{operator} doctor")
+    engine.in_broker("enigmagent reload")
+    assert "ok: no errors" in engine.in_broker("enigmagent doctor")

@@ -414,3 +414,19 @@ def test_the_package_can_take_over_from_such_a_binary(bare, program, package):
     assert host.sh(f"readlink /proc/{host.unit('MainPID')}/exe") == "/usr/bin/enigmagent"
     for action in ("install", "uninstall"):
         assert "package" in host.fails(f"enigmagent service {action}")
+
+
+def test_service_install_adopts_a_vault_that_root_made_without_systemd(bare, program):
+    host = bare
+    host.write("/root/enigmagent", program.read_bytes(), "755")
+    # That folder is how a program tells that systemd runs.
+    host.sh("mv /run/systemd/system /run/aside")
+    host.sh("/root/enigmagent --passphrase-file /root/passphrase init")
+    host.sh("mv /run/aside /run/systemd/system")
+    assert host.sh(f"stat -c %U {VAULT}") == "root"
+
+    host.sh(f"/root/enigmagent service install; {WITH_PASSPHRASE} vault machine-key add")
+    host.configure()
+    host.sh("systemctl start enigmagent")
+    assert host.call() == "ok"
+    assert "ok: no errors" in host.sh("enigmagent doctor")

@@ -36,6 +36,9 @@ impl Init {
         };
         let key = Operator::init(&layout, passphrase.as_bytes(), lock)?;
         say!("Made a vault in {}.", layout.vault().display());
+        if let Some(Err(error)) = supervisor.map(Supervisor::enable) {
+            say!("warning: the service will not start at boot: {error:#}");
+        }
 
         let key_file = context.keys.take_key_file();
         if key_file.is_some() || is_service && !self.stay_locked {

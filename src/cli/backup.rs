@@ -62,6 +62,9 @@ impl Restore {
         let is_new_host = !context.layout.vault().exists();
         let is_service = init::prepare(&context.layout)?;
         reinstate(context, (&copy, Source::Backup), &key, &self.tokens, stopped(context)?)?;
+        if is_new_host {
+            init::enable(&context.layout);
+        }
         say!(
             "The passphrase is now the one that the backup was made with. If you had retired that, run `enigmagent vault passwd`."
         );

@@ -36,9 +36,6 @@ impl Init {
         };
         let key = Operator::init(&layout, passphrase.as_bytes(), lock)?;
         say!("Made a vault in {}.", layout.vault().display());
-        if let Some(Err(error)) = supervisor.map(Supervisor::enable) {
-            say!("warning: the service will not start at boot: {error:#}");
-        }
 
         let key_file = context.keys.take_key_file();
         if key_file.is_some() || is_service && !self.stay_locked {
@@ -48,6 +45,7 @@ impl Init {
         } else {
             say!("Only the passphrase opens it, and nothing can recover that if it is lost.");
         }
+        enable(&layout);
         show_next_steps(&layout, is_service);
         Ok(())
     }
@@ -63,6 +61,14 @@ pub fn prepare(layout: &Layout) -> anyhow::Result<bool> {
     write_starter(layout)
         .with_context(|| format!("cannot write {}", layout.manifest().display()))?;
     Ok(supervisor.is_some())
+}
+
+/// Has a system service start at boot, now that it has a vault.
+pub fn enable(layout: &Layout) {
+    let supervisor = Supervisor::find().filter(|_| layout.is_system);
+    if let Some(Err(error)) = supervisor.map(Supervisor::enable) {
+        say!("warning: the service will not start at boot: {error:#}");
+    }
 }
 
 fn show_next_steps(layout: &Layout, is_service: bool) {

@@ -61,19 +61,15 @@ impl Sockets {
     }
 
     pub fn register(self) -> io::Result<Listening> {
-        let unix = |listener: UnixListener| {
-            listener.set_nonblocking(true)?;
-            listener.try_into().map(Listener::Unix)
-        };
-        let tcp = |listener: TcpListener| {
-            listener.set_nonblocking(true)?;
-            listener.try_into().map(Listener::Tcp)
-        };
-        let agents =
-            self.agents.into_iter().map(unix).chain(self.tcp.map(tcp)).collect::<Result<_, _>>()?;
+        let agents = self
+            .agents
+            .into_iter()
+            .map(Listener::unix)
+            .chain(self.tcp.map(Listener::tcp))
+            .collect::<Result<_, _>>()?;
         Ok(Listening {
             agents,
-            admin: unix(self.admin)?,
+            admin: Listener::unix(self.admin)?,
             agent_file: self.agent_file,
             admin_file: self.admin_file,
         })

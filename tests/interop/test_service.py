@@ -430,3 +430,26 @@ def test_service_install_adopts_a_vault_that_root_made_without_systemd(bare, pro
     host.sh("systemctl start enigmagent")
     assert host.call() == "ok"
     assert "ok: no errors" in host.sh("enigmagent doctor")
+
+
+def test_passwd_restore_and_raw_values_work_for_the_service(installed):
+    host = installed
+    host.sh(f"{WITH_PASSPHRASE} init")
+    host.configure()
+    host.write("/etc/enigmagent/conf.d/raw.toml", '[resolve]\nenabled = true\nsocket_mode = "0666"')
+    host.sh("systemctl start enigmagent")
+    host.write("/root/new", "another passphrase", "600")
+    host.sh("enigmagent vault passwd --new-passphrase-file /root/new")
+    backend = host.sh("enigmagent agent add backend --resolve API_KEY --user bob 2>/dev/null")
+    host.sh("enigmagent vault backup /root/copy.json; enigmagent secret rm API_KEY")
+
+    restore = "enigmagent vault restore /root/copy.json --passphrase-file /root/new"
+    assert "systemctl stop" in host.fails(restore)
+    host.sh(f"systemctl stop enigmagent.socket enigmagent; {restore}; systemctl start enigmagent")
+    assert host.call() == "ok"
+    question = json.dumps({"placeholder": "API_KEY", "origin": "https://api.test"})
+    ask = f"curl -sS -H 'Authorization: Bearer {backend}' -d '{question}'"
+    ask += " --unix-socket /run/enigmagent/resolve.sock localhost/resolve"
+    assert json.loads(host.sh(ask, "bob")) == {"value": KEY}
+    assert json.loads(host.sh(ask, "alice"))["error"] == "unauthorized"
+    host.sh("enigmagent audit verify")

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::search::Needles;
+use super::starts;
 
 /// The most bytes that one byte can become: six for `\u0041`, in each of two layers.
 pub const GROWTH: usize = 6 * 6;
@@ -19,6 +20,21 @@ enum Layer {
 
 /// An escape's length, and the number of bytes that it stands for.
 type Decoded = Option<(usize, usize)>;
+
+impl Layer {
+    /// Visits, in order, each place where an escape that matters could begin.
+    fn each_start(self, text: &[u8], needles: &Needles, visit: impl FnMut(usize)) {
+        match self {
+            Self::Backslash if b"\"\n\r\t".iter().any(|byte| needles.may_contain(*byte)) => {
+                memchr::memchr_iter(b'\\', text).for_each(visit)
+            }
+            Self::Backslash => starts::unusual_backslashes(text, visit),
+            Self::Percent => memchr::memchr_iter(b'%', text).for_each(visit),
+            Self::Entity => memchr::memchr_iter(b'&', text).for_each(visit),
+            Self::Wrapping => starts::ends_of_base64_lines(text, visit),
+        }
+    }
+}
 
 /// Reports the range in `text` of each occurrence in any of its views.
 pub fn search(text: &[u8], needles: &Needles, report: &mut dyn FnMut(Range<usize>)) {
@@ -65,31 +81,25 @@ impl View {
         let mut view = Self { text: Vec::new(), escapes: Vec::new() };
         let (mut copied, mut next) = (0, 0);
         let mut buffer = [0; 4];
-        let [one, two, three] = match layer {
-            Layer::Backslash => [b'\\'; 3],
-            Layer::Percent => [b'%'; 3],
-            Layer::Entity => [b'&'; 3],
-            Layer::Wrapping => *b"\\\r\n",
-        };
-        for at in memchr::memchr3_iter(one, two, three, source) {
+        layer.each_start(source, needles, |at| {
             let decoded = match layer {
                 _ if at < next => None,
                 Layer::Backslash => backslash(&source[at..], &mut buffer),
                 Layer::Percent => percent(&source[at..], &mut buffer),
                 Layer::Entity => entity(&source[at..], &mut buffer),
-                Layer::Wrapping => wrapping(&source[..at], &source[at..]),
+                Layer::Wrapping => line_break(&source[at..]),
             };
-            let Some((length, count)) = decoded else { continue };
+            let Some((length, count)) = decoded else { return };
             next = at + length;
             if count > 0 && !needles.may_contain(buffer[0]) {
-                continue;
+                return;
             }
             view.text.reserve(source.len() - copied);
             view.text.extend_from_slice(&source[copied..at]);
             view.escapes.push((view.text.len()..view.text.len() + count, at..next));
             view.text.extend_from_slice(&buffer[..count]);
             copied = next;
-        }
+        });
         if view.escapes.is_empty() {
             return None;
         }
@@ -158,17 +168,13 @@ fn entity(text: &[u8], out: &mut [u8; 4]) -> Decoded {
     (end < 6 * c.len_utf8()).then(|| (end + 1, c.encode_utf8(out).len()))
 }
 
-/// A line break, plain or escaped, after a full line of base64. No encoder wraps below 32 columns.
-fn wrapping(before: &[u8], text: &[u8]) -> Decoded {
-    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-    let line = before.last_chunk::<32>()?;
-    let length = match text {
-        [b'\\', b'r', b'\\', b'n', ..] => 4,
-        [b'\\', b'n', ..] | [b'\r', b'\n', ..] => 2,
-        [b'\n', ..] => 1,
-        _ => return None,
-    };
-    line.iter().rev().all(is_base64).then_some((length, 0))
+fn line_break(text: &[u8]) -> Decoded {
+    match text {
+        [b'\\', b'r', b'\\', b'n', ..] => Some((4, 0)),
+        [b'\\', b'n', ..] | [b'\r', b'\n', ..] => Some((2, 0)),
+        [b'\n', ..] => Some((1, 0)),
+        _ => None,
+    }
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {

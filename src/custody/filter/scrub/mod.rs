@@ -8,6 +8,7 @@ mod forms;
 mod json;
 mod layers;
 mod search;
+mod starts;
 #[cfg(test)]
 mod tests;
 

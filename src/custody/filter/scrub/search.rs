@@ -10,6 +10,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::forms::Needle;
+use super::starts;
 
 pub struct Needles {
     needles: Vec<Needle>,
@@ -94,8 +95,7 @@ impl Needle {
             return None;
         }
         let is_base64 = |at: Option<usize>| {
-            let byte = at.and_then(|at| text.get(at));
-            byte.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte))
+            at.and_then(|at| text.get(at)).is_some_and(|byte| starts::is_base64(*byte))
         };
         let before = usize::from(self.shares_before && is_base64(start.checked_sub(1)));
         let after = usize::from(self.shares_after && is_base64(Some(end)));

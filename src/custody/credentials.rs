@@ -95,7 +95,7 @@ impl<'a> Credentials<'a> {
 /// A sensitive value is kept out of HTTP/2's compression table, where an agent's own headers
 /// could probe for it.
 fn sensitive(text: String) -> Result<HeaderValue, Refusal> {
-    let mut value = HeaderValue::try_from(text).map_err(|_| unsendable())?;
+    let mut value = HeaderValue::try_from(text.into_bytes()).map_err(|_| unsendable())?;
     value.set_sensitive(true);
     Ok(value)
 }

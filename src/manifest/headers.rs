@@ -65,7 +65,7 @@ fn value(node: &Node, scope: &mut Scope) -> Option<Header> {
         Template::Text(text) => text,
         Template::Fixed(_) | Template::List(_) | Template::Table(_) => return None,
     };
-    let Ok(fixed) = HeaderValue::from_str(&text.literals()) else {
+    let Ok(fixed) = HeaderValue::try_from(text.literals().into_bytes()) else {
         return node.fail("a header cannot hold a control character", "keep the value on one line");
     };
     Some(if text.secrets().next().is_some() { Header::Secret(text) } else { Header::Fixed(fixed) })

@@ -154,8 +154,11 @@ fn parse<'a>(source: &'a Source, problems: &mut Vec<Problem>) -> DeValue<'a> {
     errors.sort_by_key(|error| error.span().map(|span| span.start));
     for error in errors {
         let offset = error.span().map_or(0, |span| span.start);
-        let rest = source.text.get(offset..).unwrap_or_default().lines().next().unwrap_or_default();
-        let hint = if rest.contains(['“', '”', '‘', '’', '\u{a0}']) {
+        let (before, rest) = source.text.split_at_checked(offset).unwrap_or_default();
+        let line = [before.rsplit('\n').next(), rest.lines().next()]
+            .map(Option::unwrap_or_default)
+            .concat();
+        let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
             "this line has a typographic quote or a no-break space; retype it as plain text"
         } else if rest.starts_with('\r') || error.message().contains("carriage return") {
             "save the file with LF or CRLF line ends"

@@ -205,6 +205,7 @@ fn a_manifest_that_cannot_be_read_as_meant_gets_a_message_that_names_the_cause()
     for (content, cause) in [
         (utf16, "not UTF-8"),
         (HEAD.replace('\'', "”").into(), "typographic quote"),
+        (HEAD.replace(" =", "\u{a0}=").into(), "no-break space"),
         (HEAD.replace('\n', "\r").into(), "line ends"),
         (HEAD.replace("services", "Services").into(), "did you mean `services`?"),
     ] {

@@ -321,3 +321,18 @@ fn alternatives_in_a_schema_open_no_hole_and_cost_no_more() {
         "does not match",
     );
 }
+
+#[test]
+fn a_header_carries_any_text_but_a_control_character() {
+    let setup = Setup::new(
+        Api::ok(),
+        &format!("{}headers = {{ X-City = 'Zürich' }}", crate::support::PING),
+    );
+    setup.home.pipe("secret set KEY", "contraseña-秘密").ok();
+    setup.call("write", "").assert_ok();
+    let sent = setup.api.last();
+    assert_eq!(
+        [sent.header("authorization"), sent.header("x-city")],
+        [Some("Bearer contraseña-秘密"), Some("Zürich")]
+    );
+}

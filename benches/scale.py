@@ -1,0 +1,101 @@
+"""Times each feature on a set-up and on one ten times its size. See docs/performance.md."""
+
+import http.client
+import json
+import secrets
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from benches.proxy import Bench, Target, resident_megabytes
+from tests.interop.harness import run
+
+FIRST, CALL = "/operations/op0", {"repo": "widgets"}
+
+OPERATION = """
+[operations.op{number}]
+service = "http1"
+request = "POST /small/{{repo}}"
+headers = {{ X-Key = "{{{{KEY_{number}}}}}" }}
+params.repo = {{ enum = ["widgets", "repo{number}"] }}
+params.text = {{ type = "string", optional = true }}
+params.items = {{ type = "array", items = {{ type = "integer" }}, optional = true }}
+returns = ["id", "user.login"]
+"""
+
+
+def milliseconds(work: Callable[[], object], repeats: int = 5) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        return (time.perf_counter() - started) * 1000
+
+    return statistics.median(once() for _ in range(repeats))
+
+
+def measure(bench: Bench, size: int, stack: ExitStack) -> Iterator[tuple[str, float]]:
+    """`size` operations and secrets, and a tenth as many agents."""
+    daemon = bench.daemon
+    # With a key file, no figure below has the 0.1 s of Argon2 in it.
+    daemon.cli(f"vault machine-key add --key-file {bench.folder}/machine.key")
+    daemon.env = {"ENIGMAGENT_HOME": str(daemon.home)}
+    daemon.env["ENIGMAGENT_KEY_FILE"] = f"{bench.folder}/machine.key"
+    daemon.cli("agent add ci --deposit CI_=127.0.0.1")
+    for number in range(size // 10):
+        daemon.cli(f"agent add agent{number} --allow op{number}")
+    values = bench.folder / "values.env"
+    values.write_text("".join(f"KEY_{n}={secrets.token_hex(20)}\n" for n in range(size)))
+    command = f"secret import {values} --domain 127.0.0.1"
+    yield "`secret import`, ms", milliseconds(lambda: daemon.cli(command), 1)
+
+    operations = "".join(OPERATION.format(number=number) for number in range(size))
+    (daemon.home / "conf.d/operations.toml").write_text(operations)
+    _, _, pid = bench.start(stack)
+    for command in ("check", "reload", "secret list", "doctor"):
+        yield f"`{command}`, ms", milliseconds(partial(daemon.cli, command))
+    yield "`secret set`, ms", milliseconds(lambda: daemon.cli("secret set OTHER", "a value"))
+
+    client = http.client.HTTPConnection("127.0.0.1", daemon.port)
+
+    def ask(path: str, body: object = None, token: str = bench.token) -> None:
+        method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
+        client.request(method, path, text, {"Authorization": f"Bearer {token}"})
+        reply = client.getresponse()
+        if reply.status != 200 or not reply.read():
+            raise SystemExit(f"{path} answered {reply.status}")
+
+    yield "First call after a change, ms", milliseconds(lambda: ask(FIRST, CALL), 1)
+    yield "`GET /operations`, ms", milliseconds(lambda: ask("/operations"))
+    items = {**CALL, "items": list(range(size * 10))}
+    yield "A call with ten numbers per operation, ms", milliseconds(lambda: ask(FIRST, items))
+    ci, secret = daemon.cli("agent rotate ci"), {"name": "CI_KEY", "value": "a value"}
+    yield "`POST /secrets`, ms", milliseconds(lambda: ask("/secrets", secret, ci))
+    call = [str(daemon.program), "call", "op0", "repo=widgets"]
+    as_agent = {**daemon.env, "ENIGMAGENT_API_TOKEN": bench.token}
+    yield "`call` over the socket, ms", milliseconds(lambda: run(call, env=as_agent))
+
+    for _ in range(size * 2):
+        ask(FIRST, CALL)
+    yield "`audit verify`, ms", milliseconds(lambda: daemon.cli("audit verify"))
+    target = Target("enigmagent", pid, f"http://127.0.0.1:{daemon.port}{FIRST}", json.dumps(CALL))
+    yield "CPU per call, µs", statistics.median(bench.measure(target, 32, 2).cpu for _ in range(3))
+    yield "Resident memory, MB", resident_megabytes(pid)
+
+
+def main() -> None:
+    columns = []
+    for size in (1_000, 10_000):
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            columns.append(dict(measure(Bench(folder, 0, 0), size, stack)))
+    print("| Work | 1,000 | 10,000 | Ratio |\n|---|--:|--:|--:|")
+    for work, small in columns[0].items():
+        print(f"| {work} | {small:.1f} | {columns[1][work]:.1f} | {columns[1][work] / small:.1f} |")
+
+
+if __name__ == "__main__":
+    main()

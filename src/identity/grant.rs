@@ -36,8 +36,7 @@ impl Grant {
     }
 
     /// The patterns that allow none of these operations.
-    pub fn unused<'a>(&self, operations: impl Iterator<Item = &'a str>) -> Vec<String> {
-        let names: BTreeSet<&str> = operations.collect();
+    pub fn unused(&self, names: &BTreeSet<&str>) -> Vec<String> {
         let is_used = |pattern: &&String| {
             let glob = WildMatch::new(pattern);
             names.contains(pattern.as_str()) || names.iter().any(|name| glob.matches(name))

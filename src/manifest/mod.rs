@@ -59,6 +59,10 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn operation_names(&self) -> BTreeSet<&str> {
+        self.operations.keys().map(OperationName::as_str).collect()
+    }
+
     pub fn is_captured(&self, name: &SecretName) -> bool {
         self.captures.values().any(|names| names.contains(name))
     }

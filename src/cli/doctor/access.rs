@@ -32,6 +32,7 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
     let secrets = context.secrets()?;
     let daemon = context.layout.state.metadata()?.uid();
     let mut activity = activity(&context.layout)?;
+    let operations = manifest.map(Manifest::operation_names);
     let mut findings = Vec::new();
     for agent in &agents {
         let seen = activity.remove(&agent.name).unwrap_or_default();
@@ -41,7 +42,9 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
             Level::Warning.finding(format!("{} has had no token since a restore", agent.name), &fix)
         }));
         findings.extend(expiry(&format!("the token of {}", agent.name), agent.expires, fix));
-        findings.extend(manifest.iter().flat_map(|manifest| unused_grants(agent, &seen, manifest)));
+        findings.extend(
+            operations.iter().flat_map(|operations| unused_grants(agent, &seen, operations)),
+        );
     }
     findings.extend(secrets.iter().filter_map(|secret| {
         expiry(
@@ -94,9 +97,9 @@ fn expiry(what: &str, expires: Option<Timestamp>, fix: String) -> Option<Finding
 
 /// A grant is unused if it matches no operation, or if an agent that does make calls makes none
 /// under it.
-fn unused_grants(agent: &AgentInfo, seen: &Activity, manifest: &Manifest) -> Vec<Finding> {
-    let unmatched = agent.allow.unused(manifest.operations.keys().map(|name| name.as_str()));
-    let uncalled = agent.allow.unused(seen.operations.iter().map(String::as_str));
+fn unused_grants(agent: &AgentInfo, seen: &Activity, operations: &BTreeSet<&str>) -> Vec<Finding> {
+    let unmatched = agent.allow.unused(operations);
+    let uncalled = agent.allow.unused(&seen.operations.iter().map(String::as_str).collect());
     let finding = |pattern: &String| {
         let why = match unmatched.contains(pattern) {
             true => "matches no operation",

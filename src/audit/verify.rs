@@ -35,6 +35,8 @@ pub enum Broken {
         "its checkpoint, checkpoint.json, is missing, damaged or an old one, so its end may have been cut off"
     )]
     NoCheckpoint,
+    #[error("it has no record {0} to start from; `enigmagent audit tail` shows the latest")]
+    NoSuchRecord(u64),
     #[error(
         "record {seq} says that the log did not match its checkpoint then, so records before it may be gone ({at})"
     )]
@@ -83,11 +85,8 @@ fn walk_once(
         |seq| Tail::from_record(&layout.audit, seq),
     )?;
     let head = match from {
-        Some(seq) => {
-            (lines.next_line()?.and_then(Head::of_line).filter(|head| head.seq == seq)).ok_or_else(
-                || Broken::Removed { seq, at: "there is no such record to start from".into() },
-            )?
-        }
+        Some(seq) => (lines.next_line()?.and_then(Head::of_line).filter(|head| head.seq == seq))
+            .ok_or(Broken::NoSuchRecord(seq))?,
         None => beginning(&layout.audit)?,
     };
     let mut walk = Walk { key, known: known.unwrap_or_default(), head, tally: Verified::default() };

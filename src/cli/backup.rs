@@ -42,7 +42,10 @@ pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
     written
         .inspect_err(|_| drop(std::fs::remove_file(path)))
         .with_context(|| format!("cannot write {}", path.display()))?;
-    say!("Wrote {}. The passphrase as it is now opens it, on any host.", path.display());
+    say!(
+        "Wrote {}. It takes the passphrase as it is now; `vault restore --home DIR` on a spare folder tests that.",
+        path.display()
+    );
     Ok(())
 }
 

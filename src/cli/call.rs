@@ -1,6 +1,6 @@
 //! `enigmagent call`, and how an agent's command finds the daemon.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, bail};
@@ -61,14 +61,7 @@ impl Call {
         let response = request(Method::POST, &format!("{path}{query}"), body)?;
 
         // A refusal is printed too, since a script needs its code and `sent`.
-        let text = String::from_utf8_lossy(&response.body);
-        let lines: Vec<String> =
-            text.lines().map(|line| printable(&line.replace(['\t', '\r'], " "))).collect();
-        emit(if io::stdout().is_terminal() {
-            lines.join("\n")
-        } else {
-            text.trim_end().to_owned()
-        })?;
+        emit(String::from_utf8_lossy(&response.body).replace(['\t', '\r'], " ").trim_end())?;
         #[derive(serde::Deserialize)]
         struct Summary {
             ok: Option<bool>,

@@ -8,12 +8,14 @@ use anyhow::Context;
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST};
 use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 
 use crate::daemon;
-use crate::model::printable;
+
+/// Above the largest vault.
+const LARGEST_ANSWER: usize = 512 << 20;
 
 /// A connection to one of the daemon's sockets.
 pub struct Client(UnixStream);
@@ -64,7 +66,14 @@ impl Client {
             let (mut sender, driver) = hyper::client::conn::http1::handshake(stream).await?;
             tokio::spawn(driver);
             let (head, body) = sender.send_request(request).await?.into_parts();
-            anyhow::Ok(Response { status: head.status, body: body.collect().await?.to_bytes() })
+            anyhow::Ok(Response {
+                status: head.status,
+                body: Limited::new(body, LARGEST_ANSWER)
+                    .collect()
+                    .await
+                    .map_err(anyhow::Error::from_boxed)?
+                    .to_bytes(),
+            })
         };
         let response = daemon::runtime()?.block_on(exchange);
         response.context("the daemon did not answer, and may or may not have acted; see its log")
@@ -87,6 +96,6 @@ impl Response {
         }
         let Failure { error, message } = serde_json::from_slice(&self.body).map_err(unknown)?;
         let text = if error == "command_failed" { message } else { format!("{error}: {message}") };
-        Err(anyhow::Error::msg(text.lines().map(printable).collect::<Vec<_>>().join("\n")))
+        Err(anyhow::Error::msg(text))
     }
 }

@@ -142,9 +142,8 @@ impl Context {
                 Ok(Operator::new(&self.layout, lock)?.execute(&order, &Visit::local())?)
             }
             Access::Daemon(client) => {
-                let owner = self.layout.state.metadata()?.uid();
                 ensure!(
-                    [0, owner].contains(&client.server_uid()?),
+                    client.server_uid()? == self.layout.daemon_uid(),
                     "{} is served by another user than the vault's owner, so it was not given the key",
                     self.layout.admin_socket().display()
                 );

@@ -9,8 +9,9 @@ use anyhow::{Context as _, ensure};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use super::output::say;
 use super::{input, programs};
-use crate::sys::{Key, Layout, process, supervisor};
+use crate::sys::{self, Key, Layout, process, supervisor};
 
 /// The unit's `LoadCredentialEncrypted=` looks for this name in this folder.
 const CREDENTIAL: &str = "enigmagent.machine-key";
@@ -54,9 +55,15 @@ pub fn of_system(layout: &Layout) -> anyhow::Result<Option<Key>> {
 pub fn provide(layout: &Layout, file: Option<&Path>) -> anyhow::Result<(Key, String)> {
     ensure!(file.is_some() || layout.is_system, "say where to keep the key, with --key-file FILE");
     let existing = match file {
-        Some(file) if file.exists() => Some(read_file(file)?),
+        Some(file) if file.exists() => {
+            sys::check_trusted(file, layout.daemon_uid())
+                .context("someone else may know that key")?;
+            Some(read_file(file)?)
+        }
         Some(_) => None,
-        None => of_system(layout).unwrap_or_default(),
+        None => of_system(layout)
+            .inspect_err(|_| say!("The old machine key cannot be read, so a new one replaces it."))
+            .unwrap_or_default(),
     };
     let has_systemd = file.is_none() && supervisor::is_systemd_running();
     let path = match file {

@@ -1,16 +1,18 @@
 //! Writing results and talk.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use jiff::Timestamp;
+
+use crate::model::printable;
 
 /// Talk, to stderr. Unlike `eprintln!`, it does not panic if that has been closed.
 macro_rules! say {
     ($($argument:tt)*) => {{
         use std::io::Write as _;
-        let _ = writeln!(std::io::stderr(), $($argument)*);
+        let _ = writeln!(std::io::stderr(), "{}", $crate::cli::output::harmless(&format!($($argument)*)));
     }};
 }
 pub(super) use say;
@@ -32,9 +34,17 @@ pub struct Reported;
 #[error("{0}")]
 pub struct Misuse(pub String);
 
+/// Much of what is printed was chosen by an agent, an API or the daemon's user. None of it may
+/// drive the terminal.
+pub fn harmless(text: &str) -> String {
+    text.split('\n').map(printable).collect::<Vec<_>>().join("\n")
+}
+
 /// A line of the result, to stdout. A reader that has left, such as `head`, is told nothing more.
 pub fn emit(line: impl Display) -> anyhow::Result<()> {
-    writeln!(io::stdout().lock(), "{line}").map_err(|error| match error.kind() {
+    let (mut out, line) = (io::stdout().lock(), line.to_string());
+    let line = if out.is_terminal() { harmless(&line) } else { line };
+    writeln!(out, "{line}").map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Reported.into(),
         _ => anyhow::Error::new(error).context("cannot write the result"),
     })

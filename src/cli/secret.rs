@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, ensure};
 
 use super::context::{Context, unexpected};
-use super::output::{Format, Misuse, emit_json, emit_table, joined, say, time};
+use super::output::{Format, Misuse, emit, emit_json, emit_table, joined, say, time};
 use super::{import, input};
 use crate::model::{Host, SecretName};
 use crate::operator::{Change, Command, Keeping, NewSecret, Reply, SecretInfo};
@@ -88,16 +88,7 @@ impl SecretCommand {
         };
         report(if is_set && secret.created != secret.updated { "Replaced" } else { verb }, &secret);
         if is_set && secret.has_previous {
-            let is_fleeting = secret.in_memory || secret.binding.expires.is_some();
-            let until = if is_fleeting {
-                ", but only while this one lasts: the two go together"
-            } else {
-                ""
-            };
-            say!(
-                "`enigmagent secret rollback {}` brings the previous value back{until}.",
-                secret.name
-            );
+            say!("`enigmagent secret rollback {}` brings the previous value back.", secret.name);
         }
         Ok(())
     }
@@ -159,11 +150,7 @@ fn reveal(context: &mut Context, name: SecretName) -> anyhow::Result<()> {
     };
     let mut out = io::stdout().lock();
     if out.is_terminal() {
-        // An agent or an API may have chosen it.
-        return value
-            .as_str()
-            .lines()
-            .try_for_each(|line| super::output::emit(crate::model::printable(line)));
+        return emit(value.as_str());
     }
     Ok(out.write_all(value.as_str().as_bytes()).and_then(|()| out.flush())?)
 }
@@ -180,8 +167,11 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
     let row = |SecretInfo { name, binding, fingerprint, in_memory, updated, .. }| {
         let domains =
             if binding.domains.is_empty() { "(unbound)".into() } else { joined(&binding.domains) };
-        let expires =
-            binding.expires.map_or(if in_memory { "at lock" } else { "never" }.into(), time);
+        let expires = match binding.expires {
+            _ if binding.has_expired() => "expired".into(),
+            Some(end) => time(end),
+            None => if in_memory { "at lock" } else { "never" }.into(),
+        };
         [
             name.to_string(),
             fingerprint,

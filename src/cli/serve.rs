@@ -1,7 +1,7 @@
 //! `enigmagent serve`
 
 use std::fs::DirBuilder;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 
 use anyhow::{bail, ensure};
 
@@ -76,7 +76,7 @@ impl Serve {
 
 /// Root must not run for long in folders that another user can rearrange.
 fn check_user(layout: &Layout) -> anyhow::Result<()> {
-    let owner = layout.state.metadata().map_or(0, |state| state.uid());
+    let owner = layout.daemon_uid();
     ensure!(
         process::uid() != 0 || owner == 0,
         "the daemon must run as {}, who owns {}: {}",

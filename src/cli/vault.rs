@@ -7,7 +7,7 @@ use anyhow::Context as _;
 use super::context::Context;
 use super::output::say;
 use super::{backup, import, input, machine_key};
-use crate::custody::vault::{Opener, Vault};
+use crate::custody::vault::{NewKey, Opener, Vault};
 use crate::operator::{Carried, Command};
 
 #[derive(clap::Subcommand)]
@@ -88,12 +88,12 @@ fn passwd(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
             "the machine key must wrap the new key too; give it with --key-file, or run `enigmagent vault machine-key remove`",
         )?;
         sealed.data_key(Opener::Machine(&key))?;
-        machine = Some(Carried(key));
+        machine = Some(key);
     }
     let given = file.map(input::from_file).transpose()?;
     let passphrase =
         input::new_passphrase(given, "give the new passphrase with --new-passphrase-file")?;
-    context.order(Command::Passwd { passphrase, machine })?;
+    context.order(Command::Passwd(NewKey::new(passphrase.as_bytes(), machine.as_ref())))?;
     say!("Changed. Backups made before now still open with the old passphrase, so make a new one.");
     Vault::replaced_files(&context.layout)
         .iter()

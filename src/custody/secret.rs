@@ -28,6 +28,10 @@ impl Secret {
         Self { value: Pinned::new(text.into()), fingerprint: OnceLock::new() }
     }
 
+    pub(super) fn empty() -> Self {
+        Self::new("")
+    }
+
     pub(super) fn expose(&self) -> &str {
         &self.value
     }

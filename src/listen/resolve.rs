@@ -84,7 +84,15 @@ fn parse(body: &[u8]) -> Result<(String, Host), Refusal> {
             code.because("send an object with the strings `placeholder` and `origin`")
         })?;
     let url = origin.trim().split(['?', '#']).next().unwrap_or_default();
-    match Endpoint::parse(url) {
+    // Only the host counts, so any scheme will do, such as a database's.
+    let is_scheme =
+        |(scheme, _): &(&str, &str)| scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+');
+    let url = url
+        .split_once("://")
+        .filter(is_scheme)
+        .map(|(_, rest)| format!("https://{rest}"))
+        .unwrap_or_default();
+    match Endpoint::parse(&url) {
         Ok((endpoint, _)) => Ok((placeholder, endpoint.host)),
         Err(_) => Err(Code::InvalidArguments
             .because("`origin` must be a URL such as https://api.example.com, with no user name")),

@@ -70,6 +70,10 @@ impl Rest {
                 Ok(http::json(&json!({ "entries": entries })))
             }
             (&Method::GET, "/status", _) => Ok(status(&self.broker)),
+            // There is no dry run here, and asking for one must not store anything.
+            (&Method::POST, "/secrets", _) if head.uri.query().is_some() => {
+                refuse(Code::InvalidArguments.because("this route takes no query"))
+            }
             (&Method::POST, "/secrets", _) => {
                 let body = self
                     .read_body(body)

@@ -30,19 +30,26 @@ pub struct Loaded {
 pub fn load(layout: &Layout) -> Loaded {
     let mut problems = Vec::new();
     let mut paths = vec![layout.manifest()];
-    match parts(&layout.manifest_parts()) {
+    let daemon_uid = layout.daemon_uid();
+    match parts(&layout.manifest_parts(), daemon_uid) {
         Ok(parts) => paths.extend(parts),
         Err(untrusted) => problems.push(refused(&layout.manifest_parts(), &untrusted)),
     }
-    let sources: Vec<Source> =
-        paths.iter().filter_map(|path| read(path).map_err(|p| problems.push(p)).ok()).collect();
+    let sources: Vec<Source> = paths
+        .iter()
+        .filter_map(|path| read(path, daemon_uid).map_err(|p| problems.push(p)).ok())
+        .collect();
     Loaded::compile(&sources, layout, problems)
 }
 
 impl Loaded {
     /// Compiles a manifest that is not in a file.
     pub fn from_text(text: &str, layout: &Layout) -> Self {
-        Self::compile(&[Source::new(&layout.manifest(), text)], layout, Vec::new())
+        Self::compile(
+            &[Source::new(&layout.manifest(), text, layout.daemon_uid())],
+            layout,
+            Vec::new(),
+        )
     }
 
     fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
@@ -171,8 +178,9 @@ fn parse<'a>(source: &'a Source, problems: &mut Vec<Problem>) -> DeValue<'a> {
     DeValue::Table(document.into_inner())
 }
 
-fn read(path: &Path) -> Result<Source, Problem> {
-    let bytes = sys::read_trusted(path, LARGEST_FILE).map_err(|why| refused(path, &why))?;
+fn read(path: &Path, daemon_uid: u32) -> Result<Source, Problem> {
+    let bytes =
+        sys::read_trusted(path, LARGEST_FILE, daemon_uid).map_err(|why| refused(path, &why))?;
     let text = str::from_utf8(&bytes).map_err(|error| {
         let line = memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() + 1;
         let at = Location { file: path.into(), line: Some(line) };
@@ -182,17 +190,17 @@ fn read(path: &Path) -> Result<Source, Problem> {
             "save it with the UTF-8 encoding",
         )
     })?;
-    Ok(Source::new(path, text))
+    Ok(Source::new(path, text, daemon_uid))
 }
 
 /// The manifest's further files, by name. Editors' hidden files are not among them.
-fn parts(folder: &Path) -> Result<Vec<PathBuf>, Untrusted> {
+fn parts(folder: &Path, daemon_uid: u32) -> Result<Vec<PathBuf>, Untrusted> {
     let unreadable = |cause| FileError::new("list", folder, cause);
     let entries = match folder.read_dir() {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listed => listed.map_err(unreadable)?,
     };
-    sys::check_trusted(folder)?;
+    sys::check_trusted(folder, daemon_uid)?;
     let mut paths = Vec::new();
     for entry in entries {
         let entry = entry.map_err(unreadable)?;

@@ -20,6 +20,7 @@ pub struct Source {
     pub path: Arc<Path>,
     pub text: String,
     line_ends: Vec<usize>,
+    daemon_uid: u32,
     pub problems: RefCell<Vec<Problem>>,
     /// The other files that it names.
     pub files: RefCell<Vec<PathBuf>>,
@@ -41,13 +42,14 @@ pub struct Table<'a> {
 }
 
 impl Source {
-    pub fn new(path: &Path, text: &str) -> Self {
+    pub fn new(path: &Path, text: &str, daemon_uid: u32) -> Self {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let line_ends = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
         Self {
             path: path.into(),
             text,
             line_ends,
+            daemon_uid,
             problems: RefCell::default(),
             files: RefCell::default(),
         }
@@ -145,7 +147,7 @@ impl<'a> Node<'a> {
     pub fn file(&self, folder: &Path) -> Option<Vec<u8>> {
         let path = folder.join(self.text()?.trim());
         self.source.files.borrow_mut().push(path.clone());
-        sys::read_trusted(&path, 4 << 20)
+        sys::read_trusted(&path, 4 << 20, self.source.daemon_uid)
             .map_err(|untrusted| self.error(untrusted.to_string(), remedy(&untrusted)))
             .ok()
     }
@@ -251,8 +253,9 @@ pub fn remedy(untrusted: &Untrusted) -> String {
         Untrusted::Writable { path, .. } => {
             format!("whoever can edit it controls your keys; run: chmod go-w {}", path.display())
         }
+        Untrusted::RootOnly(_) => "give it the daemon's group and the mode 640".into(),
         Untrusted::Foreign { .. } => {
-            "it must belong to root or to the user who runs this command".into()
+            "it must belong to root or to the daemon's user".into()
         }
     }
 }

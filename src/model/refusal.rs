@@ -56,7 +56,7 @@ impl Code {
 
 impl Refusal {
     pub fn unauthorized() -> Self {
-        Code::Unauthorized.because("send a valid token in the header `Authorization: Bearer TOKEN`")
+        Code::Unauthorized.because("send a valid token in the header `Authorization: Bearer TOKEN`; a pinned one works only from its user, on the Unix socket")
     }
 
     pub fn locked() -> Self {

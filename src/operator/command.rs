@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 use crate::custody::Entered;
+use crate::custody::vault::NewKey;
 use crate::identity::{DepositGrant, Grant};
 use crate::model::{AgentName, Host, SecretName};
 use crate::sys::Key;
@@ -37,7 +37,7 @@ pub enum Command {
     Reveal(SecretName),
     Backup,
     SetMachineKey(Option<Carried>),
-    Passwd { passphrase: Zeroizing<String>, machine: Option<Carried> },
+    Passwd(NewKey),
     Change(Change),
 }
 

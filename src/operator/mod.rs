@@ -72,9 +72,7 @@ impl Operator {
             Command::SetMachineKey(machine) => {
                 self.with_vault(key, |open| open.set_machine_key(machine.as_ref(), visit))
             }
-            Command::Passwd { passphrase, machine } => {
-                self.with_vault(key, |open| open.passwd(passphrase, machine.as_ref(), visit))
-            }
+            Command::Passwd(new) => self.with_vault(key, |open| open.passwd(new, visit)),
             Command::Change(change) => self.with_vault(key, |open| open.change(change, visit)),
         }
     }

@@ -8,7 +8,7 @@ use super::edit::{Applied, Editor};
 use super::{Carried, Change, OperatorError, Reply, SecretInfo};
 use crate::audit::{Action, AuditError, Event, Log};
 use crate::broker::Deposited;
-use crate::custody::vault::{Effect, Vault, VaultError};
+use crate::custody::vault::{Effect, NewKey, Vault, VaultError};
 use crate::custody::{Deposit, Disclosed, Recipient, Session};
 use crate::model::{AgentName, SecretName, Visit};
 use crate::sys::{Key, Layout, Lock};
@@ -94,14 +94,9 @@ impl Open {
         self.note_failure(stored, visit).map(|()| Reply::Done)
     }
 
-    pub fn passwd(
-        &mut self,
-        passphrase: &str,
-        machine: Option<&Carried>,
-        visit: &Visit,
-    ) -> Result<Reply, OperatorError> {
+    pub fn passwd(&mut self, new: &NewKey, visit: &Visit) -> Result<Reply, OperatorError> {
         self.record(visit, &Action::Passwd)?;
-        let stored = self.writing().rekey(passphrase.as_bytes(), machine.map(|carried| &carried.0));
+        let stored = self.writing().rekey(new);
         self.note_failure(stored, visit).map(|()| Reply::Done)
     }
 
@@ -157,8 +152,7 @@ impl Open {
 
     fn expire(&mut self) -> Result<(), OperatorError> {
         let entries = self.vault.content().secrets.values();
-        if !entries.flat_map(|entry| entry.versions()).any(|version| version.binding.has_expired())
-        {
+        if !entries.flat_map(|entry| entry.versions()).any(|version| version.is_due_for_wiping()) {
             return Ok(());
         }
         let (session, visit) = (self.session.clone(), Visit::local());

@@ -146,8 +146,14 @@ impl Dir {
         if !found.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        if found.nlink() > 1 && found.uid() != self.handle.metadata()?.uid() {
-            return Err(io::Error::other("it is a hard link to another user's file"));
+        // It may be a hard link to a file of root's, and the count of links can be raced.
+        if geteuid().is_root()
+            && !flags.contains(OFlag::O_CREAT)
+            && found.uid() != self.handle.metadata()?.uid()
+        {
+            return Err(io::Error::other(
+                "it does not belong to its folder's owner, and may be a link; check it, and chown it",
+            ));
         }
         Ok(file)
     }

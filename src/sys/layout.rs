@@ -1,5 +1,6 @@
 //! Where an installation keeps its files.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// The folders of one installation.
@@ -18,9 +19,9 @@ pub struct Layout {
 impl Layout {
     pub fn system() -> Self {
         Self {
-            config: resolved("/etc/enigmagent".as_ref()),
-            state: resolved("/var/lib/enigmagent".as_ref()),
-            audit: resolved("/var/log/enigmagent".as_ref()),
+            config: resolved_if_roots("/etc/enigmagent".as_ref()),
+            state: resolved_if_roots("/var/lib/enigmagent".as_ref()),
+            audit: resolved_if_roots("/var/log/enigmagent".as_ref()),
             // macOS empties /var/run at boot, and only root could make a folder there again.
             run: if cfg!(target_os = "linux") { "/run/enigmagent" } else { "/var/db/enigmagent" }
                 .into(),
@@ -51,7 +52,15 @@ impl Layout {
     /// `agents`, this socket goes there, apart from the others.
     pub fn agent_socket(&self) -> PathBuf {
         let shared = self.run.join("agents");
-        if self.is_system && shared.is_dir() { &shared } else { &self.run }.join("agent.sock")
+        let is_used = self.is_system
+            && !super::supervisor::is_systemd_running()
+            && shared.symlink_metadata().is_ok_and(|found| found.is_dir());
+        if is_used { &shared } else { &self.run }.join("agent.sock")
+    }
+
+    /// The user that the daemon runs as: the one who owns its state, or will.
+    pub fn daemon_uid(&self) -> u32 {
+        self.state.metadata().map_or_else(|_| super::process::uid(), |state| state.uid())
     }
 
     pub fn admin_socket(&self) -> PathBuf {
@@ -62,4 +71,10 @@ impl Layout {
 /// The operator chose this path, links included. Links below it are another matter: see `Dir`.
 fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
+}
+
+/// Some systems let a group write to /var/log, so a link there need not be the operator's.
+fn resolved_if_roots(path: &Path) -> PathBuf {
+    let is_roots = path.symlink_metadata().is_ok_and(|found| found.uid() == 0);
+    if is_roots { resolved(path) } else { path.to_owned() }
 }

@@ -19,8 +19,13 @@ fn an_expired_secret_is_refused_at_once_and_then_wiped_from_the_vault_and_its_ba
     let is_recorded =
         || setup.home.records("operator").iter().any(|record| record["action"] == "secret_expire");
     eventually("it is wiped", is_recorded);
-    assert!(setup.home.secret_names().is_empty());
+    setup.home.run("secret reveal KEY --allow-raw-output").fails("no secret");
+    setup.call("ping", "").refused(503, "secret_unavailable");
     assert_eq!(setup.home.read("vault/vault.json.bak"), setup.home.read("vault/vault.json"));
+
+    setup.home.run("secret rollback KEY").ok();
+    assert_eq!(sent_key(&setup), "lasting");
+    setup.home.run("secret rollback KEY").fails("no previous value");
 }
 
 #[test]
@@ -28,6 +33,7 @@ fn a_secret_that_expires_while_nothing_runs_is_wiped_at_the_next_opening() {
     let home = Home::new();
     home.pipe("secret set BRIEF --ttl 1ms", "value").ok();
     home.run("secret reveal BRIEF --allow-raw-output").fails("no secret BRIEF");
+    assert!(home.secret_names().is_empty());
     assert_eq!(home.read("vault/vault.json.bak"), home.read("vault/vault.json"));
 }
 
@@ -81,15 +87,15 @@ fn a_replaced_value_can_be_brought_back_and_is_scrubbed_meanwhile() {
 }
 
 #[test]
-fn rolling_back_from_a_value_in_memory_puts_the_stored_one_on_disk_again() {
+fn a_value_in_memory_does_not_take_the_stored_one_with_it() {
     let mut setup = Setup::new(Api::ok(), PING);
     setup.home.pipe("secret set KEY", "stored").ok();
-    assert_has(
-        &setup.home.pipe("secret set KEY --memory", "fleeting").err,
-        "only while this one lasts",
-    );
+    setup.home.pipe("secret set KEY --memory", "fleeting").ok();
+    setup.daemon.kill();
+    setup.daemon = setup.home.serve();
+    setup.call("ping", "").refused(503, "secret_unavailable");
+    assert_has(&setup.home.run("secret list").ok(), "expired");
     setup.home.run("secret rollback KEY").ok();
-    setup.daemon.stop();
-    assert_eq!(setup.home.reveal("KEY"), "stored");
+    assert_eq!(sent_key(&setup), "stored");
     setup.home.run("secret rollback KEY").fails("no previous value");
 }

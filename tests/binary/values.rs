@@ -137,6 +137,10 @@ fn an_agent_deposits_only_under_its_prefix_and_cannot_read_back() {
     ] {
         assert!(!deposit(&ci, wrong).refused(400, "invalid_arguments").contains(MINTED));
     }
+    setup
+        .daemon
+        .request("POST", "/secrets?dry_run=true", &ci, r#"{"name":"CI_A","value":"x"}"#)
+        .refused(400, "invalid_arguments");
     for path in ["/secrets", "/secrets/CI_KEY"] {
         setup.daemon.request("GET", path, &ci, "").refused(404, "not_found");
     }
@@ -260,7 +264,7 @@ fn a_trusted_backend_gets_a_value_only_for_its_own_secrets_and_their_domains() {
             json!({ "value": "db-value" })
         );
     }
-    assert_eq!(ask("DOC:notes", "https://example.org").json["value"], "two\nlines");
+    assert_eq!(ask("DOC:notes", "postgres://example.org:5432").json["value"], "two\nlines");
     for origin in [
         "https://evil.test",
         "https://db.example.com.evil.test",
@@ -269,8 +273,12 @@ fn a_trusted_backend_gets_a_value_only_for_its_own_secrets_and_their_domains() {
     ] {
         assert!(!ask("DB", origin).refused(403, "domain_mismatch").contains("example"));
     }
-    for origin in ["https://db.example.com@evil.test", "https://evil.test\\.db.example.com", "null"]
-    {
+    for origin in [
+        "https://db.example.com@evil.test",
+        "https://evil.test\\.db.example.com",
+        "evil.test/x://db.example.com",
+        "null",
+    ] {
         ask("DB", origin).refused(400, "invalid_arguments");
     }
     ask("LOOSE", "https://example.org").refused(403, "no_domain_binding");

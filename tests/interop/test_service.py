@@ -453,3 +453,20 @@ def test_passwd_restore_and_raw_values_work_for_the_service(installed):
     assert json.loads(host.sh(ask, "bob")) == {"value": KEY}
     assert json.loads(host.sh(ask, "alice"))["error"] == "unauthorized"
     host.sh("enigmagent audit verify")
+
+
+def test_roots_check_and_doctor_judge_files_as_the_daemon_would(installed):
+    host = installed
+    host.sh(f"{WITH_PASSPHRASE} init")
+    host.configure()
+    host.sh("chmod 600 /etc/enigmagent/conf.d/api.toml")
+    assert "only root can read" in host.fails("enigmagent check")
+    host.sh("chown enigmagent /etc/enigmagent/conf.d/api.toml; enigmagent check")
+
+    host.sh("head -c 32 /dev/urandom | base64 >/tmp/planted.key", "bob")
+    adopt = "enigmagent vault machine-key add --key-file /tmp/planted.key"
+    assert "someone else may know" in host.fails(adopt)
+
+    host.sh("cd /var/lib/enigmagent; mv vault aside; ln -s /etc vault", "enigmagent")
+    report = host.fails("enigmagent doctor")
+    assert "is a link" in report and "shadow" not in report

@@ -1,7 +1,6 @@
 //! Agents and secrets: who shares the daemon's user, what expires soon, and what nobody uses.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
@@ -30,7 +29,7 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
         return Err(unexpected());
     };
     let secrets = context.secrets()?;
-    let daemon = context.layout.state.metadata()?.uid();
+    let daemon = context.layout.daemon_uid();
     let mut activity = activity(&context.layout)?;
     let operations = manifest.map(Manifest::operation_names);
     let mut findings = Vec::new();

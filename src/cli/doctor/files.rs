@@ -5,12 +5,18 @@ use std::path::{Path, PathBuf};
 
 use super::{Finding, Level};
 use crate::cli::machine_key;
-use crate::sys::{Layout, process, supervisor};
+use crate::sys::{Dir, Layout, process, supervisor};
 
 pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
     let Ok(daemon) = layout.state.metadata().map(|state| state.uid()) else { return Vec::new() };
     let inside = |folder: PathBuf| {
-        let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        // Behind a planted link, the fixes below would be advice to give away someone else's files.
+        let names = Dir::open(&folder).and_then(|dir| dir.list()).unwrap_or_default();
+        let entries: Vec<_> = names
+            .iter()
+            .filter(|name| !matches!(name.as_str(), "." | ".."))
+            .map(|name| folder.join(name))
+            .collect();
         [folder].into_iter().chain(entries)
     };
     // Each path, the permissions that it must not have, and who must own it.
@@ -48,7 +54,13 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
         }
         if found.mode() & forbidden != 0 && !found.is_symlink() {
             let mode = found.mode() & 0o777;
-            let fix = format!("chmod {:o} {}", mode & !forbidden, quoted(&path));
+            // As the file's owner, who could swap it for a link before root gets to it.
+            let runner = if found.uid() == process::uid() {
+                String::new()
+            } else {
+                format!("sudo -u {} ", process::user_name(found.uid()))
+            };
+            let fix = format!("{runner}chmod {:o} {}", mode & !forbidden, quoted(&path));
             findings.push(
                 Level::Error
                     .finding(format!("{shown} is open to other users (mode {mode:o})"), fix),
@@ -69,7 +81,7 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
     }
     if daemon == 0 {
         findings.push(
-            Level::Warning.finding("the daemon runs as root", "sudo enigmagent service install"),
+            Level::Warning.finding("the daemon runs as root", if layout.is_system { "sudo enigmagent service install" } else { "move to the system service: `enigmagent vault backup FILE`, then `vault restore FILE` without --home" }),
         );
     }
     findings

@@ -46,8 +46,10 @@ pub fn install() -> anyhow::Result<()> {
     let is_new = !is_installed();
     let was_run_by_root = is_roots(&layout.state) && is_roots(&layout.vault());
 
-    replace(PROGRAM, &fs::read(std::env::current_exe()?)?, 0o755)?;
-    sys::check_trusted("/usr/local/bin".as_ref()).map_or_else(|why| say!("warning: {why}"), drop);
+    sys::check_trusted("/usr/local/bin".as_ref(), 0)
+        .map_or_else(|why| say!("warning: {why}, and so replace the service's program"), drop);
+    // The program that is running, and not whatever has its name by now.
+    replace(PROGRAM, &fs::read("/proc/self/exe")?, 0o755)?;
     for (path, text) in FILES {
         replace(path, text.replace("/usr/bin/enigmagent", PROGRAM).as_bytes(), 0o644)?;
     }

@@ -73,10 +73,11 @@ impl Content {
         };
         let secret = |(name, entry): (&SecretName, &Entry)| {
             let Entry { current, previous, created, depositor, metadata } = entry.clone();
-            let (in_memory, previous) =
-                (current.in_memory, previous.filter(|previous| !previous.in_memory));
+            let previous = previous.filter(|previous| !previous.in_memory);
+            let is_stored = !current.in_memory || previous.is_some();
+            let current = if current.in_memory { current.lapsed() } else { current };
             let (name, current, previous) = (name.clone(), version(current), previous.map(version));
-            (!in_memory).then_some(StoredSecret {
+            is_stored.then_some(StoredSecret {
                 name,
                 current,
                 previous,

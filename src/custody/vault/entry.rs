@@ -67,6 +67,26 @@ impl Version {
             in_memory: false,
         }
     }
+
+    /// What stands in for a value that is gone, while the one before it can still be brought back.
+    pub fn lapsed(&self) -> Self {
+        let expires =
+            self.binding.expires.filter(|_| self.binding.has_expired()).unwrap_or(self.updated);
+        Self::new(
+            Arc::new(Secret::empty()),
+            self.binding.domains.clone(),
+            Some(expires),
+            self.updated,
+        )
+    }
+
+    pub fn has_lapsed(&self) -> bool {
+        self.value.is_empty() && self.binding.expires.is_some()
+    }
+
+    pub fn is_due_for_wiping(&self) -> bool {
+        !self.has_lapsed() && self.binding.has_expired()
+    }
 }
 
 impl Entry {
@@ -121,7 +141,8 @@ impl Unusable {
         let (what, hint) = match self {
             Self::Missing | Self::Expired if *is_captured => return None,
             Self::Missing | Self::Expired => (
-                "is not in the vault".to_owned(),
+                if matches!(self, Self::Missing) { "is not in the vault" } else { "has expired" }
+                    .to_owned(),
                 format!("run: enigmagent secret set {name} --domain {host}"),
             ),
             Self::Misbound => (

@@ -19,7 +19,7 @@ pub use entry::{Binding, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
 pub use reinstate::{Reinstated, Replacement, Tokens};
-pub use slot::Opener;
+pub use slot::{NewKey, Opener};
 
 use crate::sys::{Dir, Key, Layout, Lock};
 use anchor::{Anchor, Mark};
@@ -59,14 +59,8 @@ impl Vault {
     /// Makes a new vault with one passphrase slot, and returns its data key.
     pub fn create(layout: &Layout, passphrase: &[u8], _: &Lock) -> Result<Key, VaultError> {
         Self::check_absent(&layout.vault())?;
-        let (key, content) = (Key::random(), Content::new());
-        let header = Header::new(
-            1,
-            0,
-            vec![Slot::new(Opener::Passphrase(passphrase), &key)],
-            &content,
-            &key,
-        );
+        let (NewKey { key, slots }, content) = (NewKey::new(passphrase, None), Content::new());
+        let header = Header::new(1, 0, slots, &content, &key);
         let bytes = format::seal(&header, &content, &key);
         Anchor::of(Mark::of_file(&bytes, &key), 1, &content).write(&Dir::open(&layout.state)?)?;
         Dir::create(&layout.vault())?.replace(FILE, &bytes)?;
@@ -187,12 +181,8 @@ impl Vault {
     }
 
     /// Replaces the data key and every slot, so that nothing in an old copy opens what follows.
-    pub fn rekey(&mut self, passphrase: &[u8], machine: Option<&Key>) -> Result<(), VaultError> {
-        let key = Key::random();
-        let openers =
-            [Opener::Passphrase(passphrase)].into_iter().chain(machine.map(Opener::Machine));
-        let slots = openers.map(|opener| Slot::new(opener, &key)).collect();
-        self.write(key, slots, self.content.clone(), Effect::Retires)
+    pub fn rekey(&mut self, new: &NewKey) -> Result<(), VaultError> {
+        self.write(new.key.clone(), new.slots.clone(), self.content.clone(), Effect::Retires)
     }
 
     fn passphrase_slots(&self) -> Vec<Slot> {

@@ -32,6 +32,23 @@ pub struct Work {
     salt: [u8; 16],
 }
 
+/// A new data key and its slots. The CLI makes them, so the daemon never sees a passphrase.
+#[derive(Serialize, Deserialize)]
+pub struct NewKey {
+    #[serde(serialize_with = "Key::expose")]
+    pub(super) key: Key,
+    pub(super) slots: Vec<Slot>,
+}
+
+impl NewKey {
+    pub fn new(passphrase: &[u8], machine: Option<&Key>) -> Self {
+        let key = Key::random();
+        let openers =
+            [Opener::Passphrase(passphrase)].into_iter().chain(machine.map(Opener::Machine));
+        Self { slots: openers.map(|opener| Slot::new(opener, &key)).collect(), key }
+    }
+}
+
 const ASSOCIATED: &[u8] = b"enigmagent key slot";
 
 impl Slot {

@@ -127,25 +127,34 @@ impl Editor<'_> {
         };
         Ok(self.put_secret(
             secret,
-            Entry { current: previous, previous: Some(entry.current), ..entry },
+            Entry {
+                current: previous,
+                previous: Some(entry.current).filter(|replaced| !replaced.has_lapsed()),
+                ..entry
+            },
             action,
             Effect::Adds,
         ))
     }
 
-    /// Wipes every value whose time has passed. A secret that has expired takes its previous
-    /// value with it.
+    /// Wipes every value whose time has passed. A secret stays, unusable, while its previous value
+    /// can still be brought back.
     pub fn expire_secrets(&mut self) -> Applied {
         let (mut secrets, mut effect) = (Vec::new(), Effect::None);
         self.content.secrets.retain(|name, entry| {
-            let has_expired = entry.current.binding.has_expired();
-            if entry.previous.take_if(|previous| previous.binding.has_expired()).is_some()
-                || has_expired
-            {
-                secrets.push(name.clone());
-                effect = if entry.current.in_memory { effect } else { Effect::Retires };
+            if !entry.versions().any(Version::is_due_for_wiping) {
+                return true;
             }
-            !has_expired
+            secrets.push(name.clone());
+            if entry.versions().any(|version| !version.in_memory) {
+                effect = Effect::Retires;
+            }
+            entry.previous.take_if(|previous| previous.binding.has_expired());
+            if entry.current.binding.has_expired() {
+                entry.current =
+                    Version { in_memory: entry.current.in_memory, ..entry.current.lapsed() };
+            }
+            !entry.current.has_lapsed() || entry.previous.is_some()
         });
         Applied { action: Action::SecretExpire { secrets }, reply: Reply::Done, effect }
     }
@@ -191,13 +200,18 @@ impl Editor<'_> {
         };
 
         let old = self.content.secrets.remove(name);
-        let effect = match (old.as_ref().is_some_and(|old| !old.current.in_memory), in_memory) {
+        let effect = match (
+            old.as_ref().is_some_and(|old| old.versions().any(|version| !version.in_memory)),
+            in_memory,
+        ) {
             (true, _) if in_memory || forget_previous => Effect::Retires,
             (_, true) => Effect::None,
             (_, false) => Effect::Adds,
         };
         let created = old.as_ref().map_or(self.now, |old| old.created);
-        let previous = old.filter(|_| !forget_previous).map(|old| old.current);
+        let previous = old.filter(|_| !forget_previous).and_then(|old| {
+            if old.current.has_lapsed() { old.previous } else { Some(old.current) }
+        });
         let entry =
             Entry { current, previous, created, depositor: None, metadata: Metadata::new() };
         Ok(self.put_secret(name.clone(), entry, action, effect))

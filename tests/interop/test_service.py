@@ -337,7 +337,11 @@ def test_root_follows_no_link_that_the_service_user_planted(host):
 def test_doctor_finds_loose_files_and_its_fixes_work(host):
     host.sh(f"chmod 644 {VAULT} {MACHINE_KEY}; chown alice {MANIFEST}")
     findings = json.loads(host.fails("enigmagent doctor --json"))
-    fixes = [each["fix"] for each in findings if each["fix"].startswith(("chmod ", "chown "))]
+    # The machine has no sudo.
+    fixes = [
+        each["fix"].replace("sudo -u enigmagent", "runuser -u enigmagent --") for each in findings
+    ]
+    fixes = [fix for fix in fixes if fix.startswith(("chmod ", "chown ", "runuser "))]
     assert len(fixes) >= 3
     host.sh("; ".join(fixes))
     assert "ok: no errors" in host.sh("enigmagent doctor")

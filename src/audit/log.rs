@@ -56,29 +56,39 @@ impl Log {
     pub fn set_key(&self, audit_key: &Key, floor: Option<u64>) -> Result<(), AuditError> {
         let key = ChainKey::new(audit_key);
         let mut durable = self.durable.lock();
-        let (end, mut is_whole, mut reached) = (self.written(), true, 0);
-        if durable.checkpointed.is_none() {
-            match Checkpoint::read(&self.layout.state) {
-                Some(found) => {
-                    is_whole =
-                        found.is_authentic(&key, floor) && found.is_in(&self.layout.audit, &end)?;
-                    reached = if is_whole { found.head.seq } else { 0 };
-                }
-                None if floor.is_none_or(|floor| floor == 0 && end.seq == 0) => {
-                    Checkpoint::new(end, &key).write(&self.layout.state)?
-                }
-                None => is_whole = false,
-            }
-        }
+        let reached = match durable.checkpointed {
+            None => self.compare_with_checkpoint(&key, floor)?,
+            compared => compared,
+        };
         self.writer.lock().key = Some(key);
-        if !is_whole {
+        if reached.is_none() {
             tracing::error!(
                 "the audit log does not match its checkpoint; run `enigmagent audit verify`"
             );
             self.write(&Event::Unanchored).inspect_err(|_| self.forget_key())?;
         }
-        durable.checkpointed.get_or_insert(reached);
+        durable.checkpointed = reached.or(Some(0));
         Ok(())
+    }
+
+    /// The record up to which the checkpoint vouches for the log, or `None` if the two disagree.
+    fn compare_with_checkpoint(
+        &self,
+        key: &ChainKey,
+        floor: Option<u64>,
+    ) -> Result<Option<u64>, FileError> {
+        let end = self.written();
+        match Checkpoint::read(&self.layout.state) {
+            Some(found) => {
+                let is_whole =
+                    found.is_authentic(key, floor) && found.is_in(&self.layout.audit, &end)?;
+                Ok(is_whole.then_some(found.head.seq))
+            }
+            None if floor.is_none_or(|floor| floor == 0 && end.seq == 0) => {
+                Checkpoint::new(end, key).write(&self.layout.state).map(|()| Some(0))
+            }
+            None => Ok(None),
+        }
     }
 
     /// The record that the checkpoint on disk names.

@@ -53,10 +53,7 @@ impl Restore {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let copies = [Sealed::parse(import::read(&self.file, LARGEST)?.to_vec())?];
         let key_file = context.keys.take_key_file();
-        let key = context
-            .keys
-            .open(&copies, &context.layout, true)?
-            .ok_or_else(|| anyhow!(NO_PASSPHRASE))?;
+        let key = key_of(&copies, context)?;
         let [copy] = copies;
         copy.open(&key)?;
 
@@ -89,8 +86,7 @@ pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()>
         (vault, backup) => [vault, backup].into_iter().flatten().collect::<Vec<_>>(),
     };
     copies.sort_by_key(|copy| std::cmp::Reverse(copy.header().revision));
-    let key =
-        context.keys.open(&copies, &context.layout, true)?.ok_or_else(|| anyhow!(NO_PASSPHRASE))?;
+    let key = key_of(&copies, context)?;
     let lock = stopped(context)?;
     if Vault::open(&context.layout, key.clone(), &lock).is_ok() {
         say!("The vault is whole and current, so nothing was changed.");
@@ -102,6 +98,10 @@ pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()>
 
 const NOTHING_LEFT: &str =
     "neither the vault nor its rolling backup opens; use `enigmagent vault restore FILE`";
+
+fn key_of(copies: &[Sealed], context: &mut Context) -> anyhow::Result<Key> {
+    context.keys.open(copies, &context.layout, true)?.ok_or_else(|| anyhow!(NO_PASSPHRASE))
+}
 
 fn stopped(context: &Context) -> anyhow::Result<Lock> {
     let Access::Locked(lock) = context.access()? else {

@@ -89,8 +89,7 @@ impl Response {
             message: String,
         }
 
-        let unknown =
-            |_| anyhow::anyhow!("the daemon's answer is unknown to this version; restart it");
+        let unknown = |_| unexpected();
         if self.status.is_success() {
             return serde_json::from_slice(&self.body).map_err(unknown);
         }
@@ -98,4 +97,9 @@ impl Response {
         let text = if error == "command_failed" { message } else { format!("{error}: {message}") };
         Err(anyhow::Error::msg(text))
     }
+}
+
+/// An answer that does not parse, or does not belong to the command.
+pub fn unexpected() -> anyhow::Error {
+    anyhow::anyhow!("the daemon's answer is unknown to this version; restart it")
 }

@@ -10,6 +10,7 @@ use http::{Method, StatusCode};
 
 use super::Global;
 use super::client::Client;
+pub use super::client::unexpected;
 use super::keys::{Keys, NO_PASSPHRASE};
 use super::service;
 use crate::custody::vault::{Vault, VaultError};
@@ -176,9 +177,4 @@ pub fn own_layout() -> Option<Layout> {
     let data = absolute("XDG_DATA_HOME")
         .or_else(|| Some(absolute("HOME")?.join(Path::new(".local/share"))))?;
     Some(Layout::home(&data.join("enigmagent")))
-}
-
-/// A reply that does not belong to the command.
-pub fn unexpected() -> anyhow::Error {
-    anyhow!("the daemon's answer is unknown to this version; restart it")
 }

@@ -29,10 +29,7 @@ impl Reload {
                 else {
                     return Err(unexpected());
                 };
-                warnings
-                    .iter()
-                    .flat_map(|warning| warning.lines())
-                    .for_each(|line| say!("{}", printable(line)));
+                warnings.iter().for_each(|warning| say!("{warning}"));
                 changes
             }
         };

@@ -92,8 +92,7 @@ impl Channel {
         progress: &mut Progress,
     ) -> Result<Sifted, Refusal> {
         let operation = draft.operation();
-        let host = &operation.service.endpoint.host;
-        let credentials = Credentials { content, uses: &operation.secrets, host };
+        let credentials = Credentials::of(operation, content);
         let (response, lease) = self.pool.send(|| credentials.attach(draft), progress).await?;
         let (head, body) = response.into_parts();
         progress.status = Some(head.status.as_u16());
@@ -170,11 +169,7 @@ impl Channel {
         body: Bytes,
         content: &Content,
     ) -> Result<StatusCode, Refusal> {
-        let credentials = Credentials {
-            content,
-            uses: &operation.secrets,
-            host: &operation.service.endpoint.host,
-        };
+        let credentials = Credentials::of(operation, content);
         let target = request::fixed_target(operation)?;
         let request = || {
             let mut outgoing = credentials.request(operation, &target, body.clone())?;

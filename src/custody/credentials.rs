@@ -21,6 +21,10 @@ pub struct Credentials<'a> {
 }
 
 impl<'a> Credentials<'a> {
+    pub fn of(operation: &'a Operation, content: &'a Content) -> Self {
+        Self { content, uses: &operation.secrets, host: &operation.service.endpoint.host }
+    }
+
     pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
         let mut outgoing = self.request(
             draft.operation(),

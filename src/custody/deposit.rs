@@ -51,8 +51,7 @@ impl Deposit {
         }
         let invalid = |message: &str| Code::InvalidArguments.because(message.to_owned());
         let offer: Offer = serde_json::from_slice(without_bom(body)).map_err(|error| {
-            let code = if error.is_data() { Code::InvalidArguments } else { Code::InvalidJson };
-            code.because("send an object with the strings `name` and `value`, and optionally `scope`, `ttl` and `metadata`")
+            Code::of_json(&error).because("send an object with the strings `name` and `value`, and optionally `scope`, `ttl` and `metadata`")
         })?;
         let name: SecretName =
             offer.name.parse().map_err(|why: crate::model::Invalid| invalid(why.0))?;

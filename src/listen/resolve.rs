@@ -80,8 +80,8 @@ impl Resolver {
 fn parse(body: &[u8]) -> Result<(String, Host), Refusal> {
     let Question { placeholder, origin } =
         serde_json::from_slice(without_bom(body)).map_err(|error| {
-            let code = if error.is_data() { Code::InvalidArguments } else { Code::InvalidJson };
-            code.because("send an object with the strings `placeholder` and `origin`")
+            Code::of_json(&error)
+                .because("send an object with the strings `placeholder` and `origin`")
         })?;
     let url = origin.trim().split(['?', '#']).next().unwrap_or_default();
     // Only the host counts, so any scheme will do, such as a database's.

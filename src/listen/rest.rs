@@ -158,8 +158,8 @@ impl<'a> Envelope<'a> {
             "the body must be {\"operation\":\"NAME\"}, with any arguments under \"params\"";
         match serde_json::from_slice(body) {
             Ok(envelope) if body.trim_ascii_start().starts_with(b"{") => Ok(envelope),
-            Err(error) if !error.is_data() => Err(Code::InvalidJson.because(shape)),
-            _ => Err(Code::InvalidArguments.because(shape)),
+            Err(error) => Err(Code::of_json(&error).because(shape)),
+            Ok(_) => Err(Code::InvalidArguments.because(shape)),
         }
     }
 }

@@ -49,6 +49,11 @@ pub enum Code {
 }
 
 impl Code {
+    /// For a body that did not parse: JSON of the wrong shape, or no JSON at all.
+    pub fn of_json(error: &serde_json::Error) -> Self {
+        if error.is_data() { Self::InvalidArguments } else { Self::InvalidJson }
+    }
+
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> Refusal {
         Refusal { code: self, message: message.into(), sent: false, status: None }
     }

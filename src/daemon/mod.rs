@@ -18,6 +18,7 @@ use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 pub use signals::Stop;
 
@@ -122,10 +123,11 @@ impl Daemon {
         let (raw_doors, raw_file) = resolver.map(ResolverSockets::register).transpose()?.unzip();
         let (resolver, mirror) =
             (Resolver::new(broker.clone()), Mirror::new(layout, broker.clone()));
+        let log_is_complete = CancellationToken::new();
+        let mirroring = tokio::spawn(mirror.clone().run(log_is_complete.clone()));
         let mut chores = JoinSet::new();
-        chores.spawn(mirror.clone().run());
         chores.spawn(chores::store(broker.clone(), operator.clone()));
-        chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror.clone()));
+        chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror));
         chores.spawn(chores::feed_watchdog());
         if let Some(signal) = reload {
             chores.spawn(chores::reload_on(signal, operator.clone()));
@@ -158,7 +160,8 @@ impl Daemon {
         chores.shutdown().await;
         broker.tend(true);
         let stopped = audit.write(&Event::Stop).and_then(|()| audit.sync());
-        mirror.flush().await;
+        log_is_complete.cancel();
+        let _ = mirroring.await;
         stopped.map_err(io::Error::other)
     }
 }

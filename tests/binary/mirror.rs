@@ -1,5 +1,6 @@
 //! The audit mirror.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
@@ -7,6 +8,9 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::support::{Api, KEY, PING, Setup, eventually, respond};
+
+/// In place of a status: it takes the records, and is slow to say so.
+const SLOW: u16 = 1;
 
 struct Collector {
     setup: Setup,
@@ -26,8 +30,11 @@ impl Collector {
             ("/logs", 413) if request.json().as_array().unwrap().len() > 10 => {
                 respond(out, 413, "", "")
             }
-            ("/logs", 200 | 413) => {
+            ("/logs", status @ (200 | 413 | SLOW)) => {
                 store.lock().push(request.json());
+                if status == SLOW {
+                    std::thread::sleep(std::time::Duration::from_millis(500));
+                }
                 respond(out, 200, "", "")
             }
             ("/logs", status) => respond(out, status, "", ""),
@@ -76,8 +83,20 @@ fn every_record_reaches_the_collector_in_order_across_an_outage_and_a_restart() 
     collector.setup.daemon.kill();
     collector.status.store(200, SeqCst);
     collector.setup.home.serve().stop();
-    assert_eq!(collector.numbers(), (1..=12).collect::<Vec<_>>());
+    // A batch that was on its way at the kill may come twice.
+    let (mut numbers, mut seen) = (collector.numbers(), BTreeSet::new());
+    numbers.retain(|number| seen.insert(*number));
+    assert_eq!(numbers, (1..=12).collect::<Vec<_>>());
     collector.setup.home.run("audit verify").ok();
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_delivery_sends_no_record_twice() {
+    let mut collector = Collector::new(SLOW, "");
+    eventually("a batch is on its way", || !collector.numbers().is_empty());
+    collector.setup.daemon.stop();
+    let numbers = collector.numbers();
+    assert!(numbers.is_sorted_by(|earlier, later| earlier < later), "{numbers:?}");
 }
 
 #[test]

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.interop.harness import Certificates, Installation, binary
@@ -5,7 +8,8 @@ from tests.interop.harness import Certificates, Installation, binary
 
 @pytest.fixture(scope="session")
 def program():
-    return binary("release")
+    named = os.environ.get("ENIGMAGENT_TEST_PROGRAM")
+    return Path(named) if named else binary("release")
 
 
 @pytest.fixture(scope="session")

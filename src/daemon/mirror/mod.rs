@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::StatusCode;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
 use crate::manifest::MirrorFormat;
@@ -18,6 +20,7 @@ use backlog::Backlog;
 const MOST_RECORDS: usize = 1000;
 const POLL: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const LAST_TRY: Duration = Duration::from_secs(2);
 
 pub struct Mirror {
     layout: Layout,
@@ -50,9 +53,23 @@ impl Mirror {
         }
     }
 
-    pub async fn run(self: Arc<Self>) {
+    /// Delivers until `stop`, and then once more. What that misses goes after the next start.
+    ///
+    /// A batch that is on its way at `stop` is seen through, or it would be sent twice.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let all = async {
+            self.follow(&stop).await;
+            while self.deliver(MOST_RECORDS).await.is_ok_and(|count| count > 0) {}
+        };
+        tokio::select! {
+            () = all => {}
+            () = stop.cancelled().then(|()| tokio::time::sleep(LAST_TRY)) => {}
+        }
+    }
+
+    async fn follow(&self, stop: &CancellationToken) {
         let (mut pause, mut most) = (POLL, MOST_RECORDS);
-        loop {
+        while !stop.is_cancelled() {
             match self.deliver(most).await {
                 Ok(count) if count == most => continue,
                 Ok(_) if pause > POLL => {
@@ -73,14 +90,8 @@ impl Mirror {
                     pause = LONGEST_PAUSE.min(pause * 2);
                 }
             }
-            tokio::time::sleep(pause).await;
+            stop.run_until_cancelled(tokio::time::sleep(pause)).await;
         }
-    }
-
-    /// One last try as the daemon stops. What it misses goes after the next start.
-    pub async fn flush(&self) {
-        let all = async { while self.deliver(MOST_RECORDS).await.is_ok_and(|count| count > 0) {} };
-        let _ = tokio::time::timeout(Duration::from_secs(2), all).await;
     }
 
     /// Sends one batch, and returns how many records it had.

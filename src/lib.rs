@@ -7,6 +7,8 @@ pub mod sys;
 
 pub mod model;
 
+pub mod store;
+
 pub mod manifest;
 
 pub mod audit;

@@ -85,6 +85,6 @@ impl EncodeLabelValue for OperationName {
 
 impl EncodeLabelValue for Code {
     fn encode(&self, encoder: &mut LabelValueEncoder) -> std::fmt::Result {
-        serde_json::json!(self).as_str().unwrap_or_default().encode(encoder)
+        self.name().encode(encoder)
     }
 }

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Event;
-use super::digests::Keyed;
-use crate::sys::Key;
+use crate::sys::{Key, Keyed};
 
 const FORMAT: u32 = 1;
 const LAST_SEQ: u64 = 999_999_999_999_999;

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Digest, Head};
-use crate::model::{AgentName, Code, Host, OperationName, RequestId, SecretName, Visit};
+use crate::model::{AgentName, ChildId, Code, Host, OperationName, RequestId, SecretName, Visit};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -31,12 +31,35 @@ pub enum Event<'a> {
         message: Option<&'a str>,
         sent: bool,
     },
+    /// A retry was given the stored result of the request `first`.
+    Replay {
+        #[serde(flatten)]
+        who: Who<'a>,
+        operation: &'a OperationName,
+        first: &'a str,
+    },
+    /// Written before a child token is given out.
+    Delegate {
+        #[serde(flatten)]
+        who: Who<'a>,
+        to: ChildId,
+        allow: &'a [String],
+        expires: Timestamp,
+    },
+    /// A child token was ended, and with it those below it.
+    Revoke {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        child: ChildId,
+    },
     /// A request turned down before anything was sent.
     Refused {
         #[serde(flatten)]
         visit: &'a Visit,
         #[serde(skip_serializing_if = "Option::is_none")]
         agent: Option<&'a AgentName>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        child: Option<ChildId>,
         /// Only ever a name from the manifest: an unknown one is the agent's free text.
         #[serde(skip_serializing_if = "Option::is_none")]
         operation: Option<&'a OperationName>,
@@ -100,11 +123,20 @@ pub enum Event<'a> {
     },
 }
 
+/// A request, and the token that it came with.
 #[derive(Serialize)]
-pub struct CallFacts<'a> {
+pub struct Who<'a> {
     #[serde(flatten)]
     pub visit: &'a Visit,
     pub agent: &'a AgentName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Option<ChildId>,
+}
+
+#[derive(Serialize)]
+pub struct CallFacts<'a> {
+    #[serde(flatten)]
+    pub who: Who<'a>,
     pub operation: &'a OperationName,
     #[serde(serialize_with = "as_map")]
     pub arguments: Vec<(&'a str, Shown<'a>)>,

@@ -16,8 +16,8 @@ mod verify;
 mod writer;
 
 pub use chain::Head;
-pub use digests::{Digest, Digests, Keyed};
-pub use event::{Action, CallFacts, Event, Shown};
+pub use digests::{Digest, Digests};
+pub use event::{Action, CallFacts, Event, Shown, Who};
 pub use foreign::{make_room, set_aside_if_foreign};
 pub use log::{AuditError, Log};
 pub use recorded::{Auditable, Receipt, Recorded};

@@ -40,7 +40,7 @@ impl Log {
     ) -> Result<(Recorded<T>, Receipt<'_>), Refusal> {
         let (id, written) = {
             let facts = call.facts(digests, secrets);
-            (facts.visit.id, self.record(&Event::Call(&facts)))
+            (facts.who.visit.id, self.record(&Event::Call(&facts)))
         };
         written.await?;
         Ok((Recorded(call), Receipt { log: Some(self), id, started: Instant::now() }))

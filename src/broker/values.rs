@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::{Broker, Refused};
+use super::{Broker, Refused, Unlocked};
 use crate::custody::{Deposit, Disclosed};
 use crate::identity::{Bearer, Caller};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName, Visit};
@@ -66,9 +66,9 @@ impl Broker {
         &self,
         bearer: &Bearer,
         placeholder: &str,
-        origin: &Host,
+        origin: Option<&Host>,
     ) -> Result<Disclosed, Refused> {
-        self.consult(bearer, None, |caller, custody, manifest| {
+        self.consult(bearer, None, |caller, Unlocked { custody, .. }, manifest| {
             manifest.resolve.as_ref().ok_or_else(|| {
                 Code::RawResolveDisabled.because("raw resolution has been turned off")
             })?;

@@ -1,19 +1,19 @@
-//! `enigmagent call`, and how an agent's command finds the daemon.
+//! `enigmagent call`
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, anyhow, bail};
-use http::Method;
+use anyhow::Context as _;
+use http::{HeaderValue, Method};
 use serde_json::{Map, Value};
 
-use super::client::Client;
-use super::context::{Context, own_layout};
-use super::input::{self, Hidden};
+use super::client::Request;
+use super::context::Context;
+use super::link;
 use super::output::{Format, Misuse, Reported, emit, emit_json, emit_table};
-use super::service;
+use crate::manifest::Schema;
 use crate::model::{OperationName, printable};
-use crate::sys::{self, Layout, process};
+use crate::sys;
 
 #[derive(clap::Args)]
 pub struct Call {
@@ -28,23 +28,20 @@ pub struct Call {
     /// Decide, and send nothing
     #[arg(long)]
     dry_run: bool,
-    /// The agents' socket [default: the system's, then your own]
-    #[arg(long, value_name = "PATH", env = "ENIGMAGENT_SOCKET")]
-    socket: Option<PathBuf>,
+    /// A retry with the same key gets the first result, and sends nothing
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<HeaderValue>,
+    #[command(flatten)]
+    link: link::Options,
     #[command(flatten)]
     format: Format,
 }
 
 impl Call {
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
-        let token = token_if_any()?.ok_or_else(|| {
-            anyhow!("set ENIGMAGENT_API_TOKEN to the token that `enigmagent agent add` printed")
-        })?;
-        let request = |method, path: &str, body| {
-            connect(context, self.socket.as_deref())?.request(method, path, &token, body)
-        };
+        let link = self.link.link(context)?;
         let Some(operation) = &self.operation else {
-            return self.list(request(Method::GET, "/operations", Vec::new())?.parse()?);
+            return self.list(link.request(Method::GET, "/operations", Vec::new())?.parse()?);
         };
         let path = format!("/operations/{operation}");
         let body = match &self.input {
@@ -53,23 +50,20 @@ impl Call {
             }
             None if self.arguments.is_empty() => Vec::new(),
             None => {
-                let described: Value = request(Method::GET, &path, Vec::new())?.parse()?;
+                let described: Value = link.request(Method::GET, &path, Vec::new())?.parse()?;
                 to_json(&self.arguments, &described["input_schema"]["properties"])?.into_bytes()
             }
         };
         let query = if self.dry_run { "?dry_run=true" } else { "" };
-        let response = request(Method::POST, &format!("{path}{query}"), body)?;
+        let mut request = Request::new(Method::POST, &format!("{path}{query}"), &link.token, body)?;
+        self.idempotency_key
+            .iter()
+            .for_each(|key| request.set_header("idempotency-key", key.clone()));
+        let response = link.connect()?.0.request(request)?;
 
         // A refusal is printed too, since a script needs its code and `sent`.
         emit(String::from_utf8_lossy(&response.body).replace(['\t', '\r'], " ").trim_end())?;
-        #[derive(serde::Deserialize)]
-        struct Summary {
-            ok: Option<bool>,
-        }
-        match response.parse()? {
-            Summary { ok: Some(false) } => Err(Reported.into()),
-            Summary { .. } => Ok(()),
-        }
+        if response.is_ok()? { Ok(()) } else { Err(Reported.into()) }
     }
 
     fn list(&self, mut listing: Value) -> anyhow::Result<()> {
@@ -88,42 +82,6 @@ impl Call {
             operations.as_array().into_iter().flatten().map(row),
         )
     }
-}
-
-pub fn token_if_any() -> anyhow::Result<Option<Hidden>> {
-    let Some(token) = std::env::var_os("ENIGMAGENT_API_TOKEN") else { return Ok(None) };
-    let token = input::from_bytes(token.as_encoded_bytes().trim_ascii());
-    Ok(Some(token.context("cannot read ENIGMAGENT_API_TOKEN")?).filter(|token| !token.is_empty()))
-}
-
-/// Connects to the socket named, or else to the system's daemon, or else to the user's own.
-pub fn connect(context: &Context, socket: Option<&Path>) -> anyhow::Result<Client> {
-    let sockets: Vec<PathBuf> = match socket {
-        Some(socket) => vec![socket.to_owned()],
-        None if context.is_chosen => vec![context.layout.agent_socket()],
-        None => [Some(Layout::system()), own_layout()]
-            .iter()
-            .flatten()
-            .map(Layout::agent_socket)
-            .collect(),
-    };
-    let mut denied = None;
-    for socket in &sockets {
-        match Client::connect(socket) {
-            Ok(Some(client)) => return Ok(client),
-            Ok(None) => {}
-            Err(error) => denied = denied.or(Some((socket, error))),
-        }
-    }
-    if let Some((socket, error)) = denied {
-        let join = service::join_command(&process::user_name(process::uid()));
-        bail!(
-            "cannot use {}: {error}; join the agents' group with `{join}`, and log in again",
-            socket.display()
-        );
-    }
-    let tried: Vec<_> = sockets.iter().map(|socket| socket.to_string_lossy()).collect();
-    bail!("no daemon answers at {}; start it with `enigmagent serve`", tried.join(" or "))
 }
 
 fn read_input(file: &Path) -> io::Result<Vec<u8>> {
@@ -146,20 +104,10 @@ fn to_json(arguments: &[String], schemas: &Value) -> Result<String, Misuse> {
                 return Err(Misuse(format!("what follows `{}:=` is not JSON", printable(name))));
             }
             Some(name) => (name, true),
-            None => (name, is_json && !takes_text(&schemas[name], text)),
+            None => (name, is_json && !Schema::takes_text(&schemas[name], text)),
         };
         let value = if as_json { text.to_owned() } else { Value::from(text).to_string() };
         Ok(format!("{}:{value}", Value::from(name)))
     };
     Ok(format!("{{{}}}", arguments.iter().map(member).collect::<Result<Vec<_>, _>>()?.join(",")))
-}
-
-/// Whether the schema wants this as a string, so that `title=42` stays one.
-fn takes_text(schema: &Value, text: &str) -> bool {
-    let each = |key| schema[key].as_array().into_iter().flatten();
-    schema["type"] == "string"
-        || schema["const"] == text
-        || each("type").any(|kind| kind == "string")
-        || each("enum").any(|choice| choice == text)
-        || each("anyOf").chain(each("oneOf")).any(|branch| takes_text(branch, text))
 }

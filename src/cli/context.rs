@@ -9,8 +9,8 @@ use anyhow::{Context as _, anyhow, bail, ensure};
 use http::{Method, StatusCode};
 
 use super::Global;
-use super::client::Client;
 pub use super::client::unexpected;
+use super::client::{Client, Request};
 use super::keys::{Keys, NO_PASSPHRASE};
 use super::service;
 use crate::custody::vault::{Vault, VaultError};
@@ -149,12 +149,13 @@ impl Context {
                     self.layout.admin_socket().display()
                 );
                 let token = Token::for_operator(&order.key.0);
-                let response = client.request(
+                let body = serde_json::to_vec(&order)?;
+                let response = client.request(Request::new(
                     Method::POST,
                     "/command",
                     token.as_str(),
-                    serde_json::to_vec(&order)?,
-                )?;
+                    body,
+                )?)?;
                 if response.status == StatusCode::UNAUTHORIZED {
                     // Either the file is damaged, which this reports, or it has been swapped.
                     Vault::read(&self.layout.vault())?.open(&order.key.0)?;

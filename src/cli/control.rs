@@ -4,8 +4,8 @@ use anyhow::Context as _;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::call;
 use super::context::{Context, unexpected};
+use super::link::{self, Link};
 use super::output::{Format, counted, emit, emit_json, say};
 use crate::operator::{Command, Reply, Status};
 
@@ -27,10 +27,10 @@ pub fn unlock(context: &mut Context) -> anyhow::Result<()> {
 
 /// Asks as the operator if the key is at hand, and else as an agent if a token is.
 pub fn status(context: &mut Context, format: Format) -> anyhow::Result<()> {
-    let token = call::token_if_any()?;
+    let token = link::take_token(link::TOKEN_VARIABLE)?;
     if let Some(token) = token.filter(|_| !matches!(context.find_key(false), Ok(Some(_)))) {
         let response =
-            call::connect(context, None)?.request(Method::GET, "/status", &token, Vec::new())?;
+            Link::new(context, None, token).request(Method::GET, "/status", Vec::new())?;
         let status: Value = response.parse()?;
         return if format.json {
             emit_json(&status)

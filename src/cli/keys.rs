@@ -78,6 +78,11 @@ impl Keys {
         Ok(open(Opener::Passphrase(input::prompt("Passphrase: ")?.as_bytes()))?)
     }
 
+    /// For an agent's command, which must not hold a passphrase that it inherited. Returns that.
+    pub fn forget(&mut self) -> Option<Hidden> {
+        self.passphrase_variable.take()
+    }
+
     pub fn take_key_file(&mut self) -> Option<PathBuf> {
         self.key_file.take()
     }

@@ -14,12 +14,15 @@ mod import;
 mod init;
 mod input;
 mod keys;
+mod link;
 mod logging;
 mod machine_key;
 mod manual;
+mod mcp;
 mod output;
 mod programs;
 mod reload;
+mod run;
 mod secret;
 mod serve;
 mod service;
@@ -86,6 +89,10 @@ enum Command {
     Agent(agent::AgentCommand),
     /// Call an operation as an agent, with the token in ENIGMAGENT_API_TOKEN
     Call(call::Call),
+    /// Serve an agent's operations as MCP tools, on standard input and output
+    Mcp(mcp::Mcp),
+    /// Run a program whose SDKs and git go through the daemon, with a token of its own
+    Run(run::Run),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
@@ -143,6 +150,8 @@ fn run() -> anyhow::Result<()> {
         Command::Secret(command) => command.run(context),
         Command::Agent(command) => command.run(context),
         Command::Call(call) => call.run(context),
+        Command::Mcp(mcp) => mcp.run(context),
+        Command::Run(run) => run.run(context),
         Command::Audit(command) => command.run(context),
     }
 }

@@ -29,7 +29,7 @@ use crate::request::{self, Draft};
 const FILTER_INLINE: usize = 256 << 10;
 
 pub struct Channel {
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
     host: Host,
     /// For the vault's values.
     base: Arc<Scrubber>,
@@ -97,12 +97,9 @@ impl Channel {
         let (head, body) = response.into_parts();
         progress.status = Some(head.status.as_u16());
 
-        if head.status.is_redirection() && head.status != StatusCode::NOT_MODIFIED {
+        if let Err(refusal) = check_redirect(head.status) {
             discard(body, lease, self);
-            return Err(Code::RedirectNotAllowed.because(
-                "the API answered with a redirect, and none is ever followed; the operator may \
-                 need to correct the operation's URL",
-            ));
+            return Err(refusal);
         }
         if !operation.returns.has_data() && operation.captures.is_empty() {
             discard(body, lease, self);
@@ -150,7 +147,7 @@ impl Channel {
         Sifted { data, deposits }
     }
 
-    fn scrubber(&self, just_found: &[Vec<Zeroizing<String>>]) -> Arc<Scrubber> {
+    pub fn scrubber(&self, just_found: &[Vec<Zeroizing<String>>]) -> Arc<Scrubber> {
         let (edition, latest) = &mut *self.latest.lock();
         if let Some(newer) = self.session.minted.extend(&self.base, &self.host, edition) {
             *latest = Arc::new(newer);
@@ -188,6 +185,16 @@ impl Channel {
     pub fn sweep(&self) {
         self.pool.sweep();
     }
+}
+
+pub fn check_redirect(status: StatusCode) -> Result<(), Refusal> {
+    if status.is_redirection() && status != StatusCode::NOT_MODIFIED {
+        return Err(Code::RedirectNotAllowed.because(
+            "the API answered with a redirect, and none is ever followed; the operator may need \
+             to correct the operation's URL",
+        ));
+    }
+    Ok(())
 }
 
 /// Gets rid of a body that nobody may see, without making the agent wait for it. A short one is

@@ -5,12 +5,13 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
+use http_body_util::Either;
 
 use super::egress::Outgoing;
 use super::vault::{Content, Unusable};
 use crate::manifest::{Header, Login, Operation, Piece, SecretUse, Text, takes_body};
 use crate::model::{Code, Host, Refusal, SecretName};
-use crate::request::{Draft, Wire};
+use crate::request::{Draft, Payload, Wire};
 
 /// The secrets that may go to one host.
 #[derive(Clone, Copy)]
@@ -26,14 +27,15 @@ impl<'a> Credentials<'a> {
     }
 
     pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
-        let mut outgoing = self.request(
-            draft.operation(),
-            draft.target(),
-            draft.body().filled(|name| self.value(name))?.into(),
-        )?;
-        outgoing
-            .headers
-            .extend(draft.headers().iter().map(|(name, value)| ((*name).clone(), value.clone())));
+        let body = match draft.body() {
+            Payload::Built(wire) => wire.filled(|name| self.value(name))?.into(),
+            Payload::Given(bytes) => bytes.clone(),
+            Payload::Streamed => Bytes::new(),
+        };
+        let mut outgoing = self.request(draft.operation(), draft.target(), body)?;
+        // The draft has none that the operator set, so these replace only our usual ones.
+        draft.headers().iter().for_each(|(name, _)| drop(outgoing.headers.remove(name)));
+        outgoing.headers.extend(draft.headers().iter().cloned());
         Ok(outgoing)
     }
 
@@ -48,7 +50,7 @@ impl<'a> Credentials<'a> {
         let mut headers = HeaderMap::with_capacity(operation.headers.len() + 3);
         for (name, header) in &operation.headers {
             match header {
-                Header::Fixed(value) => headers.insert(name, value.clone()),
+                Header::Fixed(value) | Header::Usual(value) => headers.insert(name, value.clone()),
                 Header::Secret(text) => headers.insert(name, sensitive(self.render(text)?)?),
                 Header::Argument(_) => None,
             };
@@ -66,7 +68,7 @@ impl<'a> Credentials<'a> {
             method: operation.method.clone(),
             target: PathAndQuery::from_maybe_shared(target).map_err(|_| unsendable())?,
             headers,
-            body,
+            body: Either::Left(body.into()),
         })
     }
 

@@ -41,7 +41,7 @@ struct Offer {
 impl Deposit {
     /// Reads the body of `POST /secrets`. The domains are the grant's: the agent has no say in them.
     pub fn offered(caller: &Caller, body: &[u8]) -> Result<Self, Refusal> {
-        let grants = &caller.agent().deposit;
+        let grants = caller.deposit_grants();
         let not_allowed = |message| Code::OperationNotAllowed.because(message);
         if grants.is_empty() {
             return Err(not_allowed(

@@ -45,14 +45,15 @@ impl Disclosed {
 }
 
 impl Custody {
-    /// The value for `placeholder`, if the caller was granted it and it is bound to `origin`.
+    /// The value for `placeholder`, if the caller was granted it and it is bound to `origin`. There
+    /// is none for a value that goes into a program's environment.
     ///
     /// No refusal names a domain, or a caller would simply ask again with that one.
     pub fn resolve(
         &self,
         caller: &Caller,
         placeholder: &str,
-        origin: &Host,
+        origin: Option<&Host>,
         log: &Log,
     ) -> Result<Disclosed, Refusal> {
         let agent = caller.agent();
@@ -68,11 +69,10 @@ impl Custody {
             return Err(Code::NoDomainBinding
                 .because("this secret is bound to no domain, so it goes nowhere"));
         }
-        if !entry.current.binding.covers(origin) {
+        if origin.is_some_and(|origin| !entry.current.binding.covers(origin)) {
             return Err(Code::DomainMismatch.because("this secret is not bound to that origin"));
         }
-        let to =
-            Recipient { visit: caller.visit(), agent: Some(&agent.name), origin: Some(origin) };
+        let to = Recipient { visit: caller.visit(), agent: Some(&agent.name), origin };
         Ok(Disclosed::new(name, &entry.current, to, self.digests(), log)?)
     }
 }

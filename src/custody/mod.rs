@@ -7,6 +7,7 @@ mod disclose;
 mod egress;
 pub mod filter;
 mod minted;
+mod relay;
 mod secret;
 pub mod vault;
 
@@ -18,6 +19,7 @@ pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::load_roots;
 pub use filter::Filtered;
+pub use relay::{Flow, Inlet, Outlet, Relayed};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
@@ -26,6 +28,7 @@ use crate::manifest::{Manifest, Operation, Returns};
 use crate::model::{Code, Host, Refusal, SecretName};
 use channel::{Channel, Sifted};
 use egress::Progress;
+use filter::Summary;
 use vault::Content;
 
 /// One revision of the vault, joined with one version of the manifest.
@@ -116,11 +119,14 @@ impl Custody {
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let captured = deposits.iter().map(|deposit| deposit.name.clone()).collect();
+        let summary = Summary {
+            operation: &operation.name,
+            status: shown,
+            ok: matches!(status, Some(200..300)),
+            captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+        };
         let result = match data {
-            Ok(data) => {
-                Ok(Filtered { status: shown, ok: matches!(status, Some(200..300)), data, captured })
-            }
+            Ok(data) => Ok(Filtered::new(&summary, data.as_deref())),
             Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
         };
         Outcome { status, result, deposits }

@@ -77,12 +77,12 @@ impl Daemon {
             .map(|resolve| ResolverSockets::bind(layout, resolve))
             .transpose()?;
         let mut operator = Operator::new(layout, lock)?;
-        // Some connections must stay free of calls, or nobody could be told that we are busy.
-        let room = most_connections * 3 / 4;
+        let gate = Gate::new(most_connections);
+        let room = gate.room_for_calls();
         if room < manifest.listen.max_calls {
             tracing::warn!("`ulimit -n` leaves room for only {room} calls in flight");
         }
-        let broker = operator.serve(manifest, key, Gate::new(room), sockets.tcp_address())?;
+        let broker = operator.serve(manifest, key, gate, sockets.tcp_address())?;
         Ok(Self { layout: layout.clone(), sockets, resolver, operator, broker, most_connections })
     }
 
@@ -143,6 +143,7 @@ impl Daemon {
                 () = stop() => {}
             }
             supervisor::report_stopping();
+            broker.begin_to_stop();
             drop((doors, agent_file, raw_doors, raw_file));
             tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
             tokio::select! {

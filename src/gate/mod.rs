@@ -1,53 +1,64 @@
 //! The last word on whether a well-formed call may go ahead now.
 
-use parking_lot::Mutex;
+mod quota;
+
+pub use quota::Share;
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
+use crate::identity::Caller;
 use crate::manifest::Listen;
-use crate::model::{AgentName, Code, Refusal, SecretName};
+use crate::model::{Refusal, SecretName};
 use crate::request::Draft;
+use quota::{Caps, Quota};
 
 pub struct Gate {
-    in_flight: Mutex<InFlight>,
-    /// How many calls the process has descriptors for, whatever the manifest allows.
-    room: usize,
-}
-
-#[derive(Default)]
-struct InFlight {
-    total: usize,
-    by_agent: foldhash::HashMap<AgentName, usize>,
+    calls: Quota,
+    waits: Quota,
+    memory: Quota,
+    /// How many the process has descriptors for, whatever the manifest allows.
+    connections: usize,
 }
 
 /// Leave to send one request, once. It counts as a call in flight until it is dropped.
 pub struct Permit<'a> {
     draft: Draft<'a>,
-    gate: &'a Gate,
+    _slot: Share,
 }
 
 impl Gate {
-    pub fn new(room: usize) -> Self {
-        Self { in_flight: Mutex::default(), room }
+    pub fn new(connections: usize) -> Self {
+        Self {
+            calls: Quota::of("calls in flight"),
+            waits: Quota::of("requests waiting"),
+            memory: Quota::of("bytes of bodies in memory"),
+            connections,
+        }
     }
 
-    pub fn admit<'a>(&'a self, draft: Draft<'a>, limits: &Listen) -> Result<Permit<'a>, Refusal> {
-        let in_flight = &mut *self.in_flight.lock();
-        let own = in_flight.by_agent.entry(draft.caller().agent().name.clone()).or_default();
-        if *own >= limits.max_calls_per_agent.min(self.room.div_ceil(2)) {
-            return Err(Code::BrokerBusy.because(format!(
-                "you have {own} calls in flight, which is the limit; try again when one has ended"
-            )));
-        }
-        if in_flight.total >= limits.max_calls.min(self.room) {
-            return Err(Code::BrokerBusy.because("too many calls are in flight; try again shortly"));
-        }
-        *own += 1;
-        in_flight.total += 1;
-        Ok(Permit { draft, gate: self })
+    /// Some connections must stay free of calls, or nobody could be told that we are busy.
+    pub fn room_for_calls(&self) -> usize {
+        self.connections * 3 / 4
+    }
+
+    pub fn admit<'a>(&self, draft: Draft<'a>, limits: &Listen) -> Result<Permit<'a>, Refusal> {
+        let room = Caps::shared(self.room_for_calls());
+        let each = limits.max_calls_per_agent.min(room.each);
+        let caps = Caps { each, all: limits.max_calls.min(room.all) };
+        Ok(Permit { _slot: self.calls.take(&draft.caller().agent().name, 1, caps)?, draft })
+    }
+
+    /// Leave to keep a connection waiting for something other than an API.
+    pub fn let_wait(&self, caller: &Caller) -> Result<Share, Refusal> {
+        self.waits.take(&caller.agent().name, 1, Caps::shared(self.connections.div_ceil(8)))
+    }
+
+    /// An empty share of memory, to grow as a body arrives.
+    pub fn let_buffer(&self, caller: &Caller, limits: &Listen) -> Result<Share, Refusal> {
+        self.memory.take(&caller.agent().name, 0, Caps::shared(limits.max_buffered))
     }
 
     pub fn in_flight(&self) -> usize {
-        self.in_flight.lock().total
+        self.calls.total()
     }
 }
 
@@ -64,15 +75,5 @@ impl Auditable for Permit<'_> {
         secrets: &'a [(&'a SecretName, Digest)],
     ) -> CallFacts<'a> {
         self.draft.facts(digests, secrets)
-    }
-}
-
-impl Drop for Permit<'_> {
-    fn drop(&mut self) {
-        let in_flight = &mut *self.gate.in_flight.lock();
-        in_flight.total -= 1;
-        if let Some(own) = in_flight.by_agent.get_mut(&self.draft.caller().agent().name) {
-            *own -= 1;
-        }
     }
 }

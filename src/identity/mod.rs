@@ -1,11 +1,17 @@
 //! Who is calling, and what they were granted.
 
 mod agent;
+mod caller;
+mod children;
+mod delegation;
 mod grant;
 mod roster;
 mod token;
 
 pub use agent::{Agent, DepositGrant, Pass};
+pub use caller::Caller;
+pub use children::{Child, Children};
+pub use delegation::Wish;
 pub use grant::{Grant, Granted};
-pub use roster::{Bearer, Caller, Roster};
+pub use roster::{Bearer, Roster};
 pub use token::{Token, TokenDigest};

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
-use super::{Agent, Pass, TokenDigest};
-use crate::model::{Code, Peer, Refusal, Visit};
+use super::{Agent, Caller, Child, Children, Pass, TokenDigest};
+use crate::model::{ChildId, Code, Peer, Refusal, Visit};
 
 const SLOTS: usize = 8;
 
@@ -18,6 +18,7 @@ const SLOTS: usize = 8;
 pub struct Roster {
     buckets: Vec<[Slot; SLOTS]>,
     holders: Vec<Holder>,
+    children: Arc<Children>,
 }
 
 /// While the vault is locked, the passes are known and the agents are not.
@@ -31,27 +32,22 @@ struct Slot {
 }
 
 /// A request whose token was good when it arrived.
+#[derive(Clone)]
 pub struct Bearer {
     digest: TokenDigest,
     visit: Visit,
 }
 
-/// A request from a known agent whose token is good now.
-pub struct Caller<'a> {
-    agent: &'a Agent,
-    visit: &'a Visit,
-}
-
 impl Roster {
-    pub fn of_agents(agents: impl Iterator<Item = Arc<Agent>>) -> Self {
-        Self::new(agents.map(|agent| (agent.pass, Some(agent))).collect())
+    pub fn of_agents(agents: impl Iterator<Item = Arc<Agent>>, children: Arc<Children>) -> Self {
+        Self::new(agents.map(|agent| (agent.pass, Some(agent))).collect(), children)
     }
 
-    pub fn of_passes(passes: &[Pass]) -> Self {
-        Self::new(passes.iter().map(|pass| (*pass, None)).collect())
+    pub fn of_passes(passes: &[Pass], children: Arc<Children>) -> Self {
+        Self::new(passes.iter().map(|pass| (*pass, None)).collect(), children)
     }
 
-    fn new(mut holders: Vec<Holder>) -> Self {
+    fn new(mut holders: Vec<Holder>, children: Arc<Children>) -> Self {
         // Random digests fit a small table. The header of a locked vault is not yet
         // authenticated, though, so its digests may be crafted to fit none.
         let mut sizes = (0..8).map(|doublings| holders.len().div_ceil(4).max(1) << doublings);
@@ -59,7 +55,7 @@ impl Roster {
             holders.clear();
             vec![Default::default()]
         });
-        Self { buckets, holders }
+        Self { buckets, holders, children }
     }
 
     pub fn authenticate(&self, token: &[u8], visit: Visit) -> Result<Bearer, Refusal> {
@@ -70,18 +66,34 @@ impl Roster {
 
     /// Checks the token again, since it may have been revoked while the request's body arrived.
     pub fn identify<'a>(&'a self, bearer: &'a Bearer) -> Result<Caller<'a>, Refusal> {
-        match &self.holder(bearer, Timestamp::now())?.1 {
-            Some(agent) => Ok(Caller { agent, visit: &bearer.visit }),
-            None => Err(Refusal::locked()),
+        match self.holder(bearer, Timestamp::now())? {
+            ((_, Some(agent)), child) => Ok(Caller { agent, child, visit: &bearer.visit }),
+            ((_, None), _) => Err(Refusal::locked()),
         }
     }
 
     pub fn may_read_metrics(&self, bearer: &Bearer) -> bool {
-        self.holder(bearer, Timestamp::now()).is_ok_and(|(pass, _)| pass.metrics)
+        matches!(self.holder(bearer, Timestamp::now()), Ok(((pass, _), None)) if pass.metrics)
     }
 
-    fn holder(&self, bearer: &Bearer, now: Timestamp) -> Result<&Holder, Refusal> {
-        let digest = bearer.digest.words();
+    /// Whether the token is the one with this id, or was made from it.
+    pub fn is_within(&self, bearer: &Bearer, id: ChildId) -> bool {
+        bearer.token_id() == id
+            || self.children.find(&bearer.digest).is_some_and(|child| child.is_within(id))
+    }
+
+    pub fn children(&self) -> &Children {
+        &self.children
+    }
+
+    /// A child's token is as good as the agent's token that it was made from.
+    fn holder(
+        &self,
+        bearer: &Bearer,
+        now: Timestamp,
+    ) -> Result<(&Holder, Option<Arc<Child>>), Refusal> {
+        let child = self.children.find(&bearer.digest);
+        let digest = child.as_ref().map_or(&bearer.digest, |child| child.root()).words();
         let mut found = 0;
         for slot in &self.buckets[bucket_of(&digest, self.buckets.len())] {
             found.conditional_assign(&slot.holder, slot.digest.ct_eq(&digest));
@@ -96,11 +108,14 @@ impl Roster {
         ) {
             return Err(Refusal::unauthorized());
         }
+        if child.as_ref().is_some_and(|child| now >= child.expires()) {
+            return Err(Code::Unauthorized.because("this child token has expired"));
+        }
         if pass.expires.is_some_and(|expires| now >= expires) {
             let message = "this token has expired; the operator can run `enigmagent agent rotate`";
             return Err(Code::Unauthorized.because(message));
         }
-        Ok(holder)
+        Ok((holder, child))
     }
 }
 
@@ -122,15 +137,9 @@ impl Bearer {
     pub fn visit(&self) -> &Visit {
         &self.visit
     }
-}
 
-impl<'a> Caller<'a> {
-    pub fn agent(&self) -> &'a Agent {
-        self.agent
-    }
-
-    pub fn visit(&self) -> &'a Visit {
-        self.visit
+    pub fn token_id(&self) -> ChildId {
+        self.digest.id()
     }
 }
 
@@ -158,7 +167,10 @@ mod tests {
     #[test]
     fn each_of_many_tokens_finds_its_own_agent_and_no_other_token_finds_any() {
         for count in [0, 1, 9, 20_000] {
-            let roster = Roster::of_agents((0..count).map(|n| agent(&format!("a{n}"), None)));
+            let roster = Roster::of_agents(
+                (0..count).map(|n| agent(&format!("a{n}"), None)),
+                Arc::default(),
+            );
             for name in (0..count).map(|n| format!("a{n}")) {
                 let (good, bad) = (bearer(&name), bearer(&format!("{name}x")));
                 assert_eq!(roster.identify(&good).ok().unwrap().agent().name.as_str(), name);
@@ -171,14 +183,14 @@ mod tests {
     #[test]
     fn a_token_expires_by_the_wall_clock_so_sleeping_does_not_extend_it() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let roster = Roster::of_agents([agent("a", Some(at(100)))].into_iter());
+        let roster = Roster::of_agents([agent("a", Some(at(100)))].into_iter(), Arc::default());
         assert!(roster.holder(&bearer("a"), at(99)).is_ok());
         assert!(roster.holder(&bearer("a"), at(100)).is_err());
     }
 
     #[test]
     fn a_crafted_header_cannot_make_the_table_grow_without_end() {
-        let roster = Roster::of_passes(&[agent("a", None).pass; 100]);
+        let roster = Roster::of_passes(&[agent("a", None).pass; 100], Arc::default());
         assert_eq!(roster.buckets.len(), 1);
     }
 }

@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use zeroize::Zeroizing;
 
+use crate::model::ChildId;
 use crate::sys::Key;
 
 /// A token on its way to its holder. It has no `Debug` or `Display`.
@@ -13,16 +14,19 @@ pub struct Token(Zeroizing<String>);
 
 /// The SHA-256 of a token. Tokens have 256 random bits, so no slow hash is needed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct TokenDigest(#[serde(with = "const_hex::serde::no_prefix")] [u8; 32]);
+pub struct TokenDigest(#[serde(with = "const_hex::serde::no_prefix")] pub(super) [u8; 32]);
 
 impl Token {
+    pub const AGENT_PREFIX: &str = "eag_";
+    pub const RESOLVER_PREFIX: &str = "ers_";
+
     pub fn for_agent() -> Self {
-        Self::from_key("eag_", &Key::random())
+        Self::from_key(Self::AGENT_PREFIX, &Key::random())
     }
 
     /// Its own prefix lets a person or a scanner tell that it gives raw values.
     pub fn for_resolver() -> Self {
-        Self::from_key("ers_", &Key::random())
+        Self::from_key(Self::RESOLVER_PREFIX, &Key::random())
     }
 
     /// The operator is whoever can unlock the vault, so this token is stored nowhere.
@@ -46,6 +50,10 @@ impl Token {
 impl TokenDigest {
     pub fn of(token: &[u8]) -> Self {
         Self(Sha256::digest(token).into())
+    }
+
+    pub(super) fn id(&self) -> ChildId {
+        ChildId(std::array::from_fn(|index| self.0[index]))
     }
 
     pub(super) fn words(&self) -> [u64; 4] {

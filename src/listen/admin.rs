@@ -29,7 +29,12 @@ impl Door for Admin {
         self.broker.manifest()
     }
 
-    async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        visit: Visit,
+        client: &Arc<Client>,
+    ) -> Answer {
         let visit = match visit.peer {
             Peer::Socket { uid, pid } => Visit { peer: Peer::Admin { uid, pid }, ..visit },
             _ => visit,
@@ -49,7 +54,7 @@ impl Admin {
         &self,
         request: Request<Incoming>,
         visit: Visit,
-        client: &Client,
+        client: &Arc<Client>,
     ) -> Result<Answer, Refused> {
         self.broker.authenticate_operator(http::bearer_token(request.headers()), &visit)?;
         client.welcome();
@@ -60,7 +65,8 @@ impl Admin {
             ));
         }
         let body =
-            http::read_body(request.into_body(), LARGEST_ORDER, Duration::from_secs(10)).await;
+            http::read_body(request.into_body(), LARGEST_ORDER, Duration::from_secs(10), None)
+                .await;
         let body = body.map_err(refuse)?;
 
         let _serving = client.serve();

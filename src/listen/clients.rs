@@ -1,17 +1,18 @@
 //! The open connections: how long each may keep us waiting, and which to drop when there are too many.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::io::DuplexStream;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::manifest::Listen;
-use crate::model::Peer;
+use crate::model::{ChildId, Peer};
 
 /// When the daemon stops, a client that was just active gets this long to send a request that may
 /// be on its way already, and then this long to finish sending it or reading its answer.
@@ -29,7 +30,11 @@ pub struct Clients {
 pub struct Client {
     pub peer: Peer,
     /// The address that a TCP client connected to.
-    pub local: Option<IpAddr>,
+    local: Option<IpAddr>,
+    /// Only this token and those made from it are good here.
+    confinement: OnceLock<ChildId>,
+    /// Where its bytes go once its answer has switched protocols.
+    far_end: Mutex<Option<DuplexStream>>,
     standing: Mutex<Standing>,
     summons: Notify,
 }
@@ -40,8 +45,9 @@ struct Standing {
     since: Instant,
     /// It has shown a good token. Until then, its requests earn it no more time.
     is_known: bool,
-    /// It is waiting for us.
-    is_served: bool,
+    /// How many of its requests are waiting for us, and how many of those end if it hangs up.
+    served: usize,
+    watched: usize,
     /// It has been told to go.
     dismissal: Option<Dismissal>,
 }
@@ -56,7 +62,10 @@ pub struct Seat {
 }
 
 /// While this lives, the connection is neither timed out nor evicted.
-pub struct Serving<'a>(&'a Client);
+pub struct Serving {
+    client: Arc<Client>,
+    is_watched: bool,
+}
 
 /// Why a connection must end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,10 +97,21 @@ impl Clients {
             self.evict_one();
             let _ = tokio::time::timeout(Duration::from_millis(50), self.left.notified()).await;
         }
-        let standing =
-            Standing { since: Instant::now(), is_known: false, is_served: false, dismissal: None };
-        let client =
-            Arc::new(Client { peer, local, standing: standing.into(), summons: Notify::new() });
+        let standing = Standing {
+            since: Instant::now(),
+            is_known: false,
+            served: 0,
+            watched: 0,
+            dismissal: None,
+        };
+        let client = Arc::new(Client {
+            peer,
+            local,
+            confinement: OnceLock::new(),
+            far_end: Mutex::default(),
+            standing: standing.into(),
+            summons: Notify::new(),
+        });
         let mut open = self.open.lock();
         let number = open.last_key_value().map_or(0, |(last, _)| last + 1);
         open.insert(number, client.clone());
@@ -111,7 +131,7 @@ impl Clients {
         let waiting = || {
             let all = open.values().map(|client| (client, *client.standing.lock()));
             all.filter(|(_, standing)| {
-                !standing.is_served && standing.dismissal != Some(Dismissal::Now)
+                standing.served == 0 && standing.dismissal != Some(Dismissal::Now)
             })
         };
         let mut strangers = waiting().filter(|(_, standing)| !standing.is_known);
@@ -129,8 +149,8 @@ impl Clients {
         let began = Instant::now();
         while !self.open.lock().is_empty() {
             for client in self.open.lock().values() {
-                let Standing { since, is_served, .. } = *client.standing.lock();
-                if !is_served && since.max(began).elapsed() > LAST_WAIT {
+                let Standing { since, served, .. } = *client.standing.lock();
+                if served == 0 && since.max(began).elapsed() > LAST_WAIT {
                     client.dismiss(Dismissal::Now);
                 } else if since.elapsed() > LAST_CALL {
                     client.dismiss(Dismissal::AfterThisRequest);
@@ -143,7 +163,7 @@ impl Clients {
     /// Ends every connection, calls in flight included.
     pub async fn abandon(&self) {
         self.open.lock().values().for_each(|client| {
-            client.standing.lock().is_served = false;
+            client.standing.lock().served = 0;
             client.dismiss(Dismissal::Now);
         });
         self.drain().await;
@@ -168,16 +188,53 @@ impl Client {
         (standing.is_known, standing.since) = (true, Instant::now());
     }
 
-    pub fn serve(&self) -> Serving<'_> {
-        self.standing.lock().is_served = true;
-        Serving(self)
+    /// The request runs to its end even if the client hangs up.
+    pub fn serve(self: &Arc<Self>) -> Serving {
+        self.standing.lock().served += 1;
+        Serving { client: self.clone(), is_watched: false }
+    }
+
+    /// If the client hangs up, the connection ends, and its answer is dropped.
+    pub fn serve_until_hangup(self: &Arc<Self>) -> Serving {
+        let mut serving = self.serve();
+        self.standing.lock().watched += 1;
+        serving.is_watched = true;
+        serving
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.standing.lock().watched > 0
+    }
+
+    /// For a relay that joins a loopback port to the socket. It cannot be undone.
+    pub fn confine(&self, token: ChildId) {
+        let _ = self.confinement.set(token);
+    }
+
+    pub fn confinement(&self) -> Option<ChildId> {
+        self.confinement.get().copied()
+    }
+
+    /// `None` if no web page could be at the other end.
+    pub fn local(&self) -> Option<IpAddr> {
+        self.local.or(self.confinement().map(|_| Ipv4Addr::LOCALHOST.into()))
+    }
+
+    pub fn switch_to(&self, far_end: DuplexStream) {
+        *self.far_end.lock() = Some(far_end);
+    }
+
+    pub(super) fn take_far_end(&self) -> Option<DuplexStream> {
+        self.far_end.lock().take()
     }
 }
 
-impl Drop for Serving<'_> {
+impl Drop for Serving {
     fn drop(&mut self) {
-        let mut standing = self.0.standing.lock();
-        (standing.is_served, standing.since) = (false, Instant::now());
+        let mut standing = self.client.standing.lock();
+        standing.served = standing.served.saturating_sub(1);
+        standing.watched -= usize::from(self.is_watched);
+        standing.since = Instant::now();
     }
 }
 
@@ -193,7 +250,7 @@ impl Seat {
             let standing = *self.client.standing.lock();
             let patience = if standing.is_known { idle } else { first_request };
             let now = Instant::now();
-            let deadline = if standing.is_served { now } else { standing.since } + patience;
+            let deadline = if standing.served > 0 { now } else { standing.since } + patience;
             if deadline <= now {
                 return Dismissal::Now;
             }
@@ -202,7 +259,7 @@ impl Seat {
             if tokio::time::timeout_at(check, self.client.summons.notified()).await.is_ok() {
                 let standing = *self.client.standing.lock();
                 let is_free_to_go =
-                    standing.dismissal == Some(Dismissal::Now) && !standing.is_served;
+                    standing.dismissal == Some(Dismissal::Now) && standing.served == 0;
                 return if is_free_to_go { Dismissal::Now } else { Dismissal::AfterThisRequest };
             }
         }

@@ -1,19 +1,28 @@
 //! What the doors share: reading a token and a body, and writing an answer.
 
+use std::error::Error;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{
     AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
 };
 use hyper::{HeaderMap, Response, StatusCode};
+use tokio::time::Instant;
 
 use crate::broker::Refused;
+use crate::gate::Share;
 use crate::model::{Code, Refusal};
 
-pub type Answer = Response<Full<Bytes>>;
+pub type Answer = Response<Content>;
+type Content = UnsyncBoxBody<Bytes, io::Error>;
+
+/// A client that sends this many bytes of a body is given another second.
+const SLOWEST: usize = 256 << 10;
 
 /// The token that a request carries. A missing or doubled header counts as an empty token, which
 /// goes through the same check as any other.
@@ -31,22 +40,52 @@ pub fn only(headers: &HeaderMap, name: HeaderName) -> Option<&HeaderValue> {
     values.next().filter(|_| values.next().is_none())
 }
 
-pub async fn read_body(body: Incoming, limit: usize, patience: Duration) -> Result<Bytes, Refusal> {
-    if body.is_end_stream() {
-        return Ok(Bytes::new());
-    }
+/// A doubled or unreadable header counts as an empty key, which is refused.
+pub fn idempotency_key(headers: &HeaderMap) -> Option<&str> {
+    const NAME: HeaderName = HeaderName::from_static("idempotency-key");
+    headers
+        .contains_key(NAME)
+        .then(|| only(headers, NAME).and_then(|key| key.to_str().ok()).unwrap_or_default())
+}
+
+/// `memory` grows with the body.
+pub async fn read_body(
+    mut body: Incoming,
+    limit: usize,
+    patience: Duration,
+    mut memory: Option<&mut Share>,
+) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > limit as u64 {
         return Err(Refusal::too_large(limit));
     }
-    match tokio::time::timeout(patience, Limited::new(body, limit).collect()).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Refusal::too_large(limit)),
-        Ok(Err(_)) => Err(Code::InvalidJson.because("the body ended before it was complete")),
-        Err(_) => Err(Code::RequestTimeout.because(format!(
-            "the body did not arrive within {}",
-            humantime::format_duration(patience)
-        ))),
+    let (mut whole, began) = (Vec::new(), Instant::now());
+    while !body.is_end_stream() {
+        let deadline = began + patience + Duration::from_secs((whole.len() / SLOWEST) as u64);
+        let Ok(frame) = tokio::time::timeout_at(deadline, body.frame()).await else {
+            let patience = humantime::format_duration(patience);
+            return Err(
+                Code::RequestTimeout.because(format!("the body did not arrive within {patience}"))
+            );
+        };
+        let cut = |_| Code::InvalidJson.because("the body ended before it was complete");
+        let Some(Ok(chunk)) = frame.transpose().map_err(cut)?.map(Frame::into_data) else { break };
+        if whole.len() + chunk.len() > limit {
+            return Err(Refusal::too_large(limit));
+        }
+        memory.as_mut().map_or(Ok(()), |memory| memory.grow(chunk.len()))?;
+        whole.extend_from_slice(&chunk);
     }
+    Ok(whole.into())
+}
+
+pub fn streamed(
+    body: impl Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Send + 'static,
+) -> Content {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub fn whole(bytes: impl Into<Bytes>) -> Content {
+    streamed(Full::new(bytes.into()))
 }
 
 pub fn json(value: &impl serde::Serialize) -> Answer {
@@ -59,7 +98,7 @@ pub fn json_bytes(mut body: Vec<u8>) -> Answer {
 }
 
 pub fn labelled(content_type: &'static str, body: Vec<u8>) -> Answer {
-    let mut answer = Response::new(Full::from(body));
+    let mut answer = Response::new(whole(body));
     answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     answer
 }
@@ -96,6 +135,7 @@ fn status_of(code: Code) -> StatusCode {
         | Code::NoDomainBinding => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,
         Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+        Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::VaultLocked => StatusCode::LOCKED,
@@ -107,6 +147,7 @@ fn status_of(code: Code) -> StatusCode {
         | Code::DomainMismatch
         | Code::AuditUnavailable
         | Code::VaultUnavailable
+        | Code::StateUnavailable
         | Code::BrokerBusy => StatusCode::SERVICE_UNAVAILABLE,
         Code::OperationTimeout => StatusCode::GATEWAY_TIMEOUT,
     }

@@ -2,14 +2,19 @@
 
 mod admin;
 mod clients;
+mod described;
+mod hangup;
 mod http;
+pub mod mcp;
 mod origin;
+mod proxy;
 mod resolve;
 mod rest;
 mod server;
 
 pub use admin::Admin;
 pub use clients::Clients;
+pub use described::Described;
 pub use resolve::Resolver;
-pub use rest::Rest;
+pub use rest::{EDITION, Rest};
 pub use server::{Listener, serve};

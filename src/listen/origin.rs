@@ -7,7 +7,7 @@ use hyper::header::{HOST, ORIGIN};
 use hyper::http::uri::Authority;
 
 use super::clients::Client;
-use super::http::{bearer_token, only};
+use super::http::only;
 use crate::broker::{Broker, Refused};
 use crate::identity::Bearer;
 use crate::model::{Code, Host, Refusal, Visit};
@@ -16,14 +16,15 @@ use crate::model::{Code, Host, Refusal, Visit};
 pub fn admit<B>(
     broker: &Broker,
     request: &Request<B>,
+    token: &[u8],
     visit: Visit,
     client: &Client,
 ) -> Result<Bearer, Refused> {
-    if let Some(local) = client.local {
+    if let Some(local) = client.local() {
         check(request, local, &broker.manifest().listen.hosts)
             .map_err(|refusal| broker.refuse_stranger(&visit, refusal))?;
     }
-    let bearer = broker.authenticate(bearer_token(request.headers()), visit)?;
+    let bearer = broker.authenticate(token, visit, client.confinement())?;
     client.welcome();
     Ok(bearer)
 }

@@ -23,6 +23,7 @@ pub struct Resolver {
 #[serde(deny_unknown_fields)]
 struct Question {
     placeholder: String,
+    #[serde(default)]
     origin: String,
 }
 
@@ -35,7 +36,12 @@ impl Door for Resolver {
         false
     }
 
-    async fn answer(&self, request: Request<Incoming>, visit: Visit, client: &Client) -> Answer {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        visit: Visit,
+        client: &Arc<Client>,
+    ) -> Answer {
         let mut answer = self.resolve(request, visit, client).await.unwrap_or_else(|refused| {
             // Here a mismatch is the caller's doing, and not the operator's.
             let is_mismatch = refused.refusal().code == Code::DomainMismatch;
@@ -61,28 +67,38 @@ impl Resolver {
         visit: Visit,
         client: &Client,
     ) -> Result<Answer, Refused> {
-        let bearer = origin::admit(&self.broker, &request, visit, client)?;
+        let bearer = origin::admit(
+            &self.broker,
+            &request,
+            http::bearer_token(request.headers()),
+            visit,
+            client,
+        )?;
         let refuse = |refusal| self.broker.refuse(&bearer, None, refusal);
-        match (request.method(), request.uri().path()) {
-            (&Method::POST, "/resolve") => {}
+        let needs_origin = match (request.method(), request.uri().path()) {
+            (&Method::POST, "/resolve") => true,
+            (&Method::POST, "/environment") => false,
             (&Method::GET, "/status") => return Ok(rest::status(&self.broker)),
             _ => return Err(refuse(Code::NotFound.because("this listener serves POST /resolve"))),
-        }
+        };
         let patience = self.manifest().listen.client_timeout;
         let body =
-            http::read_body(request.into_body(), 16 << 10, patience).await.map_err(refuse)?;
-        let (placeholder, origin) = parse(&body).map_err(refuse)?;
-        let value = self.broker.resolve(&bearer, &placeholder, &origin)?;
+            http::read_body(request.into_body(), 16 << 10, patience, None).await.map_err(refuse)?;
+        let (placeholder, origin) = parse(&body, needs_origin).map_err(refuse)?;
+        let value = self.broker.resolve(&bearer, &placeholder, origin.as_ref())?;
         Ok(http::json(&std::collections::BTreeMap::from([("value", value)])))
     }
 }
 
-fn parse(body: &[u8]) -> Result<(String, Host), Refusal> {
+fn parse(body: &[u8], needs_origin: bool) -> Result<(String, Option<Host>), Refusal> {
     let Question { placeholder, origin } =
         serde_json::from_slice(without_bom(body)).map_err(|error| {
             Code::of_json(&error)
                 .because("send an object with the strings `placeholder` and `origin`")
         })?;
+    if origin.is_empty() && !needs_origin {
+        return Ok((placeholder, None));
+    }
     let url = origin.trim().split(['?', '#']).next().unwrap_or_default();
     // Only the host counts, so any scheme will do, such as a database's.
     let is_scheme =
@@ -93,7 +109,7 @@ fn parse(body: &[u8]) -> Result<(String, Host), Refusal> {
         .map(|(_, rest)| format!("https://{rest}"))
         .unwrap_or_default();
     match Endpoint::parse(&url) {
-        Ok((endpoint, _)) => Ok((placeholder, endpoint.host)),
+        Ok((endpoint, _)) => Ok((placeholder, Some(endpoint.host))),
         Err(_) => Err(Code::InvalidArguments
             .because("`origin` must be a URL such as https://api.example.com, with no user name")),
     }

@@ -2,23 +2,25 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_rustls::TlsAcceptor;
 
 use super::Clients;
 use super::clients::{Client, Dismissal, Seat};
+use super::hangup::Watched;
 use super::http::{Answer, close_after};
 use crate::manifest::Manifest;
 use crate::model::{Peer, Visit};
@@ -38,7 +40,7 @@ pub trait Door: Send + Sync + 'static {
         &self,
         request: Request<Incoming>,
         visit: Visit,
-        client: &Client,
+        client: &Arc<Client>,
     ) -> impl Future<Output = Answer> + Send;
 }
 
@@ -121,47 +123,63 @@ async fn accept(
     Ok(())
 }
 
-async fn converse(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    door: Arc<impl Door>,
-    seat: Seat,
-) {
-    let (door, seat, client) = (&*door, &seat, &*seat.client);
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Door>, seat: Seat) {
+    let (door, seat, client) = (&*door, &seat, &seat.client);
     let was_refused = &AtomicBool::new(false);
     let service = service_fn(|request| async move {
         let visit = Visit::new(client.peer);
         let mut answer = door.answer(request, visit, client).await;
-        answer
-            .headers_mut()
-            .extend(HeaderValue::from_str(visit.id.as_str()).map(|id| (REQUEST_ID, id)));
-        if seat.is_closing() {
+        let id = || HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
+        answer.headers_mut().entry(REQUEST_ID).or_insert_with(id);
+        if seat.is_closing() && !answer.status().is_informational() {
             answer = close_after(answer);
         }
         was_refused.store(!answer.status().is_success(), Ordering::Relaxed);
         Ok::<_, Infallible>(answer)
     });
-    {
-        // With `half_close`, a call runs to its end and gets its outcome recorded even if the
-        // agent hangs up.
-        let connection = http1::Builder::new()
-            .half_close(true)
-            .header_read_timeout(None)
-            .max_buf_size(64 << 10)
-            .serve_connection(TokioIo::new(&mut stream), service);
-        let mut connection = pin!(connection);
-        loop {
-            tokio::select! {
-                biased;
-                _ = &mut connection => break,
-                dismissal = seat.dismissal() => match dismissal {
-                    Dismissal::Now => return,
-                    Dismissal::AfterThisRequest => connection.as_mut().graceful_shutdown(),
-                },
-            }
+    // With `half_close`, a call runs to its end and gets its outcome recorded even if the agent
+    // hangs up.
+    let mut connection = http1::Builder::new()
+        .half_close(true)
+        .header_read_timeout(None)
+        .max_buf_size(64 << 10)
+        .serve_connection(TokioIo::new(Watched::new(stream, client)), service);
+    loop {
+        let dismissal = tokio::select! {
+            biased;
+            _ = &mut connection => break,
+            dismissal = seat.dismissal() => dismissal,
+        };
+        match dismissal {
+            Dismissal::Now => return,
+            Dismissal::AfterThisRequest => Pin::new(&mut connection).graceful_shutdown(),
         }
     }
-    if was_refused.load(Ordering::Relaxed) && !seat.is_closing() {
+    let (stream, unread) = {
+        let parts = connection.into_parts();
+        (parts.io.into_inner(), parts.read_buf)
+    };
+    if let Some(far_end) = client.take_far_end() {
+        Box::pin(tunnel(stream, unread, far_end, seat)).await;
+    } else if was_refused.load(Ordering::Relaxed) && !seat.is_closing() {
         linger(stream, seat).await;
+    }
+}
+
+/// Carries a connection that has switched protocols. `unread` came after its request.
+async fn tunnel(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    unread: Bytes,
+    mut far_end: DuplexStream,
+    seat: &Seat,
+) {
+    let carry = async {
+        far_end.write_all(&unread).await?;
+        tokio::io::copy_bidirectional(&mut stream, &mut far_end).await
+    };
+    tokio::select! {
+        _ = carry => {}
+        () = async { while seat.dismissal().await != Dismissal::Now {} } => {}
     }
 }
 

@@ -9,6 +9,8 @@ use super::{Severity, Template, Text};
 #[derive(Clone)]
 pub enum Header {
     Fixed(HeaderValue),
+    /// The daemon's own choice, which an SDK's replaces.
+    Usual(HeaderValue),
     Secret(Text),
     /// The argument for the parameter at this position.
     Argument(usize),
@@ -32,7 +34,9 @@ const RESERVED: &[&str] = &[
 pub fn read(nodes: &[Node], scope: &mut Scope) -> Vec<(HeaderName, Header)> {
     let mut headers: Vec<(HeaderName, Header)> = Vec::new();
     for node in nodes {
-        let (Some(name), Some(value)) = (name(node), value(node, scope)) else { continue };
+        let (Some(name), Some(value)) = (name(node.key, node), value(node, scope)) else {
+            continue;
+        };
         if headers.iter().any(|(earlier, _)| *earlier == name) {
             node.error(format!("the header `{name}` is set twice"), "header names ignore case");
         }
@@ -48,9 +52,9 @@ pub fn read(nodes: &[Node], scope: &mut Scope) -> Vec<(HeaderName, Header)> {
     headers
 }
 
-/// The node's key, as the name of a header that a manifest may set.
-pub fn name(node: &Node) -> Option<HeaderName> {
-    match node.key.trim().parse::<HeaderName>() {
+/// The name of a header that a manifest may set.
+pub fn name(text: &str, node: &Node) -> Option<HeaderName> {
+    match text.trim().parse::<HeaderName>() {
         Ok(name) if RESERVED.contains(&name.as_str()) => {
             node.fail(format!("the daemon sets `{name}` itself"), "remove this header")
         }

@@ -104,6 +104,7 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
     let mut schemas = Schemas::default();
     let operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
+        .map(Arc::new)
         .collect();
 
     let audit = audit.and_then(|node| node.table(&["file_size", "keep", "max_size", "mirror"]));
@@ -114,7 +115,9 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
     let mut secrets_by_service = vec![Vec::new(); services.len()];
     let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     let mut captured = BTreeMap::<_, Vec<&Host>>::new();
-    for operation in operations.iter().chain(mirror.as_ref().map(|mirror| &mirror.operation)) {
+    for operation in
+        operations.iter().map(Arc::as_ref).chain(mirror.as_ref().map(|mirror| &mirror.operation))
+    {
         secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
         for capture in &operation.captures {
             captures
@@ -129,6 +132,10 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
             .get(&wanted.name)
             .is_some_and(|domains| domains.iter().any(|d| d.covers(&wanted.host)));
     }
+    let mut passthrough = foldhash::HashMap::<_, Vec<_>>::default();
+    for operation in operations.iter().filter(|operation| operation.passthrough.is_some()) {
+        passthrough.entry(operation.service.name.clone()).or_default().push(operation.clone());
+    }
     Manifest {
         listen,
         resolve: resolve.and_then(Resolve::read),
@@ -138,7 +145,8 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         files: Vec::new(),
         secrets_by_service,
         captures,
-        operations: operations.into_iter().map(|new| (new.name.clone(), Arc::new(new))).collect(),
+        passthrough,
+        operations: operations.into_iter().map(|new| (new.name.clone(), new)).collect(),
     }
 }
 

@@ -4,6 +4,7 @@
 //! secrets an operation needs, which schema it must meet. Nothing is parsed again per call.
 
 mod capture;
+mod effect;
 mod headers;
 mod load;
 mod mirror;
@@ -11,6 +12,7 @@ mod node;
 mod operation;
 mod outline;
 mod params;
+mod passthrough;
 mod path;
 mod placement;
 mod problem;
@@ -18,6 +20,7 @@ mod returns;
 mod schema;
 mod service;
 mod settings;
+mod shape;
 mod template;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,12 +28,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use capture::Capture;
+pub use effect::Effect;
 pub use headers::Header;
 pub use load::{Loaded, load};
 pub use mirror::{Mirror, MirrorFormat};
-pub use operation::{Encoding, Operation};
+pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
+pub use passthrough::{Field, Home, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Spelling};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use problem::{Location, Problem, Problems, Severity};
@@ -38,6 +43,7 @@ pub use returns::{Fields, Returns};
 pub use schema::Schema;
 pub use service::{Endpoint, Login, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
+pub use shape::Encoding;
 pub use template::{Piece, SecretUse, Template, Text};
 
 use crate::model::{Host, OperationName, SecretName};
@@ -55,6 +61,8 @@ pub struct Manifest {
     pub secrets_by_service: Vec<Vec<SecretUse>>,
     /// The secrets that are captured from each host.
     pub captures: BTreeMap<Host, BTreeSet<SecretName>>,
+    /// The passthrough operations of each service, by name.
+    pub passthrough: foldhash::HashMap<String, Vec<Arc<Operation>>>,
     pub operations: foldhash::HashMap<OperationName, Arc<Operation>>,
 }
 

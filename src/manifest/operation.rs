@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, HeaderValue, Method, header};
+use http::{HeaderName, Method, header};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::node::{Node, Table};
 use super::schema::Schemas;
 use super::service::ServiceDraft;
+use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
-    Capture, Header, Param, Part, Returns, SecretUse, Segment, Service, Severity, Template,
-    headers, path, placement,
+    Capture, Effect, Encoding, Header, Param, Passthrough, Returns, SecretUse, Segment, Service,
+    Severity, Template, path, placement,
 };
 use crate::model::{OperationName, SecretName, closest};
 
@@ -22,6 +23,8 @@ use crate::model::{OperationName, SecretName, closest};
 pub struct Operation {
     pub name: OperationName,
     pub description: String,
+    pub effect: Effect,
+    pub passthrough: Option<Passthrough>,
     pub service: Arc<Service>,
     pub params: Vec<Param>,
     pub method: Method,
@@ -38,25 +41,6 @@ pub struct Operation {
     pub secrets: Vec<SecretUse>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Encoding {
-    #[default]
-    Json,
-    Form,
-}
-
-/// The parts of a request that both a service and an operation can describe.
-#[derive(Clone, Default)]
-pub struct Shape {
-    pub path: Vec<Segment>,
-    pub query: Vec<(String, Template)>,
-    pub headers: Vec<(HeaderName, Header)>,
-    pub body: Option<Template>,
-    pub encoding: Option<Encoding>,
-    pub timeout: Option<Duration>,
-    pub max_response: Option<usize>,
-}
-
 const KEYS: &[&str] = &[
     "service",
     "request",
@@ -70,6 +54,11 @@ const KEYS: &[&str] = &[
     "capture",
     "timeout",
     "max_response",
+    "effect",
+    "passthrough",
+    "forward_headers",
+    "forward_query",
+    "websocket",
 ];
 
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE \
@@ -88,64 +77,6 @@ impl Operation {
             "required": required,
             "additionalProperties": false,
         })
-    }
-}
-
-impl Shape {
-    pub(super) fn read(table: &Table, scope: &mut Scope) -> Self {
-        let encodings = [("json", Encoding::Json), ("form", Encoding::Form)];
-        Self {
-            path: Vec::new(),
-            query: Template::entries(&table.entries("query"), Place::Url, scope),
-            headers: headers::read(&table.entries("headers"), scope),
-            body: table.read("body", |node| Template::read(node, Place::Body, scope)),
-            encoding: table.read("encoding", |node| node.choice(&encodings)),
-            timeout: table.read("timeout", Node::duration),
-            max_response: table.read("max_response", Node::size),
-        }
-    }
-
-    /// Whether the secret is still in the request, now that the operation has overridden parts.
-    fn sends(&self, name: &SecretName) -> bool {
-        let mut is_it = |template: &Template| matches!(template, Template::Text(text) if text.secrets().any(|found| found == name));
-        let in_segment = |segment: &Segment| {
-            matches!(segment, Segment::Mixed(parts)
-                if parts.iter().any(|part| matches!(part, Part::Secret(found) if found == name)))
-        };
-        let in_header = |(_, header): &(HeaderName, Header)| matches!(header, Header::Secret(text) if text.secrets().any(|found| found == name));
-        self.path.iter().any(in_segment)
-            || self.headers.iter().any(in_header)
-            || self
-                .query
-                .iter()
-                .map(|(_, value)| value)
-                .chain(&self.body)
-                .any(|v| v.any(&mut is_it))
-    }
-
-    /// Adds the headers that every request has unless the operator chose otherwise.
-    fn add_usual_headers(&mut self, node: &Node) {
-        let (label, mark) = match self.encoding.unwrap_or_default() {
-            Encoding::Json => ("application/json", "json"),
-            Encoding::Form => ("application/x-www-form-urlencoded", "x-www-form-urlencoded"),
-        };
-        let content = self.body.as_ref().map(|_| (header::CONTENT_TYPE, label));
-        let agent = (header::USER_AGENT, concat!("enigmagent/", env!("CARGO_PKG_VERSION")));
-        for (name, value) in [agent, (header::ACCEPT, "*/*")].into_iter().chain(content) {
-            match self.headers.iter().find(|(set, _)| *set == name) {
-                None => self.headers.push((name, Header::Fixed(HeaderValue::from_static(value)))),
-                Some((_, Header::Fixed(set)))
-                    if name == header::CONTENT_TYPE
-                        && !set.to_str().is_ok_and(|set| set.to_lowercase().contains(mark)) =>
-                {
-                    node.error(
-                        format!("the body is sent as {label}, and Content-Type says otherwise"),
-                        "remove the header, and choose with encoding = \"json\" or \"form\"",
-                    );
-                }
-                Some(_) => {}
-            }
-        }
     }
 }
 
@@ -168,9 +99,16 @@ pub fn compile(
     let node = &table.node;
     let name = (node.key.parse::<OperationName>())
         .map_err(|why| node.error(why.to_string(), "for example: [operations.create_issue]"));
+    if node.key.to_lowercase().starts_with("enigmagent_") {
+        node.error(
+            "names that begin with `enigmagent_` are kept for the built-in tools",
+            "rename it",
+        );
+    }
     let captures = table.read("capture", Capture::read_all).unwrap_or_default();
     let description = table.read("description", Node::text).unwrap_or_default().trim().to_owned();
-    let returns = table.read("returns", Returns::read).unwrap_or_default();
+    let returns = table.read("returns", Returns::read);
+    let effect = table.read("effect", Effect::read);
     let param_nodes = table.entries("params");
     let params: Vec<Param> = param_nodes.iter().map(|node| Param::read(node, schemas)).collect();
     let draft = table.require("service", "\"NAME\"").and_then(|node| find_service(&node, services));
@@ -195,6 +133,7 @@ pub fn compile(
         );
     }
     let method = method?;
+    let route = own.path.clone();
     let mut shape = placement::merge(&draft.shape, own, &method, table);
     placement::check_collisions(&shape, node);
     placement::place_arguments(&mut shape, &method, &scope, &param_nodes);
@@ -204,11 +143,23 @@ pub fn compile(
         node.error("both `auth` and a header set Authorization", "keep one of them");
     }
     shape.add_usual_headers(node);
+    let passthrough = Passthrough::read(table, &shape, route, &method, &params);
+    let returns = if passthrough.is_some() {
+        whole(table, returns, &service)
+    } else {
+        returns.unwrap_or_default()
+    };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
     Some(Operation {
         name: name.ok()?,
         description,
+        effect: effect.unwrap_or(if captures.is_empty() {
+            Effect::of(&method)
+        } else {
+            Effect::Destroy
+        }),
+        passthrough,
         service,
         method,
         path: shape.path,
@@ -223,6 +174,24 @@ pub fn compile(
         secrets,
         params,
     })
+}
+
+/// What a passthrough operation returns when it is called by name.
+fn whole(table: &Table, returns: Option<Returns>, service: &Service) -> Returns {
+    if !matches!(returns, None | Some(Returns::Body)) {
+        let node = table.get("returns").unwrap_or(table.node);
+        node.error(
+            "an SDK gets the API's whole answer, whatever `returns` says",
+            "remove `returns`, or `passthrough`",
+        );
+    }
+    if !service.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        table.node.error(
+            "the service's name becomes part of a URL",
+            "name it with letters, digits, _ and -",
+        );
+    }
+    Returns::Body
 }
 
 fn find_service<'a>(

@@ -25,6 +25,23 @@ pub enum Part {
     Argument(usize),
 }
 
+impl Segment {
+    pub fn fixed(&self) -> Option<&str> {
+        if let Self::Fixed(text) = self { Some(text) } else { None }
+    }
+
+    /// The position of the first parameter that goes into it.
+    pub fn argument(&self) -> Option<usize> {
+        let of_part =
+            |part: &Part| if let Part::Argument(index) = part { Some(*index) } else { None };
+        match self {
+            Self::Fixed(_) => None,
+            Self::Mixed(parts) => parts.iter().find_map(of_part),
+            Self::Rest(index) => Some(*index),
+        }
+    }
+}
+
 /// What a URL's path cannot hold as it is. The operator's own `%41` stays as written.
 const NOT_IN_PATHS: &AsciiSet = &CONTROLS
     .add(b' ')

@@ -3,7 +3,7 @@
 use http::Method;
 
 use super::node::{Node, Table};
-use super::operation::Shape;
+use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{Encoding, Header, Severity, Template, headers};
 
@@ -39,6 +39,8 @@ pub fn merge(service: &Shape, own: Shape, method: &Method, table: &Table) -> Sha
     };
     merged.encoding = own.encoding.or(merged.encoding);
     merged.timeout = own.timeout.or(merged.timeout);
+    merged.silence = own.silence.or(merged.silence);
+    merged.forward.extend(own.forward);
     merged.max_response = own.max_response.or(merged.max_response);
 
     match &merged.body {
@@ -104,7 +106,7 @@ pub fn place_arguments(shape: &mut Shape, method: &Method, scope: &Scope, nodes:
         }
         let usual = if takes_body(method) { Place::Body } else { Place::Url };
         match param.place.unwrap_or(usual) {
-            Place::Header => match headers::name(node) {
+            Place::Header => match headers::name(node.key, node) {
                 Some(header) if shape.headers.iter().any(|(set, _)| *set == header) => {
                     replaces_fixed(node, name);
                 }

@@ -71,6 +71,20 @@ impl Schema {
         self.json.get("enum").is_some() || self.json.get("const").is_some()
     }
 
+    /// Whether a schema, or a part of one, names this type.
+    pub fn states(schema: &Value, kind: &str) -> bool {
+        stated_types(&schema["type"]).contains(&kind)
+    }
+
+    /// Whether a schema wants this as a string, so that the title `42` stays one.
+    pub fn takes_text(schema: &Value, text: &str) -> bool {
+        let each = |key| schema[key].as_array().into_iter().flatten();
+        Self::states(schema, "string")
+            || schema["const"] == text
+            || each("enum").any(|choice| choice == text)
+            || each("anyOf").chain(each("oneOf")).any(|branch| Self::takes_text(branch, text))
+    }
+
     /// Whether the only numbers that it admits are whole ones.
     pub fn wants_integers(&self) -> bool {
         let is_whole = |value: &Value| value.is_i64() || value.is_u64();

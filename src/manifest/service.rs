@@ -1,5 +1,6 @@
 //! A `[services.NAME]` table: one API, and what all of its operations share.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,8 +10,9 @@ use ipnet::IpNet;
 use rustls::RootCertStore;
 
 use super::node::Node;
-use super::operation::Shape;
+use super::passthrough::read_env;
 use super::settings::{Egress, certificates};
+use super::shape::Shape;
 use super::template::{Mentions, Place, Scope};
 use super::{Proxy, SecretUse, Severity, Text, path};
 use crate::model::{Blocked, Host, Reach};
@@ -25,6 +27,10 @@ pub struct Service {
     pub proxy: Option<Arc<Proxy>>,
     /// Sent as basic authentication.
     pub login: Option<Login>,
+    /// `None` if it has a secret in it.
+    pub url: Option<String>,
+    /// What `enigmagent run` sets, if the operator has said.
+    pub env: Option<BTreeMap<String, String>>,
 }
 
 /// The part of a URL that says where to connect.
@@ -62,6 +68,9 @@ impl ServiceDraft {
         "proxy",
         "timeout",
         "max_response",
+        "forward_headers",
+        "forward_query",
+        "env",
     ];
 
     pub fn read(node: &Node, index: usize, egress: &Egress, folder: &Path) -> Self {
@@ -75,6 +84,7 @@ impl ServiceDraft {
         let login = table.read("auth", |node| Login::read(node, &mut scope.mentions));
         let allow_networks = table.each("allow_networks", network);
         let roots = table.read("ca_file", |node| roots(node, folder));
+        let env = table.read("env", read_env);
         let use_proxy = table.read("proxy", Node::flag).unwrap_or(true);
 
         let url = table.require("url", "\"https://api.example.com\"");
@@ -92,7 +102,9 @@ impl ServiceDraft {
         secrets.extend(egress.secrets.iter().filter(|_| proxy.is_some()).cloned());
         let roots = roots.unwrap_or_else(RootCertStore::empty);
         let name = node.key.to_owned();
-        let service = Service { index, name, endpoint, reach, roots, proxy, login };
+        let scheme = if endpoint.tls { "https" } else { "http" };
+        let url = (!base.contains('{')).then(|| format!("{scheme}://{}{base}", endpoint.authority));
+        let service = Service { index, name, endpoint, reach, roots, proxy, login, url, env };
         Self { service: Some(Arc::new(service)), shape, secrets }
     }
 }

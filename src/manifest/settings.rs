@@ -25,6 +25,10 @@ pub struct Listen {
     pub socket_mode: u32,
     pub socket_group: Option<u32>,
     pub max_request: usize,
+    /// For a passthrough body that has to be read whole, to be checked.
+    pub max_checked_body: usize,
+    /// For the bodies of all requests together.
+    pub max_buffered: usize,
     pub max_depth: usize,
     pub max_calls: usize,
     pub max_calls_per_agent: usize,
@@ -107,6 +111,8 @@ impl Default for Listen {
             socket_mode: 0o660,
             socket_group: None,
             max_request: 1 << 20,
+            max_checked_body: 64 << 20,
+            max_buffered: 512 << 20,
             max_depth: 64,
             max_calls: 2048,
             max_calls_per_agent: 1024,
@@ -124,6 +130,8 @@ impl Listen {
         "socket_mode",
         "socket_group",
         "max_request",
+        "max_checked_body",
+        "max_buffered",
         "max_depth",
         "max_calls",
         "max_calls_per_agent",
@@ -143,6 +151,9 @@ impl Listen {
         let default = Self::default();
         let Some(table) = node.and_then(|node| node.table(Self::KEYS)) else { return default };
         let count = |key, most| table.read(key, |node| node.count(most));
+        let size = |key, usual| table.read(key, Node::size).unwrap_or(usual);
+        let max_request = size("max_request", default.max_request);
+        let max_checked_body = size("max_checked_body", default.max_checked_body);
         let max_calls = count("max_calls", 1_000_000).unwrap_or(default.max_calls);
         Self {
             tcp: table.read("tcp", |node| tcp_address(node, table.get("tls").is_some())),
@@ -150,7 +161,11 @@ impl Listen {
             hosts: table.each("hosts", |node| node.parse("list the names that agents connect to")),
             socket_mode: table.read("socket_mode", socket_mode).unwrap_or(default.socket_mode),
             socket_group: table.read("socket_group", socket_group),
-            max_request: table.read("max_request", Node::size).unwrap_or(default.max_request),
+            max_request,
+            max_checked_body,
+            // One agent may have half, and that must hold its largest body.
+            max_buffered: size("max_buffered", default.max_buffered)
+                .max(2 * max_request.max(max_checked_body)),
             // The JSON parser itself stops at 128 levels.
             max_depth: count("max_depth", 120).unwrap_or(default.max_depth),
             max_calls,

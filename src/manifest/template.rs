@@ -152,7 +152,28 @@ impl Template {
         Some(Self::Text(text))
     }
 
-    pub(super) fn has_argument(&self) -> bool {
+    pub fn entries_if_table(&self) -> Option<&[(String, Self)]> {
+        if let Self::Table(entries) = self { Some(entries) } else { None }
+    }
+
+    /// The value, unless it has an argument or a secret in it.
+    pub fn constant(&self) -> Option<Value> {
+        match self {
+            Self::Fixed(value) => Some(value.clone()),
+            Self::Text(text) => (!self.has_secret()).then(|| text.literals().into()),
+            Self::Argument(_) => None,
+            Self::List(items) => items.iter().map(Self::constant).collect(),
+            Self::Table(entries) => {
+                entries.iter().map(|(key, value)| Some((key.clone(), value.constant()?))).collect()
+            }
+        }
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.any(&mut |inner| matches!(inner, Self::Text(text) if text.secrets().next().is_some()))
+    }
+
+    pub fn has_argument(&self) -> bool {
         self.any(&mut |inner| matches!(inner, Self::Argument(_)))
     }
 

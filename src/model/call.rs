@@ -10,6 +10,7 @@ pub struct Call<'a> {
     pub operation: &'a str,
     /// A JSON object, or nothing.
     pub arguments: &'a [u8],
+    pub idempotency_key: Option<&'a str>,
 }
 
 /// One request and where it came from.

@@ -10,6 +10,6 @@ mod text;
 pub use address::{Blocked, Reach};
 pub use call::{Call, Peer, RequestId, Visit};
 pub use host::Host;
-pub use names::{AgentName, Invalid, OperationName, SecretName};
+pub use names::{AgentName, ChildId, Invalid, OperationName, SecretName};
 pub use refusal::{Code, Refusal};
 pub use text::{closest, duration, is_deceptive, printable, without_bom};

@@ -2,25 +2,25 @@
 
 use std::borrow::Cow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// What the agent is told in place of a result.
 ///
 /// The message is ours: it never holds a secret, an upstream URL or a library's error text.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Refusal {
     #[serde(rename = "error")]
     pub code: Code,
     pub message: Cow<'static, str>,
     /// The request may have reached the API, so repeating it could repeat its effect.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sent: bool,
     /// The API's own status, if one came.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     InvalidJson,
@@ -33,6 +33,7 @@ pub enum Code {
     NoDomainBinding,
     NotFound,
     RequestTimeout,
+    IdempotencyConflict,
     RequestTooLarge,
     VaultLocked,
     LimitExceeded,
@@ -44,11 +45,16 @@ pub enum Code {
     DomainMismatch,
     AuditUnavailable,
     VaultUnavailable,
+    StateUnavailable,
     BrokerBusy,
     OperationTimeout,
 }
 
 impl Code {
+    pub fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().to_owned()
+    }
+
     /// For a body that did not parse: JSON of the wrong shape, or no JSON at all.
     pub fn of_json(error: &serde_json::Error) -> Self {
         if error.is_data() { Self::InvalidArguments } else { Self::InvalidJson }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::audit::AuditError;
 use crate::custody::vault::VaultError;
 use crate::model::{AgentName, Invalid, SecretName};
+use crate::store::StoreError;
 use crate::sys::FileError;
 
 #[derive(Debug, thiserror::Error)]
@@ -15,6 +16,8 @@ pub enum OperatorError {
     Audit(#[from] AuditError),
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error("the daemon is not running; start it with `enigmagent serve`")]

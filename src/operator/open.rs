@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::edit::{Applied, Editor};
 use super::{Carried, Change, OperatorError, Reply, SecretInfo};
 use crate::audit::{Action, AuditError, Event, Log};
-use crate::broker::Deposited;
+use crate::broker::{Books, Deposited};
 use crate::custody::vault::{Effect, NewKey, Vault, VaultError};
 use crate::custody::{Deposit, Disclosed, Recipient, Session};
 use crate::model::{AgentName, SecretName, Visit};
@@ -17,8 +17,8 @@ use crate::sys::{Key, Layout, Lock};
 pub struct Open {
     pub vault: Vault,
     pub session: Arc<Session>,
-    /// It outlives the command that opened it.
-    pub is_kept: bool,
+    /// `None` unless it outlives the command that opened it, to serve calls.
+    pub books: Option<Arc<Books>>,
     /// No new call is served from it.
     pub is_locking: bool,
     audit: Arc<Log>,
@@ -36,7 +36,7 @@ impl Open {
         let mut open = Self {
             session: Session::new(vault.content()),
             vault,
-            is_kept: false,
+            books: None,
             is_locking: false,
             audit: audit.clone(),
         };
@@ -175,7 +175,7 @@ impl Open {
             content: self.vault.content().as_ref().clone(),
             digests: &session.digests,
             now,
-            has_memory: self.is_kept,
+            has_memory: self.books.is_some(),
         }
     }
 

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::{Open, Operator, OperatorError, Reply, Status};
 use crate::audit::{Action, Event, Log};
-use crate::broker::{Broker, Delivery, State, unstored};
+use crate::broker::{Books, Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
-use crate::identity::Roster;
+use crate::identity::{Children, Roster};
 use crate::manifest::{Manifest, Problem};
 use crate::model::{Code, Visit};
+use crate::store::{Database, Store};
 use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
@@ -21,6 +22,7 @@ const LOCK_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Serving {
     pub broker: Arc<Broker>,
+    database: Arc<Database>,
     tcp: Option<SocketAddr>,
     /// The header in force while the vault is locked.
     header: parking_lot::Mutex<Header>,
@@ -36,15 +38,17 @@ impl Operator {
         tcp: Option<SocketAddr>,
     ) -> Result<Arc<Broker>, OperatorError> {
         self.audit.set_retention(manifest.retention);
-        self.open = key.map(|key| self.open_for_good(&key)).transpose()?;
+        let database = Database::open(&self.layout)?;
+        self.open = key.map(|key| self.open_for_good(&key, &database)).transpose()?;
         let header = match &self.open {
             Some(open) => open.vault.header().clone(),
             None => Vault::header_if_current(&self.layout)?,
         };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
-        let state = state(self.open.as_ref(), &header, Arc::new(manifest));
+        let state = state(self.open.as_ref(), &header, Arc::new(manifest), &database);
         let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
-        self.serving = Some(Serving { broker: broker.clone(), tcp, header: header.into() });
+        self.serving =
+            Some(Serving { broker: broker.clone(), database, tcp, header: header.into() });
         self.announce();
         Ok(broker)
     }
@@ -59,8 +63,9 @@ impl Operator {
         serving.receive(open);
     }
 
-    /// Wipes the secrets whose time has passed, and finishes a write that could not be finished.
+    /// Wipes the secrets and rows whose time has passed, and finishes a write that could not be finished.
     pub fn tend(&mut self) -> Result<(), OperatorError> {
+        self.serving()?.database.sweep()?;
         self.open.as_mut().map_or(Ok(()), |open| published(self.serving.as_ref(), open, Open::tend))
     }
 
@@ -71,7 +76,7 @@ impl Operator {
     pub(super) fn unlock(&mut self, key: &Key, visit: &Visit) -> Result<Reply, OperatorError> {
         let serving = self.serving()?;
         if self.open.is_none() {
-            let open = self.open_for_good(key)?;
+            let open = self.open_for_good(key, &serving.database)?;
             open.record(visit, &Action::Unlock)?;
             serving.publish(Some(&open), serving.broker.manifest());
             self.open = Some(open);
@@ -107,7 +112,7 @@ impl Operator {
             Ok(Reply::Status(Status {
                 version: crate::VERSION.to_owned(),
                 pid: std::process::id(),
-                unlocked: open.is_kept,
+                unlocked: open.books.is_some(),
                 tcp,
                 operations: broker.manifest().operations.len(),
                 secrets: open.vault.content().secrets.len(),
@@ -130,9 +135,10 @@ impl Operator {
             .collect()
     }
 
-    fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {
+    fn open_for_good(&self, key: &Key, database: &Arc<Database>) -> Result<Open, OperatorError> {
         let mut open = self.open_vault(key)?;
-        open.is_kept = true;
+        let store = Store::new(database.clone(), &open.vault.content().audit_key);
+        open.books = Some(Books::open(store)?);
         Ok(open)
     }
 
@@ -172,11 +178,7 @@ impl Serving {
         if let Some(open) = open {
             header.clone_from(open.vault.header());
         }
-        self.broker.publish(state(
-            open.filter(|open| open.is_kept && !open.is_locking),
-            &header,
-            manifest,
-        ));
+        self.broker.publish(state(open, &header, manifest, &self.database));
     }
 }
 
@@ -196,13 +198,21 @@ pub fn published<T>(
     result
 }
 
-fn state(open: Option<&Open>, header: &Header, manifest: Arc<Manifest>) -> State {
-    let roster = match open {
-        Some(open) => Roster::of_agents(open.vault.content().agents.values().cloned()),
-        None => Roster::of_passes(&header.tokens),
+fn state(
+    open: Option<&Open>,
+    header: &Header,
+    manifest: Arc<Manifest>,
+    database: &Database,
+) -> State {
+    let serving = open.filter(|open| !open.is_locking);
+    let Some((open, books)) = serving.and_then(|open| Some((open, open.books.clone()?))) else {
+        // Should they be unreadable, children get 401 in place of 423.
+        let children = Children::load_locked(database).unwrap_or_default();
+        let roster = Roster::of_passes(&header.tokens, Arc::new(children));
+        return State::new(manifest, roster, header.operator, None);
     };
-    let custody = open.map(|open| {
-        Custody::new(open.vault.content().clone(), manifest.clone(), open.session.clone())
-    });
-    State { roster, operator: header.operator, custody, manifest }
+    let content = open.vault.content();
+    let roster = Roster::of_agents(content.agents.values().cloned(), books.children.clone());
+    let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
+    State::new(manifest, roster, header.operator, Some(Unlocked { books, custody }))
 }

@@ -19,20 +19,20 @@ pub enum Lists {
     Indexed,
 }
 
-/// Writes the pairs, with `opening` before the first.
+/// Writes the pairs, with `opening` before the first. Returns what goes before another.
 pub fn write<'a>(
-    fields: &'a [(String, Template)],
+    fields: impl Iterator<Item = (impl AsRef<str>, &'a Template)>,
     arguments: &Arguments,
     lists: Lists,
     opening: &'static str,
     out: &mut Wire<'a>,
-) -> Result<(), Refusal> {
+) -> Result<&'static str, Refusal> {
     let mut form = Form { arguments, lists, separator: opening, key: String::new(), out };
     for (key, template) in fields {
-        form.key.replace_range(.., key);
+        form.key.replace_range(.., key.as_ref());
         form.template(template)?;
     }
-    Ok(())
+    Ok(form.separator)
 }
 
 struct Form<'f, 'a> {

@@ -21,12 +21,23 @@ pub fn parse(input: &[u8], limits: &Listen) -> Result<Map<String, Value>, Refusa
     if input.trim_ascii().is_empty() {
         return Ok(Map::new());
     }
-    let fault = Cell::new(None);
+    match parse_value(input, limits)? {
+        Value::Object(arguments) => Ok(arguments),
+        _ => Err(Code::InvalidArguments.because("the arguments must be a JSON object")),
+    }
+}
+
+pub fn parse_value(input: &[u8], limits: &Listen) -> Result<Value, Refusal> {
+    // A value in memory takes many times its text. None within `max_request` has this many.
+    let (fault, values_left) = (Cell::new(None), Cell::new(limits.max_request / 2 + 1));
+    let strict = Strict { levels_left: limits.max_depth, values_left: &values_left, fault: &fault };
     let mut parser = serde_json::Deserializer::from_slice(input);
-    let parsed = Strict { levels_left: limits.max_depth, fault: &fault }.deserialize(&mut parser);
+    let parsed = strict.deserialize(&mut parser);
     match (parsed.and_then(|value| parser.end().map(|()| value)), fault.get()) {
-        (Ok(Value::Object(arguments)), _) => Ok(arguments),
-        (Ok(_), _) => Err(Code::InvalidArguments.because("the arguments must be a JSON object")),
+        (Ok(value), _) => Ok(value),
+        (Err(_), Some(Fault::Count)) => {
+            Err(Code::RequestTooLarge.because("a parameter has too many values to be checked"))
+        }
         (Err(_), Some(Fault::Depth)) => Err(Code::InvalidArguments.because(format!(
             "the arguments may be nested at most {} levels deep",
             limits.max_depth
@@ -47,12 +58,14 @@ pub fn parse(input: &[u8], limits: &Listen) -> Result<Map<String, Value>, Refusa
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     levels_left: usize,
+    values_left: &'a Cell<usize>,
     fault: &'a Cell<Option<Fault>>,
 }
 
 #[derive(Clone, Copy)]
 enum Fault {
     Depth,
+    Count,
     RepeatedKey,
     Precision,
 }
@@ -75,6 +88,10 @@ impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
+        let Some(left) = self.values_left.get().checked_sub(1) else {
+            return self.fail(Fault::Count);
+        };
+        self.values_left.set(left);
         parser.deserialize_any(self)
     }
 }

@@ -2,14 +2,17 @@
 
 mod arguments;
 mod body;
+mod composed;
 mod form;
 mod json;
 mod path;
 mod wire;
 
+use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
+pub use composed::{Composed, Content, Routes};
 pub use wire::{Escape, Wire};
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests, Shown};
@@ -27,8 +30,17 @@ pub struct Draft<'a> {
     granted: Granted<'a>,
     arguments: Arguments<'a>,
     target: Wire<'a>,
-    headers: Vec<(&'a HeaderName, HeaderValue)>,
-    body: Wire<'a>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    body: Payload<'a>,
+    is_websocket: bool,
+}
+
+pub enum Payload<'a> {
+    Built(Wire<'a>),
+    /// An SDK's body, as it came.
+    Given(Bytes),
+    /// An SDK's body, which is passed on as it arrives.
+    Streamed,
 }
 
 impl<'a> Draft<'a> {
@@ -42,14 +54,30 @@ impl<'a> Draft<'a> {
         let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
         match (&operation.body, operation.encoding) {
             (Some(Template::Table(fields)), Encoding::Form) => {
-                form::write(fields, &arguments, Lists::Indexed, "", &mut body)?;
+                form::write(
+                    fields.iter().map(|(key, value)| (key, value)),
+                    &arguments,
+                    Lists::Indexed,
+                    "",
+                    &mut body,
+                )?;
+            }
+            (Some(_), Encoding::Multipart) => {
+                return Err(invalid("this operation takes a multipart body, which only its passthrough route can carry".into()));
             }
             (Some(template), _) => body::write_json(template, &arguments, &mut body),
             (None, _) => {}
         }
 
         let headers = header_arguments(operation, &arguments)?;
-        Ok(Self { granted, arguments, target, headers, body })
+        Ok(Self {
+            granted,
+            arguments,
+            target,
+            headers,
+            body: Payload::Built(body),
+            is_websocket: false,
+        })
     }
 
     pub fn caller(&self) -> &'a Caller<'a> {
@@ -65,13 +93,17 @@ impl<'a> Draft<'a> {
         &self.target
     }
 
-    /// The headers that come from arguments.
-    pub fn headers(&self) -> &[(&'a HeaderName, HeaderValue)] {
+    /// The headers that come from arguments, or from an SDK.
+    pub fn headers(&self) -> &[(HeaderName, HeaderValue)] {
         &self.headers
     }
 
-    pub fn body(&self) -> &Wire<'a> {
+    pub fn body(&self) -> &Payload<'a> {
         &self.body
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.is_websocket
     }
 
     /// The arguments by name, with defaults filled in.
@@ -95,8 +127,7 @@ impl Auditable for Draft<'_> {
             (&*param.name, if is_whole { Shown::Whole(value) } else { digests.conceal(value) })
         };
         CallFacts {
-            visit: self.caller().visit(),
-            agent: &self.caller().agent().name,
+            who: self.caller().who(),
             operation: &self.operation().name,
             arguments: self.arguments.iter().map(show).collect(),
             secrets,
@@ -111,15 +142,21 @@ pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
 
 fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {
     let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
-    path::write(&operation.path, arguments, &mut target)?;
-    form::write(&operation.query, arguments, Lists::Repeated, "?", &mut target)?;
+    path::write(&operation.path, arguments, Escape::Percent, &mut target)?;
+    form::write(
+        operation.query.iter().map(|(key, value)| (key, value)),
+        arguments,
+        Lists::Repeated,
+        "?",
+        &mut target,
+    )?;
     target.check_size().map(|()| target)
 }
 
-fn header_arguments<'a>(
-    operation: &'a Operation,
+fn header_arguments(
+    operation: &Operation,
     arguments: &Arguments,
-) -> Result<Vec<(&'a HeaderName, HeaderValue)>, Refusal> {
+) -> Result<Vec<(HeaderName, HeaderValue)>, Refusal> {
     let mut headers = Vec::new();
     for (name, header) in &operation.headers {
         let Header::Argument(index) = header else { continue };
@@ -128,7 +165,7 @@ fn header_arguments<'a>(
             text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
         match HeaderValue::from_str(&text) {
             Ok(value) if is_plain && text.len() <= LONGEST_URL_OR_HEADER => {
-                headers.push((name, value))
+                headers.push((name.clone(), value))
             }
             _ => {
                 return Err(arguments.refuse(
@@ -144,4 +181,9 @@ fn header_arguments<'a>(
 
 fn invalid(message: String) -> Refusal {
     Code::InvalidArguments.because(message)
+}
+
+/// A name that the agent chose, fit to be put into a message.
+fn shown(name: &str) -> String {
+    name.chars().take(64).flat_map(char::escape_default).collect()
 }

@@ -7,9 +7,11 @@ use super::{Escape, Wire};
 use crate::manifest::{Part, Segment};
 use crate::model::Refusal;
 
+/// `rest` is for the segments of a `{name*}`.
 pub fn write<'a>(
     segments: &'a [Segment],
     arguments: &Arguments,
+    rest: Escape,
     out: &mut Wire<'a>,
 ) -> Result<(), Refusal> {
     if segments.is_empty() {
@@ -26,7 +28,7 @@ pub fn write<'a>(
                 for piece in arguments.text(*index, "the path")?.unwrap_or_default().split('/') {
                     check(piece).map_err(|why| arguments.refuse(*index, why))?;
                     out.raw("/");
-                    out.escaped(piece, Escape::Percent);
+                    out.escaped(piece, rest);
                     out.check_size()?;
                 }
             }
@@ -51,7 +53,7 @@ fn write_mixed<'a>(
                 whole.push_str(text);
             }
             Part::Secret(name) => {
-                out.secret(name, Escape::PathSecret);
+                out.secret(name, Escape::Path);
                 whole.push('*');
             }
             Part::Argument(index) => {

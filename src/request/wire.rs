@@ -19,8 +19,8 @@ pub struct Wire<'a> {
 pub enum Escape {
     /// Everything but letters, digits and `-._~` is percent-encoded.
     Percent,
-    /// The same, except for `/`, `:` and `@`, which the keys in webhooks' paths have.
-    PathSecret,
+    /// The same, except for `/`, `:` and `@`, which webhooks' keys and SDKs' paths have.
+    Path,
     /// The inside of a JSON string.
     Json,
 }
@@ -29,12 +29,12 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 const RESERVED_IN_PATHS: &AsciiSet = &RESERVED.remove(b'/').remove(b':').remove(b'@');
 
 impl Escape {
-    pub const ALL: [Self; 3] = [Self::Percent, Self::PathSecret, Self::Json];
+    pub const ALL: [Self; 3] = [Self::Percent, Self::Path, Self::Json];
 
     pub fn apply(self, text: &str) -> Cow<'_, str> {
         match self {
             Self::Percent => utf8_percent_encode(text, RESERVED).into(),
-            Self::PathSecret => utf8_percent_encode(text, RESERVED_IN_PATHS).into(),
+            Self::Path => utf8_percent_encode(text, RESERVED_IN_PATHS).into(),
             Self::Json => {
                 let quoted = serde_json::Value::from(text).to_string();
                 quoted[1..quoted.len() - 1].to_owned().into()
@@ -48,13 +48,13 @@ impl<'a> Wire<'a> {
         Self { bytes: Vec::new(), gaps: Vec::new(), limit }
     }
 
-    /// Adds the operator's text or our own punctuation, as it is.
-    pub(super) fn raw(&mut self, text: &str) {
-        self.bytes.extend_from_slice(text.as_bytes());
+    /// Adds the operator's text, our own punctuation or an SDK's checked bytes, as they are.
+    pub(super) fn raw(&mut self, text: impl AsRef<[u8]>) {
+        self.bytes.extend_from_slice(text.as_ref());
     }
 
     pub(super) fn escaped(&mut self, text: &str, escape: Escape) {
-        self.raw(&escape.apply(text));
+        self.raw(&*escape.apply(text));
     }
 
     pub(super) fn json(&mut self, value: &impl serde::Serialize) {
@@ -94,7 +94,7 @@ impl<'a> Wire<'a> {
         for (at, name, escape) in &self.gaps {
             whole.extend_from_slice(&self.bytes[done..*at]);
             let value = value_of(name)?;
-            if matches!(escape, Escape::PathSecret) && super::path::check(value).is_err() {
+            if matches!(escape, Escape::Path) && super::path::check(value).is_err() {
                 return Err(Code::SecretUnavailable
                     .because(format!("the secret {name} cannot be part of a path")));
             }

@@ -3,6 +3,7 @@
 mod blocking;
 mod confine;
 mod dir;
+mod keyed;
 mod layout;
 mod memory;
 pub mod process;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 pub use blocking::wiped;
 pub use confine::confine;
 pub use dir::{Dir, Lock};
+pub use keyed::Keyed;
 pub use layout::Layout;
 pub use memory::{Key, Pinned, take_variable, wipe_stack};
 pub use socket::{SocketFile, bind_tcp, bind_unix};

@@ -58,3 +58,14 @@ pub fn user_name(uid: u32) -> String {
 pub fn hang_up(pid: i32) -> io::Result<()> {
     Ok(nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGHUP)?)
 }
+
+/// Whether this process was started with the signal ignored.
+#[allow(unsafe_code)]
+pub fn ignores(signal: i32) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -10,7 +10,7 @@ use http::Method;
 use zeroize::Zeroizing;
 
 use super::audit::Narrator;
-use super::client::Client;
+use super::client::{Client, Request};
 use super::context::unexpected;
 use super::output::emit;
 use crate::audit::Tail;
@@ -121,7 +121,8 @@ fn tour(layout: &Layout, manifest: &str, token: &Token, address: SocketAddr) -> 
         let client =
             Client::connect(&layout.agent_socket())?.context("the demo's daemon has stopped")?;
         let path = format!("/operations/{operation}");
-        let response = client.request(Method::POST, &path, token.as_str(), arguments.into())?;
+        let response =
+            client.request(Request::new(Method::POST, &path, token.as_str(), arguments.into())?)?;
         emit(format_args!("\n{number}. {caption}\n\n    POST {path} {arguments}"))?;
         emit(format_args!(
             "    {} {}",

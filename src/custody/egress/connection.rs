@@ -5,11 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use http::header::HOST;
 use http::uri::Scheme;
 use http::{HeaderValue, Request, Response, Uri};
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioIo;
@@ -17,11 +15,14 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Outgoing, Pool};
+use super::{Body, Outgoing, Pool};
 use crate::manifest::Endpoint;
 
 /// Shorter than the idle timeout of most servers and load balancers.
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
+/// What servers commonly allow on one HTTP/2 connection. Beyond it we open another.
+pub const STREAMS_PER_CONNECTION: usize = 100;
+const STREAM_WINDOW: u32 = 1 << 20;
 
 pub enum Connection {
     /// HTTP/1.1 carries one call at a time.
@@ -31,13 +32,13 @@ pub enum Connection {
 }
 
 pub struct Exclusive {
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: http1::SendRequest<Body>,
     pub last_used: SystemTime,
     _task: AbortOnDropHandle<()>,
 }
 
 pub struct Shared {
-    sender: http2::SendRequest<Full<Bytes>>,
+    sender: http2::SendRequest<Body>,
     pub last_used: Mutex<SystemTime>,
     /// A call on it got no answer, so it may be dead without our knowing.
     suspect: AtomicBool,
@@ -78,7 +79,7 @@ impl Connection {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     ) -> hyper::Result<Self> {
         let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
-        let _task = drive(driver);
+        let _task = drive(driver.with_upgrades());
         sender.ready().await?;
         Ok(Self::Exclusive(Exclusive { sender, last_used: SystemTime::now(), _task }))
     }
@@ -90,6 +91,9 @@ impl Connection {
         let (sender, driver) = http2::Builder::new(Spawner(Arc::downgrade(&_socket_task)))
             // The server has yet to say how many it allows.
             .initial_max_send_streams(1)
+            // Room for every stream at once, so that those whose agents read slowly starve no other.
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * (STREAMS_PER_CONNECTION as u32 + 1))
             .max_header_list_size(256 << 10)
             .handshake(TokioIo::new(stream))
             .await?;
@@ -108,7 +112,7 @@ impl Connection {
         outgoing: Outgoing,
         to: &Endpoint,
     ) -> Result<Response<Incoming>, SendError> {
-        let mut request = Request::new(Full::new(outgoing.body));
+        let mut request = Request::new(outgoing.body);
         *request.method_mut() = outgoing.method;
         *request.headers_mut() = outgoing.headers;
         match self {

@@ -31,6 +31,12 @@ pub struct Dialer {
     proxy_authorization: Option<HeaderValue>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Versions {
+    Any,
+    Http1,
+}
+
 type Cause = Box<dyn Error + Send + Sync>;
 
 /// The text of each kind is for the agent. Its cause goes to the daemon's log only.
@@ -60,8 +66,8 @@ impl Dialer {
         &self.service.endpoint
     }
 
-    pub(super) async fn dial(&self) -> Result<Connection, Refusal> {
-        let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, self.connect()).await;
+    pub(super) async fn dial(&self, versions: Versions) -> Result<Connection, Refusal> {
+        let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, self.connect(versions)).await;
         connected.unwrap_or_else(|late| Err(DialError::Connect(late.into()))).map_err(|error| {
             let causes =
                 std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
@@ -79,7 +85,7 @@ impl Dialer {
         })
     }
 
-    async fn connect(&self) -> Result<Connection, DialError> {
+    async fn connect(&self, versions: Versions) -> Result<Connection, DialError> {
         let stream = match &self.service.proxy {
             Some(proxy) => self.tunnel(proxy).await?,
             None => self.direct().await?,
@@ -88,6 +94,9 @@ impl Dialer {
         let Some(tls) = &self.tls else { return Connection::http1(stream).await.map_err(failed) };
         let name = ServerName::try_from(self.endpoint().host.as_str().to_owned())
             .map_err(|error| DialError::Handshake(error.into()))?;
+        let offered =
+            if versions == Versions::Any { &["h2", "http/1.1"][..] } else { &["http/1.1"] };
+        let tls = tls.with_alpn(offered.iter().map(|name| name.as_bytes().to_vec()).collect());
         let stream = tls.connect(name, stream).await.map_err(|error| {
             match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(_)) => DialError::Certificate(error),

@@ -4,22 +4,42 @@ mod connection;
 mod dial;
 mod pool;
 mod tls;
+mod upload;
 
 use bytes::Bytes;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
+use http_body_util::{Either, Full};
 
 pub use connection::Lease;
 pub use dial::Dialer;
 pub use pool::Pool;
 pub use tls::load_roots;
+pub use upload::{Activity, Upload};
+
+use crate::model::{Code, Refusal};
+
+type Body = Either<Full<Bytes>, Upload>;
 
 /// A request with its credentials in it. It has no `Debug`.
 pub struct Outgoing {
     pub method: Method,
     pub target: PathAndQuery,
     pub headers: HeaderMap,
-    pub body: Bytes,
+    pub body: Body,
+}
+
+impl Outgoing {
+    pub fn stream(&mut self, upload: &Upload) -> Result<(), Refusal> {
+        if upload.has_begun() {
+            return Err(
+                Code::OperationFailed.because("the API broke off the upload; send it again")
+            );
+        }
+        self.headers.remove(http::header::CONTENT_LENGTH);
+        self.body = Either::Right(upload.clone());
+        Ok(())
+    }
 }
 
 /// How far a call got. It outlives the call, so it is known after a timeout too.

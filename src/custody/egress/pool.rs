@@ -8,16 +8,17 @@ use http::Response;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 
-use super::connection::{Connection, Exclusive, SendError, Shared};
+use super::connection::{Connection, Exclusive, STREAMS_PER_CONNECTION, SendError, Shared};
+use super::dial::Versions;
 use super::{Dialer, Lease, Outgoing, Progress};
 use crate::model::{Code, Refusal};
 
-/// What servers commonly allow on one HTTP/2 connection. Beyond it we open another.
-const STREAMS_PER_CONNECTION: usize = 100;
 const MOST_IDLE: usize = 256;
 const MOST_ATTEMPTS: usize = 4;
 /// One stalled handshake must not hold up the calls behind it.
 const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(1);
+
+const UNANSWERED: &str = "the connection to the API ended before it answered";
 
 /// Services do not share connections: each has its own roots, networks and proxy.
 pub struct Pool {
@@ -70,10 +71,23 @@ impl Pool {
             }
         }
         Err(Code::OperationFailed.because(if progress.sent {
-            "the connection to the API ended before it answered"
+            UNANSWERED
         } else {
             "the API turned the request away unprocessed; try again shortly"
         }))
+    }
+
+    /// Sends a request to switch protocols, which takes an HTTP/1.1 connection of its own.
+    pub async fn send_upgrade(
+        self: &Arc<Self>,
+        outgoing: Outgoing,
+        progress: &mut Progress,
+    ) -> Result<(Response<Incoming>, Lease), Refusal> {
+        let mut connection = self.dialer.dial(Versions::Http1).await?;
+        progress.sent = true;
+        let response = connection.send(outgoing, self.dialer.endpoint()).await;
+        let response = response.map_err(|_| Code::OperationFailed.because(UNANSWERED))?;
+        Ok((response, Lease { connection, pool: self.clone(), is_reused: false }))
     }
 
     /// Closes the connections that have been idle for too long.
@@ -120,7 +134,7 @@ impl Pool {
         }
         let _turn = (!self.is_http1.load(Ordering::Relaxed)).then_some(turn);
         self.sweep();
-        let connection = self.dialer.dial().await?;
+        let connection = self.dialer.dial(Versions::Any).await?;
         self.is_http1.store(matches!(connection, Connection::Exclusive(_)), Ordering::Relaxed);
         if let Connection::Shared(shared) = &connection {
             self.shared.lock().push(shared.clone());

@@ -28,12 +28,11 @@ pub fn client_config(extra: &RootCertStore) -> Arc<ClientConfig> {
 }
 
 fn build(roots: RootCertStore) -> Arc<ClientConfig> {
-    let mut config =
+    let config =
         ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .expect("the provider supports the default versions")
             .with_root_certificates(roots)
             .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Arc::new(config)
 }

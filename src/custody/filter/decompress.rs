@@ -4,15 +4,22 @@ use std::io;
 use std::pin::Pin;
 
 use async_compression::tokio::bufread::{DeflateDecoder, GzipDecoder, ZlibDecoder};
-use futures_util::TryStreamExt;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
+use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
-use tokio_util::io::StreamReader;
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::model::{Code, Refusal};
+
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Gzip,
+    Deflate,
+}
 
 pub enum BodyError {
     UnknownEncoding,
@@ -28,9 +35,9 @@ pub async fn read_body(
     limit: usize,
 ) -> Result<Vec<u8>, BodyError> {
     let announced = hyper::body::Body::size_hint(&body).lower();
-    let mut raw = StreamReader::new(body.into_data_stream().map_err(io::Error::other));
+    let mut raw = reader(body);
     let mut plain = Vec::with_capacity(announced.min(1 << 20) as usize + 32);
-    let reader = decoded(headers, &mut raw).await?;
+    let reader = decoded(Encoding::of(headers), &mut raw).await?;
     reader.take(limit as u64 + 1).read_to_end(&mut plain).await.map_err(|_| BodyError::Cut)?;
     if plain.len() > limit {
         return Err(BodyError::TooLarge(limit));
@@ -42,30 +49,59 @@ pub async fn read_body(
     }
 }
 
-/// A stream of the body's plain bytes. The API's choice counts, whatever we asked for.
+/// The body's plain bytes as they arrive. It ends in an error if the body was cut.
+pub fn plain_chunks(
+    encoding: Option<Encoding>,
+    body: Incoming,
+) -> impl Stream<Item = Result<Bytes, BodyError>> {
+    if encoding.is_none() {
+        return body.into_data_stream().map_err(|_| BodyError::Cut).left_stream();
+    }
+    let chunks = |plain| ReaderStream::with_capacity(plain, 32 << 10).map_err(|_| BodyError::Cut);
+    decoded(Ok(encoding), reader(body)).map_ok(chunks).try_flatten_stream().boxed().right_stream()
+}
+
+impl Encoding {
+    /// The API's choice counts, whatever we asked for.
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BodyError> {
+        let names = |header| {
+            (headers.get_all(header).into_iter())
+                .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+                .map(|name| name.trim_ascii().to_ascii_lowercase())
+        };
+        let mut all = (names(CONTENT_ENCODING).chain(names(TRANSFER_ENCODING)))
+            .filter(|name| !matches!(&name[..], b"" | b"identity" | b"chunked"));
+        match (all.next().as_deref(), all.next()) {
+            (None, _) => Ok(None),
+            (Some(b"gzip" | b"x-gzip"), None) => Ok(Some(Self::Gzip)),
+            (Some(b"deflate"), None) => Ok(Some(Self::Deflate)),
+            _ => Err(BodyError::UnknownEncoding),
+        }
+    }
+}
+
+fn reader(body: Incoming) -> impl AsyncBufRead + Unpin + Send {
+    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
+}
+
 async fn decoded<'a>(
-    headers: &HeaderMap,
+    encoding: Result<Option<Encoding>, BodyError>,
     mut raw: impl AsyncBufRead + Unpin + Send + 'a,
 ) -> Result<Pin<Box<dyn AsyncRead + Send + 'a>>, BodyError> {
-    let first = raw.fill_buf().await.map_err(|_| BodyError::Cut)?.first().copied();
-    let mut encodings = (headers.get_all(CONTENT_ENCODING).into_iter())
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .map(|name| name.trim_ascii().to_ascii_lowercase())
-        .filter(|name| !name.is_empty() && name != b"identity");
-    Ok(match (first, encodings.next().as_deref(), encodings.next()) {
-        // The answer to a HEAD names an encoding and has no body.
-        (None, _, _) | (_, None, _) => Box::pin(raw),
-        (_, Some(b"gzip" | b"x-gzip"), None) => {
+    // The answer to a HEAD names an encoding and has no body.
+    let Some(first) = raw.fill_buf().await.map_err(|_| BodyError::Cut)?.first().copied() else {
+        return Ok(Box::pin(raw));
+    };
+    Ok(match encoding? {
+        None => Box::pin(raw),
+        Some(Encoding::Gzip) => {
             let mut decoder = GzipDecoder::new(raw);
             decoder.multiple_members(true);
             Box::pin(decoder)
         }
         // RFC 9110 means zlib's format by "deflate", and notes that some servers omit the wrapper.
-        (Some(first), Some(b"deflate"), None) if first & 0x0f == 8 => {
-            Box::pin(ZlibDecoder::new(raw))
-        }
-        (_, Some(b"deflate"), None) => Box::pin(DeflateDecoder::new(raw)),
-        _ => return Err(BodyError::UnknownEncoding),
+        Some(Encoding::Deflate) if first & 0x0f == 8 => Box::pin(ZlibDecoder::new(raw)),
+        Some(Encoding::Deflate) => Box::pin(DeflateDecoder::new(raw)),
     })
 }
 

@@ -1,6 +1,7 @@
 //! From the API's answer to the part of it that the agent may see.
 
 mod decompress;
+mod filtered;
 pub mod scrub;
 mod select;
 
@@ -8,49 +9,14 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde::de::IgnoredAny;
 
-pub use decompress::{BodyError, read_body};
+pub use decompress::{BodyError, Encoding, plain_chunks, read_body};
+pub use filtered::Filtered;
+pub(super) use filtered::Summary;
 pub(super) use select::select;
 
 use crate::manifest::Returns;
-use crate::model::{Code, Refusal, SecretName, without_bom};
+use crate::model::{Code, Refusal, without_bom};
 use scrub::Scrubber;
-
-/// All that a door can see of an answer.
-pub struct Filtered {
-    pub(super) status: Option<u16>,
-    pub(super) ok: bool,
-    pub(super) data: Option<Vec<u8>>,
-    pub(super) captured: Vec<SecretName>,
-}
-
-impl Filtered {
-    /// `None` if the operation hides it.
-    pub fn status(&self) -> Option<u16> {
-        self.status
-    }
-
-    pub fn ok(&self) -> bool {
-        self.ok
-    }
-
-    /// The agent is told the name of a captured secret only if the vault has it.
-    pub fn provided<T>(self, stored: Result<T, Refusal>) -> Result<Self, Refusal> {
-        match stored {
-            Ok(_) => Ok(self),
-            Err(refusal) => Err(Refusal { sent: true, status: self.status, ..refusal }),
-        }
-    }
-
-    /// The names under which fields of the answer went into the vault.
-    pub fn captured(&self) -> &[SecretName] {
-        &self.captured
-    }
-
-    /// One JSON value, scrubbed.
-    pub fn data(&self) -> Option<&[u8]> {
-        self.data.as_deref()
-    }
-}
 
 /// A whole body, decompressed.
 pub struct Body {

@@ -10,9 +10,8 @@ use std::io::ErrorKind;
 use serde::{Deserialize, Serialize};
 
 use super::{Content, VaultError};
-use crate::audit::Keyed;
 use crate::identity::Agent;
-use crate::sys::{Dir, Key};
+use crate::sys::{Dir, Key, Keyed};
 
 const FILE: &str = "anchor.json";
 const FORMAT: u32 = 1;

@@ -20,6 +20,7 @@ pub struct Received {
     pub target: String,
     pub headers: Headers,
     pub body: String,
+    pub bytes: Vec<u8>,
     /// Counted from 0, as is the request's number on its connection.
     pub connection: usize,
     pub number: usize,
@@ -98,20 +99,36 @@ pub fn respond(
     out.write_all(&[head.as_bytes(), body].concat())
 }
 
-/// Reads a start line, headers with their names in lower case, and a body of a stated length.
-pub fn read_message(from: &mut impl BufRead) -> io::Result<(String, Headers, String)> {
-    let mut lines = from.by_ref().lines();
-    let start = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+/// Reads a start line, and headers with their names in lower case.
+pub fn read_head(from: &mut impl BufRead) -> io::Result<(String, Headers)> {
+    let start = read_line(from)?;
     let mut headers = Vec::new();
-    while let Some((name, value)) =
-        lines.next().ok_or(io::ErrorKind::UnexpectedEof)??.split_once(':')
-    {
+    while let Some((name, value)) = read_line(from)?.split_once(':') {
         headers.push((name.to_lowercase(), value.trim().to_owned()));
     }
-    let length = headers.iter().find(|(name, _)| name == "content-length");
-    let mut body = vec![0; length.map_or(0, |(_, length)| length.parse().unwrap())];
-    from.read_exact(&mut body)?;
-    Ok((start, headers, String::from_utf8(body).unwrap()))
+    Ok((start, headers))
+}
+
+pub fn read_body(from: &mut impl BufRead, headers: &Headers) -> io::Result<Vec<u8>> {
+    let header = |wanted| headers.iter().find(|(name, _)| name == wanted);
+    if header("transfer-encoding").is_some() {
+        let chunks = std::iter::from_fn(|| read_chunk(from).transpose());
+        return Ok(chunks.collect::<io::Result<Vec<_>>>()?.concat());
+    }
+    let mut body =
+        vec![0; header("content-length").map_or(0, |(_, length)| length.parse().unwrap())];
+    from.read_exact(&mut body).map(|()| body)
+}
+
+/// `None` for the last.
+pub fn read_chunk(from: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    let mut chunk = vec![0; usize::from_str_radix(&read_line(from)?, 16).unwrap()];
+    from.read_exact(&mut chunk)?;
+    read_line(from).map(|_| Some(chunk).filter(|chunk| !chunk.is_empty()))
+}
+
+fn read_line(from: &mut impl BufRead) -> io::Result<String> {
+    from.lines().next().ok_or(io::ErrorKind::UnexpectedEof)?
 }
 
 fn converse(
@@ -122,7 +139,8 @@ fn converse(
 ) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     for number in 0.. {
-        let (start, headers, body) = read_message(&mut stream)?;
+        let (start, headers) = read_head(&mut stream)?;
+        let bytes = read_body(&mut stream, &headers)?;
         let [method, target, _] = start.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{start}")
         };
@@ -130,7 +148,8 @@ fn converse(
             method: method.into(),
             target: target.into(),
             headers,
-            body,
+            body: String::from_utf8_lossy(&bytes).into_owned(),
+            bytes,
             connection,
             number,
         };

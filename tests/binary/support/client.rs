@@ -5,7 +5,7 @@ use std::io::{BufReader, Read};
 use serde_json::Value;
 
 use super::KEY;
-use super::api::read_message;
+use super::api::{read_body, read_head};
 
 #[derive(Debug)]
 pub struct Reply {
@@ -18,7 +18,9 @@ pub struct Reply {
 /// Every reply in every test must be JSON, and must not hold the key.
 #[track_caller]
 pub fn read_reply(stream: impl Read) -> Reply {
-    let (start, headers, text) = read_message(&mut BufReader::new(stream)).unwrap();
+    let mut stream = BufReader::new(stream);
+    let (start, headers) = read_head(&mut stream).unwrap();
+    let text = String::from_utf8(read_body(&mut stream, &headers).unwrap()).unwrap();
     let json: Value =
         serde_json::from_str(&text).unwrap_or_else(|why| panic!("{why}: {start} {text}"));
     assert!(!format!("{headers:?}{text}{json}").contains(KEY), "the key is in {text}");

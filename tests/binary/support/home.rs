@@ -242,6 +242,23 @@ impl Daemon {
         self.send(&Self::message(method, path, token, body))
     }
 
+    /// `headers` are whole lines.
+    #[track_caller]
+    pub fn request_with(
+        &self,
+        method: &str,
+        path: &str,
+        token: &str,
+        headers: &str,
+        body: &str,
+    ) -> Reply {
+        self.send(&Self::message(method, path, token, body).replacen(
+            "\r\n",
+            &format!("\r\n{headers}"),
+            1,
+        ))
+    }
+
     #[track_caller]
     pub fn call(&self, token: &str, operation: &str, arguments: &str) -> Reply {
         self.request("POST", &format!("/operations/{operation}"), token, arguments)

@@ -2,15 +2,19 @@
 
 mod api;
 mod client;
+mod doors;
 mod home;
 mod pki;
+mod stream;
 
 use std::time::{Duration, Instant};
 
-pub use api::{Api, respond};
+pub use api::{Api, Received, respond};
 pub use client::{Reply, read_reply};
+pub use doors::{Bridge, Door};
 pub use home::{Daemon, Home, PASSPHRASE};
 pub use pki::Pki;
+pub use stream::Arriving;
 
 /// It has characters that each encoding treats differently.
 pub const KEY: &str = "sk-test/9fK2+Qx7~mZ_4vLp?0aB>>=";

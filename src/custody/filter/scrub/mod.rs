@@ -98,6 +98,13 @@ impl Stream<'_> {
         }
     }
 
+    /// Whether the last finished line could go on in the next, as wrapped base64 does.
+    pub fn ends_in_wrapped_base64(&self) -> bool {
+        let Some(end) = memchr::memrchr(b'\n', &self.held) else { return false };
+        let line = self.held[..end].strip_suffix(b"\r").unwrap_or(&self.held[..end]);
+        line.last_chunk::<32>().is_some_and(|last| last.iter().all(|byte| starts::is_base64(*byte)))
+    }
+
     /// Releases the rest. Drop the stream instead if the body was cut.
     pub fn finish(mut self, out: &mut Vec<u8>) {
         self.release(self.held.len(), out);

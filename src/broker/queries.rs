@@ -1,0 +1,88 @@
+//! What an agent can ask without anything being sent.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::{Broker, Refused, Unlocked};
+use crate::audit::{Auditable, Event};
+use crate::gate::Share;
+use crate::identity::{Bearer, Caller, Granted};
+use crate::manifest::{Manifest, Operation};
+use crate::model::{Call, Code, Host, Refusal, SecretName};
+use crate::request::{Composed, Draft, Routes};
+
+impl Broker {
+    /// Decides a call. Returns its arguments, with defaults filled in.
+    pub fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<Map<String, Value>, Refused> {
+        self.consult(bearer, Some(call.operation), |caller, Unlocked { custody, .. }, manifest| {
+            let granted = Granted::find(caller, manifest, call.operation)?;
+            let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
+            let secrets = custody.fingerprints(draft.operation())?;
+            self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)))?;
+            Ok(draft.arguments())
+        })
+    }
+
+    /// The caller's operations, by name.
+    pub fn operations(&self, bearer: &Bearer) -> Result<Vec<Arc<Operation>>, Refused> {
+        self.consult(bearer, None, |caller, _, manifest| Ok(Granted::all(caller, manifest)))
+    }
+
+    pub fn operation(&self, bearer: &Bearer, name: &str) -> Result<Arc<Operation>, Refused> {
+        self.consult(bearer, Some(name), |caller, _, manifest| {
+            let granted = Granted::find(caller, manifest, name)?;
+            Ok(manifest.operations[&granted.operation().name].clone())
+        })
+    }
+
+    /// The names and domains of the secrets behind the caller's operations.
+    pub fn secrets(&self, bearer: &Bearer) -> Result<BTreeMap<SecretName, Vec<Host>>, Refused> {
+        self.consult(bearer, None, |caller, Unlocked { custody, .. }, manifest| {
+            let operations = Granted::all(caller, manifest);
+            let names = operations.iter().flat_map(|operation| &operation.secrets).map(|s| &s.name);
+            Ok(names
+                .filter_map(|name| Some((name.clone(), custody.domains(name)?.to_vec())))
+                .collect())
+        })
+    }
+
+    /// They tell of every agent's calls, so they take a grant of their own.
+    pub fn metrics(&self, bearer: &Bearer) -> Result<String, Refused> {
+        if self.state.load().roster.may_read_metrics(bearer) {
+            return Ok(self.metrics.render(self.in_flight(), self.is_unlocked()));
+        }
+        let refusal = Code::OperationNotAllowed
+            .because("this takes a token from `enigmagent agent add NAME --metrics`");
+        Err(self.refuse(bearer, None, refusal))
+    }
+
+    /// Leave to read a body into memory. With an operation's name, the grant is checked first,
+    /// which spares us a body that leads nowhere.
+    pub fn let_buffer(&self, bearer: &Bearer, operation: Option<&str>) -> Result<Share, Refused> {
+        self.consult(bearer, operation, |caller, _, manifest| {
+            operation.map(|name| Granted::find(caller, manifest, name)).transpose()?;
+            self.gate.let_buffer(caller, &manifest.listen)
+        })
+    }
+
+    /// Whether a composed request's body must be read whole before it can be decided.
+    pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
+        self.consult(bearer, None, |caller, _, manifest| {
+            Ok(Routes::find(caller, manifest, request)?.checks_body(request))
+        })
+    }
+
+    pub(super) fn consult<T>(
+        &self,
+        bearer: &Bearer,
+        operation: Option<&str>,
+        look: impl FnOnce(&Caller, &Unlocked, &Manifest) -> Result<T, Refusal>,
+    ) -> Result<T, Refused> {
+        let state = self.state.load();
+        (state.admit(bearer))
+            .and_then(|(caller, unlocked)| look(&caller, unlocked, &state.manifest))
+            .map_err(|refusal| self.refuse(bearer, operation, refusal))
+    }
+}

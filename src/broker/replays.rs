@@ -1,0 +1,155 @@
+//! `Idempotency-Key`: a retry gets the first result, and the API gets one request.
+//!
+//! A key is stored as begun before its request leaves. If the daemon dies then, the key stays so,
+//! and a retry is told that the request may have been sent.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
+
+use super::{Broker, Failure, Refused, Unlocked};
+use crate::audit::Event;
+use crate::custody::Filtered;
+use crate::gate::Share;
+use crate::manifest::Manifest;
+use crate::model::{Code, Refusal};
+use crate::request::Draft;
+use crate::store::{Durability, Kind, Store};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+const MOST_BYTES: usize = 256 << 20;
+const RECOUNT_AFTER: Duration = Duration::from_secs(60);
+
+/// The agent's name and the key, each as the store names them.
+type Id = [[u8; 16]; 2];
+
+#[derive(Default)]
+pub struct Replays {
+    /// Calls with one key take turns.
+    turns: Mutex<HashMap<Id, Weak<Turn<()>>>>,
+    /// For each agent, the bytes that it has in the store, and when they were last counted.
+    usage: Mutex<HashMap<[u8; 16], (usize, Instant)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry<F, R> {
+    /// Stands for the operation and its arguments.
+    #[serde(with = "const_hex::serde::no_prefix")]
+    call: [u8; 16],
+    /// The id of the request that was sent.
+    first: String,
+    result: Option<Result<F, R>>,
+}
+
+impl Broker {
+    /// Performs the call, unless one with this key has been sent.
+    pub(super) async fn once(
+        &self,
+        key: &str,
+        draft: Draft<'_>,
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<Filtered, Failure> {
+        if !(1..=255).contains(&key.len()) || !key.bytes().all(|b| (b' '..=b'~').contains(&b)) {
+            let why = "an idempotency key is 1 to 255 printable ASCII characters, given once";
+            return Err(Code::InvalidArguments.because(why).into());
+        }
+        let (store, replays) = (&unlocked.books.store, &unlocked.books.replays);
+        let (caller, operation) = (draft.caller(), draft.operation());
+        let id = [caller.agent().name.as_str(), key].map(|text| store.name(text.as_bytes()));
+        let mut call = json!([operation.name, draft.arguments()]);
+        call.sort_all_objects();
+        let call = store.name(call.to_string().as_bytes());
+
+        let _turn = replays.turn(id, || self.gate.let_wait(caller)).await?;
+        if let Some(earlier) = store.get::<Entry<_, _>>(Kind::Result, id.as_flattened()).await? {
+            if earlier.call != call {
+                let why = "this idempotency key was used for another operation or other arguments";
+                return Err(Code::IdempotencyConflict.because(why).into());
+            }
+            let (who, first) = (caller.who(), &earlier.first);
+            self.audit.write(&Event::Replay { who, operation: &operation.name, first })?;
+            return (earlier.result.unwrap_or_else(|| Err(interrupted())))
+                .map(Filtered::replayed)
+                .map_err(|refusal| Failure::Recorded(self.counted(refusal)));
+        }
+
+        replays.check_room(id[0], store).await?;
+        let keep = |result: Option<Result<&Filtered, &Refusal>>| {
+            let entry = Entry { call, first: caller.visit().id.as_str().to_owned(), result };
+            let row =
+                store.put(Kind::Result, id.as_flattened(), Timestamp::now() + KEPT_FOR, &entry);
+            replays.usage.lock().entry(id[0]).and_modify(|(bytes, _)| *bytes += row.size());
+            store.commit(vec![row], Durability::PowerLoss)
+        };
+        keep(None).await?;
+        let result = self.perform(draft, manifest, unlocked).await;
+        // Should this fail, the key stays begun, which is safe.
+        let _ = match &result {
+            Ok(filtered) => keep(Some(Ok(filtered))).await,
+            Err(Failure::Recorded(Refused(refusal))) if refusal.sent => {
+                keep(Some(Err(refusal))).await
+            }
+            Err(_) => {
+                let unused = store.delete(Kind::Result, id.as_flattened());
+                store.commit(vec![unused], Durability::Crash).await
+            }
+        };
+        result
+    }
+}
+
+impl Replays {
+    async fn turn(
+        &self,
+        id: Id,
+        leave_to_wait: impl FnOnce() -> Result<Share, Refusal>,
+    ) -> Result<OwnedMutexGuard<()>, Refusal> {
+        let turn = {
+            let mut turns = self.turns.lock();
+            let turn = turns.get(&id).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(id, Arc::downgrade(&turn));
+            turn
+        };
+        if let Ok(guard) = turn.clone().try_lock_owned() {
+            return Ok(guard);
+        }
+        let _waiting = leave_to_wait()?;
+        Ok(turn.lock_owned().await)
+    }
+
+    async fn check_room(&self, agent: [u8; 16], store: &Store) -> Result<(), Refusal> {
+        let known = self.usage.lock().get(&agent).copied();
+        let bytes = match known.filter(|(_, counted)| counted.elapsed() < RECOUNT_AFTER) {
+            Some((bytes, _)) => bytes,
+            None => {
+                let bytes = store.size(Kind::Result, &agent).await?;
+                self.usage.lock().insert(agent, (bytes, Instant::now()));
+                bytes
+            }
+        };
+        (bytes < MOST_BYTES).then_some(()).ok_or_else(|| {
+            Code::LimitExceeded.because(
+                "your idempotency keys hold 256 MiB of results, and each is kept for 24 hours; \
+                 use them for writes only",
+            )
+        })
+    }
+
+    pub fn tend(&self) {
+        self.turns.lock().retain(|_, turn| turn.strong_count() > 0);
+    }
+}
+
+fn interrupted() -> Refusal {
+    let why = "the first call with this idempotency key was interrupted and may have reached the \
+               API, so it is not repeated; check, and use a new key to send it again";
+    Refusal { sent: true, ..Code::OperationFailed.because(why) }
+}

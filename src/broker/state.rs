@@ -1,0 +1,59 @@
+//! What calls are decided by.
+
+use std::sync::Arc;
+
+use super::replays::Replays;
+use crate::custody::Custody;
+use crate::identity::{Bearer, Caller, Children, Roster, TokenDigest};
+use crate::manifest::Manifest;
+use crate::model::Refusal;
+use crate::store::{Store, StoreError};
+
+/// A change replaces it whole, and each call sees one version.
+pub struct State {
+    pub manifest: Arc<Manifest>,
+    pub roster: Roster,
+    pub operator: TokenDigest,
+    /// `None` while the vault is locked.
+    pub unlocked: Option<Unlocked>,
+    /// Random, so that it differs after a restart too.
+    pub(super) edition: u64,
+}
+
+/// Fields drop in order, and `lock` waits for `custody`.
+pub struct Unlocked {
+    pub books: Arc<Books>,
+    pub custody: Custody,
+}
+
+/// What calls themselves change. It is read from the store at an unlock, and written through.
+pub struct Books {
+    pub children: Arc<Children>,
+    pub(super) replays: Replays,
+    pub(super) store: Store,
+}
+
+impl State {
+    pub fn new(
+        manifest: Arc<Manifest>,
+        roster: Roster,
+        operator: TokenDigest,
+        unlocked: Option<Unlocked>,
+    ) -> Self {
+        Self { manifest, roster, operator, unlocked, edition: fastrand::u64(..) }
+    }
+
+    pub(super) fn admit<'a>(
+        &'a self,
+        bearer: &'a Bearer,
+    ) -> Result<(Caller<'a>, &'a Unlocked), Refusal> {
+        Ok((self.roster.identify(bearer)?, self.unlocked.as_ref().ok_or_else(Refusal::locked)?))
+    }
+}
+
+impl Books {
+    pub fn open(store: Store) -> Result<Arc<Self>, StoreError> {
+        let children = Arc::new(Children::load(&store)?);
+        Ok(Arc::new(Self { children, replays: Replays::default(), store }))
+    }
+}

@@ -1,0 +1,75 @@
+//! What the daemon and the operator use. No door needs these but to report status.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+
+use super::{Broker, State, Unlocked};
+use crate::audit::{Event, Log, Source};
+use crate::gate::Gate;
+use crate::manifest::Manifest;
+use crate::model::Refusal;
+
+impl Broker {
+    pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
+        Self {
+            state: ArcSwap::from_pointee(state),
+            gate,
+            audit,
+            refusals: Default::default(),
+            metrics: Default::default(),
+            inbox: Default::default(),
+            stopping: Default::default(),
+        }
+    }
+
+    /// Takes effect from the next call.
+    pub fn publish(&self, state: State) {
+        self.state.store(Arc::new(state));
+    }
+
+    pub fn manifest(&self) -> Arc<Manifest> {
+        self.state.load().manifest.clone()
+    }
+
+    /// It differs whenever anyone's operations may have changed.
+    pub fn edition(&self) -> u64 {
+        self.state.load().edition
+    }
+
+    pub fn is_unlocked(&self) -> bool {
+        self.state.load().unlocked.is_some()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.gate.in_flight()
+    }
+
+    /// Winds up whatever would keep a connection open without end.
+    pub fn begin_to_stop(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Sends audit records to the collector.
+    pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
+        let state = self.state.load_full();
+        state.unlocked.as_ref().ok_or_else(Refusal::locked)?.custody.mirror(records).await
+    }
+
+    /// Housekeeping, for about once a second and once more at the end.
+    pub fn tend(&self, is_last: bool) {
+        if let Some(Unlocked { books, custody }) = &self.state.load().unlocked {
+            custody.sweep();
+            books.replays.tend();
+            if !self.stopping.is_cancelled() {
+                self.tend_children(books);
+            }
+        }
+        for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
+            tracing::warn!("{count} refusals in one minute were too many to record one by one");
+            let agent = if let Source::Agent(agent) = &source { Some(agent) } else { None };
+            let _ = self.audit.write(&Event::Suppressed { agent, count });
+        }
+    }
+}

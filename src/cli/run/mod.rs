@@ -1,0 +1,106 @@
+//! `enigmagent run`: a program whose SDKs and git reach their APIs through the daemon.
+
+mod environment;
+mod lease;
+mod relay;
+mod supervise;
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::context::Context;
+use super::input::{self, Hidden};
+use super::link::{self, Link, TOKEN_VARIABLE};
+use super::output::Misuse;
+use crate::model::SecretName;
+use lease::Lease;
+
+const RESOLVE_TOKEN_VARIABLE: &str = "ENIGMAGENT_RESOLVE_TOKEN";
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Which of your operations the program may call
+    #[arg(long, value_name = "GLOB", num_args = 1.., value_delimiter = ',', default_value = "*")]
+    allow: Vec<String>,
+    /// End its token after this long, even if it still runs
+    #[arg(long, value_name = "TIME", value_parser = input::lifetime)]
+    ttl: Option<Duration>,
+    /// Give it the real value of a secret. This takes a token from `agent add --resolve`, in
+    /// ENIGMAGENT_RESOLVE_TOKEN or in place of the agent's
+    #[arg(long, value_name = "[VARIABLE=]SECRET")]
+    env: Vec<String>,
+    #[command(flatten)]
+    link: link::Options,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        let link = |token| Link::new(context, self.link.socket.as_deref(), token);
+        let (agent, resolver) = match (
+            self.link.token()?.map(link),
+            link::take_token(RESOLVE_TOKEN_VARIABLE)?.map(link),
+        ) {
+            (Some(only), None) if only.resolves() => (None, Some(only)),
+            both => both,
+        };
+        if agent.is_none() && self.env.is_empty() {
+            bail!(
+                "set {TOKEN_VARIABLE} to a token from `enigmagent agent add NAME --allow GLOB`, or give --token-file"
+            );
+        }
+
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+        let tokens = agent.iter().chain(&resolver).map(|link| link.token.clone());
+        environment::strip(&mut command, &tokens.chain(context.keys.forget()).collect::<Vec<_>>());
+        let values = self.values(resolver.as_ref())?;
+        let lease = agent.map(|agent| Lease::take(&agent, &self.allow, self.ttl)).transpose()?;
+        lease.iter().for_each(|lease| environment::offer(&mut command, lease));
+        values.into_iter().for_each(|(name, value)| _ = command.env(name, &*value));
+
+        let ended = supervise::run(command);
+        drop(lease);
+        supervise::end_like(ended)
+    }
+
+    /// Each variable of `--env`, with its value.
+    fn values(&self, resolver: Option<&Link>) -> anyhow::Result<Vec<(&str, Hidden)>> {
+        #[derive(Deserialize)]
+        struct Resolved {
+            value: Hidden,
+        }
+
+        let fetch = |(variable, secret): (_, &str)| {
+            let secret: SecretName = secret
+                .parse()
+                .map_err(|why| Misuse(format!("--env takes a secret's name: {why}")))?;
+            let resolver = resolver.filter(|link| link.resolves()).with_context(|| {
+                format!("--env needs a token from `enigmagent agent add NAME --resolve SECRET`, in {RESOLVE_TOKEN_VARIABLE}")
+            })?;
+            let question = json!({ "placeholder": secret }).to_string().into_bytes();
+            let answer = resolver.request(Method::POST, "/environment", question)?;
+            // What follows `=` may be a value typed in the wrong place, so the variable is named.
+            let Resolved { value } =
+                answer.parse().with_context(|| format!("cannot set {variable}"))?;
+            anyhow::ensure!(
+                !value.contains('\0'),
+                "cannot set {variable}: the value has a NUL character"
+            );
+            Ok((variable, value))
+        };
+        self.env
+            .iter()
+            .map(|wanted| wanted.split_once('=').unwrap_or((wanted, wanted)))
+            .map(fetch)
+            .collect()
+    }
+}

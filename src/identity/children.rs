@@ -1,0 +1,161 @@
+//! Child tokens: narrower ones that an agent makes from its own.
+//!
+//! A child has no rights of its own. It may do what every token above it may do at that moment,
+//! so narrowing, rotating or removing the agent does the same to all its children.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use jiff::Timestamp;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+
+use super::{Grant, TokenDigest};
+use crate::model::ChildId;
+use crate::store::{Database, Kind, Store, StoreError, Write};
+
+/// How many seconds a tethered token lives on without its tether, as over a restart.
+const SLACK: u32 = 10;
+
+#[derive(Default)]
+pub struct Children(RwLock<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_id: foldhash::HashMap<ChildId, Arc<Child>>,
+    /// For each agent's token.
+    counts: foldhash::HashMap<ChildId, usize>,
+}
+
+pub struct Child {
+    /// The agent's own token, each child on the way down, and last this one.
+    lineage: Vec<TokenDigest>,
+    pub(super) terms: Terms,
+    seconds_untethered: AtomicU32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Terms {
+    /// One for each child in the lineage.
+    pub grants: Vec<Arc<Grant>>,
+    pub expires: Timestamp,
+    pub tethered: bool,
+}
+
+impl Children {
+    pub fn load(store: &Store) -> Result<Self, StoreError> {
+        Ok(Self::of_rows(store.all(Kind::Child)?))
+    }
+
+    /// Enough to tell a good token from a bad one while the vault is locked.
+    pub fn load_locked(database: &Database) -> Result<Self, StoreError> {
+        let unread = |expires| Terms { grants: Vec::new(), expires, tethered: false };
+        Ok(Self::of_rows(database.ids(Kind::Child)?.into_iter().map(|(id, at)| (id, unread(at)))))
+    }
+
+    fn of_rows(rows: impl IntoIterator<Item = (Vec<u8>, Terms)>) -> Self {
+        let children = Self::default();
+        for (id, terms) in rows.into_iter().filter(|(id, _)| id.len() >= 64) {
+            let lineage = id.as_chunks().0.iter().copied().map(TokenDigest).collect();
+            children.insert(Arc::new(Child::new(lineage, terms)));
+        }
+        children
+    }
+
+    /// The lookup reveals at most the start of a hash, and the whole is compared in constant time.
+    pub(super) fn find(&self, digest: &TokenDigest) -> Option<Arc<Child>> {
+        let found = self.get(digest.id());
+        let known = found.as_ref().map_or(&TokenDigest([0; 32]), |child| child.digest());
+        let is_same = bool::from(known.ct_eq(digest));
+        found.filter(|_| is_same)
+    }
+
+    pub fn get(&self, id: ChildId) -> Option<Arc<Child>> {
+        self.0.read().by_id.get(&id).cloned()
+    }
+
+    pub(super) fn count_under(&self, agent: &TokenDigest) -> usize {
+        self.0.read().counts.get(&agent.id()).copied().unwrap_or(0)
+    }
+
+    pub fn insert(&self, child: Arc<Child>) {
+        let mut table = self.0.write();
+        *table.counts.entry(child.root().id()).or_default() += 1;
+        table.by_id.insert(child.id(), child);
+    }
+
+    /// Removes a child and all below it. Returns the rows to delete.
+    pub fn revoke(&self, id: ChildId, store: &Store) -> Vec<Write> {
+        let removed = self.remove(|child| child.is_within(id));
+        removed.iter().map(|child| store.delete(Kind::Child, &child.row_id())).collect()
+    }
+
+    /// For once a second. Forgets the expired, and returns those whose tether is gone for good.
+    ///
+    /// It counts calls and not time, so a machine that sleeps cuts no tether.
+    pub fn tend(&self, now: Timestamp) -> Vec<Arc<Child>> {
+        self.remove(|child| child.terms.expires <= now);
+        let is_adrift = |child: &&Arc<Child>| {
+            child.terms.tethered && child.seconds_untethered.fetch_add(1, Ordering::Relaxed) > SLACK
+        };
+        self.0.read().by_id.values().filter(is_adrift).cloned().collect()
+    }
+
+    fn remove(&self, goes: impl Fn(&Child) -> bool) -> Vec<Arc<Child>> {
+        let Table { by_id, counts } = &mut *self.0.write();
+        let removed: Vec<_> = by_id.extract_if(|_, child| goes(child)).map(|(_, c)| c).collect();
+        for child in &removed {
+            counts.entry(child.root().id()).and_modify(|count| *count -= 1);
+        }
+        removed
+    }
+}
+
+impl Child {
+    pub(super) fn new(lineage: Vec<TokenDigest>, terms: Terms) -> Self {
+        Self { lineage, terms, seconds_untethered: AtomicU32::new(0) }
+    }
+
+    pub fn id(&self) -> ChildId {
+        self.digest().id()
+    }
+
+    pub fn expires(&self) -> Timestamp {
+        self.terms.expires
+    }
+
+    /// Whether it is the token `id`, or was made from it, directly or not.
+    pub fn is_within(&self, id: ChildId) -> bool {
+        self.lineage.iter().any(|digest| digest.id() == id)
+    }
+
+    pub fn is_tethered(&self) -> bool {
+        self.terms.tethered
+    }
+
+    pub fn feel_tether(&self) {
+        self.seconds_untethered.store(0, Ordering::Relaxed);
+    }
+
+    pub fn row(&self, store: &Store) -> Write {
+        store.put(Kind::Child, &self.row_id(), self.terms.expires, &self.terms)
+    }
+
+    pub(super) fn lineage(&self) -> &[TokenDigest] {
+        &self.lineage
+    }
+
+    pub(super) fn root(&self) -> &TokenDigest {
+        &self.lineage[0]
+    }
+
+    fn digest(&self) -> &TokenDigest {
+        &self.lineage[self.lineage.len() - 1]
+    }
+
+    fn row_id(&self) -> Vec<u8> {
+        self.lineage.iter().flat_map(|digest| digest.0).collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! `POST /mcp`: streamable HTTP with no sessions, so each request stands on its own token.
+
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Full};
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::http::request::Parts;
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::Value;
+
+use super::server::Server;
+use super::{Backend, Question, Told};
+use crate::broker::{Broker, Refused};
+use crate::identity::Bearer;
+use crate::listen::Described;
+use crate::listen::http::{self, Answer};
+use crate::listen::rest::{self, Asked};
+use crate::model::Call;
+
+/// Room for JSON-RPC around the arguments.
+const ENVELOPE: usize = 64 << 10;
+
+struct Direct {
+    broker: Arc<Broker>,
+    bearer: Bearer,
+    idempotency_key: Option<String>,
+}
+
+pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<Answer, Refused> {
+    let limit = asked.broker.manifest().listen.max_request + ENVELOPE;
+    let (body, _memory) = asked.read(body, None, limit).await?;
+    let backend = Arc::new(Direct {
+        broker: asked.broker.clone(),
+        bearer: asked.bearer.clone(),
+        idempotency_key: http::idempotency_key(&head.headers).map(str::to_owned),
+    });
+    // `Host` and `Origin` have been checked, as for every route.
+    let config = StreamableHttpServerConfig::default()
+        .disable_allowed_hosts()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(limit);
+    let server = move || Ok(Server { backend: backend.clone(), changes: None });
+    let service =
+        StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
+
+    let _serving = asked.client.serve();
+    let (head, body) =
+        service.handle(Request::from_parts(head, Full::new(body))).await.into_parts();
+    let Ok(whole) = body.collect().await;
+    Ok(Answer::from_parts(head, http::whole(whole.to_bytes())))
+}
+
+impl Backend for Direct {
+    async fn operations(&self) -> Result<Vec<Described>, String> {
+        let found = self.broker.operations(&self.bearer);
+        found
+            .map(|all| Described::all(&all))
+            .map_err(|refused| refused.refusal().message.to_string())
+    }
+
+    async fn ask(&self, question: Question<'_>) -> Told {
+        let told = match question {
+            Question::Call { operation, arguments, idempotency_key } => {
+                let arguments = Value::from(arguments).to_string();
+                let idempotency_key = idempotency_key.or(self.idempotency_key.as_deref());
+                let call = Call { operation, arguments: arguments.as_bytes(), idempotency_key };
+                let result = self.broker.call(&self.bearer, call).await;
+                result.map(|result| Told { ok: result.ok(), json: result.into_json() })
+            }
+            Question::List => rest::entries(&self.broker, &self.bearer)
+                .map(|all| Told { json: all.to_string(), ok: true }),
+            Question::Resolve(_) => unreachable!("this backend does not resolve"),
+        };
+        told.unwrap_or_else(|refused| Told {
+            json: serde_json::json!(refused.refusal()).to_string(),
+            ok: false,
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! MCP: each granted operation is a tool. Only this module knows the `rmcp` library.
+//!
+//! One [`server`] stands behind both transports. Over HTTP its [`Backend`] is the broker itself;
+//! on stdio it is the CLI's bridge, which asks a daemon.
+
+mod http;
+mod schema;
+mod server;
+mod stdio;
+
+use serde_json::{Map, Value};
+
+pub(super) use http::answer;
+pub use stdio::serve_stdio;
+
+use super::Described;
+
+pub trait Backend: Send + Sync + 'static {
+    /// The error is a sentence for the user.
+    fn operations(&self) -> impl Future<Output = Result<Vec<Described>, String>> + Send;
+
+    fn ask(&self, question: Question<'_>) -> impl Future<Output = Told> + Send;
+
+    /// Whether its token is one for raw values.
+    fn resolves(&self) -> bool {
+        false
+    }
+}
+
+pub enum Question<'a> {
+    Call { operation: &'a str, arguments: Map<String, Value>, idempotency_key: Option<&'a str> },
+    List,
+    Resolve(Map<String, Value>),
+}
+
+/// A result or a refusal, as REST would give it.
+pub struct Told {
+    pub json: String,
+    pub ok: bool,
+}

@@ -1,0 +1,157 @@
+//! The tools, and the translation of a call and its result.
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, SubscriptionFilter,
+    Tool, ToolAnnotations,
+};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{Backend, Question, Told, schema};
+use crate::listen::Described;
+use crate::manifest::Effect;
+
+const LIST: &str = "enigmagent_list";
+const RESOLVE: &str = "enigmagent_resolve";
+/// In a call's `_meta`.
+const IDEMPOTENCY_KEY: &str = "enigmagent/idempotency-key";
+
+const INSTRUCTIONS: &str = "Each tool is one API call that the operator has allowed. The credentials \
+    are added for you, so never ask for a key. An error's `message` says what would work. If an \
+    error has \"sent\":true, the call may have taken effect, so check before you repeat it.";
+
+pub struct Server<B> {
+    pub backend: Arc<B>,
+    /// Tells when the tools have changed. HTTP keeps no session to announce that on.
+    pub changes: Option<watch::Receiver<()>>,
+}
+
+impl<B: Backend> ServerHandler for Server<B> {
+    fn get_info(&self) -> ServerConfig {
+        let mut capabilities = ServerCapabilities::builder().enable_tools().build();
+        capabilities
+            .tools
+            .iter_mut()
+            .for_each(|tools| tools.list_changed = Some(self.changes.is_some()));
+        ServerConfig::new(capabilities)
+            .with_server_info(Implementation::new("enigmagent", crate::VERSION))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        if page.is_some_and(|page| page.cursor.is_some()) {
+            return Err(ErrorData::invalid_params("there is only one page", None));
+        }
+        let operations =
+            self.backend.operations().await.map_err(|why| ErrorData::internal_error(why, None))?;
+        let built_in = if self.backend.resolves() { resolve_tool() } else { list_tool() };
+        Ok(ListToolsResult::with_all_items(
+            operations.into_iter().chain([built_in]).map(tool).collect(),
+        ))
+    }
+
+    async fn call_tool(
+        &self,
+        call: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let arguments = call.arguments.unwrap_or_default();
+        // One that is no string is refused as an empty one, and not passed over.
+        let idempotency_key =
+            context.meta.get(IDEMPOTENCY_KEY).map(|key| key.as_str().unwrap_or_default());
+        let question = match &*call.name {
+            LIST => Question::List,
+            RESOLVE if self.backend.resolves() => Question::Resolve(arguments),
+            operation => Question::Call { operation, arguments, idempotency_key },
+        };
+        let Told { json, ok } = self.backend.ask(question).await;
+        // The text keeps every digit of every number, which the structure may not.
+        let structured = serde_json::from_str::<Value>(&json).ok();
+        let text = vec![ContentBlock::text(json)];
+        let mut result =
+            if ok { CallToolResult::success(text) } else { CallToolResult::error(text) };
+        result.structured_content = structured;
+        Ok(result.into())
+    }
+
+    /// Before revision 2026-07-28, a session gets announcements unasked.
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        let Some(mut changes) = self.changes.clone() else { return };
+        tokio::spawn(async move {
+            while changes.changed().await.is_ok()
+                && context.peer.notify_tool_list_changed().await.is_ok()
+            {}
+        });
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        self.changes.as_ref().map(|_| requested.clone())
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let Some(mut changes) = self.changes.clone() else { return Ok(()) };
+        changes.mark_unchanged();
+        loop {
+            tokio::select! {
+                Ok(()) = changes.changed() => drop(context.sink().notify_tool_list_changed().await),
+                () = context.cancelled() => return Ok(()),
+            }
+        }
+    }
+}
+
+fn tool(Described { name, description, input_schema, effect, .. }: Described) -> Tool {
+    let hints = ToolAnnotations::new()
+        .read_only(effect == Effect::Read)
+        .destructive(effect == Effect::Destroy);
+    // Some model vendors refuse a tool with no description.
+    let description =
+        if description.is_empty() { name.replace(['_', '-'], " ") } else { description };
+    Tool::new(name, description, schema::portable(&input_schema)).with_annotations(hints)
+}
+
+fn list_tool() -> Described {
+    built_in(
+        LIST,
+        "List the names and domains of the secrets behind your tools. No value is shown.",
+        json!({}),
+    )
+}
+
+fn resolve_tool() -> Described {
+    let properties = json!({
+        "placeholder": { "type": "string", "description": "The secret's name" },
+        "origin": { "type": "string", "description": "The URL that the value is for" },
+    });
+    built_in(
+        RESOLVE,
+        "Get the raw value of a secret, for an origin that it is bound to.",
+        properties,
+    )
+}
+
+fn built_in(name: &str, description: &str, properties: Value) -> Described {
+    let required: Vec<_> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
+    let input_schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+    // A client must not take a raw value for a harmless read, and approve it unasked.
+    let effect = if name == LIST { Effect::Read } else { Effect::Write };
+    Described {
+        name: name.into(),
+        description: description.into(),
+        input_schema,
+        effect,
+        passthrough: None,
+    }
+}

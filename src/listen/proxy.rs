@@ -1,0 +1,176 @@
+//! The passthrough door: `/proxy/SERVICE/PATH`, for an SDK whose base URL points here.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Request, Response};
+use memchr::memmem;
+use tokio_tungstenite::tungstenite::handshake::server::create_response;
+
+use super::clients::Client;
+use super::http::{self, Answer};
+use super::origin;
+use super::rest::Asked;
+use crate::broker::{Broker, Refused};
+use crate::custody::{Outlet, Relayed};
+use crate::identity::{Bearer, Token};
+use crate::manifest::KEY_HEADERS;
+use crate::model::{Code, Refusal, Visit};
+use crate::request::{Composed, Content};
+
+pub async fn answer(
+    broker: &Arc<Broker>,
+    request: Request<Incoming>,
+    visit: Visit,
+    client: &Arc<Client>,
+) -> Answer {
+    let answering = async {
+        let token = token(request.headers());
+        let bearer = origin::admit(broker, &request, &token, visit, client)?;
+        let (mut head, body) = request.into_parts();
+        leave_behind(&token, &mut head).map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
+        relay(broker, bearer, head, body, client).await
+    };
+    let mut answer = answering.await.unwrap_or_else(refusal);
+    // `X-Request-Id` is the API's own, if it sent one.
+    let id = HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
+    answer.headers_mut().insert("enigmagent-request-id", id);
+    answer
+}
+
+async fn relay(
+    broker: &Arc<Broker>,
+    bearer: Bearer,
+    head: Parts,
+    body: Incoming,
+    client: &Arc<Client>,
+) -> Result<Answer, Refused> {
+    let handshake = handshake(&head).map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
+    let is_websocket = handshake.is_some();
+    let unread = composed(&head, Content::Unread, is_websocket);
+    let (whole, upload) = match body {
+        body if body.is_end_stream() => (None, None),
+        body if broker.checks_body(&bearer, &unread)? => {
+            let (asked, limit) = (
+                Asked { broker, bearer: &bearer, client },
+                broker.manifest().listen.max_checked_body,
+            );
+            (Some(asked.read(body, None, limit).await?), None)
+        }
+        body => (None, Some(body)),
+    };
+
+    // A task of its own, since `lock` and the timeouts must work while the client reads nothing.
+    let ((mut outlet, inlet), broker, serving) =
+        (Outlet::new(), broker.clone(), client.serve_until_hangup());
+    let call = tokio::spawn(async move {
+        let content = match (&whole, &upload) {
+            (Some((bytes, _)), _) => Content::Whole(bytes),
+            (None, Some(_)) => Content::Unread,
+            (None, None) => Content::None,
+        };
+        let result = broker
+            .relay(&bearer, composed(&head, content, is_websocket), upload, &mut outlet)
+            .await;
+        drop(serving);
+        result.map(|()| outlet.finish())
+    });
+    let Some(answer) = inlet.answer().await else {
+        return Err(call
+            .await
+            .ok()
+            .and_then(Result::err)
+            .expect("a call with no answer was refused"));
+    };
+    let (mut head, relayed) = answer.into_parts();
+    let body = match relayed {
+        Relayed::Whole(bytes) => http::whole(bytes),
+        Relayed::Stream(flow) => http::streamed(flow),
+        Relayed::Socket(far_end) => {
+            head.headers.extend(handshake.unwrap_or_default());
+            client.switch_to(far_end);
+            http::whole("")
+        }
+    };
+    Ok(Response::from_parts(head, body))
+}
+
+fn composed<'a>(head: &'a Parts, content: Content<'a>, is_websocket: bool) -> Composed<'a> {
+    let rest = head.uri.path().strip_prefix("/proxy/").unwrap_or_default();
+    let (service, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let query = head.uri.query().unwrap_or_default();
+    Composed {
+        method: &head.method,
+        service,
+        path,
+        query,
+        headers: &head.headers,
+        content,
+        is_websocket,
+    }
+}
+
+/// The one token among the places where SDKs put a key. Two different ones count as none.
+fn token(headers: &HeaderMap) -> Vec<u8> {
+    let inside = |value: &HeaderValue| match value.as_bytes().split_at_checked(6) {
+        Some((scheme, login)) if scheme.eq_ignore_ascii_case(b"basic ") => {
+            let login = BASE64_STANDARD.decode(login.trim_ascii()).unwrap_or_default();
+            login.split(|byte| *byte == b':').map(<[u8]>::to_vec).collect()
+        }
+        _ => {
+            Vec::from_iter(value.as_bytes().rsplit(|byte| *byte == b' ').next().map(<[u8]>::to_vec))
+        }
+    };
+    let offered = KEY_HEADERS.iter().flat_map(|name| headers.get_all(*name)).flat_map(inside);
+    let mut tokens = offered.filter(|text| text.starts_with(Token::AGENT_PREFIX.as_bytes()));
+    tokens.next().filter(|first| tokens.all(|other| other == *first)).unwrap_or_default()
+}
+
+/// Some SDKs repeat their key, in a WebSocket's subprotocol for one.
+fn leave_behind(token: &[u8], head: &mut Parts) -> Result<(), Refusal> {
+    let finder = memmem::Finder::new(token);
+    let carriers = head.headers.iter().filter(|(_, value)| finder.find(value.as_bytes()).is_some());
+    for name in carriers.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+        head.headers.remove(name);
+    }
+    match head.uri.path_and_query().and_then(|target| finder.find(target.as_str().as_bytes())) {
+        Some(_) => Err(Code::InvalidArguments.because(
+            "your token is in the URL, and would reach the API; send it in a header only",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// If the request is for a WebSocket, the headers that accept it. Any other upgrade is ignored.
+fn handshake(head: &Parts) -> Result<Option<HeaderMap>, Refusal> {
+    if !head
+        .headers
+        .get(header::UPGRADE)
+        .is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
+    {
+        return Ok(None);
+    }
+    match create_response(&Request::from_parts(head.clone(), ())) {
+        Ok(accepted) => Ok(Some(accepted.into_parts().0.headers)),
+        Err(_) => Err(Code::InvalidArguments.because("this is not a valid WebSocket handshake")),
+    }
+}
+
+/// The header tells our refusal from an API's answer with the same status.
+fn refusal(refused: Refused) -> Answer {
+    let code = refused.refusal().code;
+    let mut answer = http::refusal(refused);
+    let headers = answer.headers_mut();
+    headers.insert("enigmagent-error", code.name().parse().expect("a code is ASCII"));
+    if code == Code::Unauthorized {
+        // Git sends a password only once it has been asked for one.
+        headers.insert(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static("Basic realm=\"enigmagent\""),
+        );
+    }
+    answer
+}

@@ -1,0 +1,83 @@
+//! `GET /openapi.json`: the caller's operations, as OpenAPI 3.1.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use crate::manifest::{Operation, Returns};
+
+pub fn document(operations: &[Arc<Operation>]) -> Value {
+    let path = |operation: &Arc<Operation>| {
+        (format!("/operations/{}", operation.name), json!({ "post": describe(operation) }))
+    };
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "enigmagent",
+            "version": crate::VERSION,
+            "description": "The operations that this token may call.",
+        },
+        "security": [{ "token": [] }],
+        "paths": operations.iter().map(path).collect::<Map<_, _>>(),
+        "components": {
+            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+            "responses": { "Refusal": refusal() },
+        },
+    })
+}
+
+fn describe(operation: &Operation) -> Value {
+    let refusal = json!({ "$ref": "#/components/responses/Refusal" });
+    let mut described = json!({
+        "operationId": operation.name,
+        "summary": operation.description.lines().next().unwrap_or(operation.name.as_str()),
+        "description": operation.description,
+        "tags": [operation.service.name],
+        "x-effect": operation.effect,
+        "responses": { "200": result(operation), "4XX": refusal, "5XX": refusal },
+    });
+    if !operation.params.is_empty() {
+        described["requestBody"] = json!({
+            "required": operation.params.iter().any(|param| param.is_required()),
+            "content": content(operation.input_schema()),
+        });
+    }
+    described
+}
+
+fn result(operation: &Operation) -> Value {
+    let mut properties = json!({
+        "operation": { "const": operation.name },
+        "ok": { "type": "boolean", "description": "Whether the API's status is 2xx" },
+    });
+    if !matches!(operation.returns, Returns::Ok) {
+        properties["status"] = json!({ "type": "integer", "description": "The API's status" });
+    }
+    if operation.returns.has_data() {
+        properties["data"] =
+            json!({ "description": "What the operator lets through of the API's answer" });
+    }
+    let required: Vec<String> =
+        properties.as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    if !operation.captures.is_empty() {
+        properties["captured"] = json!({ "type": "array", "items": { "type": "string" } });
+    }
+    let schema = json!({ "type": "object", "properties": properties, "required": required });
+    json!({ "description": "The API answered", "content": content(schema) })
+}
+
+fn refusal() -> Value {
+    let properties = json!({
+        "error": { "type": "string" },
+        "message": { "type": "string", "description": "What is wrong, and what would work" },
+        "sent": { "type": "boolean", "description": "The request may have reached the API" },
+        "status": { "type": "integer", "description": "The API's status, if one came" },
+    });
+    let schema =
+        json!({ "type": "object", "properties": properties, "required": ["error", "message"] });
+    json!({ "description": "The call was refused, or failed", "content": content(schema) })
+}
+
+fn content(schema: Value) -> Value {
+    json!({ "application/json": { "schema": schema } })
+}

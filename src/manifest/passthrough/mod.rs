@@ -1,0 +1,184 @@
+//! `passthrough = true`: an operation whose request an SDK composes.
+
+mod forward;
+mod sdk;
+mod spelling;
+
+use std::time::Duration;
+
+use http::Method;
+
+pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS};
+pub use sdk::{Sdk, read_env};
+pub use spelling::Spelling;
+
+use super::node::{Node, Table};
+use super::shape::Shape;
+use super::{Encoding, Header, Param, Part, Segment, Template};
+
+const SILENCE: Duration = Duration::from_secs(600);
+
+pub struct Passthrough {
+    /// What follows `/proxy/SERVICE`.
+    pub route: Vec<Segment>,
+    /// The same, as the manifest has it.
+    pub written: String,
+    /// For each segment, how much it admits. Of the routes that fit a request, the least counts.
+    pub breadth: Vec<u8>,
+    pub fields: Vec<Field>,
+    pub forward: Forward,
+    pub websocket: bool,
+    /// How long nothing may move in either direction.
+    pub silence: Duration,
+}
+
+/// A name that the operator has spoken for, with a parameter or with a value.
+pub struct Field {
+    pub home: Home,
+    /// From the top of the query or body, as the manifest has them.
+    pub keys: Vec<String>,
+    pub spelling: Spelling,
+    /// Never a table.
+    pub template: Template,
+}
+
+/// Where the API is known to look for a field.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    Query,
+    Body,
+    PathOrHeader,
+}
+
+impl Passthrough {
+    /// `shape` is the whole request, and `route` the part of its path that the operation wrote.
+    pub(super) fn read(
+        table: &Table,
+        shape: &Shape,
+        route: Vec<Segment>,
+        method: &Method,
+        params: &[Param],
+    ) -> Option<Self> {
+        if table.read("passthrough", Node::flag) != Some(true) {
+            check_unused(table, shape);
+            return None;
+        }
+        let node = table.get("request").unwrap_or(table.node);
+        let breadth: Vec<u8> = route.iter().map(|segment| breadth(segment, &node)).collect();
+        if let Some(capture) = table.get("capture") {
+            capture.error(
+                "a passthrough answer is streamed, so nothing can be captured",
+                "remove one of the two",
+            );
+        }
+
+        let mut fields = Vec::new();
+        flatten(&shape.query, Home::Query, &[], &mut fields, &table.node);
+        match &shape.body {
+            Some(Template::Table(entries)) => {
+                flatten(entries, Home::Body, &[], &mut fields, &table.node)
+            }
+            Some(_) => table.node.error(
+                "the SDK's fields join `body`, so it must be a table",
+                "write it as { name = \"value\" }",
+            ),
+            None => {}
+        }
+        let in_headers = shape.headers.iter().filter_map(|(_, header)| match header {
+            Header::Argument(index) => Some(*index),
+            _ => None,
+        });
+        for index in route.iter().filter_map(Segment::argument).chain(in_headers) {
+            let keys = vec![params[index].name.clone()];
+            fields.push(Field::new(Home::PathOrHeader, keys, Template::Argument(index)));
+        }
+
+        // What is sent over a WebSocket is not checked, so a route that admits any path must ask.
+        let usual = !matches!(route.last(), Some(Segment::Rest(_)));
+        let websocket =
+            method == Method::GET && table.read("websocket", Node::flag).unwrap_or(usual);
+        let (forward, silence) = (shape.forward.clone(), shape.silence.unwrap_or(SILENCE));
+        let line = node.value.as_str().unwrap_or_default();
+        let written = line
+            .split_whitespace()
+            .nth(1)
+            .and_then(|target| target.split('?').next())
+            .unwrap_or_default()
+            .to_owned();
+        Some(Self { route, written, breadth, fields, forward, websocket, silence })
+    }
+
+    /// Whether a body could say something that the operator has a word in. It must then be in the
+    /// operation's own encoding, which is the only one that the API is known to read.
+    pub fn governs_body(&self) -> bool {
+        self.fields.iter().any(|field| match field.home {
+            Home::Body => true,
+            Home::Query => field.template.has_argument(),
+            Home::PathOrHeader => false,
+        })
+    }
+}
+
+impl Field {
+    fn new(home: Home, keys: Vec<String>, template: Template) -> Self {
+        Self { home, spelling: Spelling::of(&keys), keys, template }
+    }
+
+    /// As a form would name it.
+    pub fn name(&self) -> String {
+        let nested = self.keys[1..].iter().map(|key| format!("[{key}]"));
+        std::iter::once(self.keys[0].clone()).chain(nested).collect()
+    }
+}
+
+fn flatten(
+    entries: &[(String, Template)],
+    home: Home,
+    above: &[String],
+    out: &mut Vec<Field>,
+    node: &Node,
+) {
+    for (key, template) in entries {
+        let keys = [above, std::slice::from_ref(key)].concat();
+        match template {
+            Template::Table(inner) => flatten(inner, home, &keys, out, node),
+            Template::List(_) if template.has_argument() => node.error(
+                format!(
+                    "`{key}` has an argument inside a list, where an SDK's value cannot be found"
+                ),
+                "declare the whole list as a parameter",
+            ),
+            _ => out.push(Field::new(home, keys, template.clone())),
+        }
+    }
+}
+
+fn breadth(segment: &Segment, node: &Node) -> u8 {
+    let Segment::Mixed(parts) = segment else {
+        return if matches!(segment, Segment::Rest(_)) { 3 } else { 0 };
+    };
+    if parts.iter().any(|part| matches!(part, Part::Secret(_))) {
+        node.error(
+            "an SDK would have to know the secret in this path",
+            "move that part of the path into the service's `url`",
+        );
+    } else if parts.iter().filter(|part| matches!(part, Part::Argument(_))).count() > 1 {
+        node.error(
+            "a segment with two arguments could be split in more than one way",
+            "use one argument, with a `pattern`",
+        );
+    }
+    if parts.len() > 1 { 1 } else { 2 }
+}
+
+fn check_unused(table: &Table, shape: &Shape) {
+    let hint = "add passthrough = true, or remove it";
+    for node in
+        ["forward_headers", "forward_query", "websocket"].iter().filter_map(|key| table.get(key))
+    {
+        node.error(format!("`{}` is for a passthrough operation", node.key), hint);
+    }
+    if shape.encoding == Some(Encoding::Multipart) && shape.body.is_some() {
+        table.node.error("encoding = \"multipart\" is for a passthrough operation", hint);
+    }
+}

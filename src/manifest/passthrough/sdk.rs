@@ -1,0 +1,97 @@
+//! What `enigmagent run` tells a program, so that its SDKs and git come to the daemon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use http::Method;
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::node::Node;
+use crate::manifest::{Operation, Segment};
+
+/// One service, as far as some of its passthrough operations open it.
+#[derive(Serialize, Deserialize)]
+pub struct Sdk {
+    pub service: String,
+    /// In each value, `{url}` stands for the service's base URL and `{token}` for a token.
+    pub env: BTreeMap<String, String>,
+    /// For each start of a repository's real URL, the path below the base URL that replaces it.
+    pub git: BTreeMap<String, String>,
+}
+
+impl Sdk {
+    /// One for each service that any of these is a passthrough operation of.
+    pub fn all(operations: &[Arc<Operation>]) -> Vec<Self> {
+        let mut by_service = BTreeMap::<&str, Vec<(&Operation, &[Segment])>>::new();
+        for operation in operations {
+            if let Some(passthrough) = &operation.passthrough {
+                let routes = by_service.entry(&operation.service.name).or_default();
+                routes.push((operation, &passthrough.route));
+            }
+        }
+        by_service.values().map(|routes| Self::of(routes)).collect()
+    }
+
+    fn of(routes: &[(&Operation, &[Segment])]) -> Self {
+        let service = &routes[0].0.service;
+        let usual = || {
+            // OpenAI's SDKs alone count the version as part of their base URL.
+            let is_versioned =
+                |route: &[Segment]| route.first().and_then(Segment::fixed) == Some("v1");
+            let takes_version = service.name.eq_ignore_ascii_case("openai")
+                && routes.iter().any(|(_, route)| is_versioned(route));
+            let name = service.name.to_uppercase().replace('-', "_");
+            BTreeMap::from([
+                (
+                    format!("{name}_BASE_URL"),
+                    if takes_version { "{url}/v1" } else { "{url}" }.into(),
+                ),
+                (format!("{name}_API_KEY"), "{token}".into()),
+            ])
+        };
+        let fetches = routes.iter().filter(|(operation, _)| operation.method == Method::GET);
+        let starts: BTreeSet<_> = fetches.filter_map(|(_, route)| repositories(route)).collect();
+        let git = service.url.iter().flat_map(|url| {
+            starts.iter().map(move |start| (format!("{url}{start}"), start.clone()))
+        });
+        Self {
+            service: service.name.clone(),
+            env: service.env.clone().unwrap_or_else(usual),
+            git: git.collect(),
+        }
+    }
+}
+
+/// The fixed start of a route that git's first request could take.
+fn repositories(route: &[Segment]) -> Option<String> {
+    let repository = match route {
+        [above @ .., info, refs]
+            if (info.fixed(), refs.fixed()) == (Some("info"), Some("refs")) =>
+        {
+            above
+        }
+        [.., Segment::Rest(_)] => route,
+        _ => return None,
+    };
+    let fixed: Vec<&str> = repository.iter().map_while(Segment::fixed).collect();
+    let end = if fixed.len() < repository.len() { "/" } else { "" };
+    Some(fixed.iter().map(|segment| format!("/{segment}")).collect::<String>() + end)
+}
+
+/// A service's `env` table.
+pub fn read_env(node: &Node) -> Option<BTreeMap<String, String>> {
+    let entry = |entry: &Node| {
+        let value = entry.text()?.trim();
+        let is_name = !entry.key.is_empty()
+            && entry.key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        if !is_name || value.replace("{url}", "").replace("{token}", "").contains(['{', '}', '\0'])
+        {
+            return entry.fail(
+                "`env` has names of variables, and text in which only {url} and {token} are filled in",
+                "for example: env = { API_URL = \"{url}/v1\", API_KEY = \"{token}\" }",
+            );
+        }
+        Some((entry.key.to_owned(), value.to_owned()))
+    };
+    Some(node.entries()?.iter().filter_map(entry).collect())
+}

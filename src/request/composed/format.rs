@@ -1,0 +1,91 @@
+//! How a composed request's body is to be read, if at all.
+
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+
+use crate::manifest::{Encoding, Header, Operation, Passthrough};
+use crate::model::Refusal;
+use crate::request::invalid;
+
+pub enum Format {
+    Json,
+    Form,
+    /// With its boundary.
+    Multipart(String),
+}
+
+impl Format {
+    /// `None` if the body can pass unread.
+    pub fn of(
+        operation: &Operation,
+        passthrough: &Passthrough,
+        headers: &HeaderMap,
+    ) -> Result<Option<Self>, Refusal> {
+        if passthrough.fields.is_empty() {
+            return Ok(None);
+        }
+        let fixed = operation.headers.iter().find_map(|(name, header)| match header {
+            Header::Fixed(label) if name == CONTENT_TYPE => Some(label),
+            _ => None,
+        });
+        let label = match (fixed, &headers.get_all(CONTENT_TYPE).iter().collect::<Vec<_>>()[..]) {
+            (Some(label), _) | (None, &[label]) => label.to_str().unwrap_or_default(),
+            (None, []) => "",
+            (None, _) => return Err(invalid("the request has Content-Type twice".into())),
+        };
+        let (essence, parameter) = label.split_once(';').unwrap_or((label, ""));
+        let essence = essence.trim().to_ascii_lowercase();
+        let encoding = [Encoding::Json, Encoding::Form, Encoding::Multipart]
+            .into_iter()
+            .find(|known| known.label() == essence);
+        let loosely = encoding.or(essence.ends_with("+json").then_some(Encoding::Json));
+
+        // An API that does not know the label may ignore the body, and fall back on its defaults.
+        if passthrough.governs_body()
+            && (if fixed.is_some() { loosely } else { encoding }) != Some(operation.encoding)
+        {
+            return Err(invalid(format!(
+                "this route's body is checked, so its Content-Type must be {}; the operator chooses that with `encoding`",
+                operation.encoding.label()
+            )));
+        }
+        let Some(encoding) = loosely else { return Ok(None) };
+        if headers
+            .get_all(CONTENT_ENCODING)
+            .iter()
+            .any(|name| !name.as_bytes().eq_ignore_ascii_case(b"identity"))
+        {
+            return Err(invalid("this route's body is checked, so it cannot be compressed".into()));
+        }
+        match encoding {
+            Encoding::Multipart => {
+                boundary(parameter).map(|found| Self::Multipart(found.to_owned()))
+            }
+            _ if !is_utf8(parameter) => None,
+            Encoding::Json => Some(Self::Json),
+            Encoding::Form => Some(Self::Form),
+        }
+        .map(Some)
+        .ok_or_else(|| {
+            invalid(
+                "Content-Type may have charset=utf-8 or a plain boundary, and no other parameter"
+                    .into(),
+            )
+        })
+    }
+}
+
+/// Whether what follows the `;` of a Content-Type leaves the text UTF-8.
+pub fn is_utf8(parameter: &str) -> bool {
+    ["", "charset=utf-8", "charset=\"utf-8\""]
+        .iter()
+        .any(|known| parameter.trim().eq_ignore_ascii_case(known))
+}
+
+fn boundary(parameter: &str) -> Option<&str> {
+    let written = parameter.trim().strip_prefix("boundary=")?;
+    let bare = written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(written);
+    let is_plain =
+        bare.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+'".contains(&byte));
+    (is_plain && (1..=70).contains(&bare.len())).then_some(bare)
+}

@@ -1,0 +1,215 @@
+//! From a request that an SDK composed to a [`Draft`].
+//!
+//! The path is written anew from its checked arguments. The query and body go on as they came,
+//! unless the operator's values have to join them. So whatever the daemon and the API could read
+//! differently is refused.
+
+mod findings;
+mod format;
+mod multipart;
+mod object;
+mod pairs;
+mod routes;
+mod text;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use serde_json::Map;
+
+pub use routes::Routes;
+
+use super::arguments::Arguments;
+use super::form::Lists;
+use super::{Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, header_arguments, invalid, path};
+use crate::identity::Granted;
+use crate::manifest::{Encoding, Header, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough};
+use crate::model::{Code, Refusal};
+use findings::Findings;
+use format::Format;
+use multipart::Multipart;
+use pairs::Pairs;
+
+/// A request to `/proxy/SERVICE/PATH`. Nothing in it has been checked.
+#[derive(Clone, Copy)]
+pub struct Composed<'a> {
+    pub method: &'a Method,
+    pub service: &'a str,
+    /// Empty, or from its first slash.
+    pub path: &'a str,
+    pub query: &'a str,
+    pub headers: &'a HeaderMap,
+    pub content: Content<'a>,
+    pub is_websocket: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    None,
+    /// There is a body, and it has yet to arrive.
+    Unread,
+    Whole(&'a Bytes),
+}
+
+/// A body that has been searched for the operator's names.
+enum Searched<'a> {
+    Json(&'a [u8]),
+    Form(Pairs<'a>),
+    Multipart(Multipart<'a>),
+}
+
+fn draft<'a>(
+    granted: Granted<'a>,
+    passthrough: &'a Passthrough,
+    in_path: Vec<(usize, String)>,
+    request: &Composed,
+    limits: &Listen,
+) -> Result<Draft<'a>, Refusal> {
+    let operation = granted.operation();
+    check_head(request, passthrough)?;
+    let mut findings = Findings::new(&passthrough.fields);
+    let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
+    if let Some(key) = query.others().find(|key| !passthrough.forward.has_query(key)) {
+        return Err(refuse(
+            key,
+            "is not allowed in the query; the operator can list it in `forward_query`",
+        ));
+    }
+    let body = search_body(operation, passthrough, request, &mut findings)?;
+
+    let mut given = Map::new();
+    for (index, text) in in_path.into_iter().chain(in_headers(operation, request.headers)?) {
+        text::add_exact(&mut given, &operation.params[index], &text)?;
+    }
+    findings.add_arguments(&mut given, &operation.params, limits)?;
+    let arguments = Arguments::check(&operation.params, given)?;
+
+    let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
+    path::write(&operation.path, &arguments, Escape::Path, &mut target)?;
+    query.write(
+        &findings.missing(Home::Query, &arguments),
+        &arguments,
+        Lists::Repeated,
+        "?",
+        &mut target,
+    )?;
+    target.check_size()?;
+
+    let missing = findings.missing(Home::Body, &arguments);
+    let mut joined = Wire::with_limit(usize::MAX);
+    let body = match (body.filter(|_| !missing.is_empty()), request.content) {
+        (None, Content::None) => Payload::Given(Bytes::new()),
+        (None, Content::Unread) => Payload::Streamed,
+        (None, Content::Whole(bytes)) => Payload::Given(bytes.clone()),
+        (Some(body), _) => {
+            match body {
+                Searched::Json(json) => object::write(json, operation, &arguments, &mut joined),
+                Searched::Form(form) => {
+                    form.write(&missing, &arguments, Lists::Indexed, "", &mut joined)
+                }
+                Searched::Multipart(parts) => parts.write(&missing, &arguments, &mut joined),
+            }?;
+            Payload::Built(joined)
+        }
+    };
+
+    let mut headers = header_arguments(operation, &arguments)?;
+    headers.extend(forwarded(operation, passthrough, request, matches!(body, Payload::Built(_))));
+    Ok(Draft { granted, arguments, target, headers, body, is_websocket: request.is_websocket })
+}
+
+fn check_head(request: &Composed, passthrough: &Passthrough) -> Result<(), Refusal> {
+    if let Some(name) = OVERRIDE_HEADERS.iter().find(|name| request.headers.contains_key(**name)) {
+        return Err(refuse(name, "would have the API act on another request than this one"));
+    }
+    if request.method.is_safe()
+        && request.method != Method::OPTIONS
+        && request.method != "QUERY"
+        && !matches!(request.content, Content::None)
+    {
+        return Err(invalid(format!("a {} request has no body", request.method)));
+    }
+    if request.is_websocket && !passthrough.websocket {
+        return Err(Code::OperationNotAllowed
+            .because("this route opens no WebSocket; the operator can set websocket = true"));
+    }
+    Ok(())
+}
+
+fn search_body<'a>(
+    operation: &Operation,
+    passthrough: &Passthrough,
+    request: &Composed<'a>,
+    findings: &mut Findings<'_, 'a>,
+) -> Result<Option<Searched<'a>>, Refusal> {
+    let (format, bytes) = match (request.content, operation.encoding) {
+        (Content::None, Encoding::Json) => return Ok(Some(Searched::Json(b"{}"))),
+        (Content::None, Encoding::Form) => (Some(Format::Form), &[][..]),
+        (Content::None, Encoding::Multipart) if operation.body.is_some() => {
+            return Err(invalid("this route takes a multipart body".into()));
+        }
+        (Content::None, Encoding::Multipart) => return Ok(None),
+        (Content::Whole(bytes), _) => {
+            (Format::of(operation, passthrough, request.headers)?, &bytes[..])
+        }
+        (Content::Unread, _) => {
+            return match Format::of(operation, passthrough, request.headers)? {
+                None => Ok(None),
+                Some(_) => {
+                    Err(Code::BrokerBusy.because("the manifest has just changed; try again"))
+                }
+            };
+        }
+    };
+    let search = |format| match format {
+        Format::Json => object::search(bytes, passthrough.governs_body(), findings)
+            .map(|()| Searched::Json(bytes)),
+        Format::Form => Pairs::search(bytes, Home::Body, findings).map(Searched::Form),
+        Format::Multipart(boundary) => {
+            Multipart::search(bytes, &boundary, findings).map(Searched::Multipart)
+        }
+    };
+    format.map(search).transpose()
+}
+
+fn in_headers(operation: &Operation, sent: &HeaderMap) -> Result<Vec<(usize, String)>, Refusal> {
+    let mut found = Vec::new();
+    for (name, header) in &operation.headers {
+        let Header::Argument(index) = header else { continue };
+        match sent.get_all(name).iter().map(HeaderValue::to_str).collect::<Vec<_>>()[..] {
+            [] => {}
+            [Ok(text)] => found.push((*index, text.to_owned())),
+            _ => return Err(refuse(name.as_str(), "must be given once, in ASCII")),
+        }
+    }
+    Ok(found)
+}
+
+/// None of them replaces a header that the operator set.
+fn forwarded(
+    operation: &Operation,
+    passthrough: &Passthrough,
+    request: &Composed,
+    is_rewritten: bool,
+) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
+    let is_taken = |name: &HeaderName| {
+        operation
+            .headers
+            .iter()
+            .any(|(set, header)| set == name && !matches!(header, Header::Usual(_)))
+    };
+    let is_stale = move |name: &HeaderName| {
+        let describes_nothing = matches!(request.content, Content::None) && name == CONTENT_TYPE;
+        is_rewritten && (name == "content-md5" || describes_nothing)
+    };
+    (request.headers.iter())
+        .filter(move |(name, _)| {
+            passthrough.forward.has_header(name) && !is_taken(name) && !is_stale(name)
+        })
+        .map(|(name, value)| (name.clone(), value.clone()))
+}
+
+/// `name` may be the agent's own text.
+fn refuse(name: &str, why: &str) -> Refusal {
+    invalid(format!("`{}` {why}", super::shown(name)))
+}

@@ -1,0 +1,129 @@
+//! Which of the caller's operations a composed request is for.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use super::format::Format;
+use super::{Composed, Content, pairs};
+use crate::identity::{Caller, Granted};
+use crate::manifest::{Home, Listen, Manifest, Operation, Part, Passthrough, Segment};
+use crate::model::{Code, Refusal};
+use crate::request::{Draft, invalid};
+
+/// The granted operations whose routes fit a request most narrowly. There is at least one.
+///
+/// A broader route is no fallback: it would undo the checks of the narrow one.
+pub struct Routes<'a>(Vec<Route<'a>>);
+
+struct Route<'a> {
+    granted: Granted<'a>,
+    passthrough: &'a Passthrough,
+    /// The text for each parameter in the path.
+    arguments: Vec<(usize, String)>,
+}
+
+impl<'a> Routes<'a> {
+    pub fn find(
+        caller: &'a Caller,
+        manifest: &'a Manifest,
+        request: &Composed,
+    ) -> Result<Self, Refusal> {
+        let decoded =
+            request.path.split('/').skip(1).map(|raw| percent_decode_str(raw).decode_utf8());
+        let segments: Vec<Cow<str>> = (decoded.collect::<Result<_, _>>())
+            .map_err(|_| invalid("the path is not UTF-8 once it is decoded".into()))?;
+        let route = |operation: &'a Operation| {
+            let passthrough =
+                operation.passthrough.as_ref().filter(|_| operation.method == request.method)?;
+            let arguments = fit(&passthrough.route, &segments)?;
+            let granted = Granted::find(caller, manifest, operation.name.as_str()).ok()?;
+            Some(Route { granted, passthrough, arguments })
+        };
+        let of_service = manifest.passthrough.get(request.service).into_iter().flatten();
+        let mut routes: Vec<Route> = of_service.filter_map(|operation| route(operation)).collect();
+        let Some(least) = routes.iter().map(|route| &route.passthrough.breadth).min() else {
+            return Err(Code::OperationNotAllowed.because(
+                "none of your passthrough operations has this service, method and path; GET /operations lists yours",
+            ));
+        };
+        routes.retain(|route| route.passthrough.breadth == *least);
+        if routes.len() > 1 {
+            routes.sort_by_cached_key(|route| route.additions(request.query));
+        }
+        Ok(Self(routes))
+    }
+
+    pub fn first(&self) -> &'a Operation {
+        self.0[0].granted.operation()
+    }
+
+    pub fn checks_body(&self, request: &Composed) -> bool {
+        let checks = |route: &Route| {
+            matches!(
+                Format::of(route.granted.operation(), route.passthrough, request.headers),
+                Ok(Some(_))
+            )
+        };
+        !matches!(request.content, Content::None) && self.0.iter().any(checks)
+    }
+
+    /// For the first operation that accepts the request, or else the first one's refusal.
+    pub fn draft(self, request: &Composed, limits: &Listen) -> Result<Draft<'a>, Refusal> {
+        let mut drafts = self.0.into_iter().map(|route| {
+            // To one server it separates two segments, and to another it does not.
+            if matches!(route.passthrough.route.last(), Some(Segment::Rest(_))) {
+                let rest = request.path.split('/').skip(route.passthrough.route.len());
+                if rest.map(percent_decode_str).any(|mut bytes| bytes.any(|byte| byte == b'/')) {
+                    return Err(invalid(
+                        "this part of the path cannot have an encoded slash".into(),
+                    ));
+                }
+            }
+            super::draft(route.granted, route.passthrough, route.arguments, request, limits)
+        });
+        let first = drafts.next().expect("there is at least one route");
+        first.or_else(|refusal| drafts.find_map(Result::ok).ok_or(refusal))
+    }
+}
+
+impl Route<'_> {
+    /// How many fixed names it would add to the query. `GET /key` is not meant as `GET /key?acl`.
+    fn additions(&self, query: &str) -> usize {
+        let fixed = self
+            .passthrough
+            .fields
+            .iter()
+            .filter(|field| field.home == Home::Query && !field.template.has_argument());
+        fixed.filter(|field| !pairs::keys(query.as_bytes()).any(|key| key == field.name())).count()
+    }
+}
+
+fn fit(route: &[Segment], segments: &[Cow<str>]) -> Option<Vec<(usize, String)>> {
+    let mut arguments = Vec::new();
+    for (position, segment) in route.iter().enumerate() {
+        let text = segments.get(position)?;
+        match segment {
+            Segment::Fixed(fixed) => (decode(fixed) == *text).then_some(())?,
+            Segment::Mixed(parts) => {
+                let literal = |part: Option<&Part>| match part {
+                    Some(Part::Literal(text)) => decode(text).into_owned(),
+                    _ => String::new(),
+                };
+                let inner = text
+                    .strip_prefix(&literal(parts.first()))?
+                    .strip_suffix(&literal(parts.last()))?;
+                arguments.push((segment.argument()?, inner.to_owned()));
+            }
+            Segment::Rest(index) => {
+                arguments.push((*index, segments[position..].join("/")));
+                return Some(arguments);
+            }
+        }
+    }
+    (segments.len() == route.len() || route.is_empty() && segments == [""]).then_some(arguments)
+}
+
+fn decode(written: &str) -> Cow<'_, str> {
+    percent_decode_str(written).decode_utf8_lossy()
+}

@@ -1,0 +1,16 @@
+"""A client for enigmagent: call the operations that you were granted, and never see a key."""
+
+from .client import AsyncVaultClient, VaultClient
+from .errors import VaultError
+from .results import Decision, Operation, OperationResult, VaultEntry, VaultStatus
+
+__all__ = [
+    "AsyncVaultClient",
+    "Decision",
+    "Operation",
+    "OperationResult",
+    "VaultClient",
+    "VaultEntry",
+    "VaultError",
+    "VaultStatus",
+]

@@ -1,0 +1,5 @@
+"""LangGraph: its `ToolNode` and its agents take LangChain's tools."""
+
+from .langchain import build
+
+__all__ = ["build"]

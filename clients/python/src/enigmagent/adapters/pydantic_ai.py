@@ -1,0 +1,12 @@
+"""Pydantic AI: a `Tool`."""
+
+from typing import Any
+
+from pydantic_ai import Tool
+
+from ._core import Core
+
+
+def build(core: Core) -> Tool[Any]:
+    # A refusal is a result. As a `ModelRetry`, the second in a row would end the run.
+    return Tool.from_schema(core.text_async, core.name, core.description, core.schema)

@@ -1,0 +1,72 @@
+"""What the daemon answers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, slots=True)
+class OperationResult:
+    """The API answered, though perhaps with an error of its own: see `ok`."""
+
+    operation: str
+    status: int | None
+    """The API's status, unless the operation hides it."""
+    ok: bool
+    data: Any = None
+    """The part of the answer that the operation returns."""
+    captured: tuple[str, ...] = ()
+    """The names of the secrets that the call stored."""
+    replayed: bool = False
+    """This is the result of an earlier call with the same idempotency key."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result in the daemon's own shape."""
+        fields = {
+            "operation": self.operation,
+            "status": self.status,
+            "ok": self.ok,
+            "data": self.data,
+            "captured": list(self.captured) or None,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """What would become of a call. `arguments` has the defaults filled in."""
+
+    operation: str
+    verdict: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """An operation that the caller may use."""
+
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    effect: Literal["read", "write", "destroy"]
+
+
+@dataclass(frozen=True, slots=True)
+class VaultEntry:
+    """A secret's name, and the domains that it may be sent to."""
+
+    name: str
+    domains: tuple[str, ...]
+
+    @property
+    def domain(self) -> str | None:
+        """The first of `domains`."""
+        return self.domains[0] if self.domains else None
+
+
+@dataclass(frozen=True, slots=True)
+class VaultStatus:
+    """The daemon's state."""
+
+    status: str
+    unlocked: bool
+    version: str

@@ -93,6 +93,8 @@ class _Client:
         return self._session.token.reveal().decode()
 
     def __repr__(self) -> str:
+        if not hasattr(self, "_session"):  # In the traceback of a failed `__init__`.
+            return f"<{type(self).__name__}>"
         return f"<{type(self).__name__} for {' or '.join(map(str, self._session.pool.addresses))}>"
 
     def _with(self, session: Session) -> Self:

@@ -5,6 +5,7 @@ from typing import Any
 
 from crewai.tools import BaseTool
 from crewai.utilities.string_utils import sanitize_tool_name
+from pydantic import Field
 
 from . import _strict
 from ._core import Core
@@ -15,9 +16,12 @@ class EnigmagentTool(BaseTool):
     """`BaseTool.run` cannot take an argument named `self`, so it gets them all as one dict."""
 
     core: CoreField
+    # A cached reply would skip a write, or repeat a refusal that no longer holds.
+    cache_function: Any = Field(default=lambda *call: False, exclude=True)
+    # Made from `core`. From a checkpoint, CrewAI would rebuild a model that converts arguments.
+    args_schema: Any = Field(default=None, exclude=True)
 
     def model_post_init(self, context: Any) -> None:
-        # Here, so that a tool from a checkpoint does not keep the model that CrewAI rebuilt.
         schema = _strict.offer(self.core.schema)
         self.args_schema = arguments_model({**schema, "properties": _Open(schema["properties"])})
         super().model_post_init(context)
@@ -36,17 +40,10 @@ class EnigmagentTool(BaseTool):
 
 
 def build(core: Core) -> EnigmagentTool:
-    return EnigmagentTool(
-        name=core.name, description=core.description, cache_function=never_cache, core=core
-    )
+    return EnigmagentTool(name=core.name, description=core.description, core=core)
 
 
 legal_name = sanitize_tool_name
-
-
-def never_cache(arguments: object = None, result: object = None) -> bool:
-    """A cached reply would skip a write, or repeat a refusal that no longer holds."""
-    return False
 
 
 class _Open(dict[str, Any]):

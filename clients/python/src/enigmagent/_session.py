@@ -19,7 +19,7 @@ T = TypeVar("T")
 # These go into the request's head as they are.
 _OPERATION = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 _TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
-_IDEMPOTENCY_KEY = re.compile(r"[!-~]{1,255}")
+_IDEMPOTENCY_KEY = re.compile(r"(?! )[ -~]{1,255}(?<! )")
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 
@@ -72,7 +72,9 @@ class Session:
     ) -> Steps[OperationResult]:
         request = Request("POST", _route(operation), self.token, _encode(params))
         if idempotency_key is not None:
-            advice = "an idempotency key is 1 to 255 ASCII characters, with no spaces"
+            advice = (
+                "an idempotency key is 1 to 255 printable ASCII characters, with no outer space"
+            )
             key = _matching(_IDEMPOTENCY_KEY, idempotency_key, advice)
             request.headers = f"Idempotency-Key: {key}\r\n"
         timeout = self.timeout if timeout is None else checked_timeout(timeout)
@@ -183,5 +185,5 @@ def _result(it: Any, replayed: bool) -> OperationResult:
 
 
 def _operation(it: Any) -> Operation:
-    effect = it.get("effect", "write")
+    effect = it.get("effect", "write")  # What a daemon does not call a read may be a write.
     return Operation(it["name"], it["description"] or "", it["input_schema"], effect)

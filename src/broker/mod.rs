@@ -52,6 +52,7 @@ impl Broker {
             let (caller, unlocked) = state.admit(bearer)?;
             let granted = Granted::find(&caller, &state.manifest, call.operation)?;
             let draft = Draft::new(granted, call.arguments, &state.manifest.listen)?;
+            let _memory = self.gate.let_keep(&draft, &state.manifest.listen)?;
             match call.idempotency_key {
                 None => self.perform(draft, &state.manifest, unlocked).await,
                 Some(key) => Box::pin(self.once(key, draft, &state.manifest, unlocked)).await,
@@ -76,6 +77,7 @@ impl Broker {
             let draft = routes.draft(&request, &state.manifest.listen)?;
             let operation = draft.operation();
             name = Some(operation.name.clone());
+            let _memory = self.gate.let_keep(&draft, &state.manifest.listen)?;
             let (recorded, receipt) = self.clear(draft, &state.manifest, unlocked).await?;
             let withdrawn = self.withdrawal(bearer, operation);
             let (status, result) =

@@ -93,6 +93,10 @@ impl Broker {
         let result = self.perform(draft, manifest, unlocked).await;
         // Should this fail, the key stays begun, which is safe.
         let _ = match &result {
+            // Calls that were in flight together can have used up the room.
+            Ok(_) if replays.check_room(id[0], store).await.is_err() => {
+                keep(Some(Err(&unkept()))).await
+            }
             Ok(filtered) => keep(Some(Ok(filtered))).await,
             Err(Failure::Recorded(Refused(refusal))) if refusal.sent => {
                 keep(Some(Err(refusal))).await
@@ -151,5 +155,11 @@ impl Replays {
 fn interrupted() -> Refusal {
     let why = "the first call with this idempotency key was interrupted and may have reached the \
                API, so it is not repeated; check, and use a new key to send it again";
+    Refusal { sent: true, ..Code::OperationFailed.because(why) }
+}
+
+fn unkept() -> Refusal {
+    let why =
+        "the first call with this idempotency key was made, and there was no room for its result";
     Refusal { sent: true, ..Code::OperationFailed.because(why) }
 }

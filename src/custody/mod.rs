@@ -161,12 +161,12 @@ impl Custody {
     ) -> Result<T, Refusal> {
         tokio::select! {
             biased;
-            result = work => result,
             () = self.session.locking.notified() => Err(Refusal::locked()),
             () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
                 "the call did not end within {}",
                 humantime::format_duration(operation.timeout)
             ))),
+            result = work => result,
         }
     }
 

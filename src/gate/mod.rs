@@ -57,6 +57,14 @@ impl Gate {
         self.memory.take(&caller.agent().name, 0, Caps::shared(limits.max_buffered))
     }
 
+    /// A draft's share of memory. A small one is not worth counting.
+    pub fn let_keep(&self, draft: &Draft, limits: &Listen) -> Result<Option<Share>, Refusal> {
+        let take = |bytes| {
+            self.memory.take(&draft.caller().agent().name, bytes, Caps::shared(limits.max_buffered))
+        };
+        Some(draft.weight()).filter(|bytes| *bytes > 16 << 10).map(take).transpose()
+    }
+
     pub fn in_flight(&self) -> usize {
         self.calls.total()
     }

@@ -46,9 +46,13 @@ impl<'a> Caller<'a> {
         Who { visit: self.visit, agent: &self.agent.name, child: self.child().map(Child::id) }
     }
 
+    pub fn agent_holds(&self, operation: &str) -> bool {
+        self.agent.allow.allows(operation)
+    }
+
     /// Whether every grant from the agent's down to this token's has the operation.
     pub(super) fn holds(&self, operation: &str) -> bool {
         let mut narrower = self.child.iter().flat_map(|child| &child.terms.grants);
-        self.agent.allow.allows(operation) && narrower.all(|grant| grant.allows(operation))
+        self.agent_holds(operation) && narrower.all(|grant| grant.allows(operation))
     }
 }

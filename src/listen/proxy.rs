@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{HeaderMap, Request, Response};
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Request, Response, Version};
 use memchr::memmem;
 use tokio_tungstenite::tungstenite::handshake::server::create_response;
 
@@ -17,8 +18,8 @@ use super::rest::Asked;
 use crate::broker::{Broker, Refused};
 use crate::custody::{Outlet, Relayed};
 use crate::identity::{Bearer, Token};
-use crate::manifest::KEY_HEADERS;
-use crate::model::{Code, Refusal, Visit};
+use crate::manifest::{KEY_HEADERS, Manifest};
+use crate::model::{Code, Peer, Refusal, Visit};
 use crate::request::{Composed, Content};
 
 pub async fn answer(
@@ -31,7 +32,9 @@ pub async fn answer(
         let token = token(request.headers());
         let bearer = origin::admit(broker, &request, &token, visit, client)?;
         let (mut head, body) = request.into_parts();
-        leave_behind(&token, &mut head).map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
+        check_version(&head)
+            .and_then(|()| leave_behind(&token, &mut head))
+            .map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
         relay(broker, bearer, head, body, client).await
     };
     let mut answer = answering.await.unwrap_or_else(refusal);
@@ -63,6 +66,7 @@ async fn relay(
         body => (None, Some(body)),
     };
 
+    let bases = bases(&broker.manifest(), &head, client);
     // A task of its own, since `lock` and the timeouts must work while the client reads nothing.
     let ((mut outlet, inlet), broker, serving) =
         (Outlet::new(), broker.clone(), client.serve_until_hangup());
@@ -86,6 +90,7 @@ async fn relay(
             .expect("a call with no answer was refused"));
     };
     let (mut head, relayed) = answer.into_parts();
+    bases.iter().for_each(|bases| redirect_links(&mut head.headers, bases));
     let body = match relayed {
         Relayed::Whole(bytes) => http::whole(bytes),
         Relayed::Stream(flow) => http::streamed(flow),
@@ -127,6 +132,37 @@ fn token(headers: &HeaderMap) -> Vec<u8> {
     let offered = KEY_HEADERS.iter().flat_map(|name| headers.get_all(*name)).flat_map(inside);
     let mut tokens = offered.filter(|text| text.starts_with(Token::AGENT_PREFIX.as_bytes()));
     tokens.next().filter(|first| tokens.all(|other| other == *first)).unwrap_or_default()
+}
+
+/// HTTP/1.0 ends a stream by closing, so one that was cut would look whole.
+fn check_version(head: &Parts) -> Result<(), Refusal> {
+    (head.version >= Version::HTTP_11)
+        .then_some(())
+        .ok_or_else(|| Code::InvalidArguments.because("passthrough needs HTTP/1.1"))
+}
+
+/// The service's own URL, and the one by which this client reaches it.
+fn bases(manifest: &Manifest, head: &Parts, client: &Client) -> Option<[String; 2]> {
+    let service = composed(head, Content::None, false).service;
+    let real = manifest.passthrough.get(service)?.first()?.service.url.clone()?;
+    let is_tls = manifest.listen.tls.is_some() && matches!(client.peer, Peer::Tcp { .. });
+    let host = Authority::try_from(head.headers.get(header::HOST)?.as_bytes()).ok()?;
+    Some([
+        real + "/",
+        format!("{}://{host}/proxy/{service}/", if is_tls { "https" } else { "http" }),
+    ])
+}
+
+/// An SDK that followed a link to the next page would take its token to the API itself.
+fn redirect_links(headers: &mut HeaderMap, [real, ours]: &[String; 2]) {
+    for name in [header::LINK, header::LOCATION, header::CONTENT_LOCATION] {
+        let header::Entry::Occupied(mut values) = headers.entry(name) else { continue };
+        for value in values.iter_mut() {
+            let rewritten =
+                value.to_str().ok().and_then(|text| text.replace(real, ours).parse().ok());
+            *value = rewritten.unwrap_or_else(|| value.clone());
+        }
+    }
 }
 
 /// Some SDKs repeat their key, in a WebSocket's subprotocol for one.

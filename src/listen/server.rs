@@ -7,14 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, copy, split};
 use tokio::net::{TcpListener, UnixListener};
 use tokio_rustls::TlsAcceptor;
 
@@ -160,7 +159,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Do
         (parts.io.into_inner(), parts.read_buf)
     };
     if let Some(far_end) = client.take_far_end() {
-        Box::pin(tunnel(stream, unread, far_end, seat)).await;
+        Box::pin(tunnel(stream, &unread, far_end, seat)).await;
     } else if was_refused.load(Ordering::Relaxed) && !seat.is_closing() {
         linger(stream, seat).await;
     }
@@ -168,17 +167,22 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Do
 
 /// Carries a connection that has switched protocols. `unread` came after its request.
 async fn tunnel(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    unread: Bytes,
-    mut far_end: DuplexStream,
+    stream: impl AsyncRead + AsyncWrite,
+    unread: &[u8],
+    far_end: DuplexStream,
     seat: &Seat,
 ) {
-    let carry = async {
-        far_end.write_all(&unread).await?;
-        tokio::io::copy_bidirectional(&mut stream, &mut far_end).await
+    let ((from_client, mut to_client), (mut from_far, mut to_far)) =
+        (split(stream), split(far_end));
+    // What is on its way to the client must arrive even when nothing more can go the other way.
+    let inward = async {
+        let _ = copy(&mut unread.chain(from_client), &mut to_far).await;
+        let _ = to_far.shutdown().await;
+        std::future::pending().await
     };
     tokio::select! {
-        _ = carry => {}
+        () = inward => {}
+        _ = async { copy(&mut from_far, &mut to_client).await.and(to_client.shutdown().await) } => {}
         () = async { while seat.dismissal().await != Dismissal::Now {} } => {}
     }
 }
@@ -188,7 +192,7 @@ async fn tunnel(
 async fn linger(mut stream: impl AsyncRead + Unpin, seat: &Seat) {
     let mut sink = tokio::io::sink();
     tokio::select! {
-        _ = tokio::time::timeout(Duration::from_secs(2), tokio::io::copy(&mut stream, &mut sink)) => {}
+        _ = tokio::time::timeout(Duration::from_secs(2), copy(&mut stream, &mut sink)) => {}
         _ = seat.dismissal() => {}
     }
 }

@@ -163,9 +163,9 @@ impl Listen {
             socket_group: table.read("socket_group", socket_group),
             max_request,
             max_checked_body,
-            // One agent may have half, and that must hold its largest body.
+            // One agent may have half, and that must hold its largest request with all its copies.
             max_buffered: size("max_buffered", default.max_buffered)
-                .max(2 * max_request.max(max_checked_body)),
+                .max(2 * (128 * max_request).max(4 * max_checked_body)),
             // The JSON parser itself stops at 128 levels.
             max_depth: count("max_depth", 120).unwrap_or(default.max_depth),
             max_calls,

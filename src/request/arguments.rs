@@ -50,6 +50,11 @@ impl<'a> Arguments<'a> {
         pairs.filter_map(|(param, value)| Some((param, value.as_deref()?)))
     }
 
+    /// About how many bytes they take in memory, which can be 60 times their text.
+    pub fn weight(&self) -> usize {
+        self.iter().map(|(_, value)| weight(value)).sum()
+    }
+
     /// The argument as text for `place`, which has no room for structure.
     pub fn text(&self, index: usize, place: &str) -> Result<Option<Cow<'_, str>>, Refusal> {
         let Some(value) = self.get(index) else { return Ok(None) };
@@ -68,6 +73,18 @@ pub fn scalar_text(value: &Value) -> Option<Cow<'_, str>> {
         Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
         Value::Null | Value::Array(_) | Value::Object(_) => None,
     }
+}
+
+fn weight(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => 4 * size_of::<Value>() + items.iter().map(weight).sum::<usize>(),
+            Value::Object(members) => {
+                members.iter().fold(400, |sum, (key, member)| sum + 64 + key.len() + weight(member))
+            }
+            _ => 0,
+        }
 }
 
 /// JSON Schema counts `7.0` as an integer. Most APIs do not, so it goes out as `7`.

@@ -102,6 +102,12 @@ impl<'a> Draft<'a> {
         &self.body
     }
 
+    /// About how many bytes it takes in memory, besides the body that it was made from.
+    pub fn weight(&self) -> usize {
+        self.arguments.weight()
+            + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
+    }
+
     pub fn is_websocket(&self) -> bool {
         self.is_websocket
     }

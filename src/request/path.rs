@@ -7,7 +7,7 @@ use super::{Escape, Wire};
 use crate::manifest::{Part, Segment};
 use crate::model::Refusal;
 
-/// `rest` is for the segments of a `{name*}`.
+/// `rest` is for the segments of a `{name*}`. An SDK's, with [`Escape::Path`], may end in a slash.
 pub fn write<'a>(
     segments: &'a [Segment],
     arguments: &Arguments,
@@ -25,12 +25,15 @@ pub fn write<'a>(
             }
             Segment::Mixed(parts) => write_mixed(parts, arguments, out)?,
             Segment::Rest(index) => {
-                for piece in arguments.text(*index, "the path")?.unwrap_or_default().split('/') {
+                let text = arguments.text(*index, "the path")?.unwrap_or_default();
+                let folder = text.strip_suffix('/').filter(|_| matches!(rest, Escape::Path));
+                for piece in folder.unwrap_or(&text).split('/') {
                     check(piece).map_err(|why| arguments.refuse(*index, why))?;
                     out.raw("/");
                     out.escaped(piece, rest);
                     out.check_size()?;
                 }
+                out.raw(folder.map_or("", |_| "/"));
             }
         }
     }

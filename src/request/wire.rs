@@ -74,6 +74,10 @@ impl<'a> Wire<'a> {
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(super) fn check_size(&self) -> Result<(), Refusal> {
         if self.bytes.len() <= self.limit {
             return Ok(());

@@ -1,10 +1,14 @@
 //! Passthrough: what the daemon lets an SDK compose.
 
+use std::io::Write;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::{Api, Home, KEY, Reply, SERVICE, Setup, assert_has, seeded};
+use crate::support::{
+    Api, Daemon, Home, KEY, Reply, SERVICE, Setup, assert_has, eventually, seeded,
+};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 const FORM: &str = "Content-Type: application/x-www-form-urlencoded\r\n";
@@ -17,7 +21,7 @@ request = "POST /v1/chat"
 passthrough = true
 params.model = { enum = ["mini"] }
 params.max_tokens = { type = "integer", maximum = 100, optional = true }
-params.options = { type = "object", properties.cost = { type = "integer", maximum = 1 }, additionalProperties = true, optional = true }
+params.options = { type = "object", properties.cost = { type = "integer", maximum = 1 }, additionalProperties = { type = "object", properties.cost = {}, additionalProperties = true }, optional = true }
 forward_query = ["beta", "stream"]
 
 [operations.refund]
@@ -236,6 +240,8 @@ fn a_request_that_the_api_could_read_differently_is_refused() {
         (r#"{"model":"mini","max_to\u212aens":999}"#, "could be taken for"),
         (r#"{"model":"mini","options":{"Cost":9}}"#, "could be taken for"),
         (r#"{"model":"mini","options":{"cost":1,"cost":9}}"#, "twice"),
+        (r#"{"model":"mini","options":{"x":{"cost":1,"Cost":9}}}"#, "could be taken for"),
+        (r#"{"model":"mini","max_tokens":100.000000000000000001}"#, "plain digits"),
         (r#"{"model":"mini","_method":"DELETE"}"#, "another method"),
         (r#"{"model":"mini"}{"model":"big"}"#, "one JSON object"),
         (r#"[{"model":"mini"}]"#, "one JSON object"),
@@ -447,4 +453,59 @@ fn a_passthrough_operation_that_could_not_keep_its_word_is_an_error() {
         ));
         home.run("check").fails(saying);
     }
+}
+
+#[test]
+fn a_broad_route_is_no_way_around_a_narrow_one() {
+    let setup = Setup::new(Api::ok(), OPERATIONS);
+    let child = setup.daemon.request("POST", "/tokens", &setup.token, r#"{"allow":["file"]}"#).json;
+    let put = |token: &str, path| {
+        setup.daemon.proxy(token, &format!("PUT /api/files/{path}"), "", "").status
+    };
+    assert_eq!(
+        ["locked/6", "other/6"].map(|path| put(child["token"].as_str().unwrap(), path)),
+        [403, 200]
+    );
+    assert_eq!(
+        ["Locked/6", "locked/6/", "folder/"].map(|path| put(&setup.token, path)),
+        [403, 403, 200]
+    );
+    assert_eq!(setup.api.last().target, "/files/folder/");
+}
+
+#[test]
+fn no_label_hides_a_body_from_the_check() {
+    let operation =
+        "[operations.act]\nservice = 'api'\nrequest = 'POST /act?mode=safe'\npassthrough = true";
+    let setup = Setup::new(Api::ok(), operation);
+    for (label, body) in [
+        ("application/x-www-form-urlencoded,x", "mode=evil"),
+        ("text/x-json", r#"{"mode":"evil"}"#),
+        ("multipart/mixed; boundary=a", "--a"),
+    ] {
+        send(&setup, "POST /api/act", &format!("Content-Type: {label}\r\n"), body)
+            .refused(400, "invalid_arguments");
+    }
+    assert_eq!(
+        passes(&setup, "POST /api/act", "", "mode=evil").header("content-type"),
+        Some("application/octet-stream")
+    );
+}
+
+#[test]
+fn arguments_count_against_an_agents_memory_at_their_parsed_size() {
+    let operation =
+        "[operations.hold]\nservice = 'api'\nrequest = 'POST /'\nparams.all = { type = 'array' }";
+    let manifest = format!(
+        "[listen]\nmax_request = '16KiB'\nmax_checked_body = 1\nmax_buffered = 1\n{SERVICE}{operation}"
+    );
+    let setup = Setup::with_manifest(Api::new(|_, _| Ok(())), &manifest);
+    let arguments = json!({ "all": vec![json!({ "": 0 }); 2200] }).to_string();
+    let mut held = setup.daemon.connect();
+    held.write_all(
+        Daemon::message("POST", "/operations/hold", &setup.token, &arguments).as_bytes(),
+    )
+    .unwrap();
+    eventually("the first is in flight", || setup.api.received().len() == 1);
+    assert_has(setup.call("hold", &arguments).refused(503, "broker_busy"), "in memory");
 }

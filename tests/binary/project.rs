@@ -32,9 +32,9 @@ fn each_module_imports_only_those_above_it() {
             .concat();
         assert!(!files.is_empty());
         for (path, text) in files {
-            let below = modules[position + 1..]
-                .iter()
-                .find(|below| text.contains(&format!("crate::{below}")));
+            let below = modules[position + 1..].iter().find(|below| {
+                [":", ";"].iter().any(|end| text.contains(&format!("crate::{below}{end}")))
+            });
             assert_eq!(below, None, "{path:?}");
         }
     }

@@ -91,7 +91,7 @@ fn an_agent_sees_only_its_own_operations_and_their_secrets() {
         "tree": {},
     });
     let schema = json!({ "type": "object", "properties": properties, "required": ["text"], "additionalProperties": false });
-    let note = json!({ "name": "note", "description": "Leave a note", "input_schema": schema });
+    let note = json!({ "name": "note", "description": "Leave a note", "effect": "write", "input_schema": schema });
     assert_eq!(get("/operations").json, json!({ "operations": [note] }));
     assert_eq!(get("/operations/note").json, note);
     assert_eq!(

@@ -334,6 +334,37 @@ fn a_websocket_is_scrubbed_by_message_with_no_compression() {
     ] {
         assert_eq!(socket.read().unwrap(), expected);
     }
+    assert!(matches!(socket.read(), Err(tungstenite::Error::ConnectionClosed)));
     api.join().unwrap();
-    assert_eq!(home.records("outcome")[0]["status"], 101);
+    eventually("the outcome is recorded", || {
+        home.records("outcome").iter().any(|it| it["status"] == 101)
+    });
+}
+
+#[test]
+fn a_busy_websocket_ends_with_its_token() {
+    let (listener, home, token) = by_hand();
+    let api = std::thread::spawn(move || {
+        let mut socket = tungstenite::accept(listener.accept().unwrap().0).unwrap();
+        io::copy(socket.get_mut(), &mut io::sink()).ok()
+    });
+    let daemon = home.serve();
+    let mut request = "ws://localhost/proxy/api/get".into_client_request().unwrap();
+    request.headers_mut().insert("x-api-key", token.parse().unwrap());
+    let (mut socket, _) = tungstenite::client(request, daemon.connect()).unwrap();
+    let frames = [0x81, 0x81, 0, 0, 0, 0, b'x'].repeat(10_000);
+    std::thread::spawn(move || while socket.get_mut().write_all(&frames).is_ok() {});
+    home.run("agent rm bot").ok();
+    eventually("the API's side is closed", || api.is_finished());
+}
+
+#[test]
+fn a_link_to_the_next_page_leads_back_to_the_daemon() {
+    let api = Api::new(|request, out| {
+        let link =
+            format!("Link: <http://{}/get?page=2>; rel=next\r\n", request.header("host").unwrap());
+        respond(out, 200, &link, "")
+    });
+    let reply = get(&Setup::new(api, OPERATIONS)).whole();
+    assert_eq!(reply.header("link"), Some("<http://localhost/proxy/api/get?page=2>; rel=next"));
 }

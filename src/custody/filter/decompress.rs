@@ -35,18 +35,13 @@ pub async fn read_body(
     limit: usize,
 ) -> Result<Vec<u8>, BodyError> {
     let announced = hyper::body::Body::size_hint(&body).lower();
-    let mut raw = reader(body);
     let mut plain = Vec::with_capacity(announced.min(1 << 20) as usize + 32);
-    let reader = decoded(Encoding::of(headers), &mut raw).await?;
+    let reader = decoded(Encoding::of(headers), reader(body)).await?;
     reader.take(limit as u64 + 1).read_to_end(&mut plain).await.map_err(|_| BodyError::Cut)?;
     if plain.len() > limit {
         return Err(BodyError::TooLarge(limit));
     }
-    // A decoder stops at its own end mark, which need not be the end of the body.
-    match raw.fill_buf().await {
-        Ok([]) => Ok(plain),
-        _ => Err(BodyError::Cut),
-    }
+    Ok(plain)
 }
 
 /// The body's plain bytes as they arrive. It ends in an error if the body was cut.
@@ -88,20 +83,25 @@ async fn decoded<'a>(
     encoding: Result<Option<Encoding>, BodyError>,
     mut raw: impl AsyncBufRead + Unpin + Send + 'a,
 ) -> Result<Pin<Box<dyn AsyncRead + Send + 'a>>, BodyError> {
+    /// A decoder would stop at its first end mark, which need not be the end of the body.
+    macro_rules! to_the_end {
+        ($decoder:expr) => {{
+            let mut decoder = $decoder;
+            decoder.multiple_members(true);
+            Box::pin(decoder)
+        }};
+    }
+
     // The answer to a HEAD names an encoding and has no body.
     let Some(first) = raw.fill_buf().await.map_err(|_| BodyError::Cut)?.first().copied() else {
         return Ok(Box::pin(raw));
     };
     Ok(match encoding? {
         None => Box::pin(raw),
-        Some(Encoding::Gzip) => {
-            let mut decoder = GzipDecoder::new(raw);
-            decoder.multiple_members(true);
-            Box::pin(decoder)
-        }
+        Some(Encoding::Gzip) => to_the_end!(GzipDecoder::new(raw)),
         // RFC 9110 means zlib's format by "deflate", and notes that some servers omit the wrapper.
-        Some(Encoding::Deflate) if first & 0x0f == 8 => Box::pin(ZlibDecoder::new(raw)),
-        Some(Encoding::Deflate) => Box::pin(DeflateDecoder::new(raw)),
+        Some(Encoding::Deflate) if first & 0x0f == 8 => to_the_end!(ZlibDecoder::new(raw)),
+        Some(Encoding::Deflate) => to_the_end!(DeflateDecoder::new(raw)),
     })
 }
 

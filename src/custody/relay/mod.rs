@@ -57,20 +57,21 @@ impl Custody {
         };
         let work = async {
             if draft.is_websocket() {
-                return Box::pin(relay.converse()).await;
+                return Box::pin(relay.converse(self.manifest.listen.max_request)).await;
             }
             relay.exchange(upload.map(|body| Upload::new(body, activity.clone()))).await
         };
+        // The work comes last, or a busy stream would use up each turn before the others were asked.
         let result = tokio::select! {
             biased;
             () = self.session.locking.notified() => Err(Refusal::locked()),
             () = unwanted.cancelled() => Err(Code::OperationFailed.because("the agent hung up")),
-            result = work => result,
             refusal = withdrawn => Err(refusal),
             () = activity.silence(silence) => Err(Code::OperationTimeout.because(format!(
                 "nothing moved for {}",
                 humantime::format_duration(silence)
             ))),
+            result = work => result,
         };
         let Progress { sent, status } = progress;
         (status, result.map_err(|refusal| Refusal { sent, status, ..refusal }))
@@ -103,7 +104,7 @@ impl Relay<'_> {
         Ok(())
     }
 
-    async fn converse(self) -> Result<(), Refusal> {
+    async fn converse(self, max_request: usize) -> Result<(), Refusal> {
         let mut outgoing = self.credentials.attach(self.draft)?;
         let handshake = Handshake::offer(&mut outgoing.headers);
         let (mut response, _lease) =
@@ -121,7 +122,7 @@ impl Relay<'_> {
             (self.channel.scrubber(&[]), tokio::io::duplex(64 << 10));
         self.outlet.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.outlet.begin(Relayed::Socket(far_end));
-        let largest = self.draft.operation().max_response;
+        let largest = [max_request, self.draft.operation().max_response];
         socket::pump(client, TokioIo::new(api), &scrubber, largest, self.activity).await
     }
 

@@ -1,5 +1,7 @@
 //! A WebSocket, passed on message by message so that none can be split around a secret.
 
+use std::time::Duration;
+
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use http::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_EXTENSIONS, SEC_WEBSOCKET_KEY,
@@ -14,9 +16,12 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 use crate::custody::egress::Activity;
-use crate::custody::filter::BodyError;
 use crate::custody::filter::scrub::Scrubber;
 use crate::model::{Code, Refusal};
+
+const LAST_WORDS: Duration = Duration::from_secs(1);
+/// The answers to pings are queued, so a peer that reads none must not be able to send many.
+const PING_PAUSE: Duration = Duration::from_millis(2);
 
 /// Our own handshake with the API. It offers no extension, so nothing comes compressed.
 pub struct Handshake(String);
@@ -39,31 +44,37 @@ impl Handshake {
     }
 }
 
-/// Returns when either side has closed.
+/// Returns when either side has closed. `largest` is for the client's messages, and the API's.
 pub async fn pump(
     client: impl AsyncRead + AsyncWrite + Unpin,
     api: impl AsyncRead + AsyncWrite + Unpin,
     scrubber: &Scrubber,
-    largest: usize,
+    largest: [usize; 2],
     activity: &Activity,
 ) -> Result<(), Refusal> {
-    let config = WebSocketConfig::default().read_buffer_size(16 << 10);
-    let config = Some(config.max_message_size(Some(largest)).max_frame_size(Some(largest)));
-    let (mut to_client, from_client) =
-        WebSocketStream::from_raw_socket(client, Role::Server, config).await.split();
-    let (mut to_api, from_api) =
-        WebSocketStream::from_raw_socket(api, Role::Client, config).await.split();
+    let config = |read, written: usize| {
+        let config = WebSocketConfig::default().read_buffer_size(16 << 10);
+        let config = config.max_message_size(Some(read)).max_frame_size(Some(read));
+        Some(config.max_write_buffer_size(written + (256 << 10)))
+    };
+    let client =
+        WebSocketStream::from_raw_socket(client, Role::Server, config(largest[0], largest[1]));
+    let api = WebSocketStream::from_raw_socket(api, Role::Client, config(largest[1], largest[0]));
+    let ((mut to_client, mut from_client), (mut to_api, mut from_api)) =
+        (client.await.split(), api.await.split());
     let ended = tokio::select! {
-        ended = carry(from_api, &mut to_client, |message| scrubbed(message, scrubber), activity) => ended,
-        ended = carry(from_client, &mut to_api, |message| message, activity) => ended,
+        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(message, scrubber), activity) => ended,
+        ended = carry(&mut from_client, &mut to_api, |message| message, activity) => ended,
     };
     match ended {
         Ok(()) => {
-            // The side that closed is owed an answer, which the library has queued.
-            let _ = tokio::join!(to_client.close(), to_api.close());
+            // Reading on sends the answer that one side is owed, and waits for the other's.
+            let farewells = async { tokio::join!(from_client.count(), from_api.count()) };
+            let _ = tokio::time::timeout(LAST_WORDS, farewells).await;
             Ok(())
         }
-        Err(Error::Capacity(_)) => Err(BodyError::TooLarge(largest).into()),
+        Err(Error::Capacity(_)) => Err(Code::OperationResponseTooLarge
+            .because("a WebSocket message was over `max_request` or `max_response`")),
         Err(_) => Err(Code::OperationFailed.because("the WebSocket broke off")),
     }
 }
@@ -80,7 +91,10 @@ async fn carry(
             Message::Text(_) | Message::Binary(_) => to.send(filter(message)).await?,
             Message::Close(_) => return to.send(filter(message)).await,
             // The library answers a ping itself. Passed on empty, it keeps the far side alive too.
-            Message::Ping(_) => to.send(Message::Ping(Default::default())).await?,
+            Message::Ping(_) => {
+                to.send(Message::Ping(Default::default())).await?;
+                tokio::time::sleep(PING_PAUSE).await;
+            }
             Message::Pong(_) | Message::Frame(_) => {}
         }
     }

@@ -21,6 +21,8 @@ use crate::model::Call;
 
 /// Room for JSON-RPC around the arguments.
 const ENVELOPE: usize = 64 << 10;
+/// The library parses the whole message, which can then take this many times its text.
+const GROWTH: usize = 60;
 
 struct Direct {
     broker: Arc<Broker>,
@@ -30,7 +32,9 @@ struct Direct {
 
 pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<Answer, Refused> {
     let limit = asked.broker.manifest().listen.max_request + ENVELOPE;
-    let (body, _memory) = asked.read(body, None, limit).await?;
+    let (body, mut memory) = asked.read(body, None, limit).await?;
+    let parsed = memory.as_mut().map_or(Ok(()), |memory| memory.grow(body.len() * GROWTH));
+    parsed.map_err(|refusal| asked.broker.refuse(asked.bearer, None, refusal))?;
     let backend = Arc::new(Direct {
         broker: asked.broker.clone(),
         bearer: asked.bearer.clone(),

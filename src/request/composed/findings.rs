@@ -120,6 +120,13 @@ impl<'m, 'r> Findings<'m, 'r> {
                     refuse(&field.name(), "is given twice, or in another shape than its schema's")
                 })?,
             };
+            // Its text goes on, and `100.000000000000000001` is 100 only once it is rounded.
+            if value.is_f64()
+                && param.schema.wants_integers()
+                && !matches!(found, Given::Json(raw) if raw.get().ends_with(".0"))
+            {
+                return Err(refuse(&field.name(), "must be a whole number, in plain digits"));
+            }
             if has_lookalike(&value, schema) {
                 return Err(refuse(
                     &field.name(),
@@ -216,16 +223,24 @@ impl Given<'_> {
 /// In an object that admits further properties, `Amount` would escape the schema of `amount`.
 fn has_lookalike(value: &Value, schema: &Value) -> bool {
     let each = |key| schema[key].as_array().into_iter().flatten();
-    let declared = || schema["properties"].as_object().into_iter().flat_map(Map::keys);
+    let entries = |key| schema[key].as_object().into_iter().flatten();
     let is_here = match value {
         _ if !schema.is_object() => false,
-        Value::Array(items) => items.iter().any(|item| has_lookalike(item, &schema["items"])),
-        Value::Object(entries) => {
-            entries.iter().any(|(key, inner)| match schema["properties"].get(key) {
-                Some(property) => has_lookalike(inner, property),
-                None => declared().any(|name| Spelling::fold(name) == Spelling::fold(key)),
-            })
-        }
+        Value::Array(items) => items.iter().any(|item| {
+            each("prefixItems")
+                .chain([&schema["items"], &schema["contains"]])
+                .any(|inner| has_lookalike(item, inner))
+        }),
+        Value::Object(members) => members.iter().any(|(key, member)| {
+            let declared = schema["properties"].get(key);
+            let others = [&schema["additionalProperties"], &schema["unevaluatedProperties"]];
+            let mut inner =
+                entries("patternProperties").map(|(_, inner)| inner).chain(others).chain(declared);
+            declared.is_none()
+                && entries("properties")
+                    .any(|(name, _)| Spelling::fold(name) == Spelling::fold(key))
+                || inner.any(|inner| has_lookalike(member, inner))
+        }),
         _ => false,
     };
     is_here

@@ -1,7 +1,7 @@
 //! How a composed request's body is to be read, if at all.
 
-use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, Method};
 
 use crate::manifest::{Encoding, Header, Operation, Passthrough};
 use crate::model::Refusal;
@@ -29,7 +29,7 @@ impl Format {
             _ => None,
         });
         let label = match (fixed, &headers.get_all(CONTENT_TYPE).iter().collect::<Vec<_>>()[..]) {
-            (Some(label), _) | (None, &[label]) => label.to_str().unwrap_or_default(),
+            (Some(label), _) | (None, &[label]) => label.to_str().unwrap_or("?"),
             (None, []) => "",
             (None, _) => return Err(invalid("the request has Content-Type twice".into())),
         };
@@ -38,7 +38,19 @@ impl Format {
         let encoding = [Encoding::Json, Encoding::Form, Encoding::Multipart]
             .into_iter()
             .find(|known| known.label() == essence);
-        let loosely = encoding.or(essence.ends_with("+json").then_some(Encoding::Json));
+        // Some servers cut a label at a comma or a space.
+        if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte)) {
+            return Err(invalid("Content-Type must be one media type".into()));
+        }
+        let is_sequence = ["ndjson", "jsonl", "json-seq"].iter().any(|end| essence.ends_with(end));
+        let loosely =
+            encoding.or((essence.contains("json") && !is_sequence).then_some(Encoding::Json));
+        if loosely.is_none()
+            && essence.starts_with("multipart/")
+            && operation.method == Method::POST
+        {
+            return Err(invalid("a multipart body must be multipart/form-data".into()));
+        }
 
         // An API that does not know the label may ignore the body, and fall back on its defaults.
         if passthrough.governs_body()

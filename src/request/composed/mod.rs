@@ -115,6 +115,12 @@ fn draft<'a>(
 
     let mut headers = header_arguments(operation, &arguments)?;
     headers.extend(forwarded(operation, passthrough, request, matches!(body, Payload::Built(_))));
+    // Some servers read a POST that has no label as a form, which this one was not checked as.
+    let is_labelled = request.headers.contains_key(CONTENT_TYPE)
+        || operation.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+    if matches!(body, Payload::Streamed) && request.method == Method::POST && !is_labelled {
+        headers.push((CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")));
+    }
     Ok(Draft { granted, arguments, target, headers, body, is_websocket: request.is_websocket })
 }
 

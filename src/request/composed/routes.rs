@@ -1,6 +1,7 @@
 //! Which of the caller's operations a composed request is for.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
@@ -33,21 +34,27 @@ impl<'a> Routes<'a> {
             request.path.split('/').skip(1).map(|raw| percent_decode_str(raw).decode_utf8());
         let segments: Vec<Cow<str>> = (decoded.collect::<Result<_, _>>())
             .map_err(|_| invalid("the path is not UTF-8 once it is decoded".into()))?;
-        let route = |operation: &'a Operation| {
-            let passthrough =
-                operation.passthrough.as_ref().filter(|_| operation.method == request.method)?;
-            let arguments = fit(&passthrough.route, &segments)?;
+        // The agent's routes and not a child's, or to give up a narrow one would be to escape it.
+        let of_agent = (manifest.passthrough.get(request.service).into_iter().flatten())
+            .filter(|operation| {
+                operation.method == request.method && caller.agent_holds(operation.name.as_str())
+            })
+            .filter_map(|operation| Some((operation, operation.passthrough.as_ref()?)));
+        // Many servers ignore letter case and a final slash, so those do not escape one either.
+        let near: Vec<_> = of_agent.filter(|(_, own)| is_near(&own.route, &segments)).collect();
+        let least = near.iter().map(|(_, own)| &own.breadth).min();
+        let route = |(operation, passthrough): &(&'a Arc<Operation>, &'a Passthrough)| {
+            let arguments = fit(&passthrough.route, &segments, decode)?;
             let granted = Granted::find(caller, manifest, operation.name.as_str()).ok()?;
             Some(Route { granted, passthrough, arguments })
         };
-        let of_service = manifest.passthrough.get(request.service).into_iter().flatten();
-        let mut routes: Vec<Route> = of_service.filter_map(|operation| route(operation)).collect();
-        let Some(least) = routes.iter().map(|route| &route.passthrough.breadth).min() else {
+        let narrowest = near.iter().filter(|(_, own)| Some(&own.breadth) == least);
+        let mut routes: Vec<Route> = narrowest.filter_map(route).collect();
+        if routes.is_empty() {
             return Err(Code::OperationNotAllowed.because(
                 "none of your passthrough operations has this service, method and path; GET /operations lists yours",
             ));
-        };
-        routes.retain(|route| route.passthrough.breadth == *least);
+        }
         if routes.len() > 1 {
             routes.sort_by_cached_key(|route| route.additions(request.query));
         }
@@ -99,15 +106,31 @@ impl Route<'_> {
     }
 }
 
-fn fit(route: &[Segment], segments: &[Cow<str>]) -> Option<Vec<(usize, String)>> {
+fn is_near(route: &[Segment], segments: &[Cow<str>]) -> bool {
+    let route = if route.last().and_then(Segment::fixed) == Some("") {
+        &route[..route.len() - 1]
+    } else {
+        route
+    };
+    let segments = segments.strip_suffix(&["".into()]).unwrap_or(segments);
+    let lower: Vec<_> = segments.iter().map(|text| lowered(Cow::Borrowed(text))).collect();
+    fit(route, &lower, |written| lowered(decode(written))).is_some()
+}
+
+/// The text for each parameter. `read` gives the route's own text as `segments` would have it.
+fn fit(
+    route: &[Segment],
+    segments: &[Cow<str>],
+    read: fn(&str) -> Cow<str>,
+) -> Option<Vec<(usize, String)>> {
     let mut arguments = Vec::new();
     for (position, segment) in route.iter().enumerate() {
         let text = segments.get(position)?;
         match segment {
-            Segment::Fixed(fixed) => (decode(fixed) == *text).then_some(())?,
+            Segment::Fixed(fixed) => (read(fixed) == *text).then_some(())?,
             Segment::Mixed(parts) => {
                 let literal = |part: Option<&Part>| match part {
-                    Some(Part::Literal(text)) => decode(text).into_owned(),
+                    Some(Part::Literal(text)) => read(text).into_owned(),
                     _ => String::new(),
                 };
                 let inner = text
@@ -126,4 +149,8 @@ fn fit(route: &[Segment], segments: &[Cow<str>]) -> Option<Vec<(usize, String)>>
 
 fn decode(written: &str) -> Cow<'_, str> {
     percent_decode_str(written).decode_utf8_lossy()
+}
+
+fn lowered(text: Cow<str>) -> Cow<str> {
+    if text.contains(char::is_uppercase) { text.to_lowercase().into() } else { text }
 }

@@ -7,7 +7,9 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Digest, Head};
-use crate::model::{AgentName, ChildId, Code, Host, OperationName, RequestId, SecretName, Visit};
+use crate::model::{
+    AgentName, ApprovalId, ChildId, Code, Host, OperationName, RequestId, SecretName, Visit,
+};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -30,6 +32,29 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         message: Option<&'a str>,
         sent: bool,
+    },
+    /// A call that waits for a person.
+    Held {
+        #[serde(flatten)]
+        call: &'a CallFacts<'a>,
+        rule: &'a str,
+    },
+    /// A held call ended with no decision.
+    Lapsed {
+        approval: ApprovalId,
+        agent: &'a AgentName,
+        message: &'a str,
+    },
+    /// The first call of an `untrusted` operation since the agent was clean.
+    Tainted {
+        #[serde(flatten)]
+        who: Who<'a>,
+        operation: &'a OperationName,
+    },
+    /// By the daemon, and not by the operator.
+    Suspended {
+        agent: &'a AgentName,
+        cause: &'static str,
     },
     /// A retry was given the stored result of the request `first`.
     Replay {
@@ -64,6 +89,8 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         operation: Option<&'a OperationName>,
         error: Code,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<&'a str>,
     },
     /// Refusals that were too many to record one by one.
     Suppressed {
@@ -138,6 +165,8 @@ pub struct CallFacts<'a> {
     #[serde(flatten)]
     pub who: Who<'a>,
     pub operation: &'a OperationName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalId>,
     #[serde(serialize_with = "as_map")]
     pub arguments: Vec<(&'a str, Shown<'a>)>,
     #[serde(serialize_with = "as_map")]
@@ -209,6 +238,31 @@ pub enum Action {
         metrics: bool,
         deposit: Vec<String>,
         resolve: Vec<SecretName>,
+        launcher: bool,
+    },
+    AgentLend {
+        agent: AgentName,
+        allow: Vec<String>,
+        until: Timestamp,
+    },
+    AgentSuspend {
+        agent: AgentName,
+    },
+    AgentResume {
+        agent: AgentName,
+    },
+    AgentUntaint {
+        agent: AgentName,
+    },
+    Approve {
+        approval: ApprovalId,
+        agent: AgentName,
+        operation: OperationName,
+    },
+    Deny {
+        approval: ApprovalId,
+        agent: AgentName,
+        operation: OperationName,
     },
     AgentRemove {
         agent: AgentName,

@@ -7,22 +7,36 @@ use serde_json::{Map, Value};
 
 use super::{Broker, Refused, Unlocked};
 use crate::audit::{Auditable, Event};
-use crate::gate::Share;
+use crate::gate::{self, Share};
 use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{Call, Code, Host, Refusal, SecretName};
 use crate::request::{Composed, Draft, Routes};
 
+/// What would become of a call.
+pub struct Rehearsal {
+    /// With defaults filled in.
+    pub arguments: Map<String, Value>,
+    /// The rule that would ask for an approval.
+    pub asking: Option<Arc<str>>,
+}
+
 impl Broker {
-    /// Decides a call. Returns its arguments, with defaults filled in.
-    pub fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<Map<String, Value>, Refused> {
-        self.consult(bearer, Some(call.operation), |caller, Unlocked { custody, .. }, manifest| {
-            let granted = Granted::find(caller, manifest, call.operation)?;
-            let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
-            let secrets = custody.fingerprints(draft.operation())?;
-            self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)))?;
-            Ok(draft.arguments())
-        })
+    /// Decides a call, and sends nothing.
+    pub fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<Rehearsal, Refused> {
+        self.consult(
+            bearer,
+            Some(call.operation),
+            |caller, Unlocked { custody, books }, manifest| {
+                let granted = Granted::find(caller, manifest, call.operation)?;
+                let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
+                let asking = gate::asks(&draft, books.standings.of(caller))?;
+                let secrets = custody.fingerprints(draft.operation())?;
+                books.budgets.check(&draft)?;
+                self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)))?;
+                Ok(Rehearsal { arguments: draft.arguments(), asking })
+            },
+        )
     }
 
     /// The caller's operations, by name.
@@ -67,10 +81,16 @@ impl Broker {
         })
     }
 
-    /// Whether a composed request's body must be read whole before it can be decided.
+    /// Whether a composed request's body must be read whole: to be checked, or to be shown to
+    /// whoever approves it.
     pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
-        self.consult(bearer, None, |caller, _, manifest| {
-            Ok(Routes::find(caller, manifest, request)?.checks_body(request))
+        self.consult(bearer, None, |caller, unlocked, manifest| {
+            let routes = Routes::find(caller, manifest, request)?;
+            let asks = |draft| {
+                matches!(gate::asks(&draft, unlocked.books.standings.of(caller)), Ok(Some(_)))
+            };
+            Ok(routes.checks_body(request)
+                || routes.draft(request, &manifest.listen).is_ok_and(asks))
         })
     }
 

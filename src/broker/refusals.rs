@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use super::Broker;
 use crate::audit::{Event, Source, Who};
+use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
-use crate::model::{ChildId, Peer, Refusal, Visit};
+use crate::model::{ChildId, Code, Peer, Refusal, Visit};
 
 /// A refusal that has been through the audit log. A door can answer with no other kind.
 pub struct Refused(pub(super) Refusal);
@@ -53,8 +54,14 @@ impl Broker {
         if self.refusals.admit(Source::Agent(agent.clone()), Instant::now()) {
             let operation =
                 operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
-            let (agent, error) = (Some(agent), refusal.code);
-            let _ = self.audit.write(&Event::Refused { visit, agent, child, operation, error });
+            let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
+            let _ =
+                self.audit.write(&Event::Refused { visit, agent, child, operation, error, rule });
+        }
+        if let (Code::OperationNotAllowed | Code::DeniedByRule, Some(unlocked)) =
+            (refusal.code, &state.unlocked)
+        {
+            self.count_denial(caller.agent(), Denier::Policy, &state.manifest, &unlocked.books);
         }
         self.counted(refusal)
     }
@@ -68,7 +75,14 @@ impl Broker {
         };
         if self.refusals.admit(source, Instant::now()) {
             let error = refusal.code;
-            let event = Event::Refused { visit, agent: None, child: None, operation: None, error };
+            let event = Event::Refused {
+                visit,
+                agent: None,
+                child: None,
+                operation: None,
+                error,
+                rule: None,
+            };
             let _ = self.audit.write(&event);
         }
         self.counted(refusal)
@@ -95,6 +109,14 @@ impl Broker {
 impl Refused {
     pub fn refusal(&self) -> &Refusal {
         &self.0
+    }
+}
+
+impl Failure {
+    pub fn refusal(&self) -> &Refusal {
+        match self {
+            Self::Unrecorded(refusal) | Self::Recorded(Refused(refusal)) => refusal,
+        }
     }
 }
 

@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
-use super::{Broker, Failure, Refused, Unlocked};
+use super::{Answered, Broker, Failure, Refused, Unlocked};
 use crate::audit::Event;
 use crate::custody::Filtered;
 use crate::gate::Share;
 use crate::manifest::Manifest;
-use crate::model::{Code, Refusal};
+use crate::model::{ApprovalId, Call, Code, Refusal};
 use crate::request::Draft;
 use crate::store::{Durability, Kind, Store};
 
@@ -45,7 +45,16 @@ struct Entry<F, R> {
     call: [u8; 16],
     /// The id of the request that was sent.
     first: String,
-    result: Option<Result<F, R>>,
+    stage: Stage<F, R>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Stage<F, R> {
+    Begun,
+    Held(ApprovalId),
+    Done(F),
+    Failed(R),
 }
 
 impl Broker {
@@ -54,9 +63,10 @@ impl Broker {
         &self,
         key: &str,
         draft: Draft<'_>,
+        request: Call<'_>,
         manifest: &Manifest,
         unlocked: &Unlocked,
-    ) -> Result<Filtered, Failure> {
+    ) -> Result<Answered, Failure> {
         if !(1..=255).contains(&key.len()) || !key.bytes().all(|b| (b' '..=b'~').contains(&b)) {
             let why = "an idempotency key is 1 to 255 printable ASCII characters, given once";
             return Err(Code::InvalidArguments.because(why).into());
@@ -69,37 +79,47 @@ impl Broker {
         let call = store.name(call.to_string().as_bytes());
 
         let _turn = replays.turn(id, || self.gate.let_wait(caller)).await?;
-        if let Some(earlier) = store.get::<Entry<_, _>>(Kind::Result, id.as_flattened()).await? {
+        if let Some(earlier) =
+            store.get::<Entry<Filtered, Refusal>>(Kind::Result, id.as_flattened()).await?
+        {
             if earlier.call != call {
                 let why = "this idempotency key was used for another operation or other arguments";
                 return Err(Code::IdempotencyConflict.because(why).into());
             }
             let (who, first) = (caller.who(), &earlier.first);
             self.audit.write(&Event::Replay { who, operation: &operation.name, first })?;
-            return (earlier.result.unwrap_or_else(|| Err(interrupted())))
-                .map(Filtered::replayed)
-                .map_err(|refusal| Failure::Recorded(self.counted(refusal)));
+            let failed = |refusal| Err(Failure::Recorded(self.counted(refusal)));
+            return match earlier.stage {
+                Stage::Begun => failed(interrupted()),
+                Stage::Held(id) => self.look_up(caller, id, manifest, unlocked).await,
+                Stage::Failed(refusal) => failed(refusal),
+                Stage::Done(result) => {
+                    self.expose(caller, operation, &unlocked.books).await?;
+                    Ok(Answered::Done(result.replayed()))
+                }
+            };
         }
 
         replays.check_room(id[0], store).await?;
-        let keep = |result: Option<Result<&Filtered, &Refusal>>| {
-            let entry = Entry { call, first: caller.visit().id.as_str().to_owned(), result };
+        let keep = |stage: Stage<&Filtered, &Refusal>| {
+            let entry = Entry { call, first: caller.visit().id.as_str().to_owned(), stage };
             let row =
                 store.put(Kind::Result, id.as_flattened(), Timestamp::now() + KEPT_FOR, &entry);
             replays.usage.lock().entry(id[0]).and_modify(|(bytes, _)| *bytes += row.size());
             store.commit(vec![row], Durability::PowerLoss)
         };
-        keep(None).await?;
-        let result = self.perform(draft, manifest, unlocked).await;
+        keep(Stage::Begun).await?;
+        let result = self.decide(draft, request, manifest, unlocked).await;
         // Should this fail, the key stays begun, which is safe.
         let _ = match &result {
+            Ok(Answered::Held(pending)) => keep(Stage::Held(pending.approval)).await,
             // Calls that were in flight together can have used up the room.
             Ok(_) if replays.check_room(id[0], store).await.is_err() => {
-                keep(Some(Err(&unkept()))).await
+                keep(Stage::Failed(&unkept())).await
             }
-            Ok(filtered) => keep(Some(Ok(filtered))).await,
+            Ok(Answered::Done(filtered)) => keep(Stage::Done(filtered)).await,
             Err(Failure::Recorded(Refused(refusal))) if refusal.sent => {
-                keep(Some(Err(refusal))).await
+                keep(Stage::Failed(refusal)).await
             }
             Err(_) => {
                 let unused = store.delete(Kind::Result, id.as_flattened());

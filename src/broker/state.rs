@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::replays::Replays;
 use crate::custody::Custody;
+use crate::gate::{Approvals, Budgets, Standings};
 use crate::identity::{Bearer, Caller, Children, Roster, TokenDigest};
 use crate::manifest::Manifest;
-use crate::model::Refusal;
-use crate::store::{Store, StoreError};
+use crate::model::{Code, Refusal};
+use crate::store::{Kind, Store, StoreError};
 
 /// A change replaces it whole, and each call sees one version.
 pub struct State {
@@ -29,8 +30,11 @@ pub struct Unlocked {
 /// What calls themselves change. It is read from the store at an unlock, and written through.
 pub struct Books {
     pub children: Arc<Children>,
+    pub budgets: Budgets,
+    pub standings: Standings,
+    pub(super) approvals: Approvals,
     pub(super) replays: Replays,
-    pub(super) store: Store,
+    pub(super) store: Arc<Store>,
 }
 
 impl State {
@@ -47,13 +51,26 @@ impl State {
         &'a self,
         bearer: &'a Bearer,
     ) -> Result<(Caller<'a>, &'a Unlocked), Refusal> {
-        Ok((self.roster.identify(bearer)?, self.unlocked.as_ref().ok_or_else(Refusal::locked)?))
+        let caller = self.roster.identify(bearer)?;
+        let unlocked = self.unlocked.as_ref().ok_or_else(Refusal::locked)?;
+        if caller.agent().suspended || unlocked.books.standings.is_suspended(caller.agent()) {
+            return Err(Code::AgentSuspended
+                .because("this agent is suspended; only the operator can end that"));
+        }
+        Ok((caller, unlocked))
     }
 }
 
 impl Books {
     pub fn open(store: Store) -> Result<Arc<Self>, StoreError> {
-        let children = Arc::new(Children::load(&store)?);
-        Ok(Arc::new(Self { children, replays: Replays::default(), store }))
+        let store = Arc::new(store);
+        Ok(Arc::new(Self {
+            children: Arc::new(Children::load(&store)?),
+            budgets: Budgets::load(store.clone())?,
+            standings: Standings::load(store.clone())?,
+            approvals: Approvals::of(store.all(Kind::Petition)?.into_iter().map(|(_, held)| held)),
+            replays: Replays::default(),
+            store,
+        }))
     }
 }

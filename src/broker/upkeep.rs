@@ -8,8 +8,10 @@ use arc_swap::ArcSwap;
 use super::{Broker, State, Unlocked};
 use crate::audit::{Event, Log, Source};
 use crate::gate::Gate;
+use crate::identity::Bearer;
 use crate::manifest::Manifest;
 use crate::model::Refusal;
+use crate::store::Durability;
 
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
@@ -20,6 +22,8 @@ impl Broker {
             refusals: Default::default(),
             metrics: Default::default(),
             inbox: Default::default(),
+            notices: Default::default(),
+            decided: Default::default(),
             stopping: Default::default(),
         }
     }
@@ -33,9 +37,14 @@ impl Broker {
         self.state.load().manifest.clone()
     }
 
-    /// It differs whenever anyone's operations may have changed.
-    pub fn edition(&self) -> u64 {
-        self.state.load().edition
+    /// It differs whenever the bearer's operations may have changed.
+    pub fn edition(&self, bearer: &Bearer) -> u64 {
+        let state = self.state.load();
+        let loans = state
+            .roster
+            .identify(bearer)
+            .map_or(0, |caller| caller.agent().running_loans().count());
+        state.edition.wrapping_add(loans as u64)
     }
 
     pub fn is_unlocked(&self) -> bool {
@@ -51,6 +60,14 @@ impl Broker {
         self.stopping.cancel();
     }
 
+    /// Returns once every change to the store that has been asked for is on the disk.
+    pub async fn flush(&self) {
+        let state = self.state.load_full();
+        if let Some(Unlocked { books, .. }) = &state.unlocked {
+            let _ = books.store.commit(Vec::new(), Durability::PowerLoss).await;
+        }
+    }
+
     /// Sends audit records to the collector.
     pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
         let state = self.state.load_full();
@@ -59,9 +76,13 @@ impl Broker {
 
     /// Housekeeping, for about once a second and once more at the end.
     pub fn tend(&self, is_last: bool) {
-        if let Some(Unlocked { books, custody }) = &self.state.load().unlocked {
+        let state = self.state.load();
+        if let Some(Unlocked { books, custody }) = &state.unlocked {
             custody.sweep();
             books.replays.tend();
+            books.budgets.tend();
+            books.standings.tend(|task| books.children.get(task).is_some());
+            self.tend_approvals(&state.manifest, books);
             if !self.stopping.is_cancelled() {
                 self.tend_children(books);
             }

@@ -27,6 +27,9 @@ pub enum AgentCommand {
         /// Accept the token only on the Unix socket, and only from this user (a name or a uid)
         #[arg(long, value_parser = user)]
         user: Option<u32>,
+        /// It calls nothing itself, and makes child tokens that are each tainted apart
+        #[arg(long, requires = "allow")]
+        launcher: bool,
         /// Let it read /metrics
         #[arg(long)]
         metrics: bool,
@@ -48,12 +51,21 @@ pub enum AgentCommand {
         #[arg(long, value_parser = input::lifetime)]
         ttl: Option<Duration>,
     },
+    /// Refuse every call of an agent and its child tokens, until `resume`
+    Suspend { name: AgentName },
+    /// End a suspension, whether yours or the daemon's
+    Resume { name: AgentName },
+    /// Count an agent as clean again. Do this once it has forgotten what it read
+    Untaint { name: AgentName },
     /// Let an agent call more operations, or fewer
     Grant {
         name: AgentName,
         /// Operations to add; * and ? are wildcards
         #[arg(value_name = "GLOB", value_delimiter = ',', required_unless_present_any = ["remove", "deposit", "remove_deposit"])]
         add: Vec<String>,
+        /// Grant them for this long only, such as 5m
+        #[arg(long = "for", value_name = "TIME", value_parser = input::lifetime, conflicts_with_all = ["remove", "deposit", "remove_deposit"])]
+        length: Option<Duration>,
         /// Grants to take away, as `agent list` shows them
         #[arg(long, value_name = "GLOB", num_args = 1.., value_delimiter = ',')]
         remove: Vec<String>,
@@ -75,22 +87,40 @@ impl AgentCommand {
                 say!("Removed {name}. Its token no longer works.");
                 return Ok(());
             }
-            Self::Add { name, allow, ttl, user, metrics, deposit, resolve } => Change::AddAgent {
-                name,
-                grants: grants(allow, deposit)?,
-                resolve,
-                terms: Terms { ttl, uid: user, metrics },
-            },
+            Self::Add { name, allow, ttl, user, launcher, metrics, deposit, resolve } => {
+                Change::AddAgent {
+                    name,
+                    grants: grants(allow, deposit)?,
+                    resolve,
+                    terms: Terms { ttl, uid: user, metrics, launcher },
+                }
+            }
             Self::Rotate { name, ttl } => Change::RotateAgent { name, ttl },
-            Self::Grant { name, add, remove, deposit, remove_deposit } => Change::Grant {
+            Self::Suspend { name } => Change::Suspend { name },
+            Self::Resume { name } => Change::Resume { name },
+            Self::Untaint { name } => Change::Untaint { name },
+            Self::Grant { name, add, length: Some(length), .. } => {
+                Change::Lend { name, allow: grants(add, Vec::new())?.allow, length }
+            }
+            Self::Grant { name, add, remove, deposit, remove_deposit, .. } => Change::Grant {
                 name,
                 add: grants(add, deposit)?,
                 remove: grants(remove, remove_deposit)?,
             },
         };
+        let news = match change {
+            Change::Suspend { .. } => Some("is suspended, with its child tokens"),
+            Change::Resume { .. } => Some("can call again"),
+            Change::Untaint { .. } => Some("is clean again"),
+            _ => None,
+        };
         let Reply::Agent(agent, token) = context.order(Command::Change(change))? else {
             return Err(unexpected());
         };
+        if let Some(news) = news {
+            say!("{} {news}.", agent.name);
+            return Ok(());
+        }
         report(context, &agent);
         let Some(token) = token else { return Ok(()) };
         say!("This is its token, which is not stored and cannot be shown again:");
@@ -111,9 +141,9 @@ fn grants(patterns: Vec<String>, deposit: Vec<DepositGrant>) -> Result<Grants, M
 }
 
 /// Such as `call a, b; read metrics`.
-fn rights(agent: &AgentInfo) -> String {
+pub fn rights(agent: &AgentInfo) -> String {
     let kinds = [
-        ("call", joined(agent.allow.patterns())),
+        (if agent.launcher { "delegate" } else { "call" }, joined(agent.allow.patterns())),
         ("deposit", joined(&agent.deposit)),
         ("resolve", joined(&agent.resolve)),
     ];
@@ -122,6 +152,11 @@ fn rights(agent: &AgentInfo) -> String {
         .filter(|(_, what)| !what.is_empty())
         .map(|(verb, what)| format!("{verb} {what}"))
         .collect();
+    rights.extend(
+        agent.loans.iter().map(|loan| {
+            format!("call {} until {}", joined(loan.allow.patterns()), time(loan.until))
+        }),
+    );
     rights.extend(agent.metrics.then(|| "read metrics".into()));
     if rights.is_empty() { "do nothing".into() } else { rights.join("; ") }
 }
@@ -157,7 +192,15 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
             None => "never".into(),
         };
         let user = agent.uid.map_or("any".into(), process::user_name);
-        [agent.name.to_string(), time(agent.issued), expires, user, rights(&agent)]
+        let marks = [(agent.suspended, "suspended"), (agent.tainted == Some(true), "tainted")];
+        let state: Vec<_> =
+            marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark).collect();
+        let state = if state.is_empty() { "-".into() } else { joined(&state) };
+        let trust = agent.trust.map_or("-".into(), |trust| format!("{trust:.2}"));
+        [agent.name.to_string(), time(agent.issued), expires, user, state, trust, rights(&agent)]
     };
-    emit_table(["NAME", "ISSUED", "EXPIRES", "USER", "MAY"], agents.into_iter().map(row))
+    emit_table(
+        ["NAME", "ISSUED", "EXPIRES", "USER", "STATE", "TRUST", "MAY"],
+        agents.into_iter().map(row),
+    )
 }

@@ -134,7 +134,7 @@ impl Narrator {
                 ("via", via) if via == "admin" => details.push("via=admin".to_owned()),
                 ("v" | "mac" | "via" | "message", _) | (_, Value::Null) => {}
                 (_, Value::Array(items)) if items.is_empty() => {}
-                ("memory" | "metrics" | "keep_tokens", Value::Bool(false)) => {}
+                ("memory" | "metrics" | "launcher" | "keep_tokens", Value::Bool(false)) => {}
                 ("sent", Value::Bool(true)) if !record.contains_key("error") => {}
                 ("arguments", Value::Object(arguments)) => {
                     subject += &format!(
@@ -165,7 +165,7 @@ fn plain(value: &Value) -> String {
 }
 
 /// An argument keeps its quotes, so that it cannot pass for another part of the line.
-fn argument((name, value): (&String, &Value)) -> String {
+pub fn argument((name, value): (&String, &Value)) -> String {
     match (value["length"].as_u64(), value.get("digest")) {
         (Some(length), Some(_)) => format!("{name}=<{}>", counted(length, "byte")),
         _ => format!("{name}={value}"),

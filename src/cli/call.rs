@@ -10,7 +10,8 @@ use serde_json::{Map, Value};
 use super::client::Request;
 use super::context::Context;
 use super::link;
-use super::output::{Format, Misuse, Reported, emit, emit_json, emit_table};
+use super::output::{Format, Misuse, Reported, emit, emit_json, emit_table, say};
+use crate::daemon;
 use crate::manifest::Schema;
 use crate::model::{OperationName, printable};
 use crate::sys;
@@ -28,6 +29,9 @@ pub struct Call {
     /// Decide, and send nothing
     #[arg(long)]
     dry_run: bool,
+    /// If the call needs an approval, print its id and fail, and do not wait
+    #[arg(long)]
+    no_wait: bool,
     /// A retry with the same key gets the first result, and sends nothing
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<HeaderValue>,
@@ -59,11 +63,28 @@ impl Call {
         self.idempotency_key
             .iter()
             .for_each(|key| request.set_header("idempotency-key", key.clone()));
-        let response = link.connect()?.0.request(request)?;
+        let mut response = link.connect()?.0.request(request)?;
+        if let Some(id) = response.approval().filter(|_| !self.no_wait) {
+            say!("Waiting for the operator to run: enigmagent approvals approve {id}");
+            while response.approval().is_some() {
+                let request = Request::new(
+                    Method::GET,
+                    &format!("/approvals/{id}?wait=60"),
+                    &link.token,
+                    Vec::new(),
+                )?;
+                let asking = async { link.connect_patiently().await?.exchange(request).await };
+                response = daemon::runtime()?.block_on(asking)?;
+            }
+        }
 
         // A refusal is printed too, since a script needs its code and `sent`.
         emit(String::from_utf8_lossy(&response.body).replace(['\t', '\r'], " ").trim_end())?;
-        if response.is_ok()? { Ok(()) } else { Err(Reported.into()) }
+        if response.is_ok()? && response.approval().is_none() {
+            Ok(())
+        } else {
+            Err(Reported.into())
+        }
     }
 
     fn list(&self, mut listing: Value) -> anyhow::Result<()> {

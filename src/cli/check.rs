@@ -6,11 +6,12 @@ use std::net::SocketAddr;
 use anyhow::{Context as _, bail};
 use serde_json::{Value, json};
 
-use super::context::Context;
+use super::context::{Context, unexpected};
 use super::output::{Format, Reported, counted, emit, emit_json, joined, say};
 use super::service::systemd;
 use crate::custody::vault::Unusable;
 use crate::manifest::{self, Loaded, Location, Manifest, Problem, SecretUse, Severity};
+use crate::operator::{Command, Reply};
 use crate::sys::{Layout, supervisor};
 
 #[derive(clap::Args)]
@@ -57,7 +58,37 @@ pub fn examine(context: &mut Context, with_vault: bool) -> (Loaded, anyhow::Resu
     let found =
         if needs_vault { secret_problems(context, &loaded.secrets) } else { Ok(Vec::new()) };
     let from_vault = found.map(|found| loaded.problems.extend(found));
+    let names_agents = |manifest: &&Manifest| {
+        with_vault && manifest.policy.scopes().any(|scope| !scope.agents.is_empty())
+    };
+    let found = loaded
+        .manifest
+        .as_ref()
+        .filter(names_agents)
+        .map(|manifest| agent_problems(context, manifest));
+    let from_vault = from_vault
+        .and(found.transpose().map(|found| loaded.problems.extend(found.into_iter().flatten())));
     (loaded, from_vault)
+}
+
+/// A misspelt name would leave an agent without its rule.
+fn agent_problems(context: &mut Context, manifest: &Manifest) -> anyhow::Result<Vec<Problem>> {
+    let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
+        return Err(unexpected());
+    };
+    let globs = manifest
+        .policy
+        .scopes()
+        .flat_map(|scope| scope.agents.iter().map(move |glob| (scope, glob)));
+    let unmatched = globs.filter(|(_, glob)| {
+        glob.to_string() != "*" && !agents.iter().any(|agent| glob.matches(agent.name.as_str()))
+    });
+    let hint = "add that agent, or correct `agents`; `enigmagent agent list` shows the names";
+    Ok(unmatched
+        .map(|(scope, glob)| {
+            scope.at.problem(Severity::Unusable, format!("\"{glob}\" matches no agent"), hint)
+        })
+        .collect())
 }
 
 fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {

@@ -14,7 +14,9 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 
+use crate::broker::Pending;
 use crate::daemon;
+use crate::model::ApprovalId;
 
 /// Above the largest vault.
 const LARGEST_ANSWER: usize = 512 << 20;
@@ -109,6 +111,12 @@ impl Response {
         let whole = Limited::new(body, LARGEST_ANSWER).collect().await;
         let body = whole.map_err(anyhow::Error::from_boxed).context(UNANSWERED)?.to_bytes();
         Ok(Self { status: head.status, headers: head.headers, body })
+    }
+
+    /// The id under which the call waits for a person, if it does.
+    pub fn approval(&self) -> Option<ApprovalId> {
+        (self.status == StatusCode::ACCEPTED)
+            .then(|| Some(self.parse::<Pending>().ok()?.approval))?
     }
 
     /// Whether the API, if one was called, reported a success. A refusal is an error.

@@ -88,12 +88,7 @@ impl Context {
 
     /// A connection to the operator's socket, if the daemon runs.
     pub fn daemon(&self) -> anyhow::Result<Option<Client>> {
-        let socket = self.layout.admin_socket();
-        // The daemon's user owns the folder, and must not be able to point root at another socket.
-        ensure!(!socket.is_symlink(), "{} is a link; remove it", socket.display());
-        Client::connect(&socket).with_context(|| {
-            format!("cannot use {}, which is for root and the daemon's own user", socket.display())
-        })
+        connect_as_operator(&self.layout)
     }
 
     /// Waits until the daemon answers or the lock is free. Another command holds it only briefly.
@@ -143,11 +138,7 @@ impl Context {
                 Ok(Operator::new(&self.layout, lock)?.execute(&order, &Visit::local())?)
             }
             Access::Daemon(client) => {
-                ensure!(
-                    client.server_uid()? == self.layout.daemon_uid(),
-                    "{} is served by another user than the vault's owner, so it was not given the key",
-                    self.layout.admin_socket().display()
-                );
+                check_server(&client, &self.layout)?;
                 let token = Token::for_operator(&order.key.0);
                 let body = serde_json::to_vec(&order)?;
                 let response = client.request(Request::new(
@@ -165,6 +156,25 @@ impl Context {
             }
         }
     }
+}
+
+/// Whoever else has taken the socket's place must not be given a key or a token.
+pub fn check_server(client: &Client, layout: &Layout) -> anyhow::Result<()> {
+    ensure!(
+        client.server_uid()? == layout.daemon_uid(),
+        "{} is served by another user than the vault's owner, so it was not given the key",
+        layout.admin_socket().display()
+    );
+    Ok(())
+}
+
+pub fn connect_as_operator(layout: &Layout) -> anyhow::Result<Option<Client>> {
+    let socket = layout.admin_socket();
+    // The daemon's user owns the folder, and must not be able to point root at another socket.
+    ensure!(!socket.is_symlink(), "{} is a link; remove it", socket.display());
+    Client::connect(&socket).with_context(|| {
+        format!("cannot use {}, which is for root and the daemon's own user", socket.display())
+    })
 }
 
 fn is_root_or_the_service() -> bool {

@@ -1,14 +1,17 @@
 //! The command line. Results go to stdout and talk to stderr. Only this module reads the environment.
 
 mod agent;
+mod approvals;
 mod audit;
 mod backup;
 mod call;
 mod check;
 mod client;
+mod console;
 mod context;
 mod control;
 mod demo;
+mod desk;
 mod doctor;
 mod import;
 mod init;
@@ -87,6 +90,11 @@ enum Command {
     /// Add, list and revoke agents
     #[command(subcommand)]
     Agent(agent::AgentCommand),
+    /// See the calls that wait for a person, and decide them
+    #[command(subcommand)]
+    Approvals(approvals::ApprovalsCommand),
+    /// Serve a web page with approvals, activity, grants and budgets, behind a one-time link
+    Console(console::Console),
     /// Call an operation as an agent, with the token in ENIGMAGENT_API_TOKEN
     Call(call::Call),
     /// Serve an agent's operations as MCP tools, on standard input and output
@@ -149,6 +157,8 @@ fn run() -> anyhow::Result<()> {
         Command::Unlock => control::unlock(context),
         Command::Secret(command) => command.run(context),
         Command::Agent(command) => command.run(context),
+        Command::Approvals(command) => command.run(context),
+        Command::Console(console) => console.run(context),
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),

@@ -170,6 +170,11 @@ impl Custody {
         }
     }
 
+    /// Returns sooner if the vault is being locked.
+    pub async fn wait_until(&self, due: tokio::time::Instant) {
+        let _ = tokio::time::timeout_at(due, self.session.locking.notified()).await;
+    }
+
     /// Closes connections that have been idle for too long.
     pub fn sweep(&self) {
         self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());

@@ -47,6 +47,10 @@ pub async fn store(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) {
     }
 }
 
+pub async fn send_notices(broker: Arc<Broker>) {
+    broker.send_notices().await;
+}
+
 /// This runs on the thread that serves calls, so it stops if that thread is stuck.
 pub async fn feed_watchdog() {
     while let Some(interval) = supervisor::watchdog_interval() {

@@ -129,6 +129,7 @@ impl Daemon {
         chores.spawn(chores::store(broker.clone(), operator.clone()));
         chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror));
         chores.spawn(chores::feed_watchdog());
+        chores.spawn(chores::send_notices(broker.clone()));
         if let Some(signal) = reload {
             chores.spawn(chores::reload_on(signal, operator.clone()));
         }
@@ -160,6 +161,7 @@ impl Daemon {
         operators.drain().await;
         chores.shutdown().await;
         broker.tend(true);
+        broker.flush().await;
         let stopped = audit.write(&Event::Stop).and_then(|()| audit.sync());
         log_is_complete.cancel();
         let _ = mirroring.await;

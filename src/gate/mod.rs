@@ -1,14 +1,25 @@
 //! The last word on whether a well-formed call may go ahead now.
 
+mod approvals;
+mod budgets;
 mod quota;
+mod rules;
+mod saved;
+mod standings;
+mod window;
 
+pub use approvals::{Approval, Approvals, Held, Petition, Phase};
+pub use budgets::{Budgets, Spending};
 pub use quota::Share;
+pub use rules::{Allowed, Ruling, asks, asks_again, rule};
+pub use standings::{Denier, Standing, Standings};
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
 use crate::identity::Caller;
 use crate::manifest::Listen;
 use crate::model::{Refusal, SecretName};
 use crate::request::Draft;
+use budgets::Reservation;
 use quota::{Caps, Quota};
 
 pub struct Gate {
@@ -19,10 +30,13 @@ pub struct Gate {
     connections: usize,
 }
 
-/// Leave to send one request, once. It counts as a call in flight until it is dropped.
-pub struct Permit<'a> {
-    draft: Draft<'a>,
+/// Leave to send one request, once.
+pub struct Permit<'a>(Allowed<'a>);
+
+/// What a call holds while it is in flight: its place, and its amounts under each limit.
+pub struct Tab<'a> {
     _slot: Share,
+    reservation: Reservation<'a>,
 }
 
 impl Gate {
@@ -40,11 +54,18 @@ impl Gate {
         self.connections * 3 / 4
     }
 
-    pub fn admit<'a>(&self, draft: Draft<'a>, limits: &Listen) -> Result<Permit<'a>, Refusal> {
+    pub async fn admit<'a>(
+        &self,
+        allowed: Allowed<'a>,
+        budgets: &'a Budgets,
+        limits: &Listen,
+    ) -> Result<(Permit<'a>, Tab<'a>), Refusal> {
         let room = Caps::shared(self.room_for_calls());
         let each = limits.max_calls_per_agent.min(room.each);
         let caps = Caps { each, all: limits.max_calls.min(room.all) };
-        Ok(Permit { _slot: self.calls.take(&draft.caller().agent().name, 1, caps)?, draft })
+        let _slot = self.calls.take(&allowed.draft.caller().agent().name, 1, caps)?;
+        let reservation = budgets.reserve(&allowed.draft).await?;
+        Ok((Permit(allowed), Tab { _slot, reservation }))
     }
 
     /// Leave to keep a connection waiting for something other than an API.
@@ -72,7 +93,14 @@ impl Gate {
 
 impl<'a> Permit<'a> {
     pub fn draft(&self) -> &Draft<'a> {
-        &self.draft
+        &self.0.draft
+    }
+}
+
+impl Tab<'_> {
+    /// Unless the request may have acted, its amounts are given back when this is dropped.
+    pub fn set_spent(&mut self, is_spent: bool) {
+        self.reservation.is_spent = is_spent;
     }
 }
 
@@ -82,6 +110,6 @@ impl Auditable for Permit<'_> {
         digests: &Digests,
         secrets: &'a [(&'a SecretName, Digest)],
     ) -> CallFacts<'a> {
-        self.draft.facts(digests, secrets)
+        CallFacts { approval: self.0.approval, ..self.0.draft.facts(digests, secrets) }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Grant, TokenDigest};
+use super::{Grant, Token, TokenDigest};
 use crate::model::{AgentName, Host, Invalid, SecretName};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,6 +22,71 @@ pub struct Agent {
     /// A restore could not show that its token was still in force, and so ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_token: bool,
+    /// Tells it from an earlier agent of its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub added: Option<Timestamp>,
+    /// It calls nothing itself. It makes child tokens, and the taint of each is its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub launcher: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loans: Vec<Loan>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
+    /// How often the operator has ended a suspension, and cleared a taint.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub resumptions: u32,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub clearances: u32,
+}
+
+/// A grant that ends by itself.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Loan {
+    pub allow: Grant,
+    pub until: Timestamp,
+}
+
+impl Agent {
+    /// With no right but `allow`.
+    pub fn new(name: AgentName, allow: Grant, pass: Pass, now: Timestamp) -> Self {
+        Self {
+            name,
+            allow,
+            pass,
+            issued: now,
+            deposit: Vec::new(),
+            resolve: Vec::new(),
+            needs_token: false,
+            added: Some(now),
+            launcher: false,
+            loans: Vec::new(),
+            suspended: false,
+            resumptions: 0,
+            clearances: 0,
+        }
+    }
+
+    /// Stands for the daemon in the calls that the manifest has it make. No token leads to it.
+    pub fn of_daemon() -> Self {
+        let pass =
+            Pass { digest: Token::for_agent().digest(), expires: None, uid: None, metrics: false };
+        let all = vec!["*".to_owned()].try_into().expect("this is a glob");
+        Self::new("enigmagent".parse().expect("this is a name"), all, pass, Timestamp::UNIX_EPOCH)
+    }
+
+    pub fn holds(&self, operation: &str) -> bool {
+        self.allow.allows(operation)
+            || self.running_loans().any(|loan| loan.allow.allows(operation))
+    }
+
+    pub fn running_loans(&self) -> impl Iterator<Item = &Loan> {
+        self.loans.iter().filter(|loan| Timestamp::now() < loan.until)
+    }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// Leave to store secrets whose names begin with a prefix, bound to one domain.

@@ -2,18 +2,64 @@
 
 use std::sync::Arc;
 
-use super::{Agent, Child, DepositGrant};
+use serde::{Deserialize, Serialize};
+
+use super::{Agent, Bearer, Child, DepositGrant, TokenDigest};
 use crate::audit::Who;
-use crate::model::{ChildId, Visit};
+use crate::model::{ChildId, Peer, Visit};
 
 /// A request from a known agent, or from a child of one, whose token is good now.
 pub struct Caller<'a> {
     pub(super) agent: &'a Agent,
     pub(super) child: Option<Arc<Child>>,
     pub(super) visit: &'a Visit,
+    pub(super) is_daemon: bool,
+}
+
+/// A caller as it is stored, so that its request can be made later under the same checks.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Asker {
+    /// From the agent's own token down to the one that asked.
+    lineage: Vec<TokenDigest>,
+    peer: Peer,
+}
+
+impl Asker {
+    pub fn bearer(&self) -> Bearer {
+        Bearer { digest: self.lineage[self.lineage.len() - 1], visit: Visit::new(self.peer) }
+    }
+
+    pub fn token_id(&self) -> ChildId {
+        self.lineage[self.lineage.len() - 1].id()
+    }
+
+    /// Whether the caller has the token that asked, or one above it.
+    pub fn is_within(&self, caller: &Caller) -> bool {
+        self.lineage.iter().any(|digest| digest.id() == caller.token_id())
+    }
 }
 
 impl<'a> Caller<'a> {
+    pub fn of_daemon(agent: &'a Agent, visit: &'a Visit) -> Self {
+        Self { agent, child: None, visit, is_daemon: true }
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.is_daemon
+    }
+
+    pub fn asker(&self) -> Asker {
+        let lineage =
+            self.child().map_or(vec![self.agent.pass.digest], |child| child.lineage().to_vec());
+        Asker { lineage, peer: self.visit.peer }
+    }
+
+    /// For a token below a launcher, the launcher's own child that it is or comes from.
+    pub fn task(&self) -> Option<ChildId> {
+        self.child().filter(|_| self.agent.launcher).map(|child| child.lineage()[1].id())
+    }
+
     /// For a child, the agent at the top of its lineage.
     pub fn agent(&self) -> &'a Agent {
         self.agent
@@ -46,13 +92,13 @@ impl<'a> Caller<'a> {
         Who { visit: self.visit, agent: &self.agent.name, child: self.child().map(Child::id) }
     }
 
-    pub fn agent_holds(&self, operation: &str) -> bool {
-        self.agent.allow.allows(operation)
+    pub(super) fn may_call(&self, operation: &str) -> bool {
+        (!self.agent.launcher || self.child.is_some()) && self.holds(operation)
     }
 
     /// Whether every grant from the agent's down to this token's has the operation.
     pub(super) fn holds(&self, operation: &str) -> bool {
         let mut narrower = self.child.iter().flat_map(|child| &child.terms.grants);
-        self.agent_holds(operation) && narrower.all(|grant| grant.allows(operation))
+        self.agent.holds(operation) && narrower.all(|grant| grant.allows(operation))
     }
 }

@@ -75,7 +75,7 @@ impl From<Grant> for Vec<String> {
 impl<'a> Granted<'a> {
     /// An unknown operation and an ungranted one are refused alike.
     pub fn find(caller: &'a Caller, manifest: &'a Manifest, name: &str) -> Result<Self, Refusal> {
-        let is_allowed = name.len() <= 64 && caller.holds(name);
+        let is_allowed = name.len() <= 64 && caller.may_call(name);
         match is_allowed.then(|| manifest.operations.get(name)).flatten() {
             Some(operation) => Ok(Self { caller, operation }),
             None => Err(Code::OperationNotAllowed
@@ -85,7 +85,7 @@ impl<'a> Granted<'a> {
 
     /// All of the caller's operations, by name.
     pub fn all(caller: &Caller, manifest: &Manifest) -> Vec<Arc<Operation>> {
-        let allowed = |operation: &&Arc<Operation>| caller.holds(operation.name.as_str());
+        let allowed = |operation: &&Arc<Operation>| caller.may_call(operation.name.as_str());
         let mut all: Vec<_> = manifest.operations.values().filter(allowed).cloned().collect();
         all.sort_by(|one, other| one.name.cmp(&other.name));
         all

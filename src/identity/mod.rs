@@ -8,8 +8,8 @@ mod grant;
 mod roster;
 mod token;
 
-pub use agent::{Agent, DepositGrant, Pass};
-pub use caller::Caller;
+pub use agent::{Agent, DepositGrant, Loan, Pass};
+pub use caller::{Asker, Caller};
 pub use children::{Child, Children};
 pub use delegation::Wish;
 pub use grant::{Grant, Granted};

@@ -34,8 +34,8 @@ struct Slot {
 /// A request whose token was good when it arrived.
 #[derive(Clone)]
 pub struct Bearer {
-    digest: TokenDigest,
-    visit: Visit,
+    pub(super) digest: TokenDigest,
+    pub(super) visit: Visit,
 }
 
 impl Roster {
@@ -67,7 +67,9 @@ impl Roster {
     /// Checks the token again, since it may have been revoked while the request's body arrived.
     pub fn identify<'a>(&'a self, bearer: &'a Bearer) -> Result<Caller<'a>, Refusal> {
         match self.holder(bearer, Timestamp::now())? {
-            ((_, Some(agent)), child) => Ok(Caller { agent, child, visit: &bearer.visit }),
+            ((_, Some(agent)), child) => {
+                Ok(Caller { agent, child, visit: &bearer.visit, is_daemon: false })
+            }
             ((_, None), _) => Err(Refusal::locked()),
         }
     }
@@ -153,15 +155,8 @@ mod tests {
     }
 
     fn agent(name: &str, expires: Option<Timestamp>) -> Arc<Agent> {
-        Arc::new(Agent {
-            name: name.parse().unwrap(),
-            allow: Vec::new().try_into().unwrap(),
-            pass: Pass { digest: bearer(name).digest, expires, uid: None, metrics: false },
-            issued: Timestamp::UNIX_EPOCH,
-            deposit: Vec::new(),
-            resolve: Vec::new(),
-            needs_token: false,
-        })
+        let pass = Pass { digest: bearer(name).digest, expires, uid: None, metrics: false };
+        Arc::new(Agent::new(name.parse().unwrap(), Default::default(), pass, Timestamp::UNIX_EPOCH))
     }
 
     #[test]

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use subtle::{Choice, ConstantTimeEq};
 use zeroize::Zeroizing;
 
-use crate::model::ChildId;
+use crate::model::{ChildId, Id};
 use crate::sys::Key;
 
 /// A token on its way to its holder. It has no `Debug` or `Display`.
@@ -53,7 +53,7 @@ impl TokenDigest {
     }
 
     pub(super) fn id(&self) -> ChildId {
-        ChildId(std::array::from_fn(|index| self.0[index]))
+        Id(std::array::from_fn(|index| self.0[index]))
     }
 
     pub(super) fn words(&self) -> [u64; 4] {

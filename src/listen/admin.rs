@@ -1,4 +1,4 @@
-//! The operator's door: `POST /command`, on a socket of its own.
+//! The operator's door: commands, approvals and the console's overview, on a socket of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,19 +59,26 @@ impl Admin {
         self.broker.authenticate_operator(http::bearer_token(request.headers()), &visit)?;
         client.welcome();
         let refuse = |refusal| self.broker.refuse_stranger(&visit, refusal);
-        if request.method() != Method::POST || request.uri().path() != "/command" {
-            return Err(refuse(
-                Code::NotFound.because("this socket serves POST /command, for the CLI"),
-            ));
-        }
-        let body =
-            http::read_body(request.into_body(), LARGEST_ORDER, Duration::from_secs(10), None)
-                .await;
-        let body = body.map_err(refuse)?;
+        let (head, body) = request.into_parts();
+        let body = http::read_body(body, LARGEST_ORDER, Duration::from_secs(10), None)
+            .await
+            .map_err(refuse)?;
 
         let _serving = client.serve();
-        let operator = self.operator.clone();
-        let answer = sys::wiped(move || execute(&operator, &body, &visit)).await;
+        let (operator, path) = (self.operator.clone(), head.uri.path());
+        let answer = match (&head.method, path, path.strip_prefix("/approvals/")) {
+            (&Method::POST, "/command", _) => {
+                sys::wiped(move || execute(&operator, &body, &visit)).await
+            }
+            (&Method::GET, "/overview", _) => {
+                sys::wiped(move || http::json(&operator.lock().overview())).await
+            }
+            (&Method::GET, "/approvals", _) => Some(http::json(&self.broker.petitions(&visit)?)),
+            (&Method::POST, _, Some(id)) if let Ok(decision) = serde_json::from_slice(&body) => {
+                Some(http::json(&self.broker.settle(id, decision, &visit).await?))
+            }
+            _ => return Err(refuse(Code::NotFound.because("this socket is for the CLI"))),
+        };
         Ok(answer.unwrap_or_else(|| failure("the daemon failed; see its log")))
     }
 }

@@ -13,9 +13,15 @@ pub struct Described {
     pub description: String,
     pub input_schema: Value,
     pub effect: Effect,
+    /// A rule may hold a call of it for an approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_ask: bool,
     /// The method and path that an SDK reaches it by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub passthrough: Option<String>,
+    /// It cannot be called by name.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub passthrough_only: bool,
 }
 
 impl Described {
@@ -26,6 +32,8 @@ impl Described {
             description: operation.description.clone(),
             input_schema: operation.input_schema(),
             effect: operation.effect,
+            passthrough_only: !operation.is_called_by_name(),
+            may_ask: operation.may_ask(),
             passthrough: (operation.passthrough.as_ref())
                 .map(|own| format!("{method} /proxy/{}{}", service.name, own.written)),
         }

@@ -34,6 +34,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<'_, S> {
             return Pin::new(&mut self.stream).poll_read(context, into);
         };
         into.put_slice(&[byte]);
+        // Alone, it would become a chunk, the next look would take another, and so on. If this read
+        // fails, so will the next.
+        let _ = Pin::new(&mut self.stream).poll_read(context, into);
         Poll::Ready(Ok(()))
     }
 }

@@ -110,14 +110,20 @@ pub fn close_after(mut answer: Answer) -> Answer {
 }
 
 pub fn refusal(refused: Refused) -> Answer {
+    refusal_as(&refused, json(refused.refusal()))
+}
+
+/// Gives `answer`, which tells of the refusal, its status and headers.
+pub fn refusal_as(refused: &Refused, mut answer: Answer) -> Answer {
     let refusal = refused.refusal();
-    let mut answer = json(refusal);
     *answer.status_mut() = status_of(refusal.code);
     match refusal.code {
         Code::Unauthorized => {
             answer.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
         }
-        Code::LimitExceeded => answer.headers_mut().insert(RETRY_AFTER, 60.into()),
+        Code::LimitExceeded => {
+            answer.headers_mut().insert(RETRY_AFTER, refusal.retry_after.unwrap_or(60).into())
+        }
         Code::BrokerBusy => answer.headers_mut().insert(RETRY_AFTER, 1.into()),
         _ => None,
     };
@@ -129,6 +135,9 @@ fn status_of(code: Code) -> StatusCode {
         Code::InvalidJson | Code::InvalidArguments => StatusCode::BAD_REQUEST,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::OperationNotAllowed
+        | Code::DeniedByRule
+        | Code::ApprovalDenied
+        | Code::AgentSuspended
         | Code::InvalidHost
         | Code::BrowserOriginNotAllowed
         | Code::RawResolveDisabled

@@ -3,6 +3,7 @@
 mod admin;
 mod clients;
 mod described;
+mod dialect;
 mod hangup;
 mod http;
 pub mod mcp;

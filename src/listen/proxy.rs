@@ -12,6 +12,7 @@ use memchr::memmem;
 use tokio_tungstenite::tungstenite::handshake::server::create_response;
 
 use super::clients::Client;
+use super::dialect::Dialect;
 use super::http::{self, Answer};
 use super::origin;
 use super::rest::Asked;
@@ -28,6 +29,7 @@ pub async fn answer(
     visit: Visit,
     client: &Arc<Client>,
 ) -> Answer {
+    let dialect = Dialect::of(request.headers());
     let answering = async {
         let token = token(request.headers());
         let bearer = origin::admit(broker, &request, &token, visit, client)?;
@@ -37,7 +39,7 @@ pub async fn answer(
             .map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
         relay(broker, bearer, head, body, client).await
     };
-    let mut answer = answering.await.unwrap_or_else(refusal);
+    let mut answer = answering.await.unwrap_or_else(|refused| refusal(&refused, dialect));
     // `X-Request-Id` is the API's own, if it sent one.
     let id = HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
     answer.headers_mut().insert("enigmagent-request-id", id);
@@ -196,9 +198,9 @@ fn handshake(head: &Parts) -> Result<Option<HeaderMap>, Refusal> {
 }
 
 /// The header tells our refusal from an API's answer with the same status.
-fn refusal(refused: Refused) -> Answer {
+fn refusal(refused: &Refused, dialect: Dialect) -> Answer {
     let code = refused.refusal().code;
-    let mut answer = http::refusal(refused);
+    let mut answer = http::refusal_as(refused, dialect.tell(refused.refusal()));
     let headers = answer.headers_mut();
     headers.insert("enigmagent-error", code.name().parse().expect("a code is ASCII"));
     if code == Code::Unauthorized {

@@ -78,7 +78,7 @@ impl Resolver {
         let needs_origin = match (request.method(), request.uri().path()) {
             (&Method::POST, "/resolve") => true,
             (&Method::POST, "/environment") => false,
-            (&Method::GET, "/status") => return Ok(rest::status(&self.broker)),
+            (&Method::GET, "/status") => return Ok(rest::status(&self.broker, &bearer)),
             _ => return Err(refuse(Code::NotFound.because("this listener serves POST /resolve"))),
         };
         let patience = self.manifest().listen.client_timeout;

@@ -12,7 +12,7 @@ use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::settings::{Egress, Listen, Resolve, Retention};
-use super::{Location, Manifest, Mirror, Outline, Problem, Problems, SecretUse, Severity};
+use super::{Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity};
 use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
 
@@ -76,17 +76,42 @@ impl Loaded {
     }
 }
 
-const SECTIONS: &[&str] = &["listen", "resolve", "egress", "audit", "services", "operations"];
+const SECTIONS: &[&str] = &[
+    "listen",
+    "resolve",
+    "egress",
+    "audit",
+    "services",
+    "operations",
+    "rules",
+    "limits",
+    "approvals",
+    "suspend",
+];
 
 fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
     let mut outline = Outline::default();
-    let [listen, resolve, egress, audit] = ["listen", "resolve", "egress", "audit"].map(|key| {
-        let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
-        node.inspect(|node| outline.add(key.to_owned(), node))
-    });
+    let [listen, resolve, egress, audit, approvals, suspend] =
+        ["listen", "resolve", "egress", "audit", "approvals", "suspend"].map(|key| {
+            let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
+            node.inspect(|node| outline.add(key.to_owned(), node))
+        });
     let [service_nodes, operation_nodes] = ["services", "operations"].map(|key| {
         let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
         nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
+        nodes
+    });
+
+    let lists = ["rules", "limits"].map(|key| {
+        let nodes: Vec<_> = roots
+            .iter()
+            .filter_map(|root| root.get(key))
+            .flat_map(|node| node.one_or_many())
+            .collect();
+        nodes
+            .iter()
+            .zip(1..)
+            .for_each(|(node, number)| outline.add(format!("{key}.{number}"), node));
         nodes
     });
 
@@ -102,10 +127,11 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
     }
 
     let mut schemas = Schemas::default();
-    let operations: Vec<_> = (operation_nodes.iter())
+    let mut operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
-        .map(Arc::new)
         .collect();
+    let policy = Policy::read(lists, [approvals, suspend], &mut operations);
+    let operations: Vec<_> = operations.into_iter().map(Arc::new).collect();
 
     let audit = audit.and_then(|node| node.table(&["file_size", "keep", "max_size", "mirror"]));
     let mirror = audit
@@ -140,6 +166,7 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         listen,
         resolve: resolve.and_then(Resolve::read),
         retention: audit.map(Retention::read).unwrap_or_default(),
+        policy,
         mirror,
         outline,
         files: Vec::new(),

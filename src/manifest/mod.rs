@@ -15,6 +15,7 @@ mod params;
 mod passthrough;
 mod path;
 mod placement;
+mod policy;
 mod problem;
 mod returns;
 mod schema;
@@ -38,6 +39,7 @@ pub use params::{Audit, Param};
 pub use passthrough::{Field, Home, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Spelling};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
+pub use policy::{Amount, Burst, Guard, Limit, Policy, Risk, Rule, Verdict};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;
@@ -53,6 +55,7 @@ pub struct Manifest {
     /// `None` unless raw resolution is on.
     pub resolve: Option<Resolve>,
     pub retention: Retention,
+    pub policy: Policy,
     pub mirror: Option<Mirror>,
     pub outline: Outline,
     /// Every file that was read for it.

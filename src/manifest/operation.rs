@@ -14,16 +14,17 @@ use super::service::ServiceDraft;
 use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
-    Capture, Effect, Encoding, Header, Param, Passthrough, Returns, SecretUse, Segment, Service,
-    Severity, Template, path, placement,
+    Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
+    Service, Severity, Template, Verdict, path, placement,
 };
-use crate::model::{OperationName, SecretName, closest};
+use crate::model::{Code, OperationName, Refusal, SecretName, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
 pub struct Operation {
     pub name: OperationName,
     pub description: String,
     pub effect: Effect,
+    pub guard: Guard,
     pub passthrough: Option<Passthrough>,
     pub service: Arc<Service>,
     pub params: Vec<Param>,
@@ -55,6 +56,9 @@ const KEYS: &[&str] = &[
     "timeout",
     "max_response",
     "effect",
+    "risk",
+    "untrusted",
+    "latency",
     "passthrough",
     "forward_headers",
     "forward_query",
@@ -65,6 +69,26 @@ const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE 
                        PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH";
 
 impl Operation {
+    pub fn is_called_by_name(&self) -> bool {
+        self.passthrough.as_ref().is_none_or(|own| !own.is_only_way)
+    }
+
+    pub fn may_ask(&self) -> bool {
+        self.guard.rules.iter().any(|rule| rule.verdict == Verdict::Ask)
+    }
+
+    /// What the agent is told of a failure. Where both status and timing are hidden, an API must
+    /// not be able to signal through the way in which it fails.
+    pub fn told(&self, failure: Refusal) -> Refusal {
+        if !matches!(self.returns, Returns::Ok) || self.guard.latency.is_none() {
+            return failure;
+        }
+        Refusal {
+            sent: true,
+            ..Code::OperationFailed.because("the call failed; the audit log has the cause")
+        }
+    }
+
     /// The JSON Schema of the arguments as a whole.
     pub fn input_schema(&self) -> Value {
         let properties: Map<_, _> =
@@ -151,14 +175,18 @@ pub fn compile(
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
+    let effect =
+        effect.unwrap_or(if captures.is_empty() { Effect::of(&method) } else { Effect::Destroy });
+    let guard = Guard::read(table, effect, &params);
+    // A little less, so that a call that is cut off has been wound up when its answer is due.
+    let timeout =
+        guard.latency.map(|latency| latency - (latency / 10).min(Duration::from_millis(20)));
+
     Some(Operation {
         name: name.ok()?,
         description,
-        effect: effect.unwrap_or(if captures.is_empty() {
-            Effect::of(&method)
-        } else {
-            Effect::Destroy
-        }),
+        effect,
+        guard,
         passthrough,
         service,
         method,
@@ -169,7 +197,7 @@ pub fn compile(
         encoding: shape.encoding.unwrap_or_default(),
         returns,
         captures,
-        timeout: shape.timeout?,
+        timeout: timeout.or(shape.timeout)?,
         max_response: shape.max_response?,
         secrets,
         params,

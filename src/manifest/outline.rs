@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
+use super::Operation;
 use super::node::Node;
 
 #[derive(Default)]
@@ -13,6 +14,16 @@ impl Outline {
     /// Comments, spacing and the choice of file make no difference.
     pub(super) fn add(&mut self, name: String, node: &Node) {
         self.0.insert(name, Sha256::digest(node.json().unwrap_or_default().to_string()).into());
+    }
+
+    /// It differs once the operation or its service is written differently.
+    pub fn definition(&self, operation: &Operation) -> [u8; 32] {
+        let tables = [
+            format!("operations.{}", operation.name),
+            format!("services.{}", operation.service.name),
+        ];
+        Sha256::digest(tables.map(|name| self.0.get(&name).copied().unwrap_or_default()).concat())
+            .into()
     }
 
     /// Lines such as `added operations.refund`.

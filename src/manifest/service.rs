@@ -102,14 +102,17 @@ impl ServiceDraft {
         secrets.extend(egress.secrets.iter().filter(|_| proxy.is_some()).cloned());
         let roots = roots.unwrap_or_else(RootCertStore::empty);
         let name = node.key.to_owned();
-        let scheme = if endpoint.tls { "https" } else { "http" };
-        let url = (!base.contains('{')).then(|| format!("{scheme}://{}{base}", endpoint.authority));
+        let url = (!base.contains('{')).then(|| endpoint.origin() + base);
         let service = Service { index, name, endpoint, reach, roots, proxy, login, url, env };
         Self { service: Some(Arc::new(service)), shape, secrets }
     }
 }
 
 impl Endpoint {
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.tls { "https" } else { "http" }, self.authority)
+    }
+
     /// Splits a URL into its endpoint and its path, which loses any final slash.
     pub(super) fn read<'a>(node: &Node<'a>) -> Option<(Self, &'a str)> {
         let wrong = |why: &str| {

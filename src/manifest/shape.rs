@@ -17,6 +17,8 @@ pub enum Encoding {
     Form,
     /// Only an SDK can compose it.
     Multipart,
+    /// Content such as a file, which an SDK sends and which is never looked into.
+    Raw,
 }
 
 impl Encoding {
@@ -25,6 +27,7 @@ impl Encoding {
             Self::Json => "application/json",
             Self::Form => "application/x-www-form-urlencoded",
             Self::Multipart => "multipart/form-data",
+            Self::Raw => "application/octet-stream",
         }
     }
 }
@@ -49,6 +52,7 @@ impl Shape {
             ("json", Encoding::Json),
             ("form", Encoding::Form),
             ("multipart", Encoding::Multipart),
+            ("raw", Encoding::Raw),
         ];
         let timeout = table.read("timeout", Node::duration);
         Self {

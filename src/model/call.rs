@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A request to run one operation. Nothing in it has been checked.
 #[derive(Clone, Copy)]
@@ -11,6 +11,8 @@ pub struct Call<'a> {
     /// A JSON object, or nothing.
     pub arguments: &'a [u8],
     pub idempotency_key: Option<&'a str>,
+    /// If the very same call is waiting for an approval, this one is taken for a retry of it.
+    pub joins_pending: bool,
 }
 
 /// One request and where it came from.
@@ -36,7 +38,7 @@ impl Visit {
 }
 
 /// The other end of a connection, as the kernel reports it.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(tag = "via", rename_all = "snake_case")]
 pub enum Peer {
     Socket {

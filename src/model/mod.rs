@@ -3,6 +3,7 @@
 mod address;
 mod call;
 mod host;
+mod id;
 mod names;
 mod refusal;
 mod text;
@@ -10,6 +11,7 @@ mod text;
 pub use address::{Blocked, Reach};
 pub use call::{Call, Peer, RequestId, Visit};
 pub use host::Host;
-pub use names::{AgentName, ChildId, Invalid, OperationName, SecretName};
+pub use id::{ApprovalId, ChildId, Id};
+pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use refusal::{Code, Refusal};
 pub use text::{closest, duration, is_deceptive, printable, without_bom};

@@ -38,24 +38,6 @@ macro_rules! stored_as_text {
 
 stored_as_text!(SecretName, OperationName, AgentName);
 
-/// Names a token by the start of its digest. It is no secret, and grants nothing.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-pub struct ChildId(#[serde(with = "const_hex::serde::no_prefix")] pub [u8; 12]);
-
-impl FromStr for ChildId {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        const_hex::decode_to_array(text).map(Self).map_err(|_| Invalid("an id is 24 hex digits"))
-    }
-}
-
-impl std::fmt::Display for ChildId {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&const_hex::encode(self.0))
-    }
-}
-
 /// The name of a secret. It keeps its letter case, and compares without it.
 #[derive(Clone, Debug)]
 pub struct SecretName(Arc<str>);

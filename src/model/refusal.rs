@@ -1,13 +1,14 @@
 //! Every way in which a call can be turned down or fail.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 /// What the agent is told in place of a result.
 ///
 /// The message is ours: it never holds a secret, an upstream URL or a library's error text.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
     #[serde(rename = "error")]
     pub code: Code,
@@ -18,6 +19,12 @@ pub struct Refusal {
     /// The API's own status, if one came.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
+    /// The name of the rule or limit behind it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Arc<str>>,
+    /// In how many seconds a limit will have room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,6 +34,9 @@ pub enum Code {
     InvalidArguments,
     Unauthorized,
     OperationNotAllowed,
+    DeniedByRule,
+    ApprovalDenied,
+    AgentSuspended,
     InvalidHost,
     BrowserOriginNotAllowed,
     RawResolveDisabled,
@@ -61,7 +71,19 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> Refusal {
-        Refusal { code: self, message: message.into(), sent: false, status: None }
+        Refusal {
+            code: self,
+            message: message.into(),
+            sent: false,
+            status: None,
+            rule: None,
+            retry_after: None,
+        }
+    }
+
+    /// `does` is the rest of a sentence that begins with the name of a rule or limit.
+    pub fn by(self, rule: &Arc<str>, does: &str) -> Refusal {
+        Refusal { rule: Some(rule.clone()), ..self.because(format!("`{rule}` {does}")) }
     }
 }
 

@@ -86,6 +86,20 @@ pub enum Change {
         add: Grants,
         remove: Grants,
     },
+    Lend {
+        name: AgentName,
+        allow: Grant,
+        length: Duration,
+    },
+    Suspend {
+        name: AgentName,
+    },
+    Resume {
+        name: AgentName,
+    },
+    Untaint {
+        name: AgentName,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -114,11 +128,12 @@ pub struct Grants {
     pub deposit: Vec<DepositGrant>,
 }
 
-/// What limits a new token, and whether it may read the metrics.
+/// What limits a new token, and what kind it is.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Terms {
     pub ttl: Option<Duration>,
     pub uid: Option<u32>,
     pub metrics: bool,
+    pub launcher: bool,
 }

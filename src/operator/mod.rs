@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Terms};
 pub use error::OperatorError;
 pub use reinstate::{Source, reinstate};
-pub use reply::{AgentInfo, Reply, SecretInfo, Status};
+pub use reply::{AgentInfo, Overview, Reply, SecretInfo, Status};
 
 use crate::audit::Log;
 use crate::custody::vault::Vault;
@@ -65,8 +65,8 @@ impl Operator {
             Command::Lock => self.lock(visit),
             Command::Unlock => self.unlock(key, visit),
             Command::Reload => self.reload(Some(visit)),
-            Command::ListSecrets => self.with_vault(key, |open| Ok(open.secrets())),
-            Command::ListAgents => self.with_vault(key, |open| Ok(open.agents())),
+            Command::ListSecrets => self.with_vault(key, |open| Ok(Reply::Secrets(open.secrets()))),
+            Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
             Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, visit)),
             Command::Backup => self.with_vault(key, |open| open.backup(visit)),
             Command::SetMachineKey(machine) => {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::edit::{Applied, Editor};
-use super::{Carried, Change, OperatorError, Reply, SecretInfo};
+use super::{AgentInfo, Carried, Change, OperatorError, Reply, SecretInfo};
 use crate::audit::{Action, AuditError, Event, Log};
 use crate::broker::{Books, Deposited};
 use crate::custody::vault::{Effect, NewKey, Vault, VaultError};
 use crate::custody::{Deposit, Disclosed, Recipient, Session};
+use crate::identity::Agent;
 use crate::model::{AgentName, SecretName, Visit};
 use crate::sys::{Key, Layout, Lock};
 
@@ -49,17 +50,21 @@ impl Open {
         Ok(open)
     }
 
-    pub fn secrets(&self) -> Reply {
+    pub fn secrets(&self) -> Vec<SecretInfo> {
         let secrets = self.vault.content().secrets.iter();
         let mut listed: Vec<_> = secrets
             .map(|(name, entry)| SecretInfo::new(name, entry, &self.session.digests))
             .collect();
         listed.sort_by(|one, other| one.name.cmp(&other.name));
-        Reply::Secrets(listed)
+        listed
     }
 
-    pub fn agents(&self) -> Reply {
-        Reply::Agents(self.vault.content().agents.values().map(|agent| (&**agent).into()).collect())
+    pub fn describe(&self, agent: &Agent) -> AgentInfo {
+        AgentInfo::from(agent).with(self.books.as_ref().map(|books| books.standings.report(agent)))
+    }
+
+    pub fn agents(&self) -> Vec<AgentInfo> {
+        self.vault.content().agents.values().map(|agent| self.describe(agent)).collect()
     }
 
     pub fn reveal(&self, name: &SecretName, visit: &Visit) -> Result<Reply, OperatorError> {
@@ -106,7 +111,10 @@ impl Open {
         let mut editor = self.editor(&session);
         let Applied { action, reply, effect } = editor.apply(change)?;
         let recorded = self.record(visit, &action);
-        if !matches!(change, Change::RemoveAgent { .. } | Change::RemoveSecret { .. }) {
+        if !matches!(
+            change,
+            Change::RemoveAgent { .. } | Change::Suspend { .. } | Change::RemoveSecret { .. }
+        ) {
             recorded?;
         }
         self.commit(editor, effect, visit).map(|()| reply)

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use crate::audit::{Digests, Head};
 use crate::custody::Disclosed;
 use crate::custody::vault::{Binding, Entry, Metadata};
-use crate::identity::{Agent, DepositGrant, Grant, Token};
-use crate::model::{AgentName, SecretName};
+use crate::gate::{Spending, Standing};
+use crate::identity::{Agent, DepositGrant, Grant, Loan, Token};
+use crate::manifest::{Rule, Verdict};
+use crate::model::{AgentName, OperationName, SecretName};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -69,6 +71,53 @@ pub struct AgentInfo {
     pub uid: Option<u32>,
     pub metrics: bool,
     pub needs_token: bool,
+    pub launcher: bool,
+    pub loans: Vec<Loan>,
+    pub suspended: bool,
+    /// Only an unlocked daemon knows these.
+    pub tainted: Option<bool>,
+    pub trust: Option<f64>,
+}
+
+/// All that the console shows of an unlocked daemon, but for its log and its held calls.
+#[derive(Serialize, Deserialize)]
+pub struct Overview {
+    /// Each with the operations that it holds.
+    pub agents: Vec<(AgentInfo, Vec<OperationName>)>,
+    pub secrets: Vec<SecretInfo>,
+    pub rules: Vec<RuleInfo>,
+    pub budgets: Vec<Spending>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RuleInfo {
+    pub name: String,
+    pub operations: Vec<String>,
+    pub agents: Vec<String>,
+    pub when: Option<String>,
+    pub denies: bool,
+}
+
+impl From<&Rule> for RuleInfo {
+    fn from(Rule { scope, when, verdict }: &Rule) -> Self {
+        let [operations, agents] = [&scope.operations, &scope.agents]
+            .map(|globs| globs.iter().map(ToString::to_string).collect());
+        let when = when.as_ref().map(|when| when.text.clone());
+        Self {
+            name: scope.name.to_string(),
+            operations,
+            agents,
+            when,
+            denies: *verdict == Verdict::Deny,
+        }
+    }
+}
+
+impl AgentInfo {
+    pub(super) fn with(self, standing: Option<Standing>) -> Self {
+        let Some(Standing { tainted, trust, suspended }) = standing else { return self };
+        Self { tainted: Some(tainted), trust: Some(trust), suspended, ..self }
+    }
 }
 
 impl SecretInfo {
@@ -89,8 +138,35 @@ impl SecretInfo {
 
 impl From<&Agent> for AgentInfo {
     fn from(agent: &Agent) -> Self {
-        let Agent { name, allow, pass, issued, deposit, resolve, needs_token } = agent.clone();
+        let Agent {
+            name,
+            allow,
+            pass,
+            issued,
+            deposit,
+            resolve,
+            needs_token,
+            launcher,
+            suspended,
+            ..
+        } = agent.clone();
         let (expires, uid, metrics) = (pass.expires, pass.uid, pass.metrics);
-        Self { name, allow, deposit, resolve, issued, expires, uid, metrics, needs_token }
+        let (loans, tainted, trust) = (agent.running_loans().cloned().collect(), None, None);
+        Self {
+            name,
+            allow,
+            deposit,
+            resolve,
+            issued,
+            expires,
+            uid,
+            metrics,
+            needs_token,
+            launcher,
+            loans,
+            suspended,
+            tainted,
+            trust,
+        }
     }
 }

@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Open, Operator, OperatorError, Reply, Status};
+use super::{Open, Operator, OperatorError, Overview, Reply, Status};
 use crate::audit::{Action, Event, Log};
 use crate::broker::{Books, Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
-use crate::identity::{Children, Roster};
+use crate::identity::{Agent, Children, Roster};
 use crate::manifest::{Manifest, Problem};
 use crate::model::{Code, Visit};
 use crate::store::{Database, Store};
@@ -99,6 +99,7 @@ impl Operator {
                 serving.receive(&mut open);
                 std::thread::sleep(Duration::from_millis(2));
             }
+            open.books.iter().for_each(|books| books.budgets.tend());
             let _ = open.record(visit, &Action::Lock);
             self.announce();
         }
@@ -121,6 +122,32 @@ impl Operator {
                 vault_revision: open.vault.header().revision,
                 audit: audit.written(),
             }))
+        })
+    }
+
+    /// `None` while the vault is locked.
+    pub fn overview(&self) -> Option<Overview> {
+        let (open, manifest) = (self.open.as_ref()?, self.serving.as_ref()?.broker.manifest());
+        let mut names: Vec<_> = manifest.operations.keys().collect();
+        names.sort();
+        let held = |agent: &Agent| {
+            names
+                .iter()
+                .filter(|name| agent.holds(name.as_str()))
+                .map(|name| (*name).clone())
+                .collect()
+        };
+        Some(Overview {
+            agents: open
+                .vault
+                .content()
+                .agents
+                .values()
+                .map(|agent| (open.describe(agent), held(agent)))
+                .collect(),
+            secrets: open.secrets(),
+            rules: manifest.policy.rules.iter().map(|rule| (&**rule).into()).collect(),
+            budgets: open.books.as_ref()?.budgets.report(&manifest.policy.limits),
         })
     }
 

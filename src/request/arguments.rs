@@ -45,7 +45,7 @@ impl<'a> Arguments<'a> {
         self.values[index].as_deref()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Value)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Value)> + Clone {
         let pairs = self.params.iter().zip(&self.values);
         pairs.filter_map(|(param, value)| Some((param, value.as_deref()?)))
     }

@@ -6,6 +6,7 @@ mod composed;
 mod form;
 mod json;
 mod path;
+mod shown;
 mod wire;
 
 use bytes::Bytes;
@@ -13,9 +14,10 @@ use http::{HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
 pub use composed::{Composed, Content, Routes};
+pub use shown::Shown;
 pub use wire::{Escape, Wire};
 
-use crate::audit::{Auditable, CallFacts, Digest, Digests, Shown};
+use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};
 use crate::manifest::{Audit, Encoding, Header, Listen, Operation, Param, Template};
 use crate::model::{Code, Refusal, SecretName};
@@ -46,6 +48,9 @@ pub enum Payload<'a> {
 impl<'a> Draft<'a> {
     pub fn new(granted: Granted<'a>, arguments: &[u8], limits: &Listen) -> Result<Self, Refusal> {
         let operation = granted.operation();
+        if !operation.is_called_by_name() {
+            return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
+        }
         let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
 
         let target = target(operation, &arguments)?;
@@ -61,9 +66,6 @@ impl<'a> Draft<'a> {
                     "",
                     &mut body,
                 )?;
-            }
-            (Some(_), Encoding::Multipart) => {
-                return Err(invalid("this operation takes a multipart body, which only its passthrough route can carry".into()));
             }
             (Some(template), _) => body::write_json(template, &arguments, &mut body),
             (None, _) => {}
@@ -112,6 +114,10 @@ impl<'a> Draft<'a> {
         self.is_websocket
     }
 
+    pub fn named_arguments(&self) -> impl Iterator<Item = (&str, &Value)> + Clone {
+        self.arguments.iter().map(|(param, value)| (param.name.as_str(), value))
+    }
+
     /// The arguments by name, with defaults filled in.
     pub fn arguments(&self) -> Map<String, Value> {
         self.arguments.iter().map(|(param, value)| (param.name.clone(), value.clone())).collect()
@@ -130,11 +136,15 @@ impl Auditable for Draft<'_> {
                 Audit::Scalars => matches!(value, Value::Number(_) | Value::Bool(_) | Value::Null),
                 Audit::Digest => false,
             };
-            (&*param.name, if is_whole { Shown::Whole(value) } else { digests.conceal(value) })
+            (
+                &*param.name,
+                if is_whole { audit::Shown::Whole(value) } else { digests.conceal(value) },
+            )
         };
         CallFacts {
             who: self.caller().who(),
             operation: &self.operation().name,
+            approval: None,
             arguments: self.arguments.iter().map(show).collect(),
             secrets,
         }

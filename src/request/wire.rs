@@ -88,6 +88,15 @@ impl<'a> Wire<'a> {
         )))
     }
 
+    /// The bytes, with `{{NAME}}` in each gap.
+    pub(super) fn with_names(&self) -> Vec<u8> {
+        let mut whole = self.bytes.clone();
+        for (at, name, _) in self.gaps.iter().rev() {
+            whole.splice(at..at, format!("{{{{{name}}}}}").bytes());
+        }
+        whole
+    }
+
     /// The bytes, with each gap filled by what `value_of` gives for its secret.
     pub fn filled<'v>(
         &self,

@@ -30,6 +30,10 @@ pub struct Store {
 pub enum Kind {
     Child,
     Result,
+    Spending,
+    Standing,
+    Petition,
+    Ending,
 }
 
 /// A change to one row.
@@ -133,6 +137,10 @@ impl Kind {
         match self {
             Self::Child => "child",
             Self::Result => "result",
+            Self::Spending => "spending",
+            Self::Standing => "standing",
+            Self::Petition => "petition",
+            Self::Ending => "ending",
         }
     }
 }

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use crate::cli::client::{Request, Response};
 use crate::cli::link::Link;
 use crate::cli::output::say;
-use crate::listen::mcp::{Backend, Question, Told};
+use crate::listen::mcp::{Backend, FOR_TOOL, Question, Told};
 use crate::listen::{Described, EDITION};
 use crate::model::{Code, OperationName, Refusal};
 
@@ -111,6 +111,7 @@ impl Bridge {
                 };
                 (Method::POST, format!("/operations/{name}"), Some(arguments), idempotency_key)
             }
+            Question::Approval(id) => (Method::GET, format!("/approvals/{id}"), None, None),
             Question::List => (Method::GET, "/list".into(), None, None),
             Question::Resolve(arguments) => {
                 (Method::POST, "/resolve".into(), Some(arguments), None)
@@ -121,6 +122,7 @@ impl Bridge {
         };
         let body = body.map(|body| Value::from(body).to_string().into_bytes()).unwrap_or_default();
         let mut request = Request::new(method, &path, &self.link.token, body).map_err(unsent)?;
+        request.set_header(FOR_TOOL, HeaderValue::from_static("1"));
         if let Some(key) = key {
             request
                 .set_header("idempotency-key", key.parse().unwrap_or(HeaderValue::from_static("")));
@@ -142,11 +144,12 @@ impl Backend for Bridge {
 
     async fn ask(&self, question: Question<'_>) -> Told {
         match self.send(question).await {
-            Ok(response) => Told {
+            Ok(response) if let Some(id) = response.approval() => Told::Held(id),
+            Ok(response) => Told::Ended {
                 ok: response.is_ok().unwrap_or(false),
                 json: String::from_utf8_lossy(response.body.trim_ascii_end()).into_owned(),
             },
-            Err(refusal) => Told { json: json!(refusal).to_string(), ok: false },
+            Err(refusal) => Told::Ended { json: json!(refusal).to_string(), ok: false },
         }
     }
 

@@ -53,6 +53,10 @@ impl Filtered {
         self.ok
     }
 
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
     pub fn replayed(self) -> Self {
         Self { is_replayed: true, ..self }
     }

@@ -60,7 +60,8 @@ impl Outlet {
         }
     }
 
-    pub(super) fn unwanted(&self) -> CancellationToken {
+    /// Cancelled once the client has left.
+    pub fn unwanted(&self) -> CancellationToken {
         self.unwanted.clone()
     }
 

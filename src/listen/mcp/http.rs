@@ -1,6 +1,7 @@
 //! `POST /mcp`: streamable HTTP with no sessions, so each request stands on its own token.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use hyper::Request;
@@ -12,7 +13,7 @@ use serde_json::Value;
 
 use super::server::Server;
 use super::{Backend, Question, Told};
-use crate::broker::{Broker, Refused};
+use crate::broker::{Answered, Broker, Refused};
 use crate::identity::Bearer;
 use crate::listen::Described;
 use crate::listen::http::{self, Answer};
@@ -23,6 +24,8 @@ use crate::model::Call;
 const ENVELOPE: usize = 64 << 10;
 /// The library parses the whole message, which can then take this many times its text.
 const GROWTH: usize = 60;
+/// Most clients give up on a call after a minute.
+const USUAL_WAIT: Duration = Duration::from_secs(50);
 
 struct Direct {
     broker: Arc<Broker>,
@@ -66,21 +69,38 @@ impl Backend for Direct {
     }
 
     async fn ask(&self, question: Question<'_>) -> Told {
-        let told = match question {
+        let (broker, bearer) = (&self.broker, &self.bearer);
+        let told = |answered| match answered {
+            Answered::Done(result) => Told::Ended { ok: result.ok(), json: result.into_json() },
+            Answered::Held(pending) => Told::Held(pending.approval),
+        };
+        let result = match question {
             Question::Call { operation, arguments, idempotency_key } => {
                 let arguments = Value::from(arguments).to_string();
                 let idempotency_key = idempotency_key.or(self.idempotency_key.as_deref());
-                let call = Call { operation, arguments: arguments.as_bytes(), idempotency_key };
-                let result = self.broker.call(&self.bearer, call).await;
-                result.map(|result| Told { ok: result.ok(), json: result.into_json() })
+                let call = Call {
+                    operation,
+                    arguments: arguments.as_bytes(),
+                    idempotency_key,
+                    joins_pending: true,
+                };
+                broker.call(bearer, call).await.map(told)
             }
-            Question::List => rest::entries(&self.broker, &self.bearer)
-                .map(|all| Told { json: all.to_string(), ok: true }),
+            Question::Approval(id) => {
+                broker.await_approval(bearer, &id.to_string(), patience(broker)).await.map(told)
+            }
+            Question::List => rest::entries(broker, bearer)
+                .map(|all| Told::Ended { json: all.to_string(), ok: true }),
             Question::Resolve(_) => unreachable!("this backend does not resolve"),
         };
-        told.unwrap_or_else(|refused| Told {
+        result.unwrap_or_else(|refused| Told::Ended {
             json: serde_json::json!(refused.refusal()).to_string(),
             ok: false,
         })
     }
+}
+
+/// How long a tool call waits for an approval.
+pub fn patience(broker: &Broker) -> Duration {
+    broker.manifest().policy.approvals.wait.unwrap_or(USUAL_WAIT)
 }

@@ -10,10 +10,14 @@ mod stdio;
 
 use serde_json::{Map, Value};
 
-pub(super) use http::answer;
+pub(super) use http::{answer, patience};
 pub use stdio::serve_stdio;
 
 use super::Described;
+use crate::model::ApprovalId;
+
+/// On a request of the bridge, which is then held and waited for as one to `/mcp` is.
+pub const FOR_TOOL: &str = "enigmagent-tool-call";
 
 pub trait Backend: Send + Sync + 'static {
     /// The error is a sentence for the user.
@@ -28,13 +32,22 @@ pub trait Backend: Send + Sync + 'static {
 }
 
 pub enum Question<'a> {
-    Call { operation: &'a str, arguments: Map<String, Value>, idempotency_key: Option<&'a str> },
+    Call {
+        operation: &'a str,
+        arguments: Map<String, Value>,
+        idempotency_key: Option<&'a str>,
+    },
+    /// Waits for a held call, for a bounded time.
+    Approval(ApprovalId),
     List,
     Resolve(Map<String, Value>),
 }
 
-/// A result or a refusal, as REST would give it.
-pub struct Told {
-    pub json: String,
-    pub ok: bool,
+pub enum Told {
+    /// A result or a refusal, as REST would give it.
+    Ended {
+        json: String,
+        ok: bool,
+    },
+    Held(ApprovalId),
 }

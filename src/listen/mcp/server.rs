@@ -15,8 +15,10 @@ use tokio::sync::watch;
 use super::{Backend, Question, Told, schema};
 use crate::listen::Described;
 use crate::manifest::Effect;
+use crate::model::Id;
 
 const LIST: &str = "enigmagent_list";
+const APPROVAL: &str = "enigmagent_approval";
 const RESOLVE: &str = "enigmagent_resolve";
 /// In a call's `_meta`.
 const IDEMPOTENCY_KEY: &str = "enigmagent/idempotency-key";
@@ -51,11 +53,13 @@ impl<B: Backend> ServerHandler for Server<B> {
         if page.is_some_and(|page| page.cursor.is_some()) {
             return Err(ErrorData::invalid_params("there is only one page", None));
         }
-        let operations =
+        let mut operations =
             self.backend.operations().await.map_err(|why| ErrorData::internal_error(why, None))?;
+        operations.retain(|operation| !operation.passthrough_only);
         let built_in = if self.backend.resolves() { resolve_tool() } else { list_tool() };
+        let waiting = operations.iter().any(|operation| operation.may_ask).then(approval_tool);
         Ok(ListToolsResult::with_all_items(
-            operations.into_iter().chain([built_in]).map(tool).collect(),
+            operations.into_iter().chain([built_in]).chain(waiting).map(tool).collect(),
         ))
     }
 
@@ -70,10 +74,27 @@ impl<B: Backend> ServerHandler for Server<B> {
             context.meta.get(IDEMPOTENCY_KEY).map(|key| key.as_str().unwrap_or_default());
         let question = match &*call.name {
             LIST => Question::List,
+            // One that is no id is unknown, like any other.
+            APPROVAL => Question::Approval(
+                arguments.get("id").and_then(|id| id.as_str()?.parse().ok()).unwrap_or(Id([0; 6])),
+            ),
             RESOLVE if self.backend.resolves() => Question::Resolve(arguments),
             operation => Question::Call { operation, arguments, idempotency_key },
         };
-        let Told { json, ok } = self.backend.ask(question).await;
+        let is_call = matches!(question, Question::Call { .. });
+        let told = match self.backend.ask(question).await {
+            Told::Held(id) if is_call => self.backend.ask(Question::Approval(id)).await,
+            told => told,
+        };
+        let (json, ok) = match told {
+            Told::Ended { json, ok } => (json, ok),
+            Told::Held(id) => {
+                let message = format!(
+                    "this call has not been made yet, and waits for a person to approve it; tell the user, do not repeat it, and call {APPROVAL} with this id for its result"
+                );
+                (json!({ "approval": id, "message": message }).to_string(), false)
+            }
+        };
         // The text keeps every digit of every number, which the structure may not.
         let structured = serde_json::from_str::<Value>(&json).ok();
         let text = vec![ContentBlock::text(json)];
@@ -130,6 +151,16 @@ fn list_tool() -> Described {
     )
 }
 
+fn approval_tool() -> Described {
+    let properties =
+        json!({ "id": { "type": "string", "description": "The `approval` that the call gave" } });
+    built_in(
+        APPROVAL,
+        "Wait for a call that a person must approve, and get its result.",
+        properties,
+    )
+}
+
 fn resolve_tool() -> Described {
     let properties = json!({
         "placeholder": { "type": "string", "description": "The secret's name" },
@@ -146,12 +177,14 @@ fn built_in(name: &str, description: &str, properties: Value) -> Described {
     let required: Vec<_> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
     let input_schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
     // A client must not take a raw value for a harmless read, and approve it unasked.
-    let effect = if name == LIST { Effect::Read } else { Effect::Write };
+    let effect = if name == RESOLVE { Effect::Write } else { Effect::Read };
     Described {
         name: name.into(),
         description: description.into(),
         input_schema,
         effect,
+        may_ask: false,
+        passthrough_only: false,
         passthrough: None,
     }
 }

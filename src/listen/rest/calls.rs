@@ -1,15 +1,15 @@
 //! `POST /operations/NAME` and `POST /execute`.
 
 use hyper::body::Incoming;
-use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Asked;
-use crate::broker::Refused;
+use crate::broker::{Refused, Rehearsal};
 use crate::listen::http::{self, Answer};
+use crate::listen::mcp;
 use crate::model::{Call, Code, Refusal, without_bom};
 
 #[derive(Deserialize)]
@@ -33,29 +33,26 @@ impl Asked<'_> {
         let (body, _memory) = self.read(body, name, broker.manifest().listen.max_request).await?;
         let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
         let idempotency_key = http::idempotency_key(&head.headers);
+        let joins_pending = head.headers.contains_key(mcp::FOR_TOOL);
         let envelope;
         let call = match name {
-            Some(operation) => Call { operation, arguments: &body, idempotency_key },
+            Some(operation) => Call { operation, arguments: &body, idempotency_key, joins_pending },
             None => {
                 envelope = Envelope::parse(&body).map_err(refuse)?;
                 let arguments = envelope.params.map_or("", RawValue::get).as_bytes();
-                Call { operation: &envelope.operation, arguments, idempotency_key }
+                Call { operation: &envelope.operation, arguments, idempotency_key, joins_pending }
             }
         };
         if is_dry_run {
-            let arguments = broker.dry_run(bearer, call)?;
-            return Ok(http::json(&json!({
-                "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments,
-            })));
+            let Rehearsal { arguments, asking } = broker.dry_run(bearer, call)?;
+            let mut decided = json!({ "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments });
+            if let Some(rule) = asking {
+                (decided["verdict"], decided["rule"]) = ("ask".into(), (*rule).into());
+            }
+            return Ok(http::json(&decided));
         }
         let _serving = client.serve();
-        let result = broker.call(bearer, call).await?;
-        let is_replayed = result.is_replayed();
-        let mut answer = http::json_bytes(result.into_json().into_bytes());
-        if is_replayed {
-            answer.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
-        }
-        Ok(answer)
+        broker.call(bearer, call).await.map(super::approvals::answer)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The agents' routes, on the Unix socket and the TCP port.
 
+mod approvals;
 mod calls;
 mod openapi;
 mod tokens;
@@ -93,8 +94,9 @@ impl Asked<'_> {
             (&Method::GET, "proxy", None) => {
                 Ok(http::json(&json!({ "services": Sdk::all(&broker.operations(bearer)?) })))
             }
+            (&Method::GET, "approvals", Some(id)) => Box::pin(self.approval(id, &head)).await,
             (&Method::GET, "list", None) => Ok(http::json(&entries(broker, bearer)?)),
-            (&Method::GET, "status", None) => Ok(status(broker)),
+            (&Method::GET, "status", None) => Ok(status(broker, bearer)),
             // There is no dry run here, and asking for one must not change anything.
             (&Method::POST | &Method::DELETE, "secrets" | "tokens", _)
                 if head.uri.query().is_some() =>
@@ -150,11 +152,11 @@ impl Asked<'_> {
     }
 }
 
-pub fn status(broker: &Broker) -> Answer {
+pub fn status(broker: &Broker, bearer: &Bearer) -> Answer {
     let mut answer = http::json(
         &json!({ "status": "ok", "unlocked": broker.is_unlocked(), "version": crate::VERSION }),
     );
-    answer.headers_mut().insert(EDITION, broker.edition().into());
+    answer.headers_mut().insert(EDITION, broker.edition(bearer).into());
     answer
 }
 

@@ -18,7 +18,7 @@ pub fn document(operations: &[Arc<Operation>]) -> Value {
             "description": "The operations that this token may call.",
         },
         "security": [{ "token": [] }],
-        "paths": operations.iter().map(path).collect::<Map<_, _>>(),
+        "paths": operations.iter().filter(|one| one.is_called_by_name()).map(path).collect::<Map<_, _>>(),
         "components": {
             "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
             "responses": { "Refusal": refusal() },
@@ -36,6 +36,13 @@ fn describe(operation: &Operation) -> Value {
         "x-effect": operation.effect,
         "responses": { "200": result(operation), "4XX": refusal, "5XX": refusal },
     });
+    if operation.may_ask() {
+        let schema = json!({ "type": "object", "properties": { "approval": { "type": "string" } }, "required": ["approval"] });
+        let description =
+            "The call waits for a person. GET /approvals/ID?wait=SECONDS gives its result";
+        described["responses"]["202"] =
+            json!({ "description": description, "content": content(schema) });
+    }
     if !operation.params.is_empty() {
         described["requestBody"] = json!({
             "required": operation.params.iter().any(|param| param.is_required()),

@@ -28,6 +28,8 @@ pub struct Passthrough {
     pub fields: Vec<Field>,
     pub forward: Forward,
     pub websocket: bool,
+    /// It cannot be called by name, and is no tool.
+    pub is_only_way: bool,
     /// How long nothing may move in either direction.
     pub silence: Duration,
 }
@@ -59,9 +61,20 @@ impl Passthrough {
         method: &Method,
         params: &[Param],
     ) -> Option<Self> {
-        if table.read("passthrough", Node::flag) != Some(true) {
-            check_unused(table, shape);
+        let way = |node: &Node| match node.value.is_str() {
+            true => node.choice(&[("only", Some(true))]),
+            false => node.flag().map(|is_on| is_on.then_some(false)),
+        };
+        let Some(is_only_way) = table.read("passthrough", way).flatten() else {
+            check_unused(table, shape, method);
             return None;
+        };
+        let is_only_way = is_only_way || needs_sdk(shape, method);
+        if shape.encoding == Some(Encoding::Raw) && shape.body.is_some() {
+            table.node.error(
+                "a raw body has no fields",
+                "give each parameter a place in the path, or in = \"query\"",
+            );
         }
         let node = table.get("request").unwrap_or(table.node);
         let breadth: Vec<u8> = route.iter().map(|segment| breadth(segment, &node)).collect();
@@ -105,7 +118,7 @@ impl Passthrough {
             .and_then(|target| target.split('?').next())
             .unwrap_or_default()
             .to_owned();
-        Some(Self { route, written, breadth, fields, forward, websocket, silence })
+        Some(Self { route, written, breadth, fields, forward, websocket, is_only_way, silence })
     }
 
     /// Whether a body could say something that the operator has a word in. It must then be in the
@@ -171,14 +184,18 @@ fn breadth(segment: &Segment, node: &Node) -> u8 {
     if parts.len() > 1 { 1 } else { 2 }
 }
 
-fn check_unused(table: &Table, shape: &Shape) {
+fn needs_sdk(shape: &Shape, method: &Method) -> bool {
+    matches!(shape.encoding, Some(Encoding::Multipart | Encoding::Raw)) && super::takes_body(method)
+}
+
+fn check_unused(table: &Table, shape: &Shape, method: &Method) {
     let hint = "add passthrough = true, or remove it";
     for node in
         ["forward_headers", "forward_query", "websocket"].iter().filter_map(|key| table.get(key))
     {
         node.error(format!("`{}` is for a passthrough operation", node.key), hint);
     }
-    if shape.encoding == Some(Encoding::Multipart) && shape.body.is_some() {
-        table.node.error("encoding = \"multipart\" is for a passthrough operation", hint);
+    if needs_sdk(shape, method) {
+        table.node.error("a multipart or raw body is for a passthrough operation", hint);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Applied, Edited, Editor};
 use crate::audit::Action;
 use crate::custody::vault::Effect;
-use crate::identity::{Agent, DepositGrant, Grant, Pass, Token};
+use crate::identity::{Agent, DepositGrant, Grant, Loan, Pass, Token};
 use crate::model::{AgentName, Invalid, SecretName};
 use crate::operator::{Grants, OperatorError, Reply, Terms};
 
@@ -30,15 +30,13 @@ impl Editor<'_> {
             metrics: pass.metrics,
             deposit: texts(&grants.deposit),
             resolve: resolve.to_vec(),
+            launcher: terms.launcher,
         };
         let agent = Agent {
-            name: name.clone(),
-            allow: grants.allow.clone(),
-            pass,
-            issued: self.now,
             deposit: grants.deposit.clone(),
             resolve: resolve.to_vec(),
-            needs_token: false,
+            launcher: terms.launcher,
+            ..Agent::new(name.clone(), grants.allow.clone(), pass, self.now)
         };
         Ok(Applied { action, reply: self.put_agent(agent, Some(token))?, effect: Effect::Adds })
     }
@@ -55,7 +53,12 @@ impl Editor<'_> {
     pub(super) fn rotate_agent(&mut self, name: &AgentName, ttl: Option<Duration>) -> Edited {
         let old = self.take_agent(name)?;
         let lifetime = old.pass.expires.map(|end| end.duration_since(old.issued).unsigned_abs());
-        let terms = Terms { ttl: ttl.or(lifetime), uid: old.pass.uid, metrics: old.pass.metrics };
+        let terms = Terms {
+            ttl: ttl.or(lifetime),
+            uid: old.pass.uid,
+            metrics: old.pass.metrics,
+            launcher: old.launcher,
+        };
         let (token, pass) = self.issue(terms, &old.resolve)?;
         let reply = self
             .put_agent(Agent { pass, issued: self.now, needs_token: false, ..old }, Some(token))?;
@@ -67,27 +70,30 @@ impl Editor<'_> {
     }
 
     pub(super) fn grant(&mut self, name: &AgentName, add: &Grants, remove: &Grants) -> Edited {
-        let agent = self.take_agent(name)?;
-        let allow = Grant::try_from(revised(
-            agent.allow.patterns(),
-            add.allow.patterns(),
-            remove.allow.patterns(),
-        )?)?;
-        if let Some(covered) = remove.allow.patterns().iter().find(|pattern| allow.allows(pattern))
-        {
-            return Err(OperatorError::StillGranted {
-                pattern: covered.clone(),
-                held: allow.patterns().join(" "),
-            });
+        let mut agent = self.take_agent(name)?;
+        let (held, mut removed) = (agent.allow.patterns(), remove.allow.patterns().to_vec());
+        let is_lent = |pattern: &String| {
+            agent.running_loans().any(|loan| loan.allow.patterns().contains(pattern))
+        };
+        removed.retain(|pattern| held.contains(pattern) || !is_lent(pattern));
+        agent.allow = Grant::try_from(revised(held, add.allow.patterns(), &removed)?)?;
+        agent.loans.retain(|loan| {
+            loan.until > self.now
+                && !remove.allow.patterns().iter().any(|gone| loan.allow.patterns().contains(gone))
+        });
+        if let Some(covered) = remove.allow.patterns().iter().find(|pattern| agent.holds(pattern)) {
+            let all = agent.loans.iter().map(|loan| &loan.allow).chain([&agent.allow]);
+            let held = all.flat_map(Grant::patterns).cloned().collect::<Vec<_>>().join(" ");
+            return Err(OperatorError::StillGranted { pattern: covered.clone(), held });
         }
         let deposit = revised(&agent.deposit, &add.deposit, &remove.deposit)?;
         let action = Action::AgentGrant {
             agent: name.clone(),
-            allow: allow.clone().into(),
+            allow: agent.allow.clone().into(),
             deposit: texts(&deposit),
         };
         let only_adds = remove.allow.patterns().is_empty() && remove.deposit.is_empty();
-        let reply = self.put_agent(Agent { allow, deposit, ..agent }, None)?;
+        let reply = self.put_agent(Agent { deposit, ..agent }, None)?;
         Ok(Applied {
             action,
             reply,
@@ -95,9 +101,55 @@ impl Editor<'_> {
         })
     }
 
+    /// Each pattern is a loan of its own, so that it can be taken back alone.
+    pub(super) fn lend(&mut self, name: &AgentName, allow: &Grant, length: Duration) -> Edited {
+        let (now, until) = (self.now, self.expiry(Some(length))?.unwrap_or(self.now));
+        let loan = |pattern: &String| {
+            Ok::<_, Invalid>(Loan { allow: vec![pattern.clone()].try_into()?, until })
+        };
+        let new = allow.patterns().iter().map(loan).collect::<Result<Vec<_>, _>>()?;
+        let action = Action::AgentLend { agent: name.clone(), allow: allow.clone().into(), until };
+        self.alter(name, action, Effect::Retires, |agent| {
+            agent.loans.retain(|old| {
+                old.until > now && !allow.patterns().contains(&old.allow.patterns()[0])
+            });
+            agent.loans.extend(new);
+        })
+    }
+
+    pub(super) fn suspend(&mut self, name: &AgentName) -> Edited {
+        self.alter(name, Action::AgentSuspend { agent: name.clone() }, Effect::Retires, |agent| {
+            agent.suspended = true
+        })
+    }
+
+    pub(super) fn resume(&mut self, name: &AgentName) -> Edited {
+        self.alter(name, Action::AgentResume { agent: name.clone() }, Effect::Adds, |agent| {
+            (agent.suspended, agent.resumptions) = (false, agent.resumptions + 1);
+        })
+    }
+
+    pub(super) fn untaint(&mut self, name: &AgentName) -> Edited {
+        self.alter(name, Action::AgentUntaint { agent: name.clone() }, Effect::Adds, |agent| {
+            agent.clearances += 1
+        })
+    }
+
+    fn alter(
+        &mut self,
+        name: &AgentName,
+        action: Action,
+        effect: Effect,
+        change: impl FnOnce(&mut Agent),
+    ) -> Edited {
+        let mut agent = self.take_agent(name)?;
+        change(&mut agent);
+        Ok(Applied { action, reply: self.put_agent(agent, None)?, effect })
+    }
+
     fn issue(
         &self,
-        Terms { ttl, uid, metrics }: Terms,
+        Terms { ttl, uid, metrics, .. }: Terms,
         resolve: &[SecretName],
     ) -> Result<(Token, Pass), Invalid> {
         let token = if resolve.is_empty() { Token::for_agent() } else { Token::for_resolver() };
@@ -112,8 +164,10 @@ impl Editor<'_> {
 
     /// A token that a model holds must never be one that can fetch a key.
     fn put_agent(&mut self, agent: Agent, token: Option<Token>) -> Result<Reply, OperatorError> {
-        let has_others =
-            !agent.allow.patterns().is_empty() || !agent.deposit.is_empty() || agent.pass.metrics;
+        let has_others = !agent.allow.patterns().is_empty()
+            || !agent.deposit.is_empty()
+            || agent.pass.metrics
+            || !agent.loans.is_empty();
         if has_others && !agent.resolve.is_empty() {
             return Err(OperatorError::MixedGrants);
         }

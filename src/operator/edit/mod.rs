@@ -45,6 +45,10 @@ impl Editor<'_> {
             }
             Change::RemoveAgent { name } => self.remove_agent(name),
             Change::RotateAgent { name, ttl } => self.rotate_agent(name, *ttl),
+            Change::Lend { name, allow, length } => self.lend(name, allow, *length),
+            Change::Suspend { name } => self.suspend(name),
+            Change::Resume { name } => self.resume(name),
+            Change::Untaint { name } => self.untaint(name),
             Change::Grant { name, add, remove } => self.grant(name, add, remove),
         }
     }

@@ -21,7 +21,7 @@ impl Format {
         passthrough: &Passthrough,
         headers: &HeaderMap,
     ) -> Result<Option<Self>, Refusal> {
-        if passthrough.fields.is_empty() {
+        if passthrough.fields.is_empty() || operation.encoding == Encoding::Raw {
             return Ok(None);
         }
         let fixed = operation.headers.iter().find_map(|(name, header)| match header {
@@ -76,6 +76,7 @@ impl Format {
             _ if !is_utf8(parameter) => None,
             Encoding::Json => Some(Self::Json),
             Encoding::Form => Some(Self::Form),
+            Encoding::Raw => None,
         }
         .map(Some)
         .ok_or_else(|| {

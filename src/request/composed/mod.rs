@@ -118,7 +118,7 @@ fn draft<'a>(
     // Some servers read a POST that has no label as a form, which this one was not checked as.
     let is_labelled = request.headers.contains_key(CONTENT_TYPE)
         || operation.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
-    if matches!(body, Payload::Streamed) && request.method == Method::POST && !is_labelled {
+    if !matches!(request.content, Content::None) && request.method == Method::POST && !is_labelled {
         headers.push((CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")));
     }
     Ok(Draft { granted, arguments, target, headers, body, is_websocket: request.is_websocket })
@@ -154,7 +154,7 @@ fn search_body<'a>(
         (Content::None, Encoding::Multipart) if operation.body.is_some() => {
             return Err(invalid("this route takes a multipart body".into()));
         }
-        (Content::None, Encoding::Multipart) => return Ok(None),
+        (Content::None, Encoding::Multipart | Encoding::Raw) => return Ok(None),
         (Content::Whole(bytes), _) => {
             (Format::of(operation, passthrough, request.headers)?, &bytes[..])
         }

@@ -1,0 +1,222 @@
+//! Approvals, from the operator's side.
+//!
+//! An approved call is stored as interrupted before it is sent, and as its result afterwards. So
+//! however the daemon ends, it is never sent twice.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Books, Broker, Failure, Refused, State};
+use crate::audit::{Action, Event};
+use crate::custody::Filtered;
+use crate::gate::{Approval, Denier, Held, Petition, Phase, Ruling};
+use crate::identity::{Asker, Granted};
+use crate::manifest::Manifest;
+use crate::model::{ApprovalId, Code, OperationName, Refusal, Visit};
+use crate::request::Draft;
+use crate::store::{Durability, Kind, StoreError};
+
+pub(super) const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Approve,
+    /// The agent is told the reason.
+    Deny {
+        reason: Option<String>,
+    },
+}
+
+/// What the operator is told. It has nothing of the API's data.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decided {
+    Denied,
+    /// A passthrough request, which goes on by itself.
+    Released,
+    Answered {
+        ok: bool,
+        status: Option<u16>,
+    },
+    Failed(Refusal),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ending {
+    pub asker: Asker,
+    pub operation: OperationName,
+    pub result: Result<Filtered, Refusal>,
+}
+
+impl Broker {
+    pub fn petitions(&self, visit: &Visit) -> Result<Vec<Petition>, Refused> {
+        let state = self.state.load();
+        let books = self.books(&state, visit)?;
+        self.tend_approvals(&state.manifest, books);
+        Ok(books.approvals.pending().iter().map(|held| held.petition.clone()).collect())
+    }
+
+    pub async fn settle(
+        &self,
+        id: &str,
+        decision: Decision,
+        visit: &Visit,
+    ) -> Result<Decided, Refused> {
+        let state = self.state.load_full();
+        let books = self.books(&state, visit)?;
+        self.tend_approvals(&state.manifest, books);
+        let attempt = async {
+            let (held, approval) = id.parse().ok().and_then(|id| books.approvals.claim(id)).ok_or_else(|| {
+                Code::NotFound.because("no call with this id is waiting: it has been decided, has expired, or its operation has changed")
+            })?;
+            let decided = match decision {
+                Decision::Approve => self.approve(&held, approval, &state, books, visit).await,
+                Decision::Deny { reason } => self.deny(&held, reason, &state, books, visit).await,
+            };
+            self.decided.notify_waiters();
+            decided
+        };
+        attempt.await.map_err(|refusal| self.refuse_stranger(visit, refusal))
+    }
+
+    async fn approve(
+        &self,
+        held: &Held,
+        approval: Approval,
+        state: &State,
+        books: &Books,
+        visit: &Visit,
+    ) -> Result<Decided, Refusal> {
+        let Petition { id, agent, operation, .. } = &held.petition;
+        let begin = async {
+            let action = Action::Approve {
+                approval: *id,
+                agent: agent.clone(),
+                operation: operation.clone(),
+            };
+            self.audit.write(&Event::Operator { visit, action: &action })?;
+            let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
+            Ok(end(held, Err(Refusal { sent: true, ..Code::OperationFailed.because(why) }), books)
+                .await?)
+        };
+        begin.await.inspect_err(|_: &Refusal| books.approvals.set(*id, Phase::Pending))?;
+        let bearer = held.asker.bearer();
+        state
+            .roster
+            .identify(&bearer)
+            .iter()
+            .for_each(|caller| books.standings.approved(caller.agent()));
+        if held.is_passthrough {
+            books.approvals.set(*id, Phase::Approved);
+            return Ok(Decided::Released);
+        }
+
+        let sent = self.send_approved(held, approval).await;
+        let result =
+            sent.map_err(|failure| self.account(&bearer, Some(operation.as_str()), failure).0);
+        let decided = match &result {
+            Ok(filtered) => Decided::Answered { ok: filtered.ok(), status: filtered.status() },
+            Err(refusal) => Decided::Failed(refusal.clone()),
+        };
+        let _ = end(held, result, books).await;
+        books.approvals.remove(*id);
+        Ok(decided)
+    }
+
+    /// The whole pipeline again, as things stand now.
+    async fn send_approved(&self, held: &Held, approval: Approval) -> Result<Filtered, Failure> {
+        let (state, bearer) = (self.state.load_full(), held.asker.bearer());
+        let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(&bearer)?);
+        held.check_definition(manifest)?;
+        let granted = Granted::find(&caller, manifest, held.petition.operation.as_str())?;
+        let arguments = Value::from(held.petition.arguments.clone()).to_string();
+        let draft = Draft::new(granted, arguments.as_bytes(), &manifest.listen)?;
+        let Ruling::Allowed(allowed) = self.rule(draft, Some(approval), unlocked)? else {
+            unreachable!("an approval answers every rule that asks")
+        };
+        self.perform(allowed, manifest, unlocked).await
+    }
+
+    /// It takes effect even if the log cannot be written.
+    async fn deny(
+        &self,
+        held: &Held,
+        reason: Option<String>,
+        state: &State,
+        books: &Books,
+        visit: &Visit,
+    ) -> Result<Decided, Refusal> {
+        let Petition { id, agent, operation, .. } = &held.petition;
+        let action =
+            Action::Deny { approval: *id, agent: agent.clone(), operation: operation.clone() };
+        let _ = self.audit.write(&Event::Operator { visit, action: &action });
+        if let Ok(caller) = state.roster.identify(&held.asker.bearer()) {
+            self.count_denial(caller.agent(), Denier::Operator, &state.manifest, books);
+        }
+        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let refusal =
+            Code::ApprovalDenied.because(format!("the operator denied this call{reason}"));
+        refuse(held, refusal, books).await?;
+        Ok(Decided::Denied)
+    }
+
+    pub(super) fn tend_approvals(&self, manifest: &Manifest, books: &Books) {
+        for held in books.approvals.pending() {
+            held.check(manifest)
+                .unwrap_or_else(|refusal| self.lapse(held.petition.id, refusal, books));
+        }
+    }
+
+    /// Ends a request that nobody has decided.
+    pub(super) fn lapse(&self, id: ApprovalId, refusal: Refusal, books: &Books) {
+        let Some((held, _)) = books.approvals.claim(id) else { return };
+        let _ = self.audit.write(&Event::Lapsed {
+            approval: id,
+            agent: &held.petition.agent,
+            message: &refusal.message,
+        });
+        drop(refuse(&held, refusal, books));
+        self.decided.notify_waiters();
+    }
+
+    fn books<'a>(&self, state: &'a State, visit: &Visit) -> Result<&'a Books, Refused> {
+        let unlocked = state
+            .unlocked
+            .as_ref()
+            .ok_or_else(|| self.refuse_stranger(visit, Refusal::locked()))?;
+        Ok(&unlocked.books)
+    }
+}
+
+fn refuse(
+    held: &Held,
+    refusal: Refusal,
+    books: &Books,
+) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    let stored = end(held, Err(refusal.clone()), books);
+    if held.is_passthrough {
+        books.approvals.set(held.petition.id, Phase::Refused(refusal));
+    } else {
+        books.approvals.remove(held.petition.id);
+    }
+    stored
+}
+
+/// Stores how a call ended, in place of its request. A passthrough request has neither row.
+fn end(
+    held: &Held,
+    result: Result<Filtered, Refusal>,
+    Books { store, .. }: &Books,
+) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    let id = &held.petition.id.0;
+    let ending =
+        Ending { asker: held.asker.clone(), operation: held.petition.operation.clone(), result };
+    let rows = [
+        store.delete(Kind::Petition, id),
+        store.put(Kind::Ending, id, Timestamp::now() + KEPT_FOR, &ending),
+    ];
+    store.commit(rows.into_iter().filter(|_| !held.is_passthrough).collect(), Durability::PowerLoss)
+}

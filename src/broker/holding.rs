@@ -1,0 +1,281 @@
+//! Approvals, from the agent's side: a call is held, and its end is waited for.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::deciding::{Ending, KEPT_FOR};
+use super::{Broker, Failure, Refused, Unlocked};
+use crate::audit::{Auditable, Event};
+use crate::custody::Filtered;
+use crate::gate::{Approval, Held, Phase, Ruling};
+use crate::identity::{Agent, Bearer, Caller, Granted};
+use crate::manifest::Manifest;
+use crate::model::{ApprovalId, Call, Code, Refusal, Visit};
+use crate::request::Draft;
+use crate::store::{Durability, Kind};
+
+/// SDKs wait longer than this.
+const PASSTHROUGH_WAIT: Duration = Duration::from_secs(300);
+const NOTICES_PER_MINUTE: usize = 30;
+
+pub enum Answered {
+    Done(Filtered),
+    Held(Pending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Pending {
+    pub approval: ApprovalId,
+    pub rule: Arc<str>,
+    pub expires: Timestamp,
+}
+
+/// The requests that the operator has yet to be told of.
+#[derive(Default)]
+pub struct Notices {
+    waiting: Mutex<VecDeque<Arc<Held>>>,
+    bell: Notify,
+}
+
+impl Broker {
+    pub(super) async fn hold(
+        &self,
+        draft: &Draft<'_>,
+        rule: Arc<str>,
+        call: Call<'_>,
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<Pending, Refusal> {
+        let books = &unlocked.books;
+        if call.joins_pending {
+            let (token, arguments) = (draft.caller().token_id(), draft.arguments());
+            let is_same = |held: &&Arc<Held>| {
+                !held.is_passthrough
+                    && held.asker.token_id() == token
+                    && held.petition.operation == draft.operation().name
+                    && held.petition.arguments == arguments
+            };
+            if let Some(held) = books.approvals.pending().iter().find(is_same) {
+                return Ok(Pending::of(held));
+            }
+        }
+        let held = self.enter(draft, rule, false, manifest, unlocked)?;
+        let id = held.petition.id;
+        let row = books.store.put(Kind::Petition, &id.0, held.petition.expires + KEPT_FOR, &held);
+        books
+            .store
+            .commit(vec![row], Durability::PowerLoss)
+            .await
+            .inspect_err(|_| books.approvals.remove(id))?;
+        Ok(Pending::of(&held))
+    }
+
+    pub(super) fn hold_in_line(
+        &self,
+        draft: &Draft,
+        rule: Arc<str>,
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<ApprovalId, Refusal> {
+        self.enter(draft, rule, true, manifest, unlocked).map(|held| held.petition.id)
+    }
+
+    /// Nobody is asked about a call that could not be made anyway.
+    fn enter(
+        &self,
+        draft: &Draft,
+        rule: Arc<str>,
+        is_passthrough: bool,
+        manifest: &Manifest,
+        Unlocked { books, custody }: &Unlocked,
+    ) -> Result<Arc<Held>, Refusal> {
+        let (secrets, settings) =
+            (custody.fingerprints(draft.operation())?, &manifest.policy.approvals);
+        books.budgets.check(draft)?;
+        let mut held = Held::new(
+            draft,
+            rule,
+            books.standings.of(draft.caller()).tainted,
+            manifest,
+            is_passthrough,
+        );
+        if is_passthrough {
+            held.petition.expires = held
+                .petition
+                .expires
+                .min(held.petition.created + settings.wait.unwrap_or(PASSTHROUGH_WAIT));
+        }
+        let (held, mut facts) = (Arc::new(held), draft.facts(custody.digests(), &secrets));
+        books.approvals.add(held.clone(), settings.max_pending)?;
+        facts.approval = Some(held.petition.id);
+        let recorded = self.audit.write(&Event::Held { call: &facts, rule: &held.petition.rule });
+        recorded.inspect_err(|_| books.approvals.remove(held.petition.id))?;
+        let mut waiting = self.notices.waiting.lock();
+        if settings.notify.is_some() && waiting.len() < NOTICES_PER_MINUTE {
+            waiting.push_back(held.clone());
+            self.notices.bell.notify_one();
+        }
+        Ok(held)
+    }
+
+    /// What has become of a held call, once it has ended or after `patience`.
+    pub async fn await_approval(
+        &self,
+        bearer: &Bearer,
+        id: &str,
+        patience: Duration,
+    ) -> Result<Answered, Refused> {
+        let waiting = async {
+            let id = id.parse().map_err(|_| unknown())?;
+            let (deadline, mut leave) = (Instant::now() + patience, None);
+            loop {
+                let news = self.decided.notified();
+                // Never held while waiting, or `lock` would wait too.
+                let state = self.state.load_full();
+                let (caller, unlocked) = state.admit(bearer)?;
+                let answered = self.look_up(&caller, id, &state.manifest, unlocked).await?;
+                if matches!(answered, Answered::Done(_))
+                    || Instant::now() >= deadline
+                    || self.stopping.is_cancelled()
+                {
+                    return Ok(answered);
+                }
+                leave = Some(leave.map_or_else(|| self.gate.let_wait(&caller), Ok)?);
+                drop(state);
+                let _ = tokio::time::timeout_at(
+                    deadline.min(Instant::now() + Duration::from_secs(1)),
+                    news,
+                )
+                .await;
+            }
+        };
+        waiting.await.map_err(|failure| self.account(bearer, None, failure))
+    }
+
+    /// Only the token that asked, or one above it, learns that there is such a call.
+    pub(super) async fn look_up(
+        &self,
+        caller: &Caller<'_>,
+        id: ApprovalId,
+        manifest: &Manifest,
+        Unlocked { books, .. }: &Unlocked,
+    ) -> Result<Answered, Failure> {
+        if let Some((held, _)) = books.approvals.get(id) {
+            return Ok(Answered::Held(
+                held.asker.is_within(caller).then(|| Pending::of(&held)).ok_or_else(unknown)?,
+            ));
+        }
+        let ending = books.store.get::<Ending>(Kind::Ending, &id.0).await?;
+        let Ending { operation, result, .. } =
+            ending.filter(|ending| ending.asker.is_within(caller)).ok_or_else(unknown)?;
+        let filtered = result.map_err(|refusal| Failure::Recorded(self.counted(refusal)))?;
+        self.expose(
+            caller,
+            Granted::find(caller, manifest, operation.as_str())?.operation(),
+            books,
+        )
+        .await?;
+        Ok(Answered::Done(filtered))
+    }
+
+    /// For a passthrough request, which leaves the line if its client does.
+    pub(super) async fn wait_in_line(
+        &self,
+        id: ApprovalId,
+        unwanted: CancellationToken,
+    ) -> Result<(Arc<Held>, Approval), Refusal> {
+        loop {
+            let news = self.decided.notified();
+            {
+                let state = self.state.load();
+                let books = &state.unlocked.as_ref().ok_or_else(Refusal::locked)?.books;
+                if unwanted.is_cancelled() || self.stopping.is_cancelled() {
+                    self.lapse(
+                        id,
+                        Code::ApprovalDenied.because("the connection ended before anyone decided"),
+                        books,
+                    );
+                }
+                let ended = match books.approvals.get(id).ok_or_else(Refusal::locked)?.1 {
+                    Phase::Approved => books.approvals.pick_up(id).map(Ok),
+                    Phase::Refused(refusal) => Some(Err(refusal)),
+                    Phase::Pending | Phase::Deciding => None,
+                };
+                if let Some(ended) = ended {
+                    books.approvals.remove(id);
+                    return ended;
+                }
+            }
+            let _ = tokio::time::timeout(Duration::from_millis(250), news).await;
+        }
+    }
+
+    /// Tells the operator of each held call, by the operation in `notify`. It never returns.
+    pub async fn send_notices(&self) {
+        let mut sent = VecDeque::<Instant>::new();
+        loop {
+            let Some(held) = self.notices.waiting.lock().pop_front() else {
+                self.notices.bell.notified().await;
+                continue;
+            };
+            if sent.len() >= NOTICES_PER_MINUTE
+                && let Some(oldest) = sent.pop_front()
+            {
+                tokio::time::sleep_until(oldest + Duration::from_secs(60)).await;
+            }
+            sent.push_back(Instant::now());
+            match self.notify(&held).await {
+                Ok(true) => {}
+                Ok(false) => tracing::warn!(
+                    "the API turned down the notice of approval {}",
+                    held.petition.id
+                ),
+                Err(failure) => tracing::warn!(
+                    "no notice of approval {} was sent: {}",
+                    held.petition.id,
+                    failure.refusal().message
+                ),
+            }
+        }
+    }
+
+    async fn notify(&self, Held { petition, .. }: &Held) -> Result<bool, Failure> {
+        let (state, agent, visit) = (self.state.load_full(), Agent::of_daemon(), Visit::local());
+        let (manifest, unlocked) =
+            (&state.manifest, state.unlocked.as_ref().ok_or_else(Refusal::locked)?);
+        let (Some(notice), caller) =
+            (&manifest.policy.approvals.notify, Caller::of_daemon(&agent, &visit))
+        else {
+            return Ok(true);
+        };
+        let values = [
+            &petition.id.to_string(),
+            petition.agent.as_str(),
+            petition.operation.as_str(),
+            &petition.rule,
+        ];
+        let granted = Granted::find(&caller, manifest, notice.operation.as_str())?;
+        let draft =
+            Draft::new(granted, notice.arguments(values).to_string().as_bytes(), &manifest.listen)?;
+        let Ruling::Allowed(allowed) = self.rule(draft, None, unlocked)? else { return Ok(false) };
+        Ok(self.perform(allowed, manifest, unlocked).await?.ok())
+    }
+}
+
+impl Pending {
+    fn of(Held { petition, .. }: &Held) -> Self {
+        Self { approval: petition.id, rule: petition.rule.clone(), expires: petition.expires }
+    }
+}
+
+fn unknown() -> Refusal {
+    Code::NotFound.because("you have no held call with this id; a result is kept for 24 hours")
+}

@@ -1,0 +1,127 @@
+//! The pipeline for a call that an SDK has composed, which waits for an approval and streams.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use serde_json::{Map, Value};
+
+use super::{Broker, Failure, Refused};
+use crate::custody::Outlet;
+use crate::gate::{self, Approval, Held, Ruling};
+use crate::identity::{Bearer, Granted};
+use crate::manifest::Operation;
+use crate::model::{ApprovalId, Code, OperationName, Refusal};
+use crate::request::{Composed, Routes};
+
+/// How long a stream may go on once the daemon has been told to stop.
+const LAST_SECONDS: u32 = 20;
+
+/// One composed request, on its first way through the pipeline or after its approval.
+struct Passage<'a> {
+    request: Composed<'a>,
+    upload: Option<Incoming>,
+    outlet: &'a mut Outlet,
+    /// For the log, once it is known.
+    operation: Option<OperationName>,
+}
+
+impl Broker {
+    /// The API's answer goes to `outlet` as it arrives.
+    pub async fn relay(
+        &self,
+        bearer: &Bearer,
+        request: Composed<'_>,
+        upload: Option<Incoming>,
+        outlet: &mut Outlet,
+    ) -> Result<(), Refused> {
+        let mut passage = Passage { request, upload, outlet, operation: None };
+        let attempt = async {
+            let Some(id) = self.pass(bearer, &mut passage, None).await? else { return Ok(()) };
+            let approved = self.wait_in_line(id, passage.outlet.unwanted()).await?;
+            Box::pin(self.pass(bearer, &mut passage, Some(approved))).await.map(drop)
+        };
+        let result = attempt.await;
+        result.map_err(|failure| {
+            self.account(bearer, passage.operation.as_ref().map(OperationName::as_str), failure)
+        })
+    }
+
+    /// Returns an id if the request is held.
+    async fn pass(
+        &self,
+        bearer: &Bearer,
+        passage: &mut Passage<'_>,
+        approved: Option<(Arc<Held>, Approval)>,
+    ) -> Result<Option<ApprovalId>, Failure> {
+        let state = self.state.load_full();
+        let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(bearer)?);
+        let routes = Routes::find(&caller, manifest, &passage.request)?;
+        passage.operation = Some(routes.first().name.clone());
+        let draft = routes.draft(&passage.request, &manifest.listen)?;
+        let operation = draft.operation();
+        passage.operation = Some(operation.name.clone());
+        let _memory = self.gate.let_keep(&draft, &manifest.listen)?;
+
+        let approved = approved.filter(|(held, _)| held.petition.operation == operation.name);
+        let approval = approved
+            .map(|(held, approval)| held.check_definition(manifest).map(|()| approval))
+            .transpose()?;
+        let socket = draft.is_websocket().then(|| (draft.arguments(), approval.is_some()));
+        let allowed = match self.rule(draft, approval, unlocked)? {
+            Ruling::Allowed(allowed) => allowed,
+            // Nobody could be shown a body that has yet to arrive.
+            Ruling::Ask(..) if passage.upload.is_some() => {
+                return Err(Code::BrokerBusy
+                    .because("a rule has just begun to apply; try again")
+                    .into());
+            }
+            Ruling::Ask(draft, rule) => {
+                return Ok(Some(self.hold_in_line(&draft, rule, manifest, unlocked)?));
+            }
+        };
+        let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
+        let withdrawn = self.withdrawal(bearer, operation, socket);
+        let (status, result) = unlocked
+            .custody
+            .relay(recorded, passage.upload.take(), passage.outlet, withdrawn)
+            .await;
+        self.conclude(open, status, result).await.map(|()| None)
+    }
+
+    /// A stream can last for hours. This returns when it must end: its token, grant or secret has
+    /// gone, or the daemon is stopping. `socket` has a WebSocket's arguments, and if it was approved.
+    async fn withdrawal(
+        &self,
+        bearer: &Bearer,
+        operation: &Operation,
+        socket: Option<(Map<String, Value>, bool)>,
+    ) -> Refusal {
+        let mut seconds_left = LAST_SECONDS;
+        while seconds_left > 0 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let state = self.state.load();
+            let still = state.admit(bearer).and_then(|(caller, unlocked)| {
+                let operation =
+                    Granted::find(&caller, &state.manifest, operation.name.as_str())?.operation();
+                unlocked.custody.fingerprints(operation)?;
+                let Some((arguments, is_approved)) = &socket else { return Ok(()) };
+                let asking = gate::asks_again(
+                    &caller,
+                    operation,
+                    arguments,
+                    unlocked.books.standings.of(&caller),
+                )?;
+                asking.filter(|_| !is_approved).map_or(Ok(()), |rule| {
+                    Err(Code::DeniedByRule.by(&rule, "now asks for an approval"))
+                })
+            });
+            match still {
+                // `lock` has a grace of its own.
+                Err(refusal) if refusal.code != Code::VaultLocked => return refusal,
+                _ => seconds_left -= u32::from(self.stopping.is_cancelled()),
+            }
+        }
+        Code::OperationFailed.because("the daemon stopped before the answer had ended")
+    }
+}

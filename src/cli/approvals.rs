@@ -1,0 +1,127 @@
+//! `enigmagent approvals`
+
+use anyhow::Context as _;
+use serde_json::Value;
+
+use super::context::Context;
+use super::desk::Desk;
+use super::output::{Format, counted, emit, emit_json, say, time};
+use crate::broker::Decision;
+use crate::gate::Petition;
+use crate::model::{ApprovalId, printable};
+
+/// The listing shows no more of a value, and says so.
+const GLIMPSE: usize = 200;
+
+#[derive(clap::Subcommand)]
+pub enum ApprovalsCommand {
+    /// List the calls that wait, oldest first
+    List(Format),
+    /// Show the whole request of one
+    Show { id: ApprovalId },
+    /// Send the request, once, if its grant, rules and limits still allow it
+    Approve { id: ApprovalId },
+    /// Refuse the request
+    Deny {
+        id: ApprovalId,
+        /// Tell the agent why
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+impl ApprovalsCommand {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        let desk = Desk::open(context)?;
+        let (id, decision) = match self {
+            Self::List(format) => return list(&desk.petitions()?, format),
+            Self::Show { id } => {
+                let found = desk.petitions()?.into_iter().find(|petition| petition.id == id);
+                return emit(describe(
+                    &found.context("no call with this id is waiting")?,
+                    usize::MAX,
+                ));
+            }
+            Self::Approve { id } => (id, Decision::Approve),
+            Self::Deny { id, reason } => (id, Decision::Deny { reason }),
+        };
+        say!("{}", desk.settle(id, &decision)?);
+        Ok(())
+    }
+}
+
+fn list(petitions: &[Petition], format: Format) -> anyhow::Result<()> {
+    if format.json {
+        return emit_json(&petitions);
+    }
+    if petitions.is_empty() {
+        say!("No call is waiting.");
+    }
+    petitions.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))
+}
+
+/// Each of the agent's values stays on its own line, in quotes, so none can pass for another.
+fn describe(petition: &Petition, longest: usize) -> String {
+    let Petition { id, agent, operation, rule, request, .. } = petition;
+    let line = |label: &str, text: &str| {
+        let shown = literal(text);
+        let (shown, rest) = shown.split_at(shown.floor_char_boundary(longest));
+        let more = if rest.is_empty() {
+            String::new()
+        } else {
+            format!("… and {} more: see `approvals show {id}`", counted(rest.len(), "byte"))
+        };
+        format!("\n    {label} {shown}{more}")
+    };
+    let taint = if petition.tainted { " (it has read untrusted text)" } else { "" };
+    let mut text = format!(
+        "{id}  {agent}{taint} asks for {operation}, held by `{}` until {}",
+        printable(rule),
+        time(petition.expires)
+    );
+    text += &line(&request.method, &request.url);
+    petition
+        .arguments
+        .iter()
+        .for_each(|(name, value)| text += &line(&format!("{name} ="), &value.to_string()));
+    request.headers.iter().for_each(|(name, value)| {
+        text += &line(&format!("header {name}:"), &Value::from(value.as_str()).to_string())
+    });
+    if !request.body.is_empty() {
+        text += &line("body", &request.body);
+    }
+    caveats(petition).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
+}
+
+/// An agent's text with nothing in it that can hide or move other text. Blank space could push
+/// what follows out of sight, so a run of it is counted instead.
+pub fn literal(text: &str) -> String {
+    let (text, mut shown) = (printable(text), String::new());
+    let mut rest = text.as_str();
+    while let Some(start) = rest.find(char::is_whitespace) {
+        let after = rest[start..].trim_start();
+        let blank = &rest[start..rest.len() - after.len()];
+        shown += &rest[..start];
+        shown += &if blank.len() > 16 {
+            format!("⟨{} spaces⟩", blank.chars().count())
+        } else {
+            blank.to_owned()
+        };
+        rest = after;
+    }
+    shown + rest
+}
+
+/// What an approval would cover that cannot be shown.
+pub fn caveats(Petition { request, .. }: &Petition) -> Vec<String> {
+    let hidden = (request.bytes_not_shown > 0).then(|| {
+        format!(
+            "The body has {} more, which cannot be shown.",
+            counted(request.bytes_not_shown, "byte")
+        )
+    });
+    let socket = request
+        .websocket
+        .then(|| "It opens a WebSocket, over which the agent can then send anything.".to_owned());
+    hidden.into_iter().chain(socket).collect()
+}

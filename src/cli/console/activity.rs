@@ -1,0 +1,163 @@
+//! The end of the audit log, as rows and as a chart of the last hour.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::audit::Tail;
+use crate::cli::approvals::literal;
+use crate::cli::audit::argument;
+use crate::sys::Layout;
+
+const MOST_RECORDS: usize = 20_000;
+const MOST_ROWS: usize = 200;
+const MINUTES: usize = 60;
+const CHART_HEIGHT: usize = 100;
+/// The first four are calls, and are charted.
+pub const KINDS: [&str; 5] = ["done", "failed", "held", "refused", "other"];
+
+pub struct Activity {
+    pub filter: Filter,
+    pub agents: BTreeSet<String>,
+    /// Newest first.
+    pub rows: Vec<Row>,
+    pub totals: [usize; 4],
+    pub busiest_minute: usize,
+    pub bars: Vec<Bar>,
+    /// The last hour has more records than were read.
+    pub is_partial: bool,
+}
+
+pub struct Filter {
+    pub agent: String,
+    pub kind: String,
+    pub text: String,
+}
+
+pub struct Row {
+    pub time: Timestamp,
+    pub kind: &'static str,
+    pub agent: String,
+    pub subject: String,
+    pub arguments: String,
+    pub result: String,
+}
+
+/// One kind's part of one minute's column.
+pub struct Bar {
+    pub kind: &'static str,
+    pub count: usize,
+    pub x: usize,
+    pub y: usize,
+    pub height: usize,
+}
+
+impl Filter {
+    pub fn of(query: &HashMap<String, String>) -> Self {
+        let [agent, kind, text] = ["agent", "kind", "text"]
+            .map(|name| query.get(name).map_or("", |text| text.trim()).to_owned());
+        Self { agent, kind, text }
+    }
+
+    fn admits(&self, row: &Row) -> bool {
+        let has_text = |text: &&String| text.to_lowercase().contains(&self.text.to_lowercase());
+        (self.agent.is_empty() || self.agent == row.agent)
+            && (self.kind.is_empty() || self.kind == row.kind)
+            && [&row.subject, &row.arguments, &row.result].iter().any(has_text)
+    }
+}
+
+pub fn read(layout: &Layout, filter: Filter) -> anyhow::Result<Activity> {
+    let (mut lines, mut rows, mut calls, mut count) =
+        (Tail::from_end(&layout.audit, MOST_RECORDS)?, Vec::<Row>::new(), HashMap::new(), 0);
+    while let Some(line) = lines.next_line()?.filter(|_| count < 2 * MOST_RECORDS) {
+        count += 1;
+        let record: Value = serde_json::from_slice(line).unwrap_or_default();
+        if record["event"] != "outcome" {
+            calls.extend(
+                (record["event"] == "call").then(|| (record["id"].to_string(), rows.len())),
+            );
+            rows.push(Row::of(&record));
+        } else if let Some(at) = calls.remove(&record["id"].to_string()) {
+            rows[at].conclude(&record);
+        }
+    }
+    let now = Timestamp::now();
+    let age =
+        |row: &Row| usize::try_from(now.as_second() / 60 - row.time.as_second() / 60).unwrap_or(0);
+    let is_partial = count >= MOST_RECORDS && rows.first().is_some_and(|row| age(row) < MINUTES);
+    let agents = rows.iter().map(|row| row.agent.clone()).filter(|name| !name.is_empty()).collect();
+    rows.retain(|row| filter.admits(row));
+
+    let (mut minutes, mut totals) = ([[0; 4]; MINUTES], [0; 4]);
+    for row in rows.iter().filter(|row| age(row) < MINUTES) {
+        if let Some(kind) = KINDS[..4].iter().position(|kind| *kind == row.kind) {
+            minutes[MINUTES - 1 - age(row)][kind] += 1;
+            totals[kind] += 1;
+        }
+    }
+    let busiest_minute = minutes.iter().map(|counts| counts.iter().sum()).max().unwrap_or(0);
+    let rows = rows.into_iter().rev().take(MOST_ROWS).collect();
+    Ok(Activity {
+        filter,
+        agents,
+        rows,
+        totals,
+        busiest_minute,
+        bars: bars(&minutes, busiest_minute),
+        is_partial,
+    })
+}
+
+fn bars(minutes: &[[usize; 4]], busiest: usize) -> Vec<Bar> {
+    let mut bars = Vec::new();
+    for (minute, counts) in minutes.iter().enumerate() {
+        // With room at the top, since each part is rounded up.
+        let mut y = CHART_HEIGHT + KINDS.len();
+        for (kind, count) in KINDS.into_iter().zip(*counts).filter(|(_, count)| *count > 0) {
+            let height = (count * CHART_HEIGHT).div_ceil(busiest);
+            y -= height;
+            bars.push(Bar { kind, count, x: minute * 10, y, height });
+        }
+    }
+    bars
+}
+
+impl Row {
+    fn of(record: &Value) -> Self {
+        let text = |key| literal(record[key].as_str().unwrap_or_default());
+        let join = |parts: &[String], by| {
+            parts.iter().filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join(by)
+        };
+        let (kind, result) = match record["event"].as_str() {
+            Some("call") => ("other", "no outcome yet".to_owned()),
+            Some("held") => ("held", text("rule")),
+            Some("refused") => ("refused", join(&[text("error"), text("rule")], ": ")),
+            Some("operator") => {
+                ("other", format!("operator: {}", text("action").replace('_', " ")))
+            }
+            _ => (
+                "other",
+                join(&[text("event").replace('_', " "), text("cause"), text("message")], ": "),
+            ),
+        };
+        let arguments: Vec<_> =
+            record["arguments"].as_object().into_iter().flatten().map(argument).collect();
+        Self {
+            time: text("time").parse().unwrap_or_default(),
+            kind,
+            agent: text("agent"),
+            subject: join(&[text("operation"), text("secret")], " "),
+            arguments: literal(&arguments.join(", ")).chars().take(300).collect(),
+            result,
+        }
+    }
+
+    fn conclude(&mut self, outcome: &Value) {
+        let status = outcome["status"].as_u64().unwrap_or(0);
+        let what = outcome["error"].as_str().map_or(status.to_string(), literal);
+        self.kind = if outcome["error"].is_null() && status < 400 { "done" } else { "failed" };
+        self.result = format!("{what} in {} ms", outcome["ms"].as_u64().unwrap_or(0));
+    }
+}

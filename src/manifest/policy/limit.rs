@@ -1,0 +1,89 @@
+//! A `[[limits]]` table: so many calls, or so much of something, in any stretch of time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::{Expression, Scope};
+use crate::manifest::Operation;
+use crate::manifest::node::Node;
+
+pub struct Limit {
+    pub scope: Scope,
+    /// With none, each call counts as one.
+    pub sum: Option<Expression>,
+    pub max: Amount,
+    pub per: Duration,
+    /// All its agents draw on one budget.
+    pub is_shared: bool,
+    /// What has been spent is kept under this, so it outlasts any edit that leaves this alone.
+    pub identity: Arc<str>,
+}
+
+/// In billionths, so that sums of decimals are exact.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Amount(pub u128);
+
+impl Limit {
+    pub(super) fn read(node: &Node, number: usize, all: &[Operation]) -> Option<Self> {
+        let table = node.table(&[
+            "name",
+            "description",
+            "operations",
+            "agents",
+            "sum",
+            "max",
+            "per",
+            "shared",
+        ])?;
+        table.read("description", Node::text);
+        let scope = Scope::read(&table, format!("limit {number}"), all);
+        let sum = table.read("sum", |node| {
+            let sum = Expression::read(node, &[])?;
+            sum.check_against(node, &scope.as_ref()?.among(all));
+            Some(sum)
+        });
+        let max = table.require("max", "100").and_then(|node| {
+            Amount::of(&node.json()?).or_else(|| {
+                node.fail(
+                    "`max` must be a number, and not negative",
+                    "for example: 100, with no quotes",
+                )
+            })
+        });
+        let per = table.require("per", "\"1d\"").and_then(|node| node.duration());
+        let is_shared = table.read("shared", Node::flag).unwrap_or(false);
+        let (scope, per) = (scope?, per?);
+        let globs = [&scope.operations, &scope.agents].map(|all| {
+            all.iter().map(ToString::to_string).collect::<std::collections::BTreeSet<_>>()
+        });
+        let counted = sum.as_ref().map(|sum| sum.text.replace(' ', ""));
+        let identity = match table.get("name") {
+            Some(_) => json!([scope.name]),
+            None => json!([globs, counted, per.as_millis() as u64, is_shared]),
+        };
+        Some(Self { scope, sum, max: max?, per, is_shared, identity: identity.to_string().into() })
+    }
+}
+
+impl Amount {
+    pub const ONE: Self = Self(1_000_000_000);
+
+    /// `None` unless it is a number from 0 to 2^64. No amount above zero is rounded to zero.
+    pub fn of(value: &Value) -> Option<Self> {
+        if let Some(whole) = value.as_u64() {
+            return Some(Self(u128::from(whole) * Self::ONE.0));
+        }
+        let number = value.as_f64().filter(|number| (0.0..=u64::MAX as f64).contains(number))?;
+        let fraction = (number.fract() * Self::ONE.0 as f64).round() as u128;
+        Some(Self((number as u128 * Self::ONE.0 + fraction).max((number > 0.0).into())))
+    }
+}
+
+impl std::fmt::Display for Amount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let digits = format!("{}.{:09}", self.0 / Self::ONE.0, self.0 % Self::ONE.0);
+        f.write_str(digits.trim_end_matches('0').trim_end_matches('.'))
+    }
+}

@@ -1,15 +1,12 @@
-import os
-from pathlib import Path
-
 import pytest
 
+from tests.interop import mock
 from tests.interop.harness import Certificates, Installation, binary
 
 
 @pytest.fixture(scope="session")
 def program():
-    named = os.environ.get("ENIGMAGENT_TEST_PROGRAM")
-    return Path(named) if named else binary("release")
+    return binary("release")
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +17,22 @@ def certificates(tmp_path_factory):
 @pytest.fixture
 def installation(program, tmp_path):
     return Installation(program, tmp_path / "home")
+
+
+@pytest.fixture
+def api(certificates):
+    with mock.serving(certificates) as api:
+        yield api
+
+
+@pytest.fixture
+def token(installation):
+    """Stores the mock's key, and gives the token of an agent that may call everything."""
+    installation.cli("secret set KEY --domain 127.0.0.1", mock.KEY)
+    return installation.cli("agent add bot --allow *")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy_for_loopback(monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1,localhost")

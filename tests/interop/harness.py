@@ -1,6 +1,7 @@
 """Starting the daemon and other servers on loopback, for the interop tests and the benchmarks."""
 
 import json
+import os
 import socket
 import subprocess
 import time
@@ -25,7 +26,9 @@ def run(command: Command, stdin: str = "", env: dict[str, str] | None = None) ->
 
 
 def binary(profile: str) -> Path:
-    """Builds enigmagent with a Cargo profile, and returns its path."""
+    """The path in ENIGMAGENT_TEST_PROGRAM, or else that of a build with this Cargo profile."""
+    if named := os.environ.get("ENIGMAGENT_TEST_PROGRAM"):
+        return Path(named).absolute()
     manifest = ROOT / "Cargo.toml"
     build = ["cargo", "build", "--locked", "--profile", profile, "--message-format=json"]
     messages = map(json.loads, run([*build, "--manifest-path", manifest]).splitlines())
@@ -38,9 +41,11 @@ def free_port() -> int:
         return port
 
 
-def is_listening(port: int) -> bool:
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
+def is_listening(port: int | Path) -> bool:
+    """A path is that of a Unix socket."""
+    is_path = isinstance(port, Path)
+    with socket.socket(socket.AF_UNIX if is_path else socket.AF_INET) as client:
+        return client.connect_ex(str(port) if is_path else ("127.0.0.1", port)) == 0
 
 
 def wait_until(holds: Callable[[], bool], what: str, seconds: float = 60) -> None:
@@ -51,9 +56,15 @@ def wait_until(holds: Callable[[], bool], what: str, seconds: float = 60) -> Non
         time.sleep(0.02)
 
 
+def resident_megabytes(pid: int) -> float:
+    """Resident memory now. The peak would show only the 64 MiB that unlocking uses briefly."""
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
 @contextmanager
 def server(
-    command: Command, port: int, log: Path, **options: Any
+    command: Command, port: int | Path, log: Path, **options: Any
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server for the length of the block, once it listens on the port."""
     with log.open("ab") as output:
@@ -96,21 +107,29 @@ class Installation:
 
     def __post_init__(self) -> None:
         self.env = {"ENIGMAGENT_HOME": str(self.home), "ENIGMAGENT_PASS": PASSPHRASE}
-        self.port = free_port()
+        self.port, self.socket = free_port(), self.home / "agent.sock"
+        self.url, self.has_port = f"http://127.0.0.1:{self.port}", True
         self.cli("init")
 
     def cli(self, arguments: str, stdin: str = "") -> str:
         return run([self.program, *arguments.split()], stdin, self.env).strip()
 
-    def manifest(self, text: str) -> None:
-        listen = f'[listen]\ntcp = "127.0.0.1:{self.port}"\n'
+    def manifest(self, text: str, has_port: bool = True) -> None:
+        self.has_port = has_port
+        listen = f'[listen]\ntcp = "127.0.0.1:{self.port}"\n' if has_port else ""
         (self.home / "enigmagent.toml").write_text(listen + text)
 
     @contextmanager
     def serve(self, prefix: Command = ()) -> Iterator[subprocess.Popen[bytes]]:
         command = [*prefix, self.program, "serve"]
-        with server(command, self.port, self.home / "daemon.log", env=self.env) as process:
+        door = self.port if self.has_port else self.socket
+        with server(command, door, self.home / "daemon.log", env=self.env) as process:
             yield process
+
+    def agent_env(self, token: str) -> dict[str, str]:
+        """All the environment that an agent's command gets. It has no passphrase."""
+        ours = {"ENIGMAGENT_HOME": str(self.home), "ENIGMAGENT_API_TOKEN": token}
+        return {"PATH": os.environ["PATH"], **ours}
 
     def curl(self, token: str, operation: str, arguments: object) -> tuple[int, Any]:
         """Calls an operation as the README does. Returns the status and the parsed body."""

@@ -1,0 +1,105 @@
+"""An API on loopback that records each request, and answers as the test tells it."""
+
+import json
+import ssl
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.interop.harness import Certificates
+
+KEY = "sk_test_4f9c1e7a0b2d86355ce1d0a97b42f6e8"
+STARS = "*" * len(KEY)
+# Only a test that is failing waits this long.
+PATIENCE = 60
+
+
+def service(name: str, url: str, tls: Certificates, header: str = "Authorization") -> str:
+    """The manifest's table for a service on loopback that takes the secret KEY in a header."""
+    value = "Bearer {{KEY}}" if header == "Authorization" else "{{KEY}}"
+    return f"""
+[services.{name}]
+url = "{url}"
+allow_networks = ["127.0.0.1/32"]
+ca_file = "{tls.ca}"
+headers = {{ {header} = "{value}" }}
+"""
+
+
+class Request(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: "Api"
+
+    def do_GET(self) -> None:
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.received.append(Received(self))
+        self.server.answer(self)
+
+    do_POST = do_PUT = do_DELETE = do_GET
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Says nothing: `Api.received` is the record."""
+
+    def reply(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
+        self.begin(status, {**headers, "Content-Length": str(len(body))})
+        self.wfile.write(body)
+
+    def reply_json(self, value: object, status: int = 200) -> None:
+        self.reply(status, {"Content-Type": "application/json"}, json.dumps(value).encode())
+
+    def stream(self, headers: Mapping[str, str], chunks: Iterable[bytes]) -> None:
+        """Sends each chunk before it asks for the next."""
+        self.begin(200, {**headers, "Transfer-Encoding": "chunked"})
+        for chunk in filter(None, chunks):
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+
+class Received:
+    """A copy, since one `Request` serves all the requests of a connection."""
+
+    def __init__(self, request: Request) -> None:
+        self.line = f"{request.command} {request.path}"
+        self.headers, self.body = request.headers, request.body
+
+
+def echo_the_key(request: Request) -> None:
+    request.reply_json({"seen": request.headers["Authorization"]})
+
+
+class Api(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, tls: Certificates | None) -> None:
+        super().__init__(("127.0.0.1", 0), Request)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.received: list[Received] = []
+        self.answer: Callable[[Request], None] = echo_the_key
+        if tls:
+            self.socket = server_context(tls).wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
+
+
+def server_context(tls: Certificates) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.cert, tls.key)
+    return context
+
+
+@contextmanager
+def serving(tls: Certificates | None) -> Iterator[Api]:
+    with Api(tls) as api:
+        threading.Thread(target=api.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield api
+        finally:
+            api.shutdown()

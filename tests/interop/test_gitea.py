@@ -1,8 +1,9 @@
-"""The main job, against a real Gitea over HTTPS."""
+"""Operations, git and passthrough, against a real Gitea over HTTPS."""
 
 import base64
 import json
 import os
+import random
 import shutil
 import ssl
 import subprocess
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.interop.harness import free_port, server
+from tests.interop.harness import free_port, run, server
 
 PASSWORD = "a password for tests 1"
 
@@ -64,6 +65,42 @@ params.number = {{ type = "integer" }}
 returns = "body"
 """
 
+GIT = """
+[services.git]
+url = "{origin}"
+allow_networks = ["127.0.0.1/32"]
+ca_file = "{ca}"
+auth = {{ type = "basic", username = "acme", password = "{{{{GITEA_TOKEN}}}}" }}
+
+[operations.git_refs]
+service = "git"
+request = "GET /acme/{{repo}}/info/refs"
+passthrough = true
+params.repo = {{ enum = ["widgets.git"] }}
+forward_query = ["service"]
+
+[operations.git_fetch]
+service = "git"
+request = "POST /acme/widgets.git/git-upload-pack"
+passthrough = true
+
+[operations.git_push]
+service = "git"
+request = "POST /acme/widgets.git/git-receive-pack"
+passthrough = true
+
+[operations.read_whole]
+service = "git"
+request = "GET /api/v1/repos/acme/docs/raw/whole.txt"
+passthrough = true
+
+[operations.read_slice]
+service = "git"
+request = "GET /api/v1/repos/acme/docs/raw/sliced.txt"
+passthrough = true
+forward_headers = ["Range"]
+"""
+
 
 @pytest.fixture(scope="module")
 def gitea(certificates):
@@ -82,7 +119,8 @@ def gitea(certificates):
         for step in (["migrate"], ["admin", "user", "create", "--admin", *account]):
             subprocess.run([*command, *step], check=True, capture_output=True, **options)
 
-        url = f"https://localhost:{port}/api/v1"
+        origin = f"https://localhost:{port}"
+        url = f"{origin}/api/v1"
         tls = urllib.request.HTTPSHandler(
             context=ssl.create_default_context(cafile=certificates.ca)
         )
@@ -95,10 +133,11 @@ def gitea(certificates):
             return json.load(opener.open(urllib.request.Request(url + path, data, headers)))
 
         with server([*command, "web"], port, folder / "gitea.log", **options):
-            for repository in ("widgets", "payroll"):
+            for repository in ("widgets", "docs", "payroll"):
                 ask("/user/repos", {"name": repository, "private": True})
-            key = ask("/users/acme/tokens", {"name": "broker", "scopes": ["write:issue"]})["sha1"]
-            yield SimpleNamespace(url=url, ask=ask, key=key)
+            scopes = ["write:issue", "write:repository"]
+            key = ask("/users/acme/tokens", {"name": "broker", "scopes": scopes})["sha1"]
+            yield SimpleNamespace(origin=origin, url=url, ask=ask, key=key)
 
 
 def test_an_agent_works_with_issues_and_never_gets_the_key(gitea, certificates, installation):
@@ -131,6 +170,65 @@ def test_an_agent_works_with_issues_and_never_gets_the_key(gitea, certificates, 
         assert call("read_issue", number=2)[1]["data"]["body"] == "I pasted " + "*" * 40
 
     assert installation.cli("audit verify").startswith("ok")
-    files = [path.read_text() for path in installation.home.rglob("*") if path.is_file()]
+    files = [path.read_bytes() for path in installation.home.rglob("*") if path.is_file()]
     assert len(files) >= 5
-    assert all(gitea.key not in text for text in [json.dumps(replies), *files])
+    assert all(gitea.key.encode() not in text for text in [json.dumps(replies).encode(), *files])
+
+
+@pytest.fixture
+def under_run(gitea, certificates, installation, tmp_path):
+    """Runs a shell command under `enigmagent run`. It has no key, and does not trust Gitea's CA."""
+    installation.manifest(GIT.format(origin=gitea.origin, ca=certificates.ca), has_port=False)
+    installation.cli("secret set GITEA_TOKEN --domain localhost", gitea.key)
+    env = installation.agent_env(installation.cli("agent add bot --allow *"))
+    env |= {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1", "GIT_TERMINAL_PROMPT": "0"}
+    (tmp_path / ".gitconfig").write_text("[user]\nname = Bot\nemail = bot@example.com\n")
+
+    def shell(script, allow="*"):
+        command = [installation.program, "run", "--allow", allow, "--", "sh", "-ec"]
+        return run([*command, f"cd; {script}"], env=env).strip()
+
+    with installation.serve():
+        yield shell
+
+
+def test_git_clones_and_pushes_one_repository_and_no_other(gitea, under_run, tmp_path):
+    widgets = f"{gitea.origin}/acme/widgets.git"
+    under_run(f"git clone {widgets} first")
+    # Over 1 MiB, git first sends a probe, and then the pack in chunks.
+    large = random.Random(1).randbytes(3 << 20)
+    for name, content in [("small", b"Hello"), ("large", large)]:
+        (tmp_path / "first" / name).write_bytes(content)
+        under_run(f"cd first; git add .; git commit -m {name}; git push origin HEAD:main")
+        pushed = gitea.ask("/repos/acme/widgets/git/refs/heads/main")[0]["object"]["sha"]
+        assert pushed == under_run("git -C first rev-parse HEAD")
+
+    # With this many refs to ask for, git compresses its request.
+    tag = "git commit --allow-empty -m $n; git tag v$n"
+    under_run(f"cd first; for n in $(seq 40); do {tag}; done; git push --tags")
+    trace = under_run(f"GIT_TRACE_CURL=1 GIT_TRACE_CURL_NO_DATA=1 git clone -b main {widgets} 2>&1")
+    assert "Content-Encoding: gzip" in trace
+    assert (tmp_path / "widgets/large").read_bytes() == large
+    assert under_run("git -C widgets config remote.origin.url") == widgets
+    assert not any(
+        word in (tmp_path / "widgets/.git/config").read_text() for word in ("eag_", "127.")
+    )
+
+    payroll = f"{gitea.origin}/acme/payroll.git"
+    for refused in (f"git clone {payroll}", f"git -C first push {payroll} HEAD:main"):
+        with pytest.raises(RuntimeError, match="error: 400"):
+            under_run(refused)
+    assert gitea.ask("/repos/acme/payroll")["empty"]
+    with pytest.raises(RuntimeError, match="HTTP 403"):
+        under_run("git -C first push origin HEAD:main", allow="git_refs,git_fetch")
+    assert gitea.ask("/repos/acme/widgets/git/refs/heads/main")[0]["object"]["sha"] == pushed
+
+
+def test_a_range_is_served_only_where_the_operator_forwards_it(gitea, under_run):
+    content = base64.b64encode(b"0123456789").decode()
+    for name in ("whole.txt", "sliced.txt"):
+        gitea.ask(f"/repos/acme/docs/contents/{name}", {"content": content})
+    curl = """curl -sS -r 2-5 -u ":$GIT_API_KEY" -w ' %{http_code} %header{content-range}'"""
+    raw = "$GIT_BASE_URL/api/v1/repos/acme/docs/raw"
+    assert under_run(f"{curl} {raw}/sliced.txt") == "2345 206 bytes 2-5/10"
+    assert under_run(f"{curl} {raw}/whole.txt") == "0123456789 200"

@@ -8,10 +8,18 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.interop.harness import Certificates, Installation, binary, free_port, run, server
+from tests.interop.harness import (
+    Certificates,
+    Installation,
+    binary,
+    free_port,
+    resident_megabytes,
+    run,
+    server,
+)
 
 KEY = "bench_6c1f0e8d2b7a49355a1e90cc7d34f2b8"
 SMALL = json.dumps({"id": 7, "state": "open", "title": "An issue", "user": {"login": "acme"}})
@@ -38,12 +46,13 @@ server {{
     if ($http_authorization != "Bearer {key}") {{ return 401; }}
     location /small {{ return 200 '{small}'; }}
     location /large {{ alias {folder}/large.json; error_page 405 =200 /large; }}
+    location /stream {{ root {folder}; }}
 }}
 """
 
 PEER = """
 access_log {folder}/access.log;
-upstream api {{ server 127.0.0.1:{http1}; keepalive 64; keepalive_requests 1000000000; }}
+upstream api {{ server 127.0.0.1:{api}; keepalive 64; keepalive_requests 1000000000; }}
 server {{
     listen 127.0.0.1:{port};
     if ($http_authorization != "Bearer {token}") {{ return 401; }}
@@ -53,6 +62,7 @@ server {{
     proxy_ssl_protocols TLSv1.3; proxy_buffers 16 32k;
     location /small {{ proxy_pass https://api; }}
     location /large {{ proxy_pass https://api; proxy_method GET; }}
+    location /stream {{ proxy_pass https://api; proxy_buffering off; proxy_buffer_size 128k; }}
 }}
 """
 
@@ -85,7 +95,7 @@ returns = ["id", "user.login"]
 # target is first asked once for a reply with the API's data in it.
 SCRIPT = """
 wrk.method, wrk.body = {method}, {body}
-wrk.headers["Authorization"] = "Bearer {token}"
+{headers}
 done = function(summary, latency)
     local errors = summary.errors
     io.write(string.format('\\n[%d, %d, %d, %d, %d]', summary.requests, summary.duration,
@@ -95,12 +105,19 @@ end
 """
 
 
+COLUMNS = """\
+| Work | Proxy | CPU µs/call | vs nginx | Calls/s | p50 µs | p99 µs | RSS MB |
+|---|---|--:|--:|--:|--:|--:|--:|"""
+
+
 @dataclass
 class Target:
     name: str
-    pid: int
+    # Every process that a call passes through.
+    pids: list[int]
     url: str
     body: str | None
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -122,6 +139,7 @@ class Bench:
         self.under_test, self.load, self.api = (
             [taskset, "-c", str(core)] for core in (cores[0], cores[1], cores[-1])
         )
+        self.tls = Certificates(folder)
         self.daemon = Installation(binary("release"), folder / "home")
         self.daemon.cli("secret set KEY --domain 127.0.0.1", KEY)
         self.token = self.daemon.cli("agent add bench --allow *")
@@ -134,37 +152,52 @@ class Bench:
         with server(command, port, self.folder / f"{name}.log") as process:
             yield process.pid
 
+    def peer(self, name: str, api: int, stack: ExitStack) -> tuple[str, int]:
+        """Starts nginx as a proxy for the API on that port. Returns its URL and pid."""
+        port = free_port()
+        shared = {"folder": self.folder, "tls": self.tls, "key": KEY, "token": self.token}
+        body = PEER.format(port=port, api=api, **shared)
+        pid = stack.enter_context(self.nginx(name, body, port, self.under_test))
+        return f"http://127.0.0.1:{port}", pid
+
     def start(self, stack: ExitStack) -> tuple[str, int, int]:
         """Starts every server. Returns nginx's URL, its pid and enigmagent's."""
         ports = {"http1": free_port(), "http2": free_port()}
-        tls, port = Certificates(self.folder), free_port()
         (self.folder / "large.json").write_text(LARGE)
-        shared = {"folder": self.folder, "tls": tls, "key": KEY, **ports}
-        upstream = UPSTREAM.format(small=SMALL, **shared)
+        upstream = UPSTREAM.format(small=SMALL, folder=self.folder, tls=self.tls, key=KEY, **ports)
         stack.enter_context(self.nginx("api", upstream, ports["http1"], self.api))
-        peer = PEER.format(port=port, token=self.token, **shared)
-        nginx = stack.enter_context(self.nginx("peer", peer, port, self.under_test))
-        services = (SERVICE.format(name=name, port=at, tls=tls) for name, at in ports.items())
+        peer, nginx = self.peer("peer", ports["http1"], stack)
+        services = (SERVICE.format(name=name, port=at, tls=self.tls) for name, at in ports.items())
         self.daemon.manifest("".join(services))
         daemon = stack.enter_context(self.daemon.serve(self.under_test))
-        return f"http://127.0.0.1:{port}", nginx, daemon.pid
+        return peer, nginx, daemon.pid
+
+    def headers(self, target: Target) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}", **target.headers}
+
+    def curl(self, target: Target, *options: str) -> str:
+        data = [] if target.body is None else ["-d", target.body]
+        headers = [f"-H{name}: {value}" for name, value in self.headers(target).items()]
+        curl = ["curl", "-sS", "--noproxy", "*", *headers, *data, *options, target.url]
+        return run([*self.load, *curl])
 
     def measure(self, target: Target, connections: int, seconds: int) -> Result:
         script = self.folder / "load.lua"
         method, body = ("GET", "nil") if target.body is None else ("POST", json.dumps(target.body))
-        script.write_text(SCRIPT.format(method=json.dumps(method), body=body, token=self.token))
-        before = cpu_seconds(target.pid)
+        pairs = self.headers(target).items()
+        headers = "\n".join(f'wrk.headers["{name}"] = "{value}"' for name, value in pairs)
+        script.write_text(SCRIPT.format(method=json.dumps(method), body=body, headers=headers))
+        before = cpu_seconds(target.pids)
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "-s", str(script), target.url]
         calls, elapsed, p50, p99, errors = json.loads(run([*self.load, *wrk]).splitlines()[-1])
         if errors:
             raise SystemExit(f"{target.name}: {errors} of {calls} calls failed")
-        cpu = (cpu_seconds(target.pid) - before) / calls * 1e6
-        return Result(cpu, calls / elapsed * 1e6, p50, p99, resident_megabytes(target.pid))
+        cpu = (cpu_seconds(target.pids) - before) / calls * 1e6
+        memory = sum(map(resident_megabytes, target.pids))
+        return Result(cpu, calls / elapsed * 1e6, p50, p99, memory)
 
     def check(self, target: Target) -> None:
-        data = [] if target.body is None else ["-d", target.body]
-        bearer = f"Authorization: Bearer {self.token}"
-        reply = run(["curl", "-sS", "--noproxy", "*", "-H", bearer, *data, target.url])
+        reply = self.curl(target)
         if '"acme"' not in reply:
             raise SystemExit(f"{target.name} does not reach the API: {reply[:200]}")
 
@@ -188,23 +221,21 @@ class Bench:
             )
 
 
-def cpu_seconds(pid: int) -> float:
-    """User and system time of all of a process's threads."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def cpu_seconds(pids: list[int]) -> float:
+    """User and system time of all of these processes' threads."""
+    each = (Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split() for pid in pids)
+    return sum(int(fields[11]) + int(fields[12]) for fields in each) / os.sysconf("SC_CLK_TCK")
 
 
-def resident_megabytes(pid: int) -> float:
-    """Resident memory now. The peak would show only the 64 MiB that unlocking uses briefly."""
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+def read_options(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seconds", type=int, default=3, help="the length of one measurement")
+    parser.add_argument("--rounds", type=int, default=3, help="measurements for each median")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=3, help="the length of one measurement")
-    parser.add_argument("--rounds", type=int, default=3, help="measurements for each median")
-    options = parser.parse_args()
+    options = read_options(__doc__)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         bench = Bench(folder, options.seconds, options.rounds)
@@ -212,8 +243,7 @@ def main() -> None:
         ours = f"http://127.0.0.1:{bench.daemon.port}/operations"
         typed = json.dumps({"repo": "widgets", "title": "Something is wrong"})
 
-        print("| Work | Proxy | CPU µs/call | vs nginx | Calls/s | p50 µs | p99 µs | RSS MB |")
-        print("|---|---|--:|--:|--:|--:|--:|--:|")
+        print(COLUMNS)
         for work, connections, kind, path, body in [
             ("Small call", 32, "small", "small", None),
             ("Small call, one client", 1, "small", "small", None),
@@ -221,9 +251,9 @@ def main() -> None:
             (f"{len(LARGE) // 1000} kB of JSON", 32, "large", "large", None),
         ]:
             targets = [
-                Target("nginx", nginx, f"{peer}/{path}", body),
-                Target("enigmagent, HTTP/1.1", daemon, f"{ours}/http1_{kind}", body or ""),
-                Target("enigmagent, HTTP/2", daemon, f"{ours}/http2_{kind}", body or ""),
+                Target("nginx", [nginx], f"{peer}/{path}", body),
+                Target("enigmagent, HTTP/1.1", [daemon], f"{ours}/http1_{kind}", body or ""),
+                Target("enigmagent, HTTP/2", [daemon], f"{ours}/http2_{kind}", body or ""),
             ]
             bench.compare(work, connections, targets)
         print(f"\naudit verify: {bench.daemon.cli('audit verify')}")

@@ -11,8 +11,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from benches.proxy import Bench, Target, resident_megabytes
-from tests.interop.harness import run
+from benches.proxy import Bench, Target
+from tests.interop.harness import resident_megabytes, run
 
 FIRST, CALL = "/operations/op0", {"repo": "widgets"}
 
@@ -81,7 +81,7 @@ def measure(bench: Bench, size: int, stack: ExitStack) -> Iterator[tuple[str, fl
     for _ in range(size * 2):
         ask(FIRST, CALL)
     yield "`audit verify`, ms", milliseconds(lambda: daemon.cli("audit verify"))
-    target = Target("enigmagent", pid, f"http://127.0.0.1:{daemon.port}{FIRST}", json.dumps(CALL))
+    target = Target("enigmagent", [pid], daemon.url + FIRST, json.dumps(CALL))
     yield "CPU per call, µs", statistics.median(bench.measure(target, 32, 2).cpu for _ in range(3))
     yield "Resident memory, MB", resident_megabytes(pid)
 

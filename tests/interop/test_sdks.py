@@ -18,6 +18,7 @@ import stripe
 from tests.interop import mock
 
 stripe.enable_telemetry = False
+NO_TELEMETRY = ("ANTHROPIC_OPEN_TELEMETRY", "false")
 
 OPERATIONS = """
 [operations.chat]
@@ -81,7 +82,8 @@ def openai_client(proxy, token):
 
 
 @pytest.fixture
-def anthropic_client(proxy, token):
+def anthropic_client(proxy, token, monkeypatch):
+    monkeypatch.setenv(*NO_TELEMETRY)
     with anthropic.Anthropic(base_url=f"{proxy}/anthropic", api_key=token) as client:
         yield client
 
@@ -143,6 +145,7 @@ def test_each_event_arrives_before_the_next_is_sent(
     else:
         url = f"{installation.url}/proxy/{sdk}" + ("/v1" if sdk == "openai" else "")
         env = {f"{sdk.upper()}_BASE_URL": url, f"{sdk.upper()}_API_KEY": token}
+    env.update([NO_TELEMETRY])
 
     with (
         installation.serve(),

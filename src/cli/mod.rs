@@ -6,6 +6,7 @@ mod backup;
 mod call;
 mod check;
 mod client;
+mod connect;
 mod context;
 mod control;
 mod demo;
@@ -67,6 +68,8 @@ enum Command {
     Demo,
     /// Make a vault and a starter manifest
     Init(init::Init),
+    /// Add a service from a preset or an OpenAPI description. Alone, it lists the presets
+    Connect(connect::Connect),
     /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
@@ -136,6 +139,7 @@ fn run() -> anyhow::Result<()> {
     match cli.command {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),
+        Command::Connect(connect) => connect.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),

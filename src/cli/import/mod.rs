@@ -31,7 +31,7 @@ pub fn read(path: &Path, limit: u64) -> anyhow::Result<Zeroizing<Vec<u8>>> {
 }
 
 /// The name with what it cannot hold replaced, and a number added if `is_free` needs one.
-fn fitted(
+pub fn fitted(
     name: &str,
     punctuation: &str,
     longest: usize,

@@ -1,0 +1,60 @@
+//! From outside text to a manifest, whatever format that text came in.
+//!
+//! The loader looks for `{{SECRET}}` in a URL, a request line, and the values of `headers`, `query`,
+//! `body` and `auth`. Outside text goes into keys, descriptions and schemas, where it does not look.
+
+mod keywords;
+mod schema;
+#[cfg(test)]
+mod tests;
+pub mod writer;
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+pub use keywords::Keywords;
+pub use schema::Converter;
+
+use crate::model::is_deceptive;
+
+/// Why a part of a description has no equivalent in a manifest.
+#[derive(Debug, thiserror::Error)]
+pub enum Inexpressible {
+    /// An optional part can be left out for this.
+    #[error("{0}")]
+    Because(String),
+    /// This ends the whole operation.
+    #[error("it is too large once its references are written out")]
+    TooLarge,
+}
+
+pub type Converted<T> = Result<T, Inexpressible>;
+
+pub fn cannot<T>(reason: impl Into<String>) -> Converted<T> {
+    Err(Inexpressible::Because(reason.into()))
+}
+
+/// What a `$ref` names. No other file is ever read, and nothing is fetched.
+pub fn lookup<'a>(root: &'a Value, reference: &Value) -> Converted<&'a Value> {
+    let written = reference.as_str().filter(|text| text.len() <= 1024).unwrap_or_default();
+    let Some(pointer) = written.strip_prefix('#') else {
+        return cannot(format!("it refers to another file, {}", brief(written)));
+    };
+    match root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()) {
+        Some(target) => Ok(target),
+        None => cannot(format!("it refers to {}, which does not exist", brief(written))),
+    }
+}
+
+/// Outside text as one short line, with nothing in it that a person could not see.
+pub fn brief(text: &str) -> String {
+    const LONGEST: usize = 300;
+    let start = &text[..text.floor_char_boundary(8 * LONGEST)];
+    let visible = start.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "");
+    let mut line = visible.split_whitespace().collect::<Vec<_>>().join(" ");
+    if line.len() > LONGEST {
+        line.truncate(line.floor_char_boundary(LONGEST));
+        line.push('…');
+    }
+    line
+}

@@ -1,0 +1,169 @@
+//! Putting a plan in force. Every reason to refuse is looked for before anything is written.
+
+mod file;
+mod probe;
+mod secrets;
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, bail, ensure};
+
+use super::{Options, Plan};
+use crate::cli::context::{Context, unexpected};
+use crate::cli::output::{counted, emit, joined, say};
+use crate::cli::service;
+use crate::manifest::{self, Loaded, Manifest, Outline, Problems, SecretUse, Severity};
+use crate::operator::{AgentInfo, Command, Reply};
+use crate::sys::Layout;
+use file::NewFiles;
+use secrets::Secrets;
+
+pub fn run(plan: &Plan, options: &Options, context: &mut Context) -> anyhow::Result<()> {
+    let (new, uses) = compile(plan, &context.layout)?;
+    if options.print {
+        secrets::show_commands(plan, &uses, context);
+        return emit(plan.manifest.trim_end());
+    }
+    context.key()?;
+    let path = file::free_path(&context.layout, &plan.name)?;
+    check_names(&new, &load(&context.layout).context("correct the manifest first")?)?;
+    check_grants(&new, options, context)?;
+    let secrets = Secrets::gather(plan, &uses, options, context)?;
+
+    let files = NewFiles::write(plan, &options.network, &context.layout)?;
+    let whole = load(&context.layout).context("nothing was changed")?;
+    secrets.store_for(context, |context| reload(&new, context)).context("nothing was changed")?;
+    files.keep();
+    say!("Wrote {}, with {}.", path.display(), counted(new.operations.len(), "operation"));
+
+    match &plan.probe {
+        Some(probe) if options.no_probe => say!("Did not try {probe}, because of --no-probe."),
+        Some(probe) => probe::run(probe, whole, context).with_context(|| {
+            format!(
+                "the file and its secrets are in place, but {probe} did not work. Correct the \
+                 file and reload, or replace a secret with `enigmagent secret set NAME`"
+            )
+        })?,
+        None => {}
+    }
+    show_next_steps(plan, &new, context)
+}
+
+/// The plan by itself, and each place where it sends a secret.
+fn compile(plan: &Plan, layout: &Layout) -> anyhow::Result<(Manifest, Vec<SecretUse>)> {
+    let Loaded { manifest, problems, secrets } = Loaded::from_text(&plan.manifest, layout);
+    let Some(manifest) = manifest.filter(|_| problems.count(Severity::Unusable) == 0) else {
+        bail!("the manifest would not pass `check`:\n{}", explained(&problems));
+    };
+    // Each source keeps outside text from naming a secret. This holds even if one fails to.
+    let is_declared = |used: &SecretUse| plan.secrets.iter().any(|own| own.name == used.name);
+    ensure!(
+        secrets.iter().all(is_declared),
+        "the manifest would send a secret that is not its own"
+    );
+    Ok((manifest, secrets))
+}
+
+/// There is no file yet, so the way to correct a problem is a flag and not a line.
+fn explained(problems: &Problems) -> String {
+    let errors = problems.iter().filter(|problem| problem.severity != Severity::Warning);
+    let lines = errors.map(|problem| {
+        let range = problem.hint.split_once("allow_networks = [\"");
+        let hint = match range.and_then(|(_, rest)| rest.split_once('"')) {
+            Some((range, _)) => &format!("if you mean it, add --allow-network {range}"),
+            None => &problem.hint,
+        };
+        format!("  {}; {hint}", problem.message)
+    });
+    Vec::from_iter(lines.collect::<BTreeSet<_>>()).join("\n")
+}
+
+fn load(layout: &Layout) -> anyhow::Result<Manifest> {
+    let Loaded { manifest, problems, .. } = manifest::load(layout);
+    manifest.with_context(|| format!("it has errors:\n{}", problems.to_string().trim_end()))
+}
+
+fn check_names(new: &Manifest, old: &Manifest) -> anyhow::Result<()> {
+    let (new, old) = (tables(new), tables(old));
+    match new.intersection(&old).last() {
+        Some(table) => bail!("the manifest has [{table}] already; --print shows what to merge"),
+        None => Ok(()),
+    }
+}
+
+/// Names such as `services.github`.
+fn tables(manifest: &Manifest) -> BTreeSet<String> {
+    let all = manifest.outline.changes_since(&Outline::default());
+    let names = all.iter().filter_map(|change| change.strip_prefix("added "));
+    names.filter(|name| name.contains('.')).map(String::from).collect()
+}
+
+/// A glob covers operations that did not exist when it was granted.
+fn check_grants(new: &Manifest, options: &Options, context: &mut Context) -> anyhow::Result<()> {
+    let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
+        return Err(unexpected());
+    };
+    let names = new.operation_names();
+    let gains = |agent: &AgentInfo| {
+        let count = names.iter().filter(|name| agent.allow.allows(name)).count();
+        (count > 0).then(|| format!("{} ({})", agent.name, counted(count, "operation")))
+    };
+    let gainers: Vec<String> = agents.iter().filter_map(gains).collect();
+    if !gainers.is_empty() {
+        let gainers = joined(&gainers);
+        ensure!(
+            options.widen_grants,
+            "existing grants would cover the new operations: {gainers}; narrow them with \
+             `enigmagent agent grant`, or add --widen-grants if that is meant"
+        );
+        say!("Existing grants cover the new operations: {gainers}.");
+    }
+    Ok(())
+}
+
+fn reload(new: &Manifest, context: &mut Context) -> anyhow::Result<()> {
+    if context.daemon()?.is_none() {
+        return Ok(());
+    }
+    let Reply::Reloaded { changes, .. } = context.order(Command::Reload)? else {
+        return Err(unexpected());
+    };
+    say!("Reloaded the daemon.");
+    let own = BTreeSet::from_iter(new.outline.changes_since(&Outline::default()));
+    let is_earlier = |change: &&String| change.contains('.') && !own.contains(*change);
+    for change in changes.iter().filter(is_earlier) {
+        say!("That put an earlier edit in force too: {change}");
+    }
+    Ok(())
+}
+
+fn show_next_steps(plan: &Plan, new: &Manifest, context: &Context) -> anyhow::Result<()> {
+    let name = &plan.name;
+    let (names, reads) = (new.operation_names(), format!("{name}_read_"));
+    let (what, prefix) = match names.iter().filter(|name| name.starts_with(&reads)).count() {
+        0 => ("call them".to_owned(), format!("{name}_")),
+        count if count == names.len() => ("call them".to_owned(), reads),
+        _ => (format!("read ('{name}_*' would let it write too)"), reads),
+    };
+    say!("\nNext, let an agent {what}:");
+    say!("  {} agent add {name}-agent --allow '{prefix}*'", program(context));
+    if context.daemon()?.is_none() {
+        let start = service::start_command(context.layout.is_system);
+        let start =
+            start.strip_prefix("enigmagent").map_or(start.into(), |rest| program(context) + rest);
+        say!("and start the daemon:\n  {start}");
+    }
+    Ok(())
+}
+
+/// The start of a command line that reaches this same installation.
+fn program(context: &Context) -> String {
+    if context.is_chosen {
+        let home = context.layout.config.to_string_lossy().replace('\'', r"'\''");
+        format!("enigmagent --home '{home}'")
+    } else if context.layout.is_system {
+        "sudo enigmagent".into()
+    } else {
+        "enigmagent".into()
+    }
+}

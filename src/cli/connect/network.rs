@@ -1,0 +1,44 @@
+//! The flags for an API on a private network. Only the operator can open one: no source may.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+
+use ipnet::IpNet;
+use serde_json::json;
+
+use super::convert::writer;
+
+#[derive(clap::Args)]
+pub struct Network {
+    /// A private address or range that the API may be reached at. Repeat for more
+    #[arg(long, global = true, value_name = "RANGE", value_parser = range, value_delimiter = ',')]
+    allow_network: Vec<IpNet>,
+    /// PEM roots to trust for the API, besides the platform's
+    #[arg(long, global = true, value_name = "FILE", value_parser = absolute)]
+    pub ca_file: Option<String>,
+}
+
+impl Network {
+    /// Whole lines, for a service's table.
+    pub fn lines(&self) -> String {
+        let ranges: Vec<String> = self.allow_network.iter().map(IpNet::to_string).collect();
+        let ranges =
+            (!ranges.is_empty()).then(|| writer::line(&["allow_networks"], &json!(ranges)));
+        ranges.into_iter().chain(self.ca_file.as_deref().map(Self::ca_line)).collect()
+    }
+
+    pub fn ca_line(path: &str) -> String {
+        writer::line(&["ca_file"], &json!(path))
+    }
+}
+
+fn range(text: &str) -> Result<IpNet, &'static str> {
+    (text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)))
+        .map_err(|_| "give an address or a range, such as 10.1.2.0/24")
+}
+
+/// In a manifest, a relative path would start at the manifest's folder.
+fn absolute(path: &str) -> io::Result<String> {
+    Ok(Path::new(path).canonicalize()?.to_string_lossy().into_owned())
+}

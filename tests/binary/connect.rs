@@ -30,7 +30,11 @@ fn assert_untouched(home: &Home) {
 fn the_presets_are_listed_and_each_has_help_with_its_flags() {
     let home = Home::empty();
     let table = home.run("connect").ok();
-    for preset in home.json("connect --json").as_array().unwrap() {
+    let presets = home.json("connect --json");
+    // Cargo notices an edit to a preset, but not a new file.
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config/presets")).unwrap();
+    assert_eq!(presets.as_array().unwrap().len(), files.count(), "touch src/lib.rs");
+    for preset in presets.as_array().unwrap() {
         let name = preset["name"].as_str().unwrap();
         assert_has(&table, name);
         let help = home.run(&format!("connect {name} --help")).ok();
@@ -156,6 +160,16 @@ fn a_refusal_changes_nothing() {
     home.write(FILE, "# mine");
     home.pipe(&command, KEY).fails("exists already");
     assert_eq!(home.read(FILE), "# mine");
+    assert!(api.received().is_empty());
+}
+
+#[test]
+fn a_secret_that_an_agent_deposited_is_not_used() {
+    let (api, home) = (Api::ok(), Home::new());
+    let (token, daemon) = (home.token("agent add bot --deposit GITEA_=127.0.0.1"), home.serve());
+    let deposit = r#"{"name":"GITEA_TOKEN","value":"the agent's own"}"#;
+    assert!(daemon.request("POST", "/secrets", &token, deposit).status < 300);
+    home.pipe(&gitea(&api), KEY).fails("deposited by the agent bot");
     assert!(api.received().is_empty());
 }
 

@@ -66,6 +66,7 @@ fn what_is_imported_can_be_called_and_the_rest_is_named_with_its_reason() {
     let daemon = home.serve();
     let ran = home.pipe(&import(&api, "--all"), KEY);
     for line in [
+        "Each request will have headers.X-Key = \"{{SHOP_TOKEN}}\"",
         "Skipped upload (POST /photos): its body is image/png",
         "Skipped far (PUT /photos): it has a server of its own",
         "Skipped framed (GET /photos): the daemon sets `host` itself",
@@ -230,8 +231,8 @@ fn references_and_aliases_that_explode_are_stopped() {
         home.write("shop.spec", format!("openapi: 3.0.0\na0: &a0 {seed}\n{levels}"));
         home.run("connect --openapi shop.spec").fails("too large");
     }
-    for nested in ["[".repeat(100_000), format!("a: [\n{KEY}")] {
-        home.write("shop.spec", nested);
+    for broken in [format!("a: [\n{KEY}"), "[".repeat(100_000)] {
+        home.write("shop.spec", broken);
         home.run("connect --openapi shop.spec").fails("not valid");
     }
 }

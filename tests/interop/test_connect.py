@@ -1,6 +1,7 @@
 """`enigmagent connect`, with a real Gitea, a real Vault, and GitHub's description."""
 
 import json
+import shlex
 import ssl
 import subprocess
 import tomllib
@@ -12,6 +13,7 @@ import pytest
 from benches.openapi import TOOLS, github_description
 from tests.interop.harness import free_port, run, server, wait_until
 from tests.interop.test_gitea import gitea  # noqa: F401 (a fixture)
+from tests.interop.test_service import KEY, WITH_PASSPHRASE, bare  # noqa: F401
 
 VAULT = "vault=2.0.1"
 VAULT_TOKEN = "a-root-token-for-tests"
@@ -64,22 +66,14 @@ def test_the_gitea_preset_gives_an_agent_one_repository(forge, installation):
         arguments = f"gitea --repository acme/{forge.repository} {forge.flags}"
         said = connect(installation, arguments, forge.key)
         assert f'answered 200: {{"full_name":"acme/{forge.repository}"' in said
-        reader = run(
-            [
-                "sh",
-                "-c",
-                said.splitlines()[-1].replace("enigmagent", '"$0"', 1),
-                installation.program,
-            ],
-            env=installation.env,
-        ).strip()
+        advised = shlex.split(said.splitlines()[-1])[1:]
+        reader = run([installation.program, *advised], env=installation.env).strip()
         writer = installation.cli("agent add writer --allow gitea_*")
 
         assert installation.curl(reader, "gitea_write_issue", {"title": "Hi"})[0] == 403
         assert installation.curl(writer, "gitea_write_issue", {"title": "Hi"})[1]["status"] == 201
-        assert (
-            installation.curl(reader, "gitea_read_issue", {"number": 1})[1]["data"]["title"] == "Hi"
-        )
+        issue = installation.curl(reader, "gitea_read_issue", {"number": 1})[1]["data"]
+        assert issue["title"] == "Hi"
         readme = installation.curl(reader, "gitea_read_file", {"path": "README.md"})[1]["data"]
         assert forge.repository in readme
 
@@ -95,6 +89,23 @@ def test_at_a_terminal_the_preset_asks_and_hides_the_token(forge, installation):
     command.sendline(forge.key)
     shown = command.read().decode()
     assert (command.wait(), "answered 200" in shown, forge.key in shown) == (0, True, False)
+
+
+def test_root_connects_for_the_system_service_whatever_its_umask(request, program):
+    host = request.getfixturevalue("bare")
+    host.write("/usr/bin/enigmagent", program.read_bytes(), "755")
+    host.sh(f"{WITH_PASSPHRASE} init; systemctl stop enigmagent.socket enigmagent.service")
+    flags = "--url http://api.test:8080 --allow-network 127.0.0.1"
+    command = f"umask 077; echo {KEY} | enigmagent connect"
+    said = host.sh(f"{command} gitea --repository acme/widgets {flags}")
+    assert "the daemon is not running, and runs as another user" in said
+    assert host.sh("stat -c '%U %a' /etc/enigmagent/conf.d/gitea.toml") == "root 644"
+
+    host.sh("systemctl start enigmagent")
+    said = host.sh(f"{command} gitlab --project acme/widgets {flags}")
+    assert "the API answered 200" in said
+    assert said.endswith("sudo enigmagent agent add gitlab-agent --allow 'gitlab_read_*'")
+    assert host.sh("enigmagent check").startswith("ok")
 
 
 def test_giteas_own_description_is_imported_and_called(forge, certificates, installation, tmp_path):

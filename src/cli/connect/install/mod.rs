@@ -149,8 +149,8 @@ fn show_next_steps(plan: &Plan, new: &Manifest, context: &Context) -> anyhow::Re
     say!("  {} agent add {name}-agent --allow '{prefix}*'", program(context));
     if context.daemon()?.is_none() {
         let start = service::start_command(context.layout.is_system);
-        let start =
-            start.strip_prefix("enigmagent").map_or(start.into(), |rest| program(context) + rest);
+        // A service manager knows its installation, and `serve` must be told.
+        let start = start.replace("enigmagent serve", &format!("{} serve", program(context)));
         say!("and start the daemon:\n  {start}");
     }
     Ok(())

@@ -92,6 +92,8 @@ impl Import {
         let url = server::url(&document, self.url.as_deref())?;
         let auth = Auth::choose(&document, &picked, self.auth.as_deref())?;
         let (credentials, secrets) = auth.lines(&name)?;
+        // The description may have chosen the place, so the operator sees it before any grant.
+        credentials.lines().for_each(|line| say!("Each request will have {line}"));
         let head = format!(
             "# Imported by `enigmagent connect --openapi`. After an edit, run `enigmagent reload`.\n\
              # The descriptions are the API author's words, and agents read them.\n\n\

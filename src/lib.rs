@@ -7,6 +7,8 @@ pub mod sys;
 
 pub mod model;
 
+pub mod scan;
+
 pub mod store;
 
 pub mod manifest;

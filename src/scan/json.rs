@@ -1,0 +1,143 @@
+//! Scanning JSON in place: only the inside of a string changes, or a number that becomes one.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::derived::Derived;
+use super::scanned::{Found, Mark, rewritten};
+use super::{Checks, Kind, personal};
+
+/// An object or array that is open.
+struct Level {
+    /// Where the keys of this level begin, among those of all open levels.
+    first_key: usize,
+    /// The key that this level is the value of.
+    label: Range<usize>,
+}
+
+struct Key {
+    range: Range<usize>,
+    /// What it reads as after its marks are applied, if they change it.
+    changed: Option<String>,
+}
+
+pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
+    let bytes = json.as_bytes();
+    let (mut marks, mut levels, mut keys) = (Vec::new(), Vec::<Level>::new(), Vec::new());
+    let (mut at, mut label) = (0, 0..0);
+    while let Some(byte) = bytes.get(at) {
+        let start = at;
+        at += 1;
+        match byte {
+            b'"' => {
+                let (range, has_escapes) = inside_of_string(bytes, at);
+                at = range.end + 1;
+                let next = bytes.iter().skip(at).find(|byte| !byte.is_ascii_whitespace());
+                let is_key = next == Some(&b':');
+                let raw = &json[range.clone()];
+                let string = if has_escapes { decoded(raw) } else { Derived::same(raw) };
+                let first = marks.len();
+                checks.mark(
+                    &string.text,
+                    if is_key { "" } else { &json[label.clone()] },
+                    &mut marks,
+                );
+                let own = &mut marks[first..];
+                if is_key {
+                    let changes = own.iter().any(|mark| mark.replacement.is_some());
+                    let changed = changes.then(|| rewritten(&string.text, own).into_owned());
+                    keys.push(Key { range: range.clone(), changed });
+                    label = range.clone();
+                }
+                for mark in own {
+                    let inner = string.source(mark.range.clone());
+                    mark.range = range.start + inner.start..range.start + inner.end;
+                }
+            }
+            b'-' | b'0'..=b'9' => {
+                let is_part =
+                    |byte: &&u8| matches!(byte, b'0'..=b'9' | b'+' | b'-' | b'.' | b'e' | b'E');
+                at += bytes[at..].iter().take_while(is_part).count();
+                if checks.redact.contains(Kind::Card)
+                    && personal::is_card(&json[start..at], &json[label.clone()])
+                {
+                    marks.push(Mark {
+                        range: start..at,
+                        found: Some(Found::Kind(Kind::Card)),
+                        replacement: Some(format!("\"{}\"", Kind::Card.placeholder()).into()),
+                    });
+                }
+            }
+            b'{' | b'[' => levels.push(Level { first_key: keys.len(), label: label.clone() }),
+            b'}' | b']' => {
+                if let Some(level) = levels.pop() {
+                    keep_apart(json, &keys[level.first_key..], &mut marks);
+                    keys.truncate(level.first_key);
+                    label = level.label;
+                }
+            }
+            _ => {}
+        }
+    }
+    marks
+}
+
+/// From `start` to the closing quote, and whether there is a backslash on the way.
+fn inside_of_string(bytes: &[u8], start: usize) -> (Range<usize>, bool) {
+    let mut at = start;
+    while let Some(skipped) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if bytes[at + skipped] == b'"' {
+            return (start..at + skipped, at > start);
+        }
+        at += skipped + 2;
+    }
+    (start..bytes.len(), false)
+}
+
+/// Half a surrogate pair, which JSON allows, reads as U+FFFD.
+fn decoded(raw: &str) -> Derived<'_> {
+    let unit = |at: usize| u16::from_str_radix(raw.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let mut at = 0;
+    let escapes = std::iter::from_fn(|| {
+        let start = at + memchr::memchr(b'\\', &raw.as_bytes()[at..])?;
+        let (length, character) = match raw[start + 1..].chars().next()? {
+            'u' => match char::decode_utf16([unit(start)?].into_iter().chain(unit(start + 6)))
+                .next()?
+            {
+                Ok(character) => (6 * character.len_utf16(), character),
+                Err(_) => (6, char::REPLACEMENT_CHARACTER),
+            },
+            'n' => (2, '\n'),
+            'r' => (2, '\r'),
+            't' => (2, '\t'),
+            'b' => (2, '\u{8}'),
+            'f' => (2, '\u{c}'),
+            other => (1 + other.len_utf8(), other),
+        };
+        at = start + length;
+        Some((start..at, Some(character)))
+    });
+    Derived::new(raw, escapes)
+}
+
+/// Two keys that became the same would lose a value, or let a disguised key replace a real one.
+/// So a changed key that is taken gets a number.
+fn keep_apart(json: &str, keys: &[Key], marks: &mut Vec<Mark>) {
+    if keys.iter().all(|key| key.changed.is_none()) {
+        return;
+    }
+    let unchanged = keys.iter().filter(|key| key.changed.is_none());
+    let mut taken: HashSet<String> =
+        unchanged.map(|key| decoded(&json[key.range.clone()]).text.into_owned()).collect();
+    let mut number = 1;
+    for key in keys {
+        let Some(name) = &key.changed else { continue };
+        let mut suffix = String::new();
+        while !taken.insert(format!("{name}{suffix}")) {
+            number += 1;
+            suffix = format!("#{number}");
+        }
+        let range = key.range.end..key.range.end;
+        marks.push(Mark { range, found: None, replacement: Some(suffix.into()) });
+    }
+}

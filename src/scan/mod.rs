@@ -1,0 +1,64 @@
+//! Detectors for personal data, keys and signs of prompt injection. No I/O, and linear time.
+//!
+//! A detector is a signal and never the boundary: `docs/detectors.md` has the measured rates.
+
+mod derived;
+mod injection;
+mod invisible;
+mod json;
+mod kind;
+mod personal;
+mod scanned;
+
+pub use kind::{Kind, Kinds, Sign, UnknownKind};
+pub use scanned::{Finding, Found, Report, Scanned};
+
+use derived::Derived;
+
+/// What to look for. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Checks {
+    /// Each of these is replaced by its [placeholder](Kind::placeholder).
+    pub redact: Kinds,
+    /// Whether to remove invisible characters and report signs of injection.
+    pub injection: bool,
+}
+
+impl Checks {
+    pub const ALL: Self = Self { redact: Kinds::ALL, injection: true };
+
+    pub fn is_empty(&self) -> bool {
+        self.redact.is_empty() && !self.injection
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Scanned<'a> {
+        let mut marks = Vec::new();
+        self.mark(text, "", &mut marks);
+        Scanned::new(text, marks)
+    }
+
+    /// Looks at the decoded strings and keys of valid JSON, and at numbers that are cards. The
+    /// result is valid JSON, and differs only where something was found.
+    pub fn json<'a>(&self, json: &'a str) -> Scanned<'a> {
+        Scanned::new(json, if self.is_empty() { Vec::new() } else { json::marks(self, json) })
+    }
+
+    /// Adds the marks of one text. `label` says what the text is, as the key of a JSON value does.
+    fn mark(&self, text: &str, label: &str, marks: &mut Vec<scanned::Mark>) {
+        if self.is_empty() {
+            return;
+        }
+        // The detectors read what a person would see, so an invisible character splits nothing.
+        let hidden = invisible::runs(text);
+        let visible = Derived::without(text, hidden.iter().map(|run| run.range.clone()));
+        let mut add = |found, range| marks.push(scanned::Mark::of(found, visible.source(range)));
+        personal::find(&visible.text, label, self.redact, |kind, at| add(Found::Kind(kind), at));
+        if self.injection {
+            injection::find(&visible.text, &mut |sign, at| add(Found::Sign(sign), at));
+            for run in hidden {
+                let found = run.is_suspect.then_some(Found::Sign(Sign::HiddenText));
+                marks.push(scanned::Mark { range: run.range, found, replacement: Some("".into()) });
+            }
+        }
+    }
+}

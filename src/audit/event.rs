@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Digest, Head};
 use crate::model::{
-    AgentName, ApprovalId, ChildId, Code, Host, OperationName, RequestId, SecretName, Visit,
+    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, RequestId, SecretName,
+    Visit,
 };
 
 #[derive(Serialize)]
@@ -50,6 +51,42 @@ pub enum Event<'a> {
         #[serde(flatten)]
         who: Who<'a>,
         operation: &'a OperationName,
+    },
+    /// An answer had signs of injection. Written before the agent gets it.
+    Flagged {
+        #[serde(flatten)]
+        who: Who<'a>,
+        operation: &'a OperationName,
+        signs: &'a [String],
+    },
+    /// A value from the vault came from outside, and the request was refused.
+    Alarm {
+        #[serde(flatten)]
+        visit: &'a Visit,
+        /// For a decoy that came as a token, the agent that it was planted on.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        agent: Option<&'a AgentName>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        child: Option<ChildId>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        operation: Option<&'a OperationName>,
+        cause: Alarm,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        secret: Option<&'a SecretName>,
+    },
+    /// Its recipient is the sender's free text, and so is named only by `verified`.
+    Signed {
+        #[serde(flatten)]
+        who: Who<'a>,
+        message: MessageId,
+        tainted: bool,
+    },
+    Verified {
+        #[serde(flatten)]
+        who: Who<'a>,
+        message: MessageId,
+        from: &'a AgentName,
+        tainted: bool,
     },
     /// By the daemon, and not by the operator.
     Suspended {
@@ -150,6 +187,14 @@ pub enum Event<'a> {
     },
 }
 
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alarm {
+    SecretInArguments,
+    DecoyInArguments,
+    DecoyAsToken,
+}
+
 /// A request, and the token that it came with.
 #[derive(Serialize)]
 pub struct Who<'a> {
@@ -208,6 +253,10 @@ pub enum Action {
         fingerprint: Digest,
         expires: Option<Timestamp>,
         memory: bool,
+    },
+    SecretDecoy {
+        secret: SecretName,
+        agent: Option<AgentName>,
     },
     SecretImport {
         secrets: Vec<Action>,
@@ -276,6 +325,18 @@ pub enum Action {
         allow: Vec<String>,
         deposit: Vec<String>,
     },
+}
+
+impl Alarm {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::SecretInArguments => {
+                "an agent sent a secret from the vault, which may need rotating"
+            }
+            Self::DecoyInArguments => "an agent sent a decoy",
+            Self::DecoyAsToken => "a decoy was used as a token",
+        }
+    }
 }
 
 impl Shown<'_> {

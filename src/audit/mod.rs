@@ -17,7 +17,7 @@ mod writer;
 
 pub use chain::Head;
 pub use digests::{Digest, Digests};
-pub use event::{Action, CallFacts, Event, Shown, Who};
+pub use event::{Action, Alarm, CallFacts, Event, Shown, Who};
 pub use foreign::{make_room, set_aside_if_foreign};
 pub use log::{AuditError, Log};
 pub use recorded::{Auditable, Receipt, Recorded};

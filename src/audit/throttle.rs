@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::model::AgentName;
+use crate::model::{AgentName, SecretName};
 
 const WINDOW: Duration = Duration::from_secs(60);
 
@@ -15,6 +15,7 @@ pub enum Source {
     Stranger,
     OperatorSocket,
     Agent(AgentName),
+    Alarm(Option<AgentName>, Option<SecretName>),
 }
 
 /// Lets the first refusals of each minute be recorded, and counts the rest.

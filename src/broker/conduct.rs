@@ -1,8 +1,9 @@
 //! What an agent's calls do to its standing.
 
-use super::{Books, Broker};
+use super::{Books, Broker, Unlocked};
 use crate::audit::Event;
-use crate::gate::Denier;
+use crate::custody::Filtered;
+use crate::gate::{Denier, Mark, Saved};
 use crate::identity::{Agent, Caller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::Refusal;
@@ -18,12 +19,61 @@ impl Broker {
         if !operation.guard.is_untrusted || caller.is_daemon() {
             return Ok(());
         }
-        let (saved, is_news) = books.standings.taint(caller);
+        let (saved, is_news) = books.standings.mark(caller, Mark::Tainted);
         if is_news {
             let _ =
                 self.audit.write(&Event::Tainted { who: caller.who(), operation: &operation.name });
         }
         saved.wait().await
+    }
+
+    /// The same for a stored result.
+    pub(super) async fn expose_again(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        result: &Filtered,
+        books: &Books,
+    ) -> Result<(), Refusal> {
+        self.expose(caller, operation, books).await?;
+        self.flag(caller, operation, result.signs(), books).wait().await
+    }
+
+    /// Comes before the caller gets the result of an `untrusted` operation.
+    pub(super) async fn judge(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        result: Result<Filtered, Refusal>,
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<Filtered, Refusal> {
+        let mut result = result?;
+        if let Some(classifier) = &manifest.policy.classifier {
+            let sign = self.classify(classifier, &result, manifest, unlocked).await;
+            result = result.with_signs(sign);
+        }
+        let saved = self.flag(caller, operation, result.signs(), &unlocked.books).wait().await;
+        result.provided(saved)
+    }
+
+    /// Holds at once, if there are any signs.
+    pub(super) fn flag(
+        &self,
+        caller: &Caller,
+        operation: &Operation,
+        signs: &[String],
+        books: &Books,
+    ) -> Saved {
+        if signs.is_empty() {
+            return Saved::default();
+        }
+        let _ = self.audit.write(&Event::Flagged {
+            who: caller.who(),
+            operation: &operation.name,
+            signs,
+        });
+        books.standings.mark(caller, Mark::Flagged).0
     }
 
     pub(super) fn count_denial(
@@ -38,7 +88,7 @@ impl Broker {
         }
     }
 
-    fn suspend(&self, agent: &Agent, cause: &'static str, books: &Books) {
+    pub(super) fn suspend(&self, agent: &Agent, cause: &'static str, books: &Books) {
         books.standings.suspend(agent);
         tracing::warn!(
             "{0} is suspended for {cause}; `enigmagent agent resume {0}` ends that",

@@ -15,10 +15,10 @@ use super::deciding::{Ending, KEPT_FOR};
 use super::{Broker, Failure, Refused, Unlocked};
 use crate::audit::{Auditable, Event};
 use crate::custody::Filtered;
-use crate::gate::{Approval, Held, Phase, Ruling};
-use crate::identity::{Agent, Bearer, Caller, Granted};
+use crate::gate::{Approval, Held, Phase};
+use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::Manifest;
-use crate::model::{ApprovalId, Call, Code, Refusal, Visit};
+use crate::model::{ApprovalId, Call, Code, Refusal};
 use crate::request::Draft;
 use crate::store::{Durability, Kind};
 
@@ -177,12 +177,8 @@ impl Broker {
         let Ending { operation, result, .. } =
             ending.filter(|ending| ending.asker.is_within(caller)).ok_or_else(unknown)?;
         let filtered = result.map_err(|refusal| Failure::Recorded(self.counted(refusal)))?;
-        self.expose(
-            caller,
-            Granted::find(caller, manifest, operation.as_str())?.operation(),
-            books,
-        )
-        .await?;
+        let operation = Granted::find(caller, manifest, operation.as_str())?.operation();
+        self.expose_again(caller, operation, &filtered, books).await?;
         Ok(Answered::Done(filtered))
     }
 
@@ -248,25 +244,16 @@ impl Broker {
     }
 
     async fn notify(&self, Held { petition, .. }: &Held) -> Result<bool, Failure> {
-        let (state, agent, visit) = (self.state.load_full(), Agent::of_daemon(), Visit::local());
-        let (manifest, unlocked) =
-            (&state.manifest, state.unlocked.as_ref().ok_or_else(Refusal::locked)?);
-        let (Some(notice), caller) =
-            (&manifest.policy.approvals.notify, Caller::of_daemon(&agent, &visit))
-        else {
-            return Ok(true);
-        };
+        let state = self.state.load_full();
+        let unlocked = state.unlocked.as_ref().ok_or_else(Refusal::locked)?;
+        let Some(notice) = &state.manifest.policy.approvals.notify else { return Ok(true) };
         let values = [
-            &petition.id.to_string(),
-            petition.agent.as_str(),
-            petition.operation.as_str(),
-            &petition.rule,
+            ("{id}", &*petition.id.to_string()),
+            ("{agent}", petition.agent.as_str()),
+            ("{operation}", petition.operation.as_str()),
+            ("{rule}", &petition.rule),
         ];
-        let granted = Granted::find(&caller, manifest, notice.operation.as_str())?;
-        let draft =
-            Draft::new(granted, notice.arguments(values).to_string().as_bytes(), &manifest.listen)?;
-        let Ruling::Allowed(allowed) = self.rule(draft, None, unlocked)? else { return Ok(false) };
-        Ok(self.perform(allowed, manifest, unlocked).await?.ok())
+        Ok(self.run_errand(notice, &values, &state.manifest, unlocked).await?.ok())
     }
 }
 

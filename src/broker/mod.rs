@@ -1,8 +1,12 @@
 //! The pipeline. Every door hands its calls to [`Broker::call`] or [`Broker::relay`].
 
+mod alarms;
+mod built_in;
 mod conduct;
 mod deciding;
+mod errands;
 mod holding;
+mod messages;
 mod queries;
 mod refusals;
 mod replays;
@@ -32,7 +36,7 @@ use crate::gate::{self, Allowed, Approval, Gate, Permit, Ruling, Tab};
 use crate::identity::{Bearer, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::metrics::Metrics;
-use crate::model::{Call, Refusal};
+use crate::model::{BuiltIn, Call, Refusal};
 use crate::request::Draft;
 use refusals::Failure;
 
@@ -61,9 +65,19 @@ struct Open<'a> {
 impl Broker {
     /// A call by name and arguments.
     pub async fn call(&self, bearer: &Bearer, call: Call<'_>) -> Result<Answered, Refused> {
+        if let Some(which) = BuiltIn::named(call.operation) {
+            let data = Box::pin(self.built_in(bearer, which, call.arguments)).await?;
+            return Ok(Answered::Done(Filtered::of_built_in(which, &data)));
+        }
         let attempt = async {
             let state = self.state.load_full();
             let (caller, unlocked) = state.admit(bearer)?;
+            self.inspect(
+                &caller,
+                state.manifest.operation(call.operation),
+                [call.arguments],
+                unlocked,
+            )?;
             let granted = Granted::find(&caller, &state.manifest, call.operation)?;
             let draft = Draft::new(granted, call.arguments, &state.manifest.listen)?;
             let _memory = self.gate.let_keep(&draft, &state.manifest.listen)?;
@@ -104,7 +118,10 @@ impl Broker {
         let due = latency.map(|latency| Instant::now() + latency);
         let Outcome { status, result, deposits } = unlocked.custody.send(recorded).await;
         let stored = self.store(deposits, caller).await;
-        let result = result.and_then(|filtered| filtered.provided(stored));
+        let mut result = result.and_then(|filtered| filtered.provided(stored));
+        if open.operation.guard.is_untrusted && !caller.is_daemon() {
+            result = Box::pin(self.judge(caller, open.operation, result, manifest, unlocked)).await;
+        }
         if let Some(due) = due {
             unlocked.custody.wait_until(due).await;
         }

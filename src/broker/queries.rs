@@ -10,7 +10,7 @@ use crate::audit::{Auditable, Event};
 use crate::gate::{self, Share};
 use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
-use crate::model::{Call, Code, Host, Refusal, SecretName};
+use crate::model::{BuiltIn, Call, Code, Host, Refusal, SecretName};
 use crate::request::{Composed, Draft, Routes};
 
 /// What would become of a call.
@@ -27,7 +27,18 @@ impl Broker {
         self.consult(
             bearer,
             Some(call.operation),
-            |caller, Unlocked { custody, books }, manifest| {
+            |caller, unlocked @ Unlocked { custody, books }, manifest| {
+                if BuiltIn::named(call.operation).is_some() {
+                    return Err(
+                        Code::InvalidArguments.because("a built-in operation has no dry run")
+                    );
+                }
+                self.inspect(
+                    caller,
+                    manifest.operation(call.operation),
+                    [call.arguments],
+                    unlocked,
+                )?;
                 let granted = Granted::find(caller, manifest, call.operation)?;
                 let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
                 let asking = gate::asks(&draft, books.standings.of(caller))?;
@@ -73,10 +84,16 @@ impl Broker {
     }
 
     /// Leave to read a body into memory. With an operation's name, the grant is checked first,
-    /// which spares us a body that leads nowhere.
+    /// which spares us a body that leads nowhere, unless that could hold a decoy.
     pub fn let_buffer(&self, bearer: &Bearer, operation: Option<&str>) -> Result<Share, Refused> {
-        self.consult(bearer, operation, |caller, _, manifest| {
-            operation.map(|name| Granted::find(caller, manifest, name)).transpose()?;
+        self.consult(bearer, operation, |caller, unlocked, manifest| {
+            let may_spare = |name: &&str| {
+                BuiltIn::named(name).is_none() && !unlocked.custody.lookout().has_decoys()
+            };
+            operation
+                .filter(may_spare)
+                .map(|name| Granted::find(caller, manifest, name))
+                .transpose()?;
             self.gate.let_buffer(caller, &manifest.listen)
         })
     }
@@ -85,7 +102,10 @@ impl Broker {
     /// whoever approves it.
     pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
         self.consult(bearer, None, |caller, unlocked, manifest| {
-            let routes = Routes::find(caller, manifest, request)?;
+            let routes = match Routes::find(caller, manifest, request) {
+                Err(_) if unlocked.custody.lookout().has_decoys() => return Ok(true),
+                found => found?,
+            };
             let asks = |draft| {
                 matches!(gate::asks(&draft, unlocked.books.standings.of(caller)), Ok(Some(_)))
             };

@@ -58,8 +58,10 @@ impl Broker {
             let _ =
                 self.audit.write(&Event::Refused { visit, agent, child, operation, error, rule });
         }
-        if let (Code::OperationNotAllowed | Code::DeniedByRule, Some(unlocked)) =
-            (refusal.code, &state.unlocked)
+        if let (
+            Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument,
+            Some(unlocked),
+        ) = (refusal.code, &state.unlocked)
         {
             self.count_denial(caller.agent(), Denier::Policy, &state.manifest, &unlocked.books);
         }

@@ -94,7 +94,7 @@ impl Broker {
                 Stage::Held(id) => self.look_up(caller, id, manifest, unlocked).await,
                 Stage::Failed(refusal) => failed(refusal),
                 Stage::Done(result) => {
-                    self.expose(caller, operation, &unlocked.books).await?;
+                    self.expose_again(caller, operation, &result, &unlocked.books).await?;
                     Ok(Answered::Done(result.replayed()))
                 }
             };

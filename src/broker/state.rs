@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::messages::Receipts;
 use super::replays::Replays;
 use crate::custody::Custody;
 use crate::gate::{Approvals, Budgets, Standings};
 use crate::identity::{Bearer, Caller, Children, Roster, TokenDigest};
 use crate::manifest::Manifest;
-use crate::model::{Code, Refusal};
+use crate::model::Refusal;
 use crate::store::{Kind, Store, StoreError};
 
 /// A change replaces it whole, and each call sees one version.
@@ -34,6 +35,7 @@ pub struct Books {
     pub standings: Standings,
     pub(super) approvals: Approvals,
     pub(super) replays: Replays,
+    pub(super) receipts: Receipts,
     pub(super) store: Arc<Store>,
 }
 
@@ -54,8 +56,7 @@ impl State {
         let caller = self.roster.identify(bearer)?;
         let unlocked = self.unlocked.as_ref().ok_or_else(Refusal::locked)?;
         if caller.agent().suspended || unlocked.books.standings.is_suspended(caller.agent()) {
-            return Err(Code::AgentSuspended
-                .because("this agent is suspended; only the operator can end that"));
+            return Err(Refusal::suspended());
         }
         Ok((caller, unlocked))
     }
@@ -70,6 +71,7 @@ impl Books {
             standings: Standings::load(store.clone())?,
             approvals: Approvals::of(store.all(Kind::Petition)?.into_iter().map(|(_, held)| held)),
             replays: Replays::default(),
+            receipts: Receipts::load(&store)?,
             store,
         }))
     }

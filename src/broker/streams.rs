@@ -13,6 +13,7 @@ use crate::identity::{Bearer, Granted};
 use crate::manifest::Operation;
 use crate::model::{ApprovalId, Code, OperationName, Refusal};
 use crate::request::{Composed, Routes};
+use crate::scan::Sign;
 
 /// How long a stream may go on once the daemon has been told to stop.
 const LAST_SECONDS: u32 = 20;
@@ -56,7 +57,14 @@ impl Broker {
     ) -> Result<Option<ApprovalId>, Failure> {
         let state = self.state.load_full();
         let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(bearer)?);
-        let routes = Routes::find(&caller, manifest, &passage.request)?;
+        let routes = Routes::find(&caller, manifest, &passage.request);
+        self.inspect(
+            &caller,
+            routes.as_ref().ok().map(Routes::first),
+            passage.request.texts(),
+            unlocked,
+        )?;
+        let routes = routes?;
         passage.operation = Some(routes.first().name.clone());
         let draft = routes.draft(&passage.request, &manifest.listen)?;
         let operation = draft.operation();
@@ -82,9 +90,13 @@ impl Broker {
         };
         let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
         let withdrawn = self.withdrawal(bearer, operation, socket);
+        let flag = |signs: &[Sign]| {
+            let names: Vec<_> = signs.iter().map(Sign::to_string).collect();
+            self.flag(&caller, operation, &names, &unlocked.books);
+        };
         let (status, result) = unlocked
             .custody
-            .relay(recorded, passage.upload.take(), passage.outlet, withdrawn)
+            .relay(recorded, passage.upload.take(), passage.outlet, withdrawn, &flag)
             .await;
         self.conclude(open, status, result).await.map(|()| None)
     }

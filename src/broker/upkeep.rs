@@ -80,6 +80,7 @@ impl Broker {
         if let Some(Unlocked { books, custody }) = &state.unlocked {
             custody.sweep();
             books.replays.tend();
+            books.receipts.tend();
             books.budgets.tend();
             books.standings.tend(|task| books.children.get(task).is_some());
             self.tend_approvals(&state.manifest, books);
@@ -89,7 +90,11 @@ impl Broker {
         }
         for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
             tracing::warn!("{count} refusals in one minute were too many to record one by one");
-            let agent = if let Source::Agent(agent) = &source { Some(agent) } else { None };
+            let agent = if let Source::Agent(agent) | Source::Alarm(Some(agent), _) = &source {
+                Some(agent)
+            } else {
+                None
+            };
             let _ = self.audit.write(&Event::Suppressed { agent, count });
         }
     }

@@ -167,7 +167,7 @@ fn report(context: &Context, agent @ AgentInfo { name, allow, expires, uid, .. }
     say!("{name} may {}{until}{}.", rights(agent), pin.unwrap_or_default());
     let unused = manifest::load(&context.layout)
         .manifest
-        .map(|manifest| allow.unused(&manifest.operation_names()));
+        .map(|manifest| allow.unused(&manifest.grantable_names()));
     if let Some(unused) = unused.filter(|unused| !unused.is_empty()) {
         say!("So far, no operation in the manifest matches {}.", joined(&unused));
     }

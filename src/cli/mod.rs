@@ -11,6 +11,7 @@ mod connect;
 mod console;
 mod context;
 mod control;
+mod decoy;
 mod demo;
 mod desk;
 mod doctor;

@@ -31,6 +31,8 @@ pub enum SecretCommand {
     },
     /// Go back to the value that a secret had before it was last replaced
     Rollback { name: SecretName },
+    /// Make a fake key to plant in a prompt or a file. An agent that sends it is suspended
+    Decoy(super::decoy::Decoy),
     /// Store the values in a .env file
     Import(import::dotenv::Import),
     /// Print a secret's value. The audit log records it
@@ -66,6 +68,7 @@ impl SecretCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let (verb, change) = match self {
             Self::List(format) => return list(context, format),
+            Self::Decoy(decoy) => return decoy.run(context),
             Self::Import(import) => return import.run(context),
             Self::Reveal { name, .. } => return reveal(context, name),
             Self::Rm { name } => {
@@ -164,9 +167,12 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
         say!("No secrets yet. Store one with: enigmagent secret set NAME --domain HOST");
         return Ok(());
     }
-    let row = |SecretInfo { name, binding, fingerprint, in_memory, updated, .. }| {
-        let domains =
-            if binding.domains.is_empty() { "(unbound)".into() } else { joined(&binding.domains) };
+    let row = |SecretInfo { name, binding, fingerprint, in_memory, updated, decoy, .. }| {
+        let domains = match decoy {
+            Some(_) => "(decoy)".into(),
+            None if binding.domains.is_empty() => "(unbound)".into(),
+            None => joined(&binding.domains),
+        };
         let expires = match binding.expires {
             _ if binding.has_expired() => "expired".into(),
             Some(end) => time(end),

@@ -6,6 +6,7 @@ mod deposit;
 mod disclose;
 mod egress;
 pub mod filter;
+mod lookout;
 mod minted;
 mod relay;
 mod secret;
@@ -19,17 +20,22 @@ pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::load_roots;
 pub use filter::Filtered;
+pub use lookout::{Lookout, Sighting};
 pub use relay::{Flow, Inlet, Outlet, Relayed};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::Permit;
+use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns};
-use crate::model::{Code, Host, Refusal, SecretName};
+use crate::model::{AgentName, Code, Host, Refusal, SecretName};
 use channel::{Channel, Sifted};
 use egress::Progress;
-use filter::Summary;
+use filter::{Screened, Summary};
 use vault::Content;
+
+/// More data is screened on another thread, so that it holds up no other call.
+const SCREEN_INLINE: usize = 64 << 10;
 
 /// One revision of the vault, joined with one version of the manifest.
 pub struct Custody {
@@ -37,6 +43,8 @@ pub struct Custody {
     manifest: Arc<Manifest>,
     /// One for each service, made when it is first called.
     channels: Vec<OnceLock<Arc<Channel>>>,
+    /// Made when it is first needed.
+    lookout: OnceLock<Lookout>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -76,7 +84,7 @@ impl Session {
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
         let channels = manifest.secrets_by_service.iter().map(|_| OnceLock::new()).collect();
-        Self { content, manifest, session, channels }
+        Self { content, manifest, session, channels, lookout: OnceLock::new() }
     }
 
     pub fn digests(&self) -> &Digests {
@@ -94,6 +102,14 @@ impl Custody {
                 Err(unusable) => Err(unusable.refusal(&wanted.name)),
             };
         operation.secrets.iter().map(fingerprint).collect()
+    }
+
+    pub fn lookout(&self) -> &Lookout {
+        self.lookout.get_or_init(|| Lookout::new(&self.content))
+    }
+
+    pub fn agent(&self, name: &AgentName) -> Option<&Agent> {
+        self.content.agents.get(name).map(Arc::as_ref)
     }
 
     /// The domains of a secret, if it is in the vault.
@@ -119,17 +135,37 @@ impl Custody {
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let summary = Summary {
-            operation: &operation.name,
-            status: shown,
-            ok: matches!(status, Some(200..300)),
-            captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+        let screened = match data {
+            Ok(Some(data)) if !operation.guard.checks().is_empty() => {
+                self.screen(operation, data).await
+            }
+            other => other.map(|data| Screened { data, ..Screened::default() }),
         };
-        let result = match data {
-            Ok(data) => Ok(Filtered::new(&summary, data.as_deref())),
+        let result = match screened {
+            Ok(Screened { data, signs, redacted }) => {
+                let summary = Summary {
+                    operation: &operation.name,
+                    status: shown,
+                    ok: matches!(status, Some(200..300)),
+                    captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+                    redacted,
+                };
+                Ok(Filtered::new(&summary, data.as_deref()).with_signs(signs))
+            }
             Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
         };
         Outcome { status, result, deposits }
+    }
+
+    async fn screen(&self, operation: &Operation, data: Vec<u8>) -> Result<Screened, Refusal> {
+        let (checks, channel, is_short) = (
+            operation.guard.checks(),
+            self.channel(operation).clone(),
+            data.len() <= SCREEN_INLINE,
+        );
+        let screen = move || filter::screen(data, checks, &channel.scrubber(&[]));
+        let screened = if is_short { Some(screen()) } else { crate::sys::wiped(screen).await };
+        screened.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }
 
     /// Sends audit records to the manifest's collector. It needs no record of its own, since it

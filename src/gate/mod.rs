@@ -2,6 +2,7 @@
 
 mod approvals;
 mod budgets;
+mod outgoing;
 mod quota;
 mod rules;
 mod saved;
@@ -12,7 +13,8 @@ pub use approvals::{Approval, Approvals, Held, Petition, Phase};
 pub use budgets::{Budgets, Spending};
 pub use quota::Share;
 pub use rules::{Allowed, Ruling, asks, asks_again, rule};
-pub use standings::{Denier, Standing, Standings};
+pub use saved::Saved;
+pub use standings::{Denier, Mark, Standing, Standings};
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
 use crate::identity::Caller;

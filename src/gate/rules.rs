@@ -54,6 +54,7 @@ pub fn rule<'a>(
 
 /// The name of the first rule that asks for an approval, if none denies.
 pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refusal> {
+    super::outgoing::check(draft)?;
     let (caller, operation, is_websocket) =
         (draft.caller(), draft.operation(), draft.is_websocket());
     Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
@@ -95,10 +96,10 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
 
     fn holds(&self, rule: &Rule) -> Option<bool> {
         let Some(when) = &rule.when else { return Some(true) };
-        let Standing { tainted, trust, .. } = self.standing;
+        let Standing { tainted, flagged, trust, .. } = self.standing;
         let variable = |name: &str| match name {
             "agent" => Some(
-                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "trust": trust }),
+                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
             ),
             "operation" => Some(self.operation.name.as_str().into()),
             _ => self

@@ -29,8 +29,18 @@ pub struct Standings {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Standing {
     pub tainted: bool,
+    pub flagged: bool,
     pub trust: f64,
     pub suspended: bool,
+}
+
+/// What an agent has read. It stays until the operator clears it.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// Data from an `untrusted` operation.
+    Tainted,
+    /// Such data, with signs of injection.
+    Flagged,
 }
 
 /// Who denied a call, and so how much of its trust the agent keeps.
@@ -61,6 +71,7 @@ struct Entry {
 #[serde(deny_unknown_fields)]
 struct Record {
     tainted_in: Option<u32>,
+    flagged_in: Option<u32>,
     suspended_in: Option<u32>,
     trust: f64,
     /// To within an hour.
@@ -79,12 +90,11 @@ impl Standings {
     pub fn of(&self, caller: &Caller) -> Standing {
         let agent = caller.agent();
         let (all, key) = (&mut *self.all.lock(), Key::of(agent, None));
-        let is_tainted = |entry: &Entry| entry.record.is_tainted(agent);
-        let tainted = caller
-            .task()
-            .is_some_and(|task| all.get(&Key::of(agent, Some(task))).is_some_and(is_tainted));
+        let task = caller.task().and_then(|task| all.get(&Key::of(agent, Some(task))));
+        let [tainted, flagged] = [Mark::Tainted, Mark::Flagged]
+            .map(|mark| task.is_some_and(|task| task.record.has(mark, agent)));
         let Some(entry) = all.get_mut(&key) else {
-            return Standing { tainted, ..Standing::default() };
+            return Standing { tainted, flagged, ..Standing::default() };
         };
         let now = Timestamp::now();
         if entry.record.trust > 0.0
@@ -94,7 +104,7 @@ impl Standings {
             self.save(&key, entry, Durability::Crash);
         }
         let own = entry.record.standing(agent, now);
-        Standing { tainted: tainted || own.tainted, ..own }
+        Standing { tainted: tainted || own.tainted, flagged: flagged || own.flagged, ..own }
     }
 
     pub fn is_suspended(&self, agent: &Agent) -> bool {
@@ -112,19 +122,22 @@ impl Standings {
             .map(|entry| entry.record.standing(agent, Timestamp::now()));
         let mut tasks = all.iter().filter(|(key, _)| **key == Key::of(agent, key.task));
         let own = own.unwrap_or_default();
-        let tainted =
-            own.tainted || agent.launcher && tasks.any(|(_, entry)| entry.record.is_tainted(agent));
+        let tainted = own.tainted
+            || agent.launcher && tasks.any(|(_, entry)| entry.record.has(Mark::Tainted, agent));
         Standing { tainted, suspended: own.suspended || agent.suspended, ..own }
     }
 
     /// Holds at once. Also says whether it is news.
-    pub fn taint(&self, caller: &Caller) -> (Saved, bool) {
+    pub fn mark(&self, caller: &Caller, mark: Mark) -> (Saved, bool) {
         let (all, agent) = (&mut *self.all.lock(), caller.agent());
         let key = Key::of(agent, caller.task());
         let entry = all.entry(key.clone()).or_default();
-        let is_news = !entry.record.is_tainted(agent);
+        let is_news = !entry.record.has(mark, agent);
         if is_news || entry.saved.has_failed() {
-            entry.record.tainted_in = Some(agent.clearances);
+            match mark {
+                Mark::Tainted => entry.record.tainted_in = Some(agent.clearances),
+                Mark::Flagged => entry.record.flagged_in = Some(agent.clearances),
+            }
             self.save(&key, entry, Durability::PowerLoss);
         }
         (entry.saved.clone(), is_news)
@@ -197,7 +210,8 @@ impl Key {
 impl Record {
     fn standing(&self, agent: &Agent, now: Timestamp) -> Standing {
         Standing {
-            tainted: self.is_tainted(agent),
+            tainted: self.has(Mark::Tainted, agent),
+            flagged: self.has(Mark::Flagged, agent),
             trust: self.trust_at(now),
             suspended: self.is_suspended(agent),
         }
@@ -207,8 +221,12 @@ impl Record {
         self.suspended_in.is_some_and(|number| number >= agent.resumptions)
     }
 
-    fn is_tainted(&self, agent: &Agent) -> bool {
-        self.tainted_in.is_some_and(|number| number >= agent.clearances)
+    fn has(&self, mark: Mark, agent: &Agent) -> bool {
+        let marked_in = match mark {
+            Mark::Tainted => self.tainted_in,
+            Mark::Flagged => self.flagged_in,
+        };
+        marked_in.is_some_and(|number| number >= agent.clearances)
     }
 
     fn trust_at(&self, now: Timestamp) -> f64 {

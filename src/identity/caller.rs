@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Agent, Bearer, Child, DepositGrant, TokenDigest};
 use crate::audit::Who;
-use crate::model::{ChildId, Peer, Visit};
+use crate::model::{BuiltIn, ChildId, Code, Peer, Refusal, Visit};
 
 /// A request from a known agent, or from a child of one, whose token is good now.
 pub struct Caller<'a> {
@@ -26,6 +26,12 @@ pub struct Asker {
 }
 
 impl Asker {
+    /// The agent's own token, which outlives its children.
+    pub fn root(mut self) -> Self {
+        self.lineage.truncate(1);
+        self
+    }
+
     pub fn bearer(&self) -> Bearer {
         Bearer { digest: self.lineage[self.lineage.len() - 1], visit: Visit::new(self.peer) }
     }
@@ -90,6 +96,13 @@ impl<'a> Caller<'a> {
 
     pub fn who(&self) -> Who<'a> {
         Who { visit: self.visit, agent: &self.agent.name, child: self.child().map(Child::id) }
+    }
+
+    pub fn check_grant(&self, which: BuiltIn) -> Result<(), Refusal> {
+        let why = || {
+            Code::OperationNotAllowed.because(format!("this takes a grant of `{}`", which.name()))
+        };
+        self.may_call(which.name()).then_some(()).ok_or_else(why)
     }
 
     pub(super) fn may_call(&self, operation: &str) -> bool {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::children::Terms;
 use super::{Caller, Child, Children, Grant, Token};
 use crate::manifest::Manifest;
-use crate::model::{Code, Refusal, without_bom};
+use crate::model::{BuiltIn, Code, Refusal, without_bom};
 
 const DEEPEST: usize = 3;
 const MOST_CHILDREN: usize = 4096;
@@ -49,7 +49,11 @@ impl Wish {
             return Err(Code::OperationNotAllowed
                 .because("child tokens go three deep at most, and this one is the third"));
         }
-        let names = manifest.operations.keys().map(|name| name.as_str());
+        let names = manifest
+            .operations
+            .keys()
+            .map(|name| name.as_str())
+            .chain(BuiltIn::ALL.map(BuiltIn::name));
         let held: BTreeSet<&str> = names.filter(|name| parent.holds(name)).collect();
         if let Some(pattern) = self.allow.unused(&held).first() {
             return Err(Code::OperationNotAllowed

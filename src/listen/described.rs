@@ -1,11 +1,12 @@
 //! What an agent is told of an operation.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::broker::{Broker, Refused};
+use crate::identity::Bearer;
 use crate::manifest::{Effect, Operation};
+use crate::model::BuiltIn;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Described {
@@ -39,7 +40,63 @@ impl Described {
         }
     }
 
-    pub fn all(operations: &[Arc<Operation>]) -> Vec<Self> {
-        operations.iter().map(|operation| Self::of(operation)).collect()
+    /// The caller's own.
+    pub fn all(broker: &Broker, bearer: &Bearer) -> Result<Vec<Self>, Refused> {
+        let built_in = broker.built_ins(bearer)?.into_iter().map(Self::of_built_in);
+        Ok(broker
+            .operations(bearer)?
+            .iter()
+            .map(|operation| Self::of(operation))
+            .chain(built_in)
+            .collect())
+    }
+
+    pub fn of_built_in(which: BuiltIn) -> Self {
+        let text = |description| json!({ "type": "string", "description": description });
+        let (description, effect, properties) = match which {
+            BuiltIn::ScanInput => (
+                "Check a text that you were given for signs of prompt injection, and get it without personal data, keys or invisible characters.",
+                Effect::Read,
+                json!({ "text": text("The text") }),
+            ),
+            BuiltIn::ScanOutput => (
+                "Check a text before you pass it on, and get it without personal data or keys.",
+                Effect::Read,
+                json!({ "text": text("The text") }),
+            ),
+            BuiltIn::Sign => (
+                "Sign a text for another agent. Hand it the `message` unchanged; it can verify that once.",
+                Effect::Read,
+                json!({
+                "to": text("The other agent's name"),
+                "text": text("What you want to tell it"),
+                "ttl": { "type": "integer", "minimum": 1, "maximum": 86400, "default": 300, "description": "For how many seconds the message is good" },
+                }),
+            ),
+            BuiltIn::Verify => (
+                "Read a message that another agent signed for you, and learn who sent it. This works once for each.",
+                Effect::Write,
+                json!({ "message": text("The message, which begins with ems_") }),
+            ),
+        };
+        Self::of_own(which.name(), description, effect, properties)
+    }
+
+    /// For a tool of the daemon's own. Each property is required unless it has a default.
+    pub fn of_own(name: &str, description: &str, effect: Effect, properties: Value) -> Self {
+        let all = properties.as_object().into_iter().flatten();
+        let required: Vec<_> = all
+            .filter(|(_, schema)| schema.get("default").is_none())
+            .map(|(name, _)| name)
+            .collect();
+        Self {
+            name: name.into(),
+            description: description.into(),
+            input_schema: json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false }),
+            effect,
+            may_ask: false,
+            passthrough: None,
+            passthrough_only: false,
+        }
     }
 }

@@ -138,6 +138,8 @@ fn status_of(code: Code) -> StatusCode {
         | Code::DeniedByRule
         | Code::ApprovalDenied
         | Code::AgentSuspended
+        | Code::SensitiveArgument
+        | Code::InvalidMessage
         | Code::InvalidHost
         | Code::BrowserOriginNotAllowed
         | Code::RawResolveDisabled

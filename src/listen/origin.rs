@@ -10,6 +10,7 @@ use super::clients::Client;
 use super::http::only;
 use crate::broker::{Broker, Refused};
 use crate::identity::Bearer;
+use crate::manifest::KEY_HEADERS;
 use crate::model::{Code, Host, Refusal, Visit};
 
 /// Comes before routing and before the body, so that no route can be without it.
@@ -24,7 +25,10 @@ pub fn admit<B>(
         check(request, local, &broker.manifest().listen.hosts)
             .map_err(|refusal| broker.refuse_stranger(&visit, refusal))?;
     }
-    let bearer = broker.authenticate(token, visit, client.confinement())?;
+    let bearer = broker.authenticate(token, visit, client.confinement()).inspect_err(|_| {
+        let keys = KEY_HEADERS.iter().flat_map(|name| request.headers().get_all(*name));
+        broker.inspect_keys(keys.map(|value| value.as_bytes()), &visit);
+    })?;
     client.welcome();
     Ok(bearer)
 }

@@ -87,12 +87,13 @@ const SECTIONS: &[&str] = &[
     "limits",
     "approvals",
     "suspend",
+    "classifier",
 ];
 
 fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
     let mut outline = Outline::default();
-    let [listen, resolve, egress, audit, approvals, suspend] =
-        ["listen", "resolve", "egress", "audit", "approvals", "suspend"].map(|key| {
+    let [listen, resolve, egress, audit, approvals, suspend, classifier] =
+        ["listen", "resolve", "egress", "audit", "approvals", "suspend", "classifier"].map(|key| {
             let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
             node.inspect(|node| outline.add(key.to_owned(), node))
         });
@@ -130,7 +131,7 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
     let mut operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
         .collect();
-    let policy = Policy::read(lists, [approvals, suspend], &mut operations);
+    let policy = Policy::read(lists, [approvals, suspend, classifier], &mut operations);
     let operations: Vec<_> = operations.into_iter().map(Arc::new).collect();
 
     let audit = audit.and_then(|node| node.table(&["file_size", "keep", "max_size", "mirror"]));

@@ -39,7 +39,7 @@ pub use params::{Audit, Param};
 pub use passthrough::{Field, Home, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Spelling};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
-pub use policy::{Amount, Burst, Guard, Limit, Policy, Risk, Rule, Verdict};
+pub use policy::{Amount, Burst, Classifier, Errand, Guard, Limit, Policy, Risk, Rule, Verdict};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;
@@ -48,7 +48,7 @@ pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
 pub use template::{Piece, SecretUse, Template, Text};
 
-use crate::model::{Host, OperationName, SecretName};
+use crate::model::{BuiltIn, Host, OperationName, SecretName};
 
 pub struct Manifest {
     pub listen: Listen,
@@ -70,8 +70,17 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn operation(&self, name: &str) -> Option<&Operation> {
+        self.operations.get(name).map(Arc::as_ref)
+    }
+
     pub fn operation_names(&self) -> BTreeSet<&str> {
         self.operations.keys().map(OperationName::as_str).collect()
+    }
+
+    /// The same with the built-in operations.
+    pub fn grantable_names(&self) -> BTreeSet<&str> {
+        self.operation_names().into_iter().chain(BuiltIn::ALL.map(BuiltIn::name)).collect()
     }
 
     pub fn is_captured(&self, name: &SecretName) -> bool {

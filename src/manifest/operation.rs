@@ -17,7 +17,7 @@ use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
     Service, Severity, Template, Verdict, path, placement,
 };
-use crate::model::{Code, OperationName, Refusal, SecretName, closest};
+use crate::model::{BuiltIn, Code, OperationName, Refusal, SecretName, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
 pub struct Operation {
@@ -58,6 +58,9 @@ const KEYS: &[&str] = &[
     "effect",
     "risk",
     "untrusted",
+    "redact",
+    "refuse",
+    "allow_decoys",
     "latency",
     "passthrough",
     "forward_headers",
@@ -123,7 +126,7 @@ pub fn compile(
     let node = &table.node;
     let name = (node.key.parse::<OperationName>())
         .map_err(|why| node.error(why.to_string(), "for example: [operations.create_issue]"));
-    if node.key.to_lowercase().starts_with("enigmagent_") {
+    if node.key.to_lowercase().starts_with(BuiltIn::PREFIX) {
         node.error(
             "names that begin with `enigmagent_` are kept for the built-in tools",
             "rename it",

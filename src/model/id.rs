@@ -7,6 +7,7 @@ use super::Invalid;
 /// The start of a token's digest.
 pub type ChildId = Id<12>;
 pub type ApprovalId = Id<6>;
+pub type MessageId = Id<16>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Id<const N: usize>(#[serde(with = "const_hex::serde::no_prefix")] pub [u8; N]);

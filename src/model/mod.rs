@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. No I/O.
 
 mod address;
+mod built_in;
 mod call;
 mod host;
 mod id;
@@ -9,9 +10,10 @@ mod refusal;
 mod text;
 
 pub use address::{Blocked, Reach};
+pub use built_in::BuiltIn;
 pub use call::{Call, Peer, RequestId, Visit};
 pub use host::Host;
-pub use id::{ApprovalId, ChildId, Id};
+pub use id::{ApprovalId, ChildId, Id, MessageId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use refusal::{Code, Refusal};
 pub use text::{closest, duration, is_deceptive, printable, without_bom};

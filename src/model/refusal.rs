@@ -37,6 +37,8 @@ pub enum Code {
     DeniedByRule,
     ApprovalDenied,
     AgentSuspended,
+    SensitiveArgument,
+    InvalidMessage,
     InvalidHost,
     BrowserOriginNotAllowed,
     RawResolveDisabled,
@@ -94,6 +96,10 @@ impl Refusal {
 
     pub fn locked() -> Self {
         Code::VaultLocked.because("the vault is locked; the operator can run `enigmagent unlock`")
+    }
+
+    pub fn suspended() -> Self {
+        Code::AgentSuspended.because("this agent is suspended; only the operator can end that")
     }
 
     pub fn too_large(limit: usize) -> Self {

@@ -53,6 +53,10 @@ pub enum Change {
         secrets: Vec<NewSecret>,
         overwrite: bool,
     },
+    AddDecoy {
+        secret: NewSecret,
+        agent: Option<AgentName>,
+    },
     RemoveSecret {
         name: SecretName,
     },

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::{Digests, Head};
 use crate::custody::Disclosed;
-use crate::custody::vault::{Binding, Entry, Metadata};
+use crate::custody::vault::{Binding, Decoy, Entry, Metadata};
 use crate::gate::{Spending, Standing};
 use crate::identity::{Agent, DepositGrant, Grant, Loan, Token};
 use crate::manifest::{Rule, Verdict};
@@ -58,6 +58,7 @@ pub struct SecretInfo {
     pub updated: Timestamp,
     pub depositor: Option<AgentName>,
     pub metadata: Metadata,
+    pub decoy: Option<Decoy>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,7 +116,7 @@ impl From<&Rule> for RuleInfo {
 
 impl AgentInfo {
     pub(super) fn with(self, standing: Option<Standing>) -> Self {
-        let Some(Standing { tainted, trust, suspended }) = standing else { return self };
+        let Some(Standing { tainted, trust, suspended, .. }) = standing else { return self };
         Self { tainted: Some(tainted), trust: Some(trust), suspended, ..self }
     }
 }
@@ -132,6 +133,7 @@ impl SecretInfo {
             updated: entry.current.updated,
             depositor: entry.depositor.clone(),
             metadata: entry.metadata.clone(),
+            decoy: entry.decoy.clone(),
         }
     }
 }

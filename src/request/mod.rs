@@ -104,6 +104,28 @@ impl<'a> Draft<'a> {
         &self.body
     }
 
+    /// All that an SDK may have put beside the arguments: the target, the headers and the body.
+    pub fn composed_parts(&self) -> Result<Vec<Bytes>, Refusal> {
+        if self.operation().passthrough.is_none() {
+            return Ok(Vec::new());
+        }
+        let body = match &self.body {
+            _ if self.headers.iter().any(|(name, _)| name == http::header::CONTENT_ENCODING) => {
+                return Err(invalid(
+                    "this operation checks its body, so that cannot be compressed".into(),
+                ));
+            }
+            Payload::Built(wire) => wire.with_names().into(),
+            Payload::Given(bytes) => bytes.clone(),
+            Payload::Streamed => {
+                return Err(Code::BrokerBusy.because("the manifest has just changed; try again"));
+            }
+        };
+        let headers =
+            self.headers.iter().map(|(_, value)| Bytes::copy_from_slice(value.as_bytes()));
+        Ok(headers.chain([self.target.with_names().into(), body]).collect())
+    }
+
     /// About how many bytes it takes in memory, besides the body that it was made from.
     pub fn weight(&self) -> usize {
         self.arguments.weight()

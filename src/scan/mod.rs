@@ -43,6 +43,12 @@ impl Checks {
         Scanned::new(json, if self.is_empty() { Vec::new() } else { json::marks(self, json) })
     }
 
+    /// For what may or may not be JSON.
+    pub fn json_or_text<'a>(&self, text: &'a str) -> Scanned<'a> {
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        if is_json { self.json(text) } else { self.text(text) }
+    }
+
     /// Adds the marks of one text. `label` says what the text is, as the key of a JSON value does.
     fn mark(&self, text: &str, label: &str, marks: &mut Vec<scanned::Mark>) {
         if self.is_empty() {

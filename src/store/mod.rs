@@ -34,6 +34,7 @@ pub enum Kind {
     Standing,
     Petition,
     Ending,
+    Receipt,
 }
 
 /// A change to one row.
@@ -95,11 +96,24 @@ impl Store {
     pub fn put(&self, kind: Kind, id: &[u8], expires: Timestamp, value: &impl Serialize) -> Write {
         // Rounded up, so that no row goes early.
         let (address, expires) = (self.address(kind, id), expires.as_second() + 1);
-        let plain = serde_json::to_vec(value).expect("rows are plain data");
-        let nonce = sys::random::<24>();
-        let payload = Payload { msg: &plain, aad: &associated(&address, expires) };
+        let body = self.seal(&associated(&address, expires), value);
+        Write(address, Some(Row { expires, body }))
+    }
+
+    /// Only [`Self::unseal`] can read it, and only for the same `purpose`.
+    pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
+        let (plain, nonce) =
+            (serde_json::to_vec(value).expect("rows are plain data"), sys::random::<24>());
+        let payload = Payload { msg: &plain, aad: purpose };
         let sealed = self.cipher().encrypt(&nonce.into(), payload).expect("a row is small for GCM");
-        Write(address, Some(Row { expires, body: [&nonce[..], &sealed].concat() }))
+        [&nonce[..], &sealed].concat()
+    }
+
+    pub fn unseal<T: DeserializeOwned>(&self, purpose: &[u8], body: &[u8]) -> Option<T> {
+        let (nonce, sealed) = body.split_first_chunk::<24>()?;
+        let plain =
+            self.cipher().decrypt(nonce.into(), Payload { msg: sealed, aad: purpose }).ok()?;
+        serde_json::from_slice(&plain).ok()
     }
 
     pub fn delete(&self, kind: Kind, id: &[u8]) -> Write {
@@ -116,10 +130,7 @@ impl Store {
     }
 
     fn open<T: DeserializeOwned>(&self, address: &Address, row: &Row) -> Result<T, StoreError> {
-        let (nonce, sealed) = row.body.split_first_chunk::<24>().ok_or(StoreError::Damaged)?;
-        let payload = Payload { msg: sealed, aad: &associated(address, row.expires) };
-        let plain = self.cipher().decrypt(nonce.into(), payload).ok();
-        plain.and_then(|plain| serde_json::from_slice(&plain).ok()).ok_or(StoreError::Damaged)
+        self.unseal(&associated(address, row.expires), &row.body).ok_or(StoreError::Damaged)
     }
 
     /// Plain GCM's nonce is too short to be drawn at random for every call's row.
@@ -141,6 +152,7 @@ impl Kind {
             Self::Standing => "standing",
             Self::Petition => "petition",
             Self::Ending => "ending",
+            Self::Receipt => "receipt",
         }
     }
 }

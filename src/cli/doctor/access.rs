@@ -31,7 +31,7 @@ pub fn examine(context: &mut Context, manifest: Option<&Manifest>) -> anyhow::Re
     let secrets = context.secrets()?;
     let daemon = context.layout.daemon_uid();
     let mut activity = activity(&context.layout)?;
-    let operations = manifest.map(Manifest::operation_names);
+    let operations = manifest.map(Manifest::grantable_names);
     let mut findings = Vec::new();
     for agent in &agents {
         let seen = activity.remove(&agent.name).unwrap_or_default();

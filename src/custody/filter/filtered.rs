@@ -1,8 +1,14 @@
 //! All that a door can see of an answer.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{OperationName, Refusal, SecretName};
+use crate::model::{BuiltIn, OperationName, Refusal, SecretName};
+use crate::scan::Kind;
+
+/// No name in a [`Summary`] has a quote, so this first occurs where the data begins.
+const BEFORE_DATA: &str = ",\"data\":";
 
 /// It is stored as it stands, for a retry to get.
 #[derive(Serialize, Deserialize)]
@@ -11,6 +17,9 @@ pub struct Filtered {
     json: String,
     ok: bool,
     status: Option<u16>,
+    /// Of injection. They join the JSON last, since a classifier can add one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    signs: Vec<String>,
     #[serde(skip)]
     is_replayed: bool,
 }
@@ -26,6 +35,9 @@ pub(in crate::custody) struct Summary<'a> {
     /// The names under which fields of the answer went into the vault.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captured: Vec<&'a SecretName>,
+    /// How many values of each kind were replaced.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub redacted: BTreeMap<Kind, usize>,
 }
 
 impl Filtered {
@@ -35,10 +47,32 @@ impl Filtered {
         serde_json::to_writer(&mut json, summary).expect("the summary is plain data");
         if let Some(data) = data {
             json.pop();
-            [b",\"data\":", data, b"}"].iter().for_each(|part| json.extend_from_slice(part));
+            [BEFORE_DATA.as_bytes(), data, b"}"]
+                .iter()
+                .for_each(|part| json.extend_from_slice(part));
         }
         let json = String::from_utf8(json).expect("JSON is UTF-8");
-        Self { json, ok: summary.ok, status: summary.status, is_replayed: false }
+        Self { json, ok: summary.ok, status: summary.status, signs: Vec::new(), is_replayed: false }
+    }
+
+    /// No API has had a hand in this `data`.
+    pub fn of_built_in(which: BuiltIn, data: &str) -> Self {
+        let json = format!(r#"{{"operation":"{}","ok":true{BEFORE_DATA}{data}}}"#, which.name());
+        Self { json, ok: true, status: None, signs: Vec::new(), is_replayed: false }
+    }
+
+    pub fn with_signs(mut self, signs: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.signs.extend(signs.into_iter().map(|sign| sign.to_string()));
+        self
+    }
+
+    pub fn signs(&self) -> &[String] {
+        &self.signs
+    }
+
+    /// JSON.
+    pub fn data(&self) -> Option<&str> {
+        self.json.split_once(BEFORE_DATA)?.1.strip_suffix('}')
     }
 
     /// The agent is told the name of a captured secret only if the vault has it.
@@ -66,7 +100,13 @@ impl Filtered {
     }
 
     /// `{"operation","status","ok","data"}`
-    pub fn into_json(self) -> String {
+    pub fn into_json(mut self) -> String {
+        if let Some(at) = Some(&self.json)
+            .filter(|_| !self.signs.is_empty())
+            .and_then(|json| json.find(BEFORE_DATA))
+        {
+            self.json.insert_str(at, &format!(r#","signs":{}"#, serde_json::json!(self.signs)));
+        }
         self.json
     }
 }

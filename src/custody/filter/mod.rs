@@ -2,6 +2,7 @@
 
 mod decompress;
 mod filtered;
+mod screen;
 pub mod scrub;
 mod select;
 
@@ -12,6 +13,7 @@ use serde::de::IgnoredAny;
 pub use decompress::{BodyError, Encoding, plain_chunks, read_body};
 pub use filtered::Filtered;
 pub(super) use filtered::Summary;
+pub(super) use screen::{Screened, Watch, screen};
 pub(super) use select::select;
 
 use crate::manifest::Returns;

@@ -21,11 +21,12 @@ use super::channel::{Channel, check_redirect};
 use super::credentials::Credentials;
 use super::egress::{Activity, Progress, Upload};
 use super::filter::scrub::Scrubber;
-use super::filter::{self, BodyError};
+use super::filter::{self, BodyError, Watch};
 use crate::audit::Recorded;
 use crate::gate::Permit;
 use crate::model::{Code, Refusal};
 use crate::request::Draft;
+use crate::scan::Sign;
 use socket::Handshake;
 
 /// While more is ready, the client is given this much at a time.
@@ -35,12 +36,14 @@ const WRAPPED_LINE_WAIT: Duration = Duration::from_millis(100);
 
 impl Custody {
     /// Makes the call, and ends it early if `withdrawn` returns. Gives the API's status too.
+    /// `flag` hears of signs of injection before the client gets the text that has them.
     pub async fn relay(
         &self,
         call: Recorded<Permit<'_>>,
         upload: Option<Incoming>,
         outlet: &mut Outlet,
         withdrawn: impl Future<Output = Refusal>,
+        flag: &(dyn Fn(&[Sign]) + Sync),
     ) -> (Option<u16>, Result<(), Refusal>) {
         let permit = call.into_inner();
         let (draft, operation) = (permit.draft(), permit.draft().operation());
@@ -53,6 +56,7 @@ impl Custody {
             draft,
             activity: &activity,
             progress: &mut progress,
+            watch: Watch::new(operation, flag),
             outlet,
         };
         let work = async {
@@ -84,6 +88,7 @@ struct Relay<'a> {
     draft: &'a Draft<'a>,
     activity: &'a Activity,
     progress: &'a mut Progress,
+    watch: Watch<'a>,
     outlet: &'a mut Outlet,
 }
 
@@ -123,7 +128,8 @@ impl Relay<'_> {
         self.outlet.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.outlet.begin(Relayed::Socket(far_end));
         let largest = [max_request, self.draft.operation().max_response];
-        socket::pump(client, TokioIo::new(api), &scrubber, largest, self.activity).await
+        socket::pump(client, TokioIo::new(api), &scrubber, &self.watch, largest, self.activity)
+            .await
     }
 
     async fn pass_on(self, response: http::Response<Incoming>) -> Result<(), Refusal> {
@@ -146,6 +152,7 @@ impl Relay<'_> {
         let length = length.and_then(|stated| stated.to_str().ok()?.parse::<u64>().ok());
         scrubbed.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
         self.outlet.set_head(scrubbed);
+        self.watch.ignore_unless_text(&head.headers);
         self.pump(filter::plain_chunks(encoding, body), &scrubber, length).await
     }
 
@@ -165,6 +172,7 @@ impl Relay<'_> {
                 scrubbing.release_lines(&mut ready);
             }
             if next.is_none() || ready.len() >= BATCH {
+                self.watch.see(&ready);
                 self.outlet.send(std::mem::take(&mut ready)).await;
             }
             let next = match next {
@@ -177,6 +185,7 @@ impl Relay<'_> {
             scrubbing.push(&chunk, &mut ready);
         }
         scrubbing.finish(&mut ready);
+        self.watch.see(&ready);
         self.outlet.set_tail(ready);
         Ok(())
     }

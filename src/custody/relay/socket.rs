@@ -16,6 +16,7 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 use crate::custody::egress::Activity;
+use crate::custody::filter::Watch;
 use crate::custody::filter::scrub::Scrubber;
 use crate::model::{Code, Refusal};
 
@@ -49,6 +50,7 @@ pub async fn pump(
     client: impl AsyncRead + AsyncWrite + Unpin,
     api: impl AsyncRead + AsyncWrite + Unpin,
     scrubber: &Scrubber,
+    watch: &Watch<'_>,
     largest: [usize; 2],
     activity: &Activity,
 ) -> Result<(), Refusal> {
@@ -63,7 +65,7 @@ pub async fn pump(
     let ((mut to_client, mut from_client), (mut to_api, mut from_api)) =
         (client.await.split(), api.await.split());
     let ended = tokio::select! {
-        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(message, scrubber), activity) => ended,
+        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(message, scrubber, watch), activity) => ended,
         ended = carry(&mut from_client, &mut to_api, |message| message, activity) => ended,
     };
     match ended {
@@ -101,8 +103,9 @@ async fn carry(
     Ok(())
 }
 
-fn scrubbed(message: Message, scrubber: &Scrubber) -> Message {
+fn scrubbed(message: Message, scrubber: &Scrubber, watch: &Watch) -> Message {
     let text = |text: Utf8Bytes| {
+        watch.see(text.as_bytes());
         String::from_utf8_lossy(&scrubber.scrub(text.as_bytes())).into_owned().into()
     };
     match message {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Metadata, Unusable, Version};
+use super::{Decoy, Entry, Metadata, Unusable, Version};
 use crate::custody::Secret;
 use crate::identity::Agent;
 use crate::manifest::SecretUse;
@@ -41,6 +41,8 @@ struct StoredSecret {
     created: Timestamp,
     depositor: Option<AgentName>,
     metadata: Metadata,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decoy: Option<Decoy>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,7 +74,7 @@ impl Content {
             updated,
         };
         let secret = |(name, entry): (&SecretName, &Entry)| {
-            let Entry { current, previous, created, depositor, metadata } = entry.clone();
+            let Entry { current, previous, created, depositor, metadata, decoy } = entry.clone();
             let previous = previous.filter(|previous| !previous.in_memory);
             let is_stored = !current.in_memory || previous.is_some();
             let current = if current.in_memory { current.lapsed() } else { current };
@@ -84,6 +86,7 @@ impl Content {
                 created,
                 depositor,
                 metadata,
+                decoy,
             })
         };
         let stored = Stored {
@@ -99,10 +102,11 @@ impl Content {
         let version = |stored: StoredVersion| {
             Version::new(stored.value, stored.domains, stored.expires, stored.updated)
         };
-        let entry = |StoredSecret { name, current, previous, created, depositor, metadata }| {
-            let (current, previous) = (version(current), previous.map(version));
-            (name, Entry { current, previous, created, depositor, metadata })
-        };
+        let entry =
+            |StoredSecret { name, current, previous, created, depositor, metadata, decoy }| {
+                let (current, previous) = (version(current), previous.map(version));
+                (name, Entry { current, previous, created, depositor, metadata, decoy })
+            };
         Some(Self {
             audit_key,
             secrets: secrets.into_iter().map(entry).collect(),

@@ -19,6 +19,15 @@ pub struct Entry {
     /// The agent that deposited it.
     pub depositor: Option<AgentName>,
     pub metadata: Metadata,
+    /// It is a fake, which no honest request holds.
+    pub decoy: Option<Decoy>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decoy {
+    /// The agent that it was planted on.
+    pub agent: Option<AgentName>,
 }
 
 pub type Metadata = BTreeMap<String, String>;

@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use content::Content;
-pub use entry::{Binding, Entry, Metadata, Unusable, Version};
+pub use entry::{Binding, Decoy, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
 pub use reinstate::{Reinstated, Replacement, Tokens};

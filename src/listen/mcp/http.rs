@@ -62,9 +62,7 @@ pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<An
 
 impl Backend for Direct {
     async fn operations(&self) -> Result<Vec<Described>, String> {
-        let found = self.broker.operations(&self.bearer);
-        found
-            .map(|all| Described::all(&all))
+        Described::all(&self.broker, &self.bearer)
             .map_err(|refused| refused.refusal().message.to_string())
     }
 

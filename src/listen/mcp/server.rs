@@ -144,9 +144,10 @@ fn tool(Described { name, description, input_schema, effect, .. }: Described) ->
 }
 
 fn list_tool() -> Described {
-    built_in(
+    Described::of_own(
         LIST,
         "List the names and domains of the secrets behind your tools. No value is shown.",
+        Effect::Read,
         json!({}),
     )
 }
@@ -154,9 +155,10 @@ fn list_tool() -> Described {
 fn approval_tool() -> Described {
     let properties =
         json!({ "id": { "type": "string", "description": "The `approval` that the call gave" } });
-    built_in(
+    Described::of_own(
         APPROVAL,
         "Wait for a call that a person must approve, and get its result.",
+        Effect::Read,
         properties,
     )
 }
@@ -166,25 +168,11 @@ fn resolve_tool() -> Described {
         "placeholder": { "type": "string", "description": "The secret's name" },
         "origin": { "type": "string", "description": "The URL that the value is for" },
     });
-    built_in(
+    // A client must not take a raw value for a harmless read, and approve it unasked.
+    Described::of_own(
         RESOLVE,
         "Get the raw value of a secret, for an origin that it is bound to.",
+        Effect::Write,
         properties,
     )
-}
-
-fn built_in(name: &str, description: &str, properties: Value) -> Described {
-    let required: Vec<_> = properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
-    let input_schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
-    // A client must not take a raw value for a harmless read, and approve it unasked.
-    let effect = if name == RESOLVE { Effect::Write } else { Effect::Read };
-    Described {
-        name: name.into(),
-        description: description.into(),
-        input_schema,
-        effect,
-        may_ask: false,
-        passthrough_only: false,
-        passthrough: None,
-    }
 }

@@ -1,6 +1,7 @@
 //! The agents' routes, on the Unix socket and the TCP port.
 
 mod approvals;
+mod built_in;
 mod calls;
 mod openapi;
 mod tokens;
@@ -20,7 +21,7 @@ use crate::broker::{Broker, Refused};
 use crate::gate::Share;
 use crate::identity::Bearer;
 use crate::manifest::{Manifest, Sdk};
-use crate::model::{Code, Visit};
+use crate::model::{BuiltIn, Code, Visit};
 
 /// On `/status`. It differs whenever the caller's operations may have changed.
 pub const EDITION: &str = "enigmagent-edition";
@@ -78,6 +79,11 @@ impl Asked<'_> {
             (&Method::POST, "operations", name @ Some(_))
             | (&Method::POST, "execute", name @ None) => self.call(name, &head, body).await,
             (_, "mcp", None) => Box::pin(mcp::answer(self, head, body)).await,
+            (&Method::GET, "operations", Some(name)) if let Some(which) = BuiltIn::named(name) => {
+                broker
+                    .check_grant(bearer, which)
+                    .map(|()| http::json(&Described::of_built_in(which)))
+            }
             (&Method::GET, "operations", Some(name)) => {
                 Ok(http::json(&Described::of(&*broker.operation(bearer, name)?)))
             }
@@ -86,7 +92,7 @@ impl Asked<'_> {
                 struct Listing {
                     operations: Vec<Described>,
                 }
-                Ok(http::json(&Listing { operations: Described::all(&broker.operations(bearer)?) }))
+                Ok(http::json(&Listing { operations: Described::all(broker, bearer)? }))
             }
             (&Method::GET, "openapi.json", None) => {
                 Ok(http::json(&openapi::document(&broker.operations(bearer)?)))
@@ -98,7 +104,7 @@ impl Asked<'_> {
             (&Method::GET, "list", None) => Ok(http::json(&entries(broker, bearer)?)),
             (&Method::GET, "status", None) => Ok(status(broker, bearer)),
             // There is no dry run here, and asking for one must not change anything.
-            (&Method::POST | &Method::DELETE, "secrets" | "tokens", _)
+            (&Method::POST | &Method::DELETE, "secrets" | "tokens" | "messages", _)
                 if head.uri.query().is_some() =>
             {
                 refuse(Code::InvalidArguments.because("this route takes no query"))
@@ -111,6 +117,9 @@ impl Asked<'_> {
                 Ok(http::close_after(
                     stored.map_or_else(http::refusal, |stored| http::json(&stored)),
                 ))
+            }
+            (&Method::POST, ..) if let Some(which) = built_in::at(first, rest) => {
+                Box::pin(self.built_in(which, body)).await
             }
             (&Method::POST, "tokens", None) => Box::pin(self.delegate(body)).await,
             (&Method::DELETE, "tokens", Some(id)) => Box::pin(self.revoke(id)).await,

@@ -66,6 +66,12 @@ fn result(operation: &Operation) -> Value {
     }
     let required: Vec<String> =
         properties.as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    if operation.guard.is_untrusted {
+        properties["signs"] = json!({ "type": "array", "items": { "type": "string" }, "description": "Signs of prompt injection in the data" });
+    }
+    if !operation.guard.redact.is_empty() {
+        properties["redacted"] = json!({ "type": "object", "description": "How many values of each kind were replaced" });
+    }
     if !operation.captures.is_empty() {
         properties["captured"] = json!({ "type": "array", "items": { "type": "string" } });
     }

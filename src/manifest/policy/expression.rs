@@ -18,7 +18,7 @@ const LONGEST: usize = 4096;
 const MOST_ITERATIONS: u64 = 100_000;
 const MOST_TIME: Duration = Duration::from_millis(250);
 
-const OF_AGENT: &[&str] = &["name", "depth", "tainted", "trust"];
+const OF_AGENT: &[&str] = &["name", "depth", "tainted", "flagged", "trust"];
 const TYPES: &[&str] =
     &["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 

@@ -3,6 +3,7 @@
 mod expression;
 mod limit;
 mod scope;
+mod screen;
 mod settings;
 
 use std::sync::Arc;
@@ -11,16 +12,19 @@ use std::time::Duration;
 pub use expression::Expression;
 pub use limit::{Amount, Limit};
 pub use scope::Scope;
-pub use settings::{Approvals, Burst};
+pub use screen::Classifier;
+pub use settings::{Approvals, Burst, Errand};
 
 use super::node::{Node, Table};
 use super::{Effect, Operation, Param};
+use crate::scan::{Checks, Kinds};
 
 pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
     pub approvals: Approvals,
     pub suspend: Option<Burst>,
+    pub classifier: Option<Classifier>,
 }
 
 pub struct Rule {
@@ -41,6 +45,12 @@ pub struct Guard {
     pub risk: Risk,
     /// Its answers may hold text that an outsider wrote.
     pub is_untrusted: bool,
+    /// What is replaced in its answers.
+    pub redact: Kinds,
+    /// What its arguments may not hold.
+    pub refuse: Kinds,
+    /// A prompt has to reach its model, with any decoy that was planted in it.
+    pub allows_decoys: bool,
     /// Every answer takes this long.
     pub latency: Option<Duration>,
     pub rules: Vec<Arc<Rule>>,
@@ -56,7 +66,7 @@ impl Policy {
     /// Also gives each operation its rules and limits.
     pub(super) fn read(
         [rules, limits]: [Vec<Node>; 2],
-        [approvals, suspend]: [Option<Node>; 2],
+        [approvals, suspend, classifier]: [Option<Node>; 3],
         operations: &mut [Operation],
     ) -> Self {
         let mut policy = Self {
@@ -64,6 +74,7 @@ impl Policy {
             limits: Vec::new(),
             approvals: Approvals::read(approvals, operations),
             suspend: suspend.and_then(Burst::read),
+            classifier: classifier.and_then(|node| Classifier::read(node, operations)),
         };
         policy.rules.extend(
             rules
@@ -128,6 +139,11 @@ impl Rule {
 }
 
 impl Guard {
+    /// What is done to the data of its answers.
+    pub fn checks(&self) -> Checks {
+        Checks { redact: self.redact, injection: self.is_untrusted }
+    }
+
     pub(super) fn read(table: &Table, effect: Effect, params: &[Param]) -> Self {
         let latency = table.read("latency", |node| match node.duration()? {
             _ if table
@@ -147,6 +163,17 @@ impl Guard {
         Self {
             risk: table.read("risk", |node| Risk::read(node, params)).unwrap_or(Risk::of(effect)),
             is_untrusted: table.read("untrusted", Node::flag).unwrap_or(false),
+            redact: screen::kinds(
+                table,
+                "redact",
+                ("passthrough", "an SDK gets the API's own bytes, so nothing can be redacted"),
+            ),
+            refuse: screen::kinds(
+                table,
+                "refuse",
+                ("websocket", "a WebSocket's messages cannot be checked"),
+            ),
+            allows_decoys: table.read("allow_decoys", Node::flag).unwrap_or(false),
             latency,
             rules: Vec::new(),
             limits: Vec::new(),

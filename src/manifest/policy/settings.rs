@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use crate::manifest::Operation;
-use crate::manifest::node::Node;
+use crate::manifest::node::{Node, Table};
 use crate::model::OperationName;
 
 pub struct Approvals {
@@ -14,11 +14,11 @@ pub struct Approvals {
     pub max_pending: usize,
     /// How long MCP and passthrough wait, if the operator has said.
     pub wait: Option<Duration>,
-    pub notify: Option<Notice>,
+    pub notify: Option<Errand>,
 }
 
-/// A call that the daemon makes of its own accord when an approval is asked for.
-pub struct Notice {
+/// A call that the daemon makes of its own accord.
+pub struct Errand {
     pub operation: OperationName,
     params: Map<String, Value>,
 }
@@ -41,19 +41,31 @@ impl Approvals {
                 .unwrap_or(Duration::from_secs(3600)),
             max_pending: get("max_pending").and_then(|node| node.count(1000)).unwrap_or(20),
             wait: get("wait").and_then(|node| node.duration()),
-            notify: get("notify").and_then(|node| Notice::read(&node, all)),
+            notify: get("notify").and_then(|node| {
+                let sample = [
+                    ("{id}", "0123456789ab"),
+                    ("{agent}", "agent"),
+                    ("{operation}", "operation"),
+                    ("{rule}", "rule"),
+                ];
+                Some(Errand::read(&node.table(&["operation", "params"])?, all, &sample)?.0)
+            }),
         }
     }
 }
 
-impl Notice {
-    fn read(node: &Node, all: &[Operation]) -> Option<Self> {
-        let table = node.table(&["operation", "params"])?;
-        let named = table.require("operation", "\"slack_write_message\"")?;
+impl Errand {
+    /// `sample` has a value for each place that `params` may hold, to check them with.
+    pub(super) fn read<'a>(
+        table: &Table,
+        all: &'a [Operation],
+        sample: &[(&str, &str)],
+    ) -> Option<(Self, &'a Operation)> {
+        let named = table.require("operation", "\"NAME\"")?;
         let name = named.text()?.trim();
         let Some(operation) = all.iter().find(|operation| operation.name.as_str() == name) else {
             return named
-                .fail("there is no such operation", "name the one that sends your messages");
+                .fail("there is no such operation", "name one of those under [operations]");
         };
         let given = table.entries("params");
         for entry in given
@@ -64,26 +76,33 @@ impl Notice {
         }
         let params =
             given.iter().filter_map(|entry| Some((entry.key.to_owned(), entry.json()?))).collect();
-        let notice = Self { operation: operation.name.clone(), params };
-        let sample = notice.arguments(["0123456789ab", "agent", "operation", "rule"]);
+        let errand = Self { operation: operation.name.clone(), params };
+        let sample = errand.arguments(sample);
         for param in &operation.params {
             let fault = match sample.get(&param.name) {
                 Some(value) => param.schema.check(value).err(),
                 None => param.is_required().then(|| " is required".to_owned()),
             };
             fault.into_iter().for_each(|fault| {
-                node.error(format!("in `notify`, `{}`{fault}", param.name), "correct `params`")
+                table.node.error(
+                    format!("in `{}`, `{}`{fault}", table.node.key, param.name),
+                    "correct `params`",
+                )
             });
         }
-        Some(notice)
+        Some((errand, operation))
     }
 
-    /// Fills in `{id}`, `{agent}`, `{operation}` and `{rule}`. None of those is an agent's own text.
-    pub fn arguments(&self, values: [&str; 4]) -> Value {
-        fn fill(value: &Value, values: [&str; 4]) -> Value {
-            let places = ["{id}", "{agent}", "{operation}", "{rule}"].into_iter().zip(values);
+    pub(super) fn mentions(&self, place: &str) -> bool {
+        self.arguments(&[(place, "")]) != self.arguments(&[])
+    }
+
+    /// Puts each value in its place, such as `{agent}`. Only the last may be an outsider's text.
+    pub fn arguments(&self, values: &[(&str, &str)]) -> Value {
+        fn fill(value: &Value, values: &[(&str, &str)]) -> Value {
             match value {
-                Value::String(text) => places
+                Value::String(text) => values
+                    .iter()
                     .fold(text.clone(), |text, (place, value)| text.replace(place, value))
                     .into(),
                 Value::Array(items) => items.iter().map(|item| fill(item, values)).collect(),

@@ -36,6 +36,7 @@ impl Editor<'_> {
             Change::ImportSecrets { secrets, overwrite } => {
                 self.import_secrets(secrets, *overwrite)
             }
+            Change::AddDecoy { secret, agent } => self.add_decoy(secret, agent.as_ref()),
             Change::RemoveSecret { name } => self.remove_secret(name),
             Change::RenameSecret { name, to } => self.rename_secret(name, to),
             Change::BindSecret { name, domains } => self.bind_secret(name, domains),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Applied, Edited, Editor};
 use crate::audit::Action;
-use crate::custody::vault::{Effect, Entry, Metadata, Version};
+use crate::custody::vault::{Decoy, Effect, Entry, Metadata, Version};
 use crate::custody::{Deposit, Secret};
 use crate::model::{AgentName, Host, Invalid, SecretName};
 use crate::operator::{Keeping, NewSecret, OperatorError, Reply, SecretInfo};
@@ -22,6 +22,24 @@ impl Editor<'_> {
         let inherited =
             old.filter(|_| new.domains.is_empty()).map(|old| &old.current.binding.domains);
         self.replace(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
+    }
+
+    pub(super) fn add_decoy(&mut self, new: &NewSecret, agent: Option<&AgentName>) -> Edited {
+        if self.content.secrets.contains_key(&new.name) {
+            return Err(OperatorError::SecretExists(new.name.clone()));
+        }
+        if let Some(agent) = agent.filter(|agent| !self.content.agents.contains_key(*agent)) {
+            return Err(OperatorError::NoSuchAgent(agent.clone()));
+        }
+        self.store(&new.name, (&new.value).try_into()?, Vec::new(), Keeping::default())?;
+        let ((secret, entry), agent) = (self.take_secret(&new.name)?, agent.cloned());
+        let entry = Entry { decoy: Some(Decoy { agent: agent.clone() }), ..entry };
+        Ok(self.put_secret(
+            secret.clone(),
+            entry,
+            Action::SecretDecoy { secret, agent },
+            Effect::Adds,
+        ))
     }
 
     pub(super) fn import_secrets(&mut self, all: &[NewSecret], overwrite: bool) -> Edited {
@@ -168,7 +186,9 @@ impl Editor<'_> {
         mut keeping: Keeping,
     ) -> Edited {
         match self.content.secrets.get(name) {
-            Some(old) if old.depositor.is_some() => keeping.forget_previous = true,
+            Some(old) if old.depositor.is_some() || old.decoy.is_some() => {
+                keeping.forget_previous = true
+            }
             // A forgotten flag must not put the next value of such a secret on disk.
             Some(old) => keeping.in_memory |= old.current.in_memory,
             None => {}
@@ -212,8 +232,14 @@ impl Editor<'_> {
         let previous = old.filter(|_| !forget_previous).and_then(|old| {
             if old.current.has_lapsed() { old.previous } else { Some(old.current) }
         });
-        let entry =
-            Entry { current, previous, created, depositor: None, metadata: Metadata::new() };
+        let entry = Entry {
+            current,
+            previous,
+            created,
+            depositor: None,
+            metadata: Metadata::new(),
+            decoy: None,
+        };
         Ok(self.put_secret(name.clone(), entry, action, effect))
     }
 

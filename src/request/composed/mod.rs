@@ -51,6 +51,16 @@ pub enum Content<'a> {
     Whole(&'a Bytes),
 }
 
+impl<'a> Composed<'a> {
+    /// Every part that has arrived.
+    pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
+        [self.path.as_bytes(), self.query.as_bytes(), body]
+            .into_iter()
+            .chain(self.headers.values().map(HeaderValue::as_bytes))
+    }
+}
+
 /// A body that has been searched for the operator's names.
 enum Searched<'a> {
     Json(&'a [u8]),

@@ -67,10 +67,11 @@ impl<'a> Routes<'a> {
 
     pub fn checks_body(&self, request: &Composed) -> bool {
         let checks = |route: &Route| {
-            matches!(
-                Format::of(route.granted.operation(), route.passthrough, request.headers),
-                Ok(Some(_))
-            )
+            !route.granted.operation().guard.refuse.is_empty()
+                || matches!(
+                    Format::of(route.granted.operation(), route.passthrough, request.headers),
+                    Ok(Some(_))
+                )
         };
         !matches!(request.content, Content::None) && self.0.iter().any(checks)
     }

@@ -39,6 +39,17 @@ pub fn of(value: &str) -> Vec<Needle> {
     needles
 }
 
+/// The few that someone who passes a value on is likely to use, in their own letter case.
+pub fn common(value: &str) -> Vec<Vec<u8>> {
+    let encoded =
+        (0..3).flat_map(|offset| base64(value.as_bytes(), offset)).map(|needle| needle.bytes);
+    let plain = [value.to_owned(), value.replace(' ', "+"), const_hex::encode(value)]
+        .map(String::into_bytes);
+    let mut all: Vec<_> = plain.into_iter().chain(encoded).collect();
+    all.dedup();
+    all
+}
+
 fn exact(bytes: Vec<u8>) -> Needle {
     Needle { bytes, shares_before: false, shares_after: false }
 }

@@ -2,11 +2,27 @@
 
 use std::ops::Range;
 
-use super::search::Needles;
 use super::starts;
 
 /// The most bytes that one byte can become: six for `\u0041`, in each of two layers.
 pub const GROWTH: usize = 6 * 6;
+
+/// What is looked for in each view.
+pub trait Sought {
+    /// If not, an escape that stands for this byte is left as it is.
+    fn may_contain(&self, byte: u8) -> bool;
+
+    /// Reports every occurrence, overlapping ones included.
+    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>));
+}
+
+/// Every character that keys and escapes are usually made of, so that to begin with these says
+/// next to nothing about a key.
+pub fn usual_alphabet() -> [bool; 256] {
+    std::array::from_fn(|byte| {
+        (byte as u8).is_ascii_alphanumeric() || b"-_.~+/=:@%\\&#;".contains(&(byte as u8))
+    })
+}
 
 /// One kind of escape.
 #[derive(Clone, Copy)]
@@ -23,7 +39,7 @@ type Decoded = Option<(usize, usize)>;
 
 impl Layer {
     /// Visits, in order, each place where an escape that matters could begin.
-    fn each_start(self, text: &[u8], needles: &Needles, visit: impl FnMut(usize)) {
+    fn each_start(self, text: &[u8], needles: &impl Sought, visit: impl FnMut(usize)) {
         match self {
             Self::Backslash if b"\"\n\r\t".iter().any(|byte| needles.may_contain(*byte)) => {
                 memchr::memchr_iter(b'\\', text).for_each(visit)
@@ -37,13 +53,13 @@ impl Layer {
 }
 
 /// Reports the range in `text` of each occurrence in any of its views.
-pub fn search(text: &[u8], needles: &Needles, report: &mut dyn FnMut(Range<usize>)) {
+pub fn search(text: &[u8], needles: &impl Sought, report: &mut dyn FnMut(Range<usize>)) {
     search_to_depth(text, needles, 2, report);
 }
 
 fn search_to_depth(
     text: &[u8],
-    needles: &Needles,
+    needles: &impl Sought,
     depth: u8,
     report: &mut dyn FnMut(Range<usize>),
 ) {
@@ -77,7 +93,7 @@ struct View {
 impl View {
     /// `None` if no escape of this kind could be part of a needle. In most text none can: it
     /// escapes quotes, spaces and line ends, and keys have none of those.
-    fn new(source: &[u8], layer: Layer, needles: &Needles) -> Option<Self> {
+    fn new(source: &[u8], layer: Layer, needles: &impl Sought) -> Option<Self> {
         let mut view = Self { text: Vec::new(), escapes: Vec::new() };
         let (mut copied, mut next) = (0, 0);
         let mut buffer = [0; 4];

@@ -7,6 +7,7 @@
 mod forms;
 mod json;
 mod layers;
+mod recognise;
 mod search;
 mod starts;
 #[cfg(test)]
@@ -14,6 +15,7 @@ mod tests;
 
 use std::ops::Range;
 
+pub use recognise::{Recognised, Recogniser};
 use search::Needles;
 
 pub struct Scrubber {

@@ -10,6 +10,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use super::forms::Needle;
+use super::layers::{self, Sought};
 use super::starts;
 
 pub struct Needles {
@@ -17,8 +18,7 @@ pub struct Needles {
     /// For words of 8, 4, 2 and 1 bytes. A needle uses the widest that it is sure to contain
     /// at an aligned position.
     tables: [Table; 4],
-    /// Every character that keys and escapes are usually made of, so that this says next to
-    /// nothing about a key, and any other byte that a needle has.
+    /// The usual one, and any other byte that a needle has.
     alphabet: [bool; 256],
 }
 
@@ -41,14 +41,10 @@ impl Needles {
                 table.entry(word).or_default().push((number, offset as u32));
             }
         }
-        let mut alphabet = std::array::from_fn(|byte| (byte as u8).is_ascii_alphanumeric());
-        let bytes = needles.iter().flat_map(|needle| &needle.bytes).chain(b"-_.~+/=:@%\\&#;");
+        let mut alphabet = layers::usual_alphabet();
+        let bytes = needles.iter().flat_map(|needle| &needle.bytes);
         bytes.for_each(|byte| alphabet[usize::from(*byte)] = true);
         Self { needles, tables, alphabet }
-    }
-
-    pub fn may_contain(&self, byte: u8) -> bool {
-        self.alphabet[usize::from(byte)]
     }
 
     pub fn all(&self) -> &[Needle] {
@@ -57,14 +53,6 @@ impl Needles {
 
     pub fn longest(&self) -> usize {
         self.needles.iter().map(|needle| needle.bytes.len()).max().unwrap_or(0)
-    }
-
-    /// Reports every occurrence, overlapping ones included.
-    pub fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>)) {
-        self.scan::<8>(&self.tables[0], text, report);
-        self.scan::<4>(&self.tables[1], text, report);
-        self.scan::<2>(&self.tables[2], text, report);
-        self.scan::<1>(&self.tables[3], text, report);
     }
 
     fn scan<const WIDTH: usize>(
@@ -84,6 +72,19 @@ impl Needles {
                 start.and_then(|start| needle.at(text, start)).into_iter().for_each(&mut *report);
             }
         }
+    }
+}
+
+impl Sought for Needles {
+    fn may_contain(&self, byte: u8) -> bool {
+        self.alphabet[usize::from(byte)]
+    }
+
+    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>)) {
+        self.scan::<8>(&self.tables[0], text, report);
+        self.scan::<4>(&self.tables[1], text, report);
+        self.scan::<2>(&self.tables[2], text, report);
+        self.scan::<1>(&self.tables[3], text, report);
     }
 }
 

@@ -1,0 +1,91 @@
+//! The operations that the daemon answers itself.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Broker, Refused, Unlocked};
+use crate::identity::{Bearer, Caller};
+use crate::model::{BuiltIn, Code, Refusal, without_bom};
+use crate::scan::Checks;
+
+/// A longer text is scanned on another thread, so that it holds up no other call.
+const SCAN_INLINE: usize = 64 << 10;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Scan {
+    text: String,
+}
+
+impl Broker {
+    /// Returns JSON.
+    pub async fn built_in(
+        &self,
+        bearer: &Bearer,
+        which: BuiltIn,
+        arguments: &[u8],
+    ) -> Result<String, Refused> {
+        let state = self.state.load_full();
+        let attempt = async {
+            let (caller, unlocked) = state.admit(bearer)?;
+            // What an agent was given may well hold a decoy, and to scan it passes nothing on.
+            if which != BuiltIn::ScanInput {
+                self.inspect(&caller, None, [arguments], unlocked)?;
+            }
+            caller.check_grant(which)?;
+            if arguments.len() > state.manifest.listen.max_request {
+                return Err(Refusal::too_large(state.manifest.listen.max_request));
+            }
+            match which {
+                BuiltIn::ScanInput | BuiltIn::ScanOutput => self.scan(&caller, arguments).await,
+                BuiltIn::Sign => self.sign(&caller, arguments, unlocked).await,
+                BuiltIn::Verify => self.verify(&caller, arguments, &state, unlocked).await,
+            }
+        };
+        attempt.await.map_err(|refusal| self.refuse(bearer, None, refusal))
+    }
+
+    /// Those that the caller may call and that its agent's grant asks for by their prefix. So `*`
+    /// allows them, and does not add them to a model's tools.
+    pub fn built_ins(&self, bearer: &Bearer) -> Result<Vec<BuiltIn>, Refused> {
+        self.consult(bearer, None, |caller, _: &Unlocked, _| {
+            let patterns = caller.agent().allow.patterns();
+            let wants_them = patterns.iter().any(|pattern| pattern.starts_with(BuiltIn::PREFIX));
+            Ok(BuiltIn::ALL
+                .into_iter()
+                .filter(|one| wants_them && caller.check_grant(*one).is_ok())
+                .collect())
+        })
+    }
+
+    pub fn check_grant(&self, bearer: &Bearer, which: BuiltIn) -> Result<(), Refused> {
+        self.consult(bearer, None, |caller, _, _| caller.check_grant(which))
+    }
+
+    async fn scan(&self, caller: &Caller<'_>, arguments: &[u8]) -> Result<String, Refusal> {
+        let Scan { text } = parse(arguments, "send {\"text\":\"...\"}")?;
+        let is_short = text.len() <= SCAN_INLINE;
+        let report = move || json!(Checks::ALL.text(&text).report()).to_string();
+        if is_short {
+            return Ok(report());
+        }
+        let _waiting = self.gate.let_wait(caller)?;
+        crate::sys::wiped(report)
+            .await
+            .ok_or_else(|| Code::OperationFailed.because("the text could not be scanned"))
+    }
+}
+
+/// `shape` says what would work.
+pub(super) fn parse<T: DeserializeOwned>(
+    arguments: &[u8],
+    shape: &'static str,
+) -> Result<T, Refusal> {
+    let arguments = without_bom(arguments).trim_ascii();
+    match serde_json::from_slice(arguments) {
+        Ok(parsed) if arguments.starts_with(b"{") => Ok(parsed),
+        Err(error) if !arguments.is_empty() => Err(Code::of_json(&error).because(shape)),
+        _ => Err(Code::InvalidArguments.because(shape)),
+    }
+}

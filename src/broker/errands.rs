@@ -1,0 +1,86 @@
+//! The calls that the daemon makes of its own accord, through the same pipeline.
+
+use serde_json::Value;
+
+use super::{Broker, Failure, Unlocked};
+use crate::custody::Filtered;
+use crate::gate::Ruling;
+use crate::identity::{Agent, Caller, Granted};
+use crate::manifest::{Classifier, Errand, Manifest};
+use crate::model::Visit;
+use crate::request::Draft;
+
+/// The outside classifier took the data for an injection.
+const ACCUSED: &str = "classifier";
+/// It gave no verdict, and data that nobody has judged is not taken for clean.
+const UNJUDGED: &str = "unclassified";
+
+impl Broker {
+    pub(super) async fn run_errand(
+        &self,
+        errand: &Errand,
+        values: &[(&str, &str)],
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<Filtered, Failure> {
+        let (agent, visit) = (Agent::of_daemon(), Visit::local());
+        let caller = Caller::of_daemon(&agent, &visit);
+        let granted = Granted::find(&caller, manifest, errand.operation.as_str())?;
+        let draft =
+            Draft::new(granted, errand.arguments(values).to_string().as_bytes(), &manifest.listen)?;
+        let Ruling::Allowed(allowed) = self.rule(draft, None, unlocked)? else {
+            unreachable!("no rule applies to the daemon")
+        };
+        self.perform(allowed, manifest, unlocked).await
+    }
+
+    /// The sign that the classifier adds to a result, if any. The future is boxed, since it is a
+    /// call within a call.
+    pub(super) fn classify<'a>(
+        &'a self,
+        classifier: &'a Classifier,
+        result: &Filtered,
+        manifest: &'a Manifest,
+        unlocked: &'a Unlocked,
+    ) -> futures_util::future::BoxFuture<'a, Option<&'static str>> {
+        let mut text = String::new();
+        let is_read = result.data().is_none_or(|data| {
+            serde_json::from_str(data).map(|data| prose(&data, &mut text)).is_ok()
+        });
+        Box::pin(async move {
+            if text.trim().is_empty() {
+                return (!is_read).then_some(UNJUDGED);
+            }
+            let verdict = match self
+                .run_errand(&classifier.errand, &[("{text}", text.trim())], manifest, unlocked)
+                .await
+            {
+                Ok(answer) if answer.ok() => (answer.data())
+                    .and_then(|data| classifier.accuses(&serde_json::from_str(data).ok()?))
+                    .ok_or("`when` cannot be evaluated for its answer".into()),
+                Ok(_) => Err("its API turned the call down".into()),
+                Err(failure) => Err(failure.refusal().message.clone()),
+            };
+            verdict.map_or_else(
+                |why| {
+                    tracing::warn!("the classifier gave no verdict: {why}");
+                    Some(UNJUDGED)
+                },
+                |accuses| accuses.then_some(ACCUSED),
+            )
+        })
+    }
+}
+
+/// The strings in a value, one to a line. A key with a space in it is more than a name.
+fn prose(value: &Value, text: &mut String) {
+    match value {
+        Value::String(line) => text.extend([line, "\n"]),
+        Value::Array(items) => items.iter().for_each(|item| prose(item, text)),
+        Value::Object(members) => members.iter().for_each(|(key, member)| {
+            text.extend([key, "\n"].into_iter().filter(|_| key.contains(' ')));
+            prose(member, text);
+        }),
+        _ => {}
+    }
+}

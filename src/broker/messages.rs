@@ -1,0 +1,170 @@
+//! Signed messages between agents.
+//!
+//! A message is sealed as well as signed. Its recipient can read it only by verifying it, and so
+//! cannot have the text without the sender's taint.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::built_in::parse;
+use super::{Broker, State, Unlocked};
+use crate::audit::Event;
+use crate::gate::{Mark, Standing};
+use crate::identity::{Asker, Caller};
+use crate::model::{AgentName, Code, Id, MessageId, Refusal};
+use crate::store::{Durability, Kind, Store, StoreError};
+use crate::sys;
+
+const PREFIX: &str = "ems_";
+const PURPOSE: &[u8] = b"signed message";
+const LONGEST_TEXT: usize = 256 << 10;
+const USUAL_TTL: u32 = 300;
+const LONGEST_TTL: u32 = 86_400;
+const MOST_RECEIPTS_PER_AGENT: usize = 100_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sign {
+    to: AgentName,
+    text: String,
+    ttl: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Verify {
+    message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Message {
+    id: MessageId,
+    from: Asker,
+    to: AgentName,
+    signed: Timestamp,
+    expires: Timestamp,
+    tainted: bool,
+    flagged: bool,
+    text: String,
+}
+
+/// For each agent, the messages that it has verified, until they expire.
+pub struct Receipts(Mutex<HashMap<AgentName, HashMap<MessageId, Timestamp>>>);
+
+impl Broker {
+    pub(super) async fn sign(
+        &self,
+        caller: &Caller<'_>,
+        arguments: &[u8],
+        Unlocked { books, .. }: &Unlocked,
+    ) -> Result<String, Refusal> {
+        let shape = "send {\"to\":\"AGENT\",\"text\":\"...\"}, with at most 256 KiB of text, and perhaps a \"ttl\" of 1 to 86400 seconds";
+        let Sign { to, text, ttl } = parse(arguments, shape)?;
+        let ttl = ttl.unwrap_or(USUAL_TTL);
+        if text.len() > LONGEST_TEXT || !(1..=LONGEST_TTL).contains(&ttl) {
+            return Err(Code::InvalidArguments.because(shape));
+        }
+        let (Standing { tainted, flagged, .. }, id, signed) =
+            (books.standings.of(caller), Id(sys::random()), Timestamp::now());
+        let expires = signed + SignedDuration::from_secs(ttl.into());
+        self.audit.write(&Event::Signed { who: caller.who(), message: id, tainted })?;
+        let message = Message {
+            id,
+            from: caller.asker().root(),
+            to,
+            signed,
+            expires,
+            tainted,
+            flagged,
+            text,
+        };
+        let sealed = BASE64_URL_SAFE_NO_PAD.encode(books.store.seal(PURPOSE, &message));
+        Ok(json!({ "message": format!("{PREFIX}{sealed}"), "expires": expires }).to_string())
+    }
+
+    pub(super) async fn verify(
+        &self,
+        caller: &Caller<'_>,
+        arguments: &[u8],
+        state: &State,
+        Unlocked { books, .. }: &Unlocked,
+    ) -> Result<String, Refusal> {
+        let Verify { message } = parse(arguments, "send {\"message\":\"ems_...\"}")?;
+        let refuse = |why| Code::InvalidMessage.because(why);
+        let agent = caller.agent();
+        let Message { id, from, expires, tainted, flagged, text, .. } = (message
+            .trim()
+            .strip_prefix(PREFIX))
+        .and_then(|sealed| {
+            books.store.unseal(PURPOSE, &BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?)
+        })
+        .filter(|message: &Message| {
+            message.to == agent.name && agent.added.is_none_or(|added| added <= message.signed)
+        })
+        .ok_or_else(|| refuse("this message has been altered, or was not signed here for you"))?;
+        if Timestamp::now() >= expires {
+            return Err(refuse("this message has expired"));
+        }
+        let bearer = from.bearer();
+        let (sender, _) = (state.admit(&bearer)).map_err(|_| {
+            refuse("the sender of this message is suspended, or its token has ended")
+        })?;
+        let from = &sender.agent().name;
+
+        books.receipts.add(&agent.name, id, expires)?;
+        let delivering = async {
+            for (mark, is_set) in [(Mark::Tainted, tainted), (Mark::Flagged, flagged)] {
+                if is_set {
+                    books.standings.mark(caller, mark).0.wait().await?;
+                }
+            }
+            self.audit.write(&Event::Verified { who: caller.who(), message: id, from, tainted })?;
+            let row = books.store.put(Kind::Receipt, &id.0, expires, &(&agent.name, id, expires));
+            Ok(books.store.commit(vec![row], Durability::PowerLoss).await?)
+        };
+        delivering.await.inspect_err(|_: &Refusal| books.receipts.remove(&agent.name, id))?;
+        Ok(json!({ "from": from, "tainted": tainted, "text": text }).to_string())
+    }
+}
+
+impl Receipts {
+    pub fn load(store: &Store) -> Result<Self, StoreError> {
+        let mut all = HashMap::<_, HashMap<_, _>>::default();
+        for (_, (agent, id, expires)) in
+            store.all::<(AgentName, MessageId, Timestamp)>(Kind::Receipt)?
+        {
+            all.entry(agent).or_default().insert(id, expires);
+        }
+        Ok(Self(all.into()))
+    }
+
+    fn add(&self, agent: &AgentName, id: MessageId, expires: Timestamp) -> Result<(), Refusal> {
+        let all = &mut *self.0.lock();
+        let own = all.entry(agent.clone()).or_default();
+        if own.len() >= MOST_RECEIPTS_PER_AGENT {
+            return Err(Code::LimitExceeded
+                .because("you have verified 100,000 messages that have yet to expire"));
+        }
+        match own.insert(id, expires) {
+            None => Ok(()),
+            Some(_) => Err(Code::InvalidMessage.because("this message has been verified before")),
+        }
+    }
+
+    fn remove(&self, agent: &AgentName, id: MessageId) {
+        self.0.lock().get_mut(agent).map(|own| own.remove(&id));
+    }
+
+    pub fn tend(&self) {
+        let now = Timestamp::now();
+        self.0.lock().retain(|_, own| {
+            own.retain(|_, expires| now < *expires);
+            !own.is_empty()
+        });
+    }
+}

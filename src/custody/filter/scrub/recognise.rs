@@ -1,0 +1,212 @@
+//! Telling whether an agent's text holds any of the vault's values.
+//!
+//! An agent can ask this as often as it likes, about secrets that are none of its business. So no
+//! work depends on a guess until [`WINDOW`] bytes of it are right at once, and each spelling has
+//! only one such window, which leaves no way to extend a guess. It keeps hashes, and no value.
+
+use std::cell::Cell;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::{HashMap, quality};
+
+use super::forms;
+use super::layers::{self, Sought};
+
+/// Shorter values could be ordinary words, and could be guessed by asking.
+pub const WINDOW: usize = 16;
+
+pub struct Recogniser<T> {
+    owners: Vec<T>,
+    /// By the hash of their middle window.
+    spellings: HashMap<u64, Vec<Spelling>>,
+    /// One bit for each of those hashes, which spares most positions a look into the table.
+    sieve: Vec<u64>,
+    windows: foldhash::fast::RandomState,
+    wholes: quality::RandomState,
+    alphabet: [bool; 256],
+}
+
+struct Spelling {
+    length: usize,
+    hash: u64,
+    owner: usize,
+}
+
+pub enum Recognised<'a, T> {
+    Nothing,
+    Value(&'a T),
+    /// The text repeats a part of some value so often that the search was given up.
+    Unsure,
+}
+
+struct Search<'a, T> {
+    among: &'a Recogniser<T>,
+    found: Cell<Option<usize>>,
+    /// How many more bytes it may hash to confirm a window.
+    effort: Cell<usize>,
+}
+
+impl<T> Recogniser<T> {
+    pub fn new<'a>(values: impl IntoIterator<Item = (T, &'a str)>) -> Self {
+        let mut new = Self {
+            owners: Vec::new(),
+            spellings: HashMap::default(),
+            sieve: Vec::new(),
+            windows: Default::default(),
+            wholes: Default::default(),
+            alphabet: layers::usual_alphabet(),
+        };
+        for (owner, value) in values {
+            let value = if value.trim().len() >= WINDOW { value.trim() } else { value };
+            if value.len() >= WINDOW {
+                forms::common(value).iter().for_each(|spelling| new.add(spelling));
+                new.owners.push(owner);
+            }
+        }
+        let mut sieve = vec![0; new.spellings.len().next_power_of_two()];
+        for (word, bit) in
+            new.spellings.keys().map(|hash| place(*hash, sieve.len())).collect::<Vec<_>>()
+        {
+            sieve[word] |= bit;
+        }
+        Self { sieve, ..new }
+    }
+
+    fn add(&mut self, bytes: &[u8]) {
+        let Some(window) = bytes[middle(bytes.len())..].first_chunk() else { return };
+        let spelling = Spelling {
+            length: bytes.len(),
+            hash: self.wholes.hash_one(bytes),
+            owner: self.owners.len(),
+        };
+        self.spellings.entry(self.hash(window)).or_default().push(spelling);
+        bytes.iter().for_each(|byte| self.alphabet[usize::from(*byte)] = true);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.owners.is_empty()
+    }
+
+    /// It sees through two layers of JSON, percent or HTML escapes.
+    pub fn search(&self, text: &[u8]) -> Recognised<'_, T> {
+        if self.is_empty() || text.len() < WINDOW {
+            return Recognised::Nothing;
+        }
+        let search = Search {
+            among: self,
+            found: Cell::new(None),
+            effort: Cell::new(32 * text.len() + (1 << 20)),
+        };
+        layers::search(text, &search, &mut drop);
+        match search.found.get() {
+            Some(owner) => Recognised::Value(&self.owners[owner]),
+            None if search.effort.get() == 0 => Recognised::Unsure,
+            None => Recognised::Nothing,
+        }
+    }
+
+    #[inline]
+    fn hash(&self, window: &[u8; WINDOW]) -> u64 {
+        self.windows.hash_one(u128::from_ne_bytes(*window))
+    }
+}
+
+impl<T> Sought for Search<'_, T> {
+    fn may_contain(&self, byte: u8) -> bool {
+        self.among.alphabet[usize::from(byte)]
+    }
+
+    fn find(&self, text: &[u8], _: &mut dyn FnMut(Range<usize>)) {
+        let Recogniser { spellings, sieve, wholes, .. } = self.among;
+        for (at, window) in text.array_windows().enumerate() {
+            let hash = self.among.hash(window);
+            let (word, bit) = place(hash, sieve.len());
+            if sieve[word] & bit == 0 {
+                continue;
+            }
+            for Spelling { length, hash, owner } in spellings.get(&hash).into_iter().flatten() {
+                if self.found.get().is_some() || self.effort.get() == 0 {
+                    return;
+                }
+                let whole = at
+                    .checked_sub(middle(*length))
+                    .and_then(|start| text.get(start..start + length));
+                self.effort
+                    .update(|effort| effort.saturating_sub(whole.map_or(WINDOW, <[u8]>::len)));
+                if whole.is_some_and(|whole| wholes.hash_one(whole) == *hash) {
+                    self.found.set(Some(*owner));
+                }
+            }
+        }
+    }
+}
+
+/// Where the window of a spelling begins. Keys begin and end alike more often than not.
+fn middle(length: usize) -> usize {
+    length.saturating_sub(WINDOW) / 2
+}
+
+#[inline]
+fn place(hash: u64, words: usize) -> (usize, u64) {
+    ((hash >> 6) as usize & (words - 1), 1 << (hash & 63))
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::request::Escape;
+
+    fn owner(among: &Recogniser<usize>, text: &str) -> Option<usize> {
+        match among.search(text.as_bytes()) {
+            Recognised::Value(owner) => Some(*owner),
+            Recognised::Nothing => None,
+            Recognised::Unsure => panic!("unsure of {text}"),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_whole_value_is_found_in_each_spelling_and_most_of_one_is_not(
+            value in "[!-~][ -~é\n]{14,60}[!-~]", before in "[ -$]{0,20}", after in "[ -$]{0,20}",
+        ) {
+            let among = Recogniser::new([(0, "another value, and long enough"), (1, &*value)]);
+            let text = format!("{before}{value}{after}");
+            let (json, percent) = (Escape::Json.apply(&text), Escape::Percent.apply(&text));
+            let spellings = [
+                &text,
+                &*json,
+                &*percent,
+                &*Escape::Json.apply(&json),
+                &*percent.replace("%20", "+"),
+                &BASE64_STANDARD.encode(&text),
+                &BASE64_URL_SAFE.encode(&text),
+                &const_hex::encode(&text),
+            ];
+            for spelling in spellings {
+                prop_assert_eq!(owner(&among, spelling), Some(1), "{}", spelling);
+            }
+            prop_assert_eq!(owner(&among, &format!("é{}", &value[1..])), None);
+            prop_assert_eq!(owner(&among, &format!("{}é", &value[..value.len() - 1])), None);
+        }
+    }
+
+    #[test]
+    fn a_short_value_is_not_looked_for() {
+        let text = "the password is fifteen-letters or sixteen--letters";
+        assert_eq!(owner(&Recogniser::new([(0, "fifteen-letters")]), text), None);
+        assert_eq!(owner(&Recogniser::new([(0, "sixteen--letters")]), text), Some(0));
+    }
+
+    #[test]
+    fn a_value_made_to_match_everywhere_ends_the_search() {
+        let among = Recogniser::new([(0, &*("a".repeat(60_000) + "b"))]);
+        assert!(matches!(among.search(&[b'a'; 1 << 20]), Recognised::Unsure));
+    }
+}

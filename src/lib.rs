@@ -23,6 +23,8 @@ pub mod gate;
 
 pub mod custody;
 
+pub mod selftest;
+
 pub mod metrics;
 
 pub mod broker;

@@ -29,6 +29,7 @@ mod programs;
 mod reload;
 mod run;
 mod secret;
+mod selftest;
 mod serve;
 mod service;
 mod vault;
@@ -84,6 +85,8 @@ enum Command {
     Reload(reload::Reload),
     /// Find what weakens this installation, each with its fix
     Doctor(output::Format),
+    /// Try honest and hostile calls as dry runs, and show what a fooled agent could still do
+    Selftest(selftest::Selftest),
     /// Make the daemon wipe its keys and refuse calls
     Lock,
     /// Give a locked daemon its keys
@@ -151,6 +154,7 @@ fn run() -> anyhow::Result<()> {
         Command::Connect(connect) => connect.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
+        Command::Selftest(selftest) => selftest.run(context),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),
         Command::Completions(completions) => completions.run(Cli::command()),

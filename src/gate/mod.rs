@@ -12,7 +12,7 @@ mod window;
 pub use approvals::{Approval, Approvals, Held, Petition, Phase};
 pub use budgets::{Budgets, Spending};
 pub use quota::Share;
-pub use rules::{Allowed, Ruling, asks, asks_again, rule};
+pub use rules::{Allowed, Ruling, asks, asks_again, is_verdict, rule};
 pub use saved::Saved;
 pub use standings::{Denier, Mark, Standing, Standings};
 

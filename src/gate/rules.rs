@@ -10,6 +10,8 @@ use crate::manifest::{Operation, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::Draft;
 
+const DENIES: &str = "denies this call";
+
 pub enum Ruling<'a> {
     Allowed(Allowed<'a>),
     /// With the name of the rule that asks.
@@ -60,7 +62,12 @@ pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refus
     Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
 }
 
-/// The same for a WebSocket that is open, since what it may carry changes with its agent.
+/// Whether a rule denied a call by holding, and not by failing to be evaluated.
+pub fn is_verdict(refusal: &Refusal) -> bool {
+    refusal.code == Code::DeniedByRule && refusal.message.ends_with(&format!("` {DENIES}"))
+}
+
+/// Like [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
 pub fn asks_again(
     caller: &Caller,
     operation: &Operation,
@@ -83,7 +90,7 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
                 (Some(false), _) => {}
                 (Some(true), Verdict::Ask) => asking = asking.or(Some(name)),
                 (Some(true), Verdict::Deny) => {
-                    return Err(Code::DeniedByRule.by(name, "denies this call"));
+                    return Err(Code::DeniedByRule.by(name, DENIES));
                 }
                 (None, _) => {
                     let why = "cannot be evaluated for these arguments, and so denies this call; is one missing, or of another type?";

@@ -51,6 +51,11 @@ impl<'a> Caller<'a> {
         Self { agent, child: None, visit, is_daemon: true }
     }
 
+    /// For `selftest`, whose calls are never sent. No token has been shown.
+    pub fn standing_in(agent: &'a Agent, visit: &'a Visit) -> Self {
+        Self { agent, child: None, visit, is_daemon: false }
+    }
+
     pub fn is_daemon(&self) -> bool {
         self.is_daemon
     }

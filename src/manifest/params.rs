@@ -75,6 +75,11 @@ impl Param {
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
     }
 
+    /// Whether an agent can put words of its own into it.
+    pub fn is_free_text(&self) -> bool {
+        self.schema.check(&"any few words".into()).is_ok() && !self.schema.is_enumeration()
+    }
+
     pub fn is_required(&self) -> bool {
         !self.optional && self.default.is_none()
     }

@@ -34,6 +34,7 @@ pub enum Command {
     Reload,
     ListSecrets,
     ListAgents,
+    Selftest,
     Reveal(SecretName),
     Backup,
     SetMachineKey(Option<Carried>),

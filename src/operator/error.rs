@@ -26,6 +26,8 @@ pub enum OperatorError {
     NoMemory,
     #[error("the old manifest is still in force, because the new one has errors:\n{0}")]
     BadManifest(String),
+    #[error("the manifest has errors:\n{0}")]
+    NoManifest(String),
     #[error(
         "the old manifest is still in force, because a new listener, port or socket mode, or TLS on or off, needs a restart"
     )]

@@ -20,8 +20,11 @@ pub use reinstate::{Source, reinstate};
 pub use reply::{AgentInfo, Overview, Reply, SecretInfo, Status};
 
 use crate::audit::Log;
+use crate::custody::Custody;
 use crate::custody::vault::Vault;
+use crate::manifest::{self, Loaded};
 use crate::model::Visit;
+use crate::selftest;
 use crate::sys::{Dir, FileError, Key, Layout, Lock};
 use open::Open;
 use serving::Serving;
@@ -67,6 +70,7 @@ impl Operator {
             Command::Reload => self.reload(Some(visit)),
             Command::ListSecrets => self.with_vault(key, |open| Ok(Reply::Secrets(open.secrets()))),
             Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
+            Command::Selftest => self.selftest(key),
             Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, visit)),
             Command::Backup => self.with_vault(key, |open| open.backup(visit)),
             Command::SetMachineKey(machine) => {
@@ -75,6 +79,26 @@ impl Operator {
             Command::Passwd(new) => self.with_vault(key, |open| open.passwd(new, visit)),
             Command::Change(change) => self.with_vault(key, |open| open.change(change, visit)),
         }
+    }
+
+    /// With the manifest that is in force, or that would be if a daemon started now.
+    fn selftest(&mut self, key: &Key) -> Result<Reply, OperatorError> {
+        let manifest = match &self.serving {
+            Some(serving) => serving.broker.manifest(),
+            None => {
+                let Loaded { manifest, problems, .. } = manifest::load(&self.layout);
+                Arc::new(manifest.ok_or_else(|| OperatorError::NoManifest(problems.to_string()))?)
+            }
+        };
+        self.with_vault(key, |open| {
+            let content = open.vault.content();
+            let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
+            Ok(Reply::Selftest(selftest::run(
+                content.agents.values().map(Arc::as_ref),
+                &manifest,
+                &custody,
+            )))
+        })
     }
 
     /// Lends `work` the open vault, or one opened for it alone.

@@ -10,6 +10,7 @@ use crate::gate::{Spending, Standing};
 use crate::identity::{Agent, DepositGrant, Grant, Loan, Token};
 use crate::manifest::{Rule, Verdict};
 use crate::model::{AgentName, OperationName, SecretName};
+use crate::selftest;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +28,7 @@ pub enum Reply {
     /// The agent as a change has left it, and its token if that is new.
     Agent(AgentInfo, Option<Token>),
     Value(Disclosed),
+    Selftest(selftest::Report),
     /// A sealed vault's file.
     Backup(String),
 }

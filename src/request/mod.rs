@@ -47,10 +47,19 @@ pub enum Payload<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(granted: Granted<'a>, arguments: &[u8], limits: &Listen) -> Result<Self, Refusal> {
-        let operation = granted.operation();
-        if !operation.is_called_by_name() {
+        if !granted.operation().is_called_by_name() {
             return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
         }
+        Self::of_arguments(granted, arguments, limits)
+    }
+
+    /// The same even for an operation that only an SDK can call, so that `selftest` can try it.
+    pub fn of_arguments(
+        granted: Granted<'a>,
+        arguments: &[u8],
+        limits: &Listen,
+    ) -> Result<Self, Refusal> {
+        let operation = granted.operation();
         let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
 
         let target = target(operation, &arguments)?;

@@ -3,23 +3,28 @@
 import json
 import math
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, Self, SupportsIndex, TypeVar
 
+from ._approvals import Unclaimed, checked_wait, follow, pending
 from ._http import Request, Response
 from ._pool import Pool
 from ._steps import Steps
 from ._token import Concealed, checked, conceal
-from .errors import VaultError
+from .errors import ApprovalPending, VaultError
 from .results import Decision, Operation, OperationResult, VaultEntry, VaultStatus
 
 T = TypeVar("T")
 
 # These go into the request's head as they are.
 _OPERATION = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
-_TOKEN_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 _IDEMPOTENCY_KEY = re.compile(r"(?! )[ -~]{1,255}(?<! )")
+
+# How long the daemon may take to answer, beyond the wait that it was asked for.
+_GRACE_SECONDS = 10
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False, ensure_ascii=False)
 
@@ -35,6 +40,7 @@ class Session:
     origin: str
     token_id: str | None = None
     expires: str | None = None
+    unclaimed: Unclaimed = field(default_factory=Unclaimed)
 
     def __deepcopy__(self, memo: object) -> Self:
         """Frameworks copy their tools freely, and each copy must still work."""
@@ -69,6 +75,7 @@ class Session:
         params: Mapping[str, Any] | None,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+        wait: float | None = None,
     ) -> Steps[OperationResult]:
         request = Request("POST", _route(operation), self.token, _encode(params))
         if idempotency_key is not None:
@@ -78,15 +85,31 @@ class Session:
             key = _matching(_IDEMPOTENCY_KEY, idempotency_key, advice)
             request.headers = f"Idempotency-Key: {key}\r\n"
         timeout = self.timeout if timeout is None else checked_timeout(timeout)
+        deadline = time.monotonic() + (timeout if wait is None else checked_wait(wait))
         response = yield from self.pool.send(request, timeout, is_safe=False)
-        replayed = response.headers.get("idempotent-replayed") == "true"
-        return _read(response, lambda it: _result(it, replayed), is_safe=False)
+        try:
+            return _outcome(response)
+        except ApprovalPending as held:
+            if time.monotonic() >= deadline:
+                raise
+            approval = held.approval
+        return (yield from self.wait_for(approval, max(0, deadline - time.monotonic())))
+
+    def wait_for(self, approval: str, wait: float | None = None) -> Steps[OperationResult]:
+        approval = _matching(_ID, approval, "give the `approval` of an `ApprovalPending`")
+
+        def ask(seconds: float) -> Steps[OperationResult]:
+            request = Request("GET", f"/approvals/{approval}?wait={seconds:.3f}", self.token)
+            timeout = seconds + min(self.timeout, _GRACE_SECONDS)
+            return _outcome((yield from self.pool.send(request, timeout, is_safe=True)))
+
+        return follow(approval, ask, self.timeout if wait is None else checked_wait(wait))
 
     def dry_run(self, operation: str, params: Mapping[str, Any] | None) -> Steps[Decision]:
         request = Request("POST", f"{_route(operation)}?dry_run=true", self.token, _encode(params))
         return self._ask(
             request,
-            lambda it: Decision(it["operation"], it["verdict"], it["arguments"]),
+            lambda it: Decision(it["operation"], it["verdict"], it["arguments"], it.get("rule")),
             is_safe=True,
         )
 
@@ -95,12 +118,12 @@ class Session:
 
         def child(it: Any) -> "Session":
             token = checked(conceal(it.pop("token")))
-            return replace(self, token=token, token_id=it["id"], expires=it["expires"])
+            return replace(self, token=token, token_id=it["id"], expires=it["expires"], unclaimed=Unclaimed())
 
         return self._ask(Request("POST", "/tokens", self.token, body), child, is_safe=False)
 
     def revoke(self, token_id: str | None) -> Steps[None]:
-        token_id = _matching(_TOKEN_ID, token_id, "give the `token_id` of a delegated client")
+        token_id = _matching(_ID, token_id, "give the `token_id` of a delegated client")
         request = Request("DELETE", f"/tokens/{token_id}", self.token)
         return self._ask(request, lambda _: None, is_safe=False)
 
@@ -174,14 +197,26 @@ def _refusal(it: Any, response: Response) -> VaultError:
         sent=it.get("sent") is True,
         api_status=it.get("status"),
         retry_after=int(pause) if pause.isdecimal() else None,
+        rule=it.get("rule"),
     )
 
 
-def _result(it: Any, replayed: bool) -> OperationResult:
-    captured = tuple(it.get("captured", ()))
-    return OperationResult(
-        it["operation"], it.get("status"), it["ok"], it.get("data"), captured, replayed
-    )
+def _outcome(response: Response) -> OperationResult:
+    def shape(it: Any) -> OperationResult:
+        if response.status == 202:
+            raise pending(str(it["approval"]), it.get("rule"))
+        return OperationResult(
+            it["operation"],
+            it.get("status"),
+            it["ok"],
+            it.get("data"),
+            captured=tuple(it.get("captured", ())),
+            replayed=response.headers.get("idempotent-replayed") == "true",
+            signs=tuple(it.get("signs", ())),
+            redacted=dict(it.get("redacted", {})),
+        )
+
+    return _read(response, shape, is_safe=False)
 
 
 def _operation(it: Any) -> Operation:

@@ -10,10 +10,11 @@ from ._dial import tls_context
 from ._pool import Pool
 from ._session import Session, checked_timeout
 from ._steps import run, run_async
-from .errors import VaultError
+from .errors import ApprovalPending, VaultError
 from .results import Decision, Operation, OperationResult, VaultEntry, VaultStatus
 
 __all__ = [
+    "ApprovalPending",
     "AsyncVaultClient",
     "Decision",
     "Operation",
@@ -46,7 +47,7 @@ class _Client:
 
         Args:
             host, port: A loopback address, for plain HTTP.
-            timeout: Seconds for a whole call.
+            timeout: Seconds for a whole call, with any wait for a person's approval.
             origin: The default for `resolve`.
             api_token: The agent's token.
             allow_raw_resolve: With False, `resolve` is refused without asking the daemon.
@@ -120,9 +121,18 @@ class VaultClient(_Client):
         *,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+        wait: float | None = None,
     ) -> OperationResult:
-        """`execute` with options. A repeat with the same key gets the first call's result."""
-        return run(self._session.call(operation, params, idempotency_key, timeout))
+        """`execute` with options. A repeat with the same key gets the first call's result.
+
+        A call that a rule holds waits `wait` seconds for a person, by default the rest of its
+        timeout, and then raises `ApprovalPending`.
+        """
+        return run(self._session.call(operation, params, idempotency_key, timeout, wait))
+
+    def wait_for(self, approval: str, wait: float | None = None) -> OperationResult:
+        """The result of a held call. Raises `ApprovalPending` if `wait` seconds bring none."""
+        return run(self._session.wait_for(approval, wait))
 
     def dry_run(self, operation: str, params: Mapping[str, Any] | None = None) -> Decision:
         """Has the daemon decide on a call, and send nothing."""
@@ -183,9 +193,19 @@ class AsyncVaultClient(_Client):
         *,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+        wait: float | None = None,
     ) -> OperationResult:
-        """`execute` with options. A repeat with the same key gets the first call's result."""
-        return await run_async(self._session.call(operation, params, idempotency_key, timeout))
+        """`execute` with options. A repeat with the same key gets the first call's result.
+
+        A call that a rule holds waits `wait` seconds for a person, by default the rest of its
+        timeout, and then raises `ApprovalPending`.
+        """
+        steps = self._session.call(operation, params, idempotency_key, timeout, wait)
+        return await run_async(steps)
+
+    async def wait_for(self, approval: str, wait: float | None = None) -> OperationResult:
+        """The result of a held call. Raises `ApprovalPending` if `wait` seconds bring none."""
+        return await run_async(self._session.wait_for(approval, wait))
 
     async def dry_run(self, operation: str, params: Mapping[str, Any] | None = None) -> Decision:
         """Has the daemon decide on a call, and send nothing."""

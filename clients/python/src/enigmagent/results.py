@@ -1,6 +1,6 @@
 """What the daemon answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -18,6 +18,10 @@ class OperationResult:
     """The names of the secrets that the call stored."""
     replayed: bool = False
     """This is the result of an earlier call with the same idempotency key."""
+    signs: tuple[str, ...] = ()
+    """The signs of prompt injection that were found in `data`."""
+    redacted: dict[str, int] = field(default_factory=dict, hash=False)
+    """How many values of each kind were taken out of `data`."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the daemon's own shape."""
@@ -25,6 +29,9 @@ class OperationResult:
             "operation": self.operation,
             "status": self.status,
             "ok": self.ok,
+            # Before the data, which they warn of, and whose end a framework may cut off.
+            "signs": list(self.signs) or None,
+            "redacted": dict(self.redacted) or None,
             "data": self.data,
             "captured": list(self.captured) or None,
         }
@@ -38,6 +45,8 @@ class Decision:
     operation: str
     verdict: str
     arguments: dict[str, Any]
+    rule: str | None = None
+    """The rule that would hold it, if the verdict is `ask`."""
 
 
 @dataclass(frozen=True, slots=True)

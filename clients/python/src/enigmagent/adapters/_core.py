@@ -7,16 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+from .._approvals import is_undecided
 from .._session import Session
 from .._steps import Steps, run, run_async
 from ..client import VaultClient
-from ..errors import VaultError
+from ..errors import ApprovalPending, VaultError
 from . import _describe
 from ._schema import Schema
 
 _SETTINGS = ("API_TOKEN", "API_TOKEN_FILE", "SOCKET", "URL", "PORT", "HOME", "TIMEOUT")
 # The generic tool works without its list of operations, so a silent daemon must not hold it up.
 _LISTING_SECONDS = 5
+_PENDING = (
+    "this call waits for a person's approval, and is made as soon as they give it; tell the user. "
+    "For its result, call this tool again with the same arguments: that makes no second call"
+)
+_RESUMED = "this is the result of your earlier call, which a person approved; no new call was made"
 
 
 class Reply(NamedTuple):
@@ -88,10 +94,32 @@ class Core:
     def _steps(self, arguments: Mapping[str, Any]) -> Steps[Reply]:
         try:
             call = (self.operation, arguments) if self.operation else _unpack(arguments)
-            result = yield from (self.session or _ambient()).call(*call)
-            return Reply(_json(result.to_dict()), is_refusal=False)
+            answer = yield from _answer(self.session or _ambient(), *call)
+            return Reply(_json(answer), is_refusal=False)
         except VaultError as error:
-            return Reply(_json(error.to_dict()), is_refusal=True)
+            answer = error.to_dict()
+            if isinstance(error, ApprovalPending):
+                del answer["sent"]  # A model would read it as "done".
+                answer["message"] = _PENDING
+            return Reply(_json(answer), is_refusal=True)
+
+
+def _answer(session: Session, operation: object, params: Any) -> Steps[dict[str, Any]]:
+    """A model can only call the tool again, so a repeat of a held call waits for that call."""
+    call = operation, dict(params) if isinstance(params, Mapping) else params or {}
+    approval, note = session.unclaimed.take(call), {"note": _RESUMED}
+    if approval is None:
+        try:
+            return (yield from session.call(operation, params, wait=0)).to_dict()
+        except ApprovalPending as held:
+            approval, note = held.approval, {}
+    try:
+        result = yield from session.wait_for(approval)
+    except BaseException as error:  # A cancellation too.
+        if not isinstance(error, VaultError) or is_undecided(error):
+            session.unclaimed.keep(call, approval)
+        raise
+    return {"approval": approval, **note, **result.to_dict()}
 
 
 def _unpack(arguments: Mapping[str, Any]) -> tuple[object, Any]:

@@ -96,7 +96,7 @@ fn describe(petition: &Petition, longest: usize) -> String {
 /// An agent's text with nothing in it that can hide or move other text. Blank space could push
 /// what follows out of sight, so a run of it is counted instead.
 pub fn literal(text: &str) -> String {
-    let (text, mut shown) = (printable(text), String::new());
+    let (text, mut shown) = (without_stray_joiners(&printable(text)), String::new());
     let mut rest = text.as_str();
     while let Some(start) = rest.find(char::is_whitespace) {
         let after = rest[start..].trim_start();
@@ -110,6 +110,23 @@ pub fn literal(text: &str) -> String {
         rest = after;
     }
     shown + rest
+}
+
+/// Emoji and some scripts need these invisible characters. Anywhere else they could only hide data.
+fn without_stray_joiners(text: &str) -> String {
+    let is_joiner = |c| matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
+    text.chars().fold(String::new(), |mut shown, c| {
+        let is_attached = shown.chars().next_back().is_some_and(|last| {
+            (last, c) == ('\u{fe0f}', '\u{200d}')
+                || !(last.is_ascii() || last.is_whitespace() || is_joiner(last))
+        });
+        if is_joiner(c) && !is_attached {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
+        shown
+    })
 }
 
 /// What an approval would cover that cannot be shown.

@@ -10,6 +10,7 @@ mod cli;
 mod composed;
 mod connect;
 mod connections;
+mod console;
 mod docs;
 mod doors;
 mod egress;

@@ -170,3 +170,24 @@ def test_a_strict_schema_is_undone_at_every_depth():
     written = [{"must": None, "may": None, "stray": None}, {"may": '{"a": null}'}, {"may": "{"}]
     meant = [{"must": None, "stray": None}, {"may": {"a": None}}, {"may": "{"}]
     assert _strict.recover(written, schema) == meant
+
+
+def test_signs_and_redactions_reach_the_caller_and_come_before_a_models_data(kind):
+    body = '{"operation":"ping","ok":true,"signs":["override"],"redacted":{"email":2},"data":"x"}'
+    with peer(kind, http(200, body), http(200, body), http(200, RESULT)) as (client, _):
+        result = client.execute("ping")
+        assert (result.signs, result.redacted) == (("override",), {"email": 2})
+        assert Core("ping", "", {}, "ping", client._session).text() == body
+        plain = client.execute("ping")
+    assert (plain.signs, plain.redacted, plain.to_dict()) == ((), {}, json.loads(RESULT))
+
+
+@pytest.mark.parametrize("is_final", [False, True])
+def test_a_daemon_with_no_room_to_wait_is_asked_without_waiting(kind, is_final):
+    held, busy = http(202, '{"approval":"0a"}'), http(503, '{"error":"broker_busy"}')
+    with peer(kind, held, busy, held, busy if is_final else http(200, RESULT)) as (client, asked):
+        if is_final:
+            assert refusal(client.execute, "ping").code == "broker_busy"
+        else:
+            assert client.execute("ping").ok
+    assert asked[2:] == ["GET /approvals/0a?wait=0.000"] * 2

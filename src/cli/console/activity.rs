@@ -12,6 +12,7 @@ use crate::sys::Layout;
 
 const MOST_RECORDS: usize = 20_000;
 const MOST_ROWS: usize = 200;
+const LONGEST_ARGUMENTS: usize = 300;
 const MINUTES: usize = 60;
 const CHART_HEIGHT: usize = 100;
 /// The first four are calls, and are charted.
@@ -144,12 +145,16 @@ impl Row {
         };
         let arguments: Vec<_> =
             record["arguments"].as_object().into_iter().flatten().map(argument).collect();
+        let mut arguments = literal(&arguments.join(", "));
+        if let Some((end, _)) = arguments.char_indices().nth(LONGEST_ARGUMENTS) {
+            arguments.replace_range(end.., "…");
+        }
         Self {
             time: text("time").parse().unwrap_or_default(),
             kind,
             agent: text("agent"),
             subject: join(&[text("operation"), text("secret")], " "),
-            arguments: literal(&arguments.join(", ")).chars().take(300).collect(),
+            arguments,
             result,
         }
     }

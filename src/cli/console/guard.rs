@@ -4,6 +4,7 @@
 //! port of a host, and an agent may have a server on one; this cookie goes to its path alone.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use http::header::{self, HeaderValue};
 use http::request::Parts;
@@ -11,13 +12,17 @@ use http::uri::Authority;
 use http::{Method, Response, StatusCode};
 use subtle::ConstantTimeEq;
 
+use crate::cli::output::say;
 use crate::sys;
 
+/// A link that nobody opened must not stay good in a terminal's scrollback.
+pub const LINK_LIFE: Duration = Duration::from_secs(600);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
                       img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub struct Guard {
     link: String,
+    link_ends: SystemTime,
     is_used: AtomicBool,
     path: String,
     cookie: String,
@@ -32,31 +37,22 @@ impl Guard {
             [(); 4].map(|()| const_hex::encode(sys::random::<16>()));
         let (link, cookie) = (format!("/open/{link}"), format!("console={cookie}"));
         (
-            Self { link: link.clone(), is_used: AtomicBool::new(false), path, cookie, form_token },
+            Self { link: link.clone(), link_ends: SystemTime::now() + LINK_LIFE, is_used: AtomicBool::new(false), path, cookie, form_token },
             link,
         )
     }
 
     /// The name of the page that is asked for, or else the whole answer.
     pub fn admit(&self, head: &Parts) -> Result<String, Box<Response<String>>> {
-        let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        // Another program's cookie for this host comes along, and need not be ASCII.
+        let text = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let host = text(header::HOST).and_then(|host| host.parse::<Authority>().ok());
-        let host = host.filter(|host| matches!(host.host(), "127.0.0.1" | "localhost"));
-        let is_own = host.is_some_and(|host| match text(header::ORIGIN) {
-            Some(origin) => origin == format!("http://{host}"),
-            None => true,
+        let is_own = host.is_some_and(|host| {
+            matches!(host.host(), "127.0.0.1" | "localhost")
+                && text(header::ORIGIN).is_none_or(|origin| origin == format!("http://{host}"))
         });
-        if is_own
-            && head.method == Method::GET
-            && same(head.uri.path(), &self.link)
-            && !self.is_used.swap(true, Ordering::Relaxed)
-        {
-            let mut welcome = see_other(&format!("/{}/approvals", self.path));
-            let cookie = format!("{}; Path=/{}/; HttpOnly; SameSite=Lax", self.cookie, self.path);
-            welcome
-                .headers_mut()
-                .insert(header::SET_COOKIE, cookie.parse().expect("hex fits a header"));
-            return Err(Box::new(welcome));
+        if is_own && head.method == Method::GET && same(head.uri.path(), &self.link) {
+            return Err(Box::new(self.open()));
         }
         let has_cookie = text(header::COOKIE)
             .is_some_and(|all| all.split(';').any(|one| same(one.trim(), &self.cookie)));
@@ -64,11 +60,23 @@ impl Guard {
             Some((path, page)) if is_own && same(path, &self.path) && has_cookie => {
                 Ok(page.to_owned())
             }
-            _ => Err(Box::new(plain(
-                StatusCode::FORBIDDEN,
-                "A link to the console works once. Run `enigmagent console` for a new one.",
-            ))),
+            _ => Err(Box::new(turn_away("Only the browser that opened the link may use the console."))),
         }
+    }
+
+    fn open(&self) -> Response<String> {
+        if SystemTime::now() > self.link_ends && !self.is_used.load(Ordering::Relaxed) {
+            return turn_away("This link has expired.");
+        }
+        if self.is_used.swap(true, Ordering::Relaxed) {
+            say!("warning: the link was tried again; if you did not open it first, press Ctrl-C now");
+            return turn_away("This link has been used. If not by you, end the console now.");
+        }
+        say!("A browser has opened the link.");
+        let mut welcome = see_other(&format!("/{}/approvals", self.path));
+        let cookie = format!("{}; Path=/{}/; HttpOnly; SameSite=Lax", self.cookie, self.path);
+        welcome.headers_mut().insert(header::SET_COOKIE, cookie.parse().expect("hex fits a header"));
+        welcome
     }
 
     pub fn made_form(&self, token: &str) -> bool {
@@ -110,6 +118,23 @@ pub fn see_other(place: &str) -> Response<String> {
     response
 }
 
+fn turn_away(why: &str) -> Response<String> {
+    plain(StatusCode::FORBIDDEN, &format!("{why} Run `enigmagent console` for a new link."))
+}
+
 fn same(given: &str, secret: &str) -> bool {
     given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_that_nobody_opened_in_time_has_expired() {
+        let (mut guard, _) = Guard::new();
+        guard.link_ends -= LINK_LIFE + Duration::from_secs(1);
+        let answer = guard.open();
+        assert!(answer.body().contains("expired") && !answer.headers().contains_key("set-cookie"));
+    }
 }

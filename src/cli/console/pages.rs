@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use anyhow::Context as _;
 use askama::Template;
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -26,6 +27,9 @@ const NAVIGATION: [(&str, &str); 5] = [
     ("secrets", "Secrets"),
 ];
 
+/// A longer request has a page of its own, so that none can bury the others or stall the browser.
+const LONGEST_LISTED: usize = 8 << 10;
+
 pub struct Site {
     desk: Desk,
     pub guard: Guard,
@@ -41,6 +45,8 @@ struct Page<'a> {
     form_token: &'a str,
     news: Option<Result<String, String>>,
     petitions: Vec<Petition>,
+    /// The id of the one request to show, in place of the list.
+    opened: Option<String>,
     content: Content,
 }
 
@@ -91,11 +97,10 @@ impl Site {
         query: &HashMap<String, String>,
         is_refresh: bool,
     ) -> Page<'a> {
-        let overview = self.desk.overview().and_then(|found| {
-            anyhow::Context::context(found, "the vault is locked; run `enigmagent unlock`")
-        });
-        let petitions =
-            overview.is_ok().then(|| self.desk.petitions().ok()).flatten().unwrap_or_default();
+        let (overview, petitions) = match self.ask_daemon() {
+            Ok((overview, petitions)) => (Ok(overview), petitions),
+            Err(error) => (Err(error), Vec::new()),
+        };
         let content = match name {
             "activity" => {
                 activity::read(&self.desk.layout, Filter::of(query)).map(Content::Activity)
@@ -107,7 +112,13 @@ impl Site {
         };
         let content = content.unwrap_or_else(|error| Content::Unavailable(format!("{error:#}")));
         let news = self.news.lock().take_if(|_| !is_refresh);
-        Page { name, title, form_token: &self.guard.form_token, news, petitions, content }
+        let opened = query.get("id").filter(|_| !is_refresh).cloned();
+        Page { name, title, form_token: &self.guard.form_token, news, petitions, opened, content }
+    }
+
+    fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<Petition>)> {
+        let overview = self.desk.overview()?.context("the vault is locked; run `enigmagent unlock`")?;
+        Ok((overview, self.desk.petitions()?))
     }
 
     fn decide(&self, form: &HashMap<String, String>) -> Response<String> {
@@ -130,6 +141,24 @@ impl Site {
     }
 }
 
+impl Page<'_> {
+    fn listed(&self) -> Vec<&Petition> {
+        let is_listed = |petition: &&Petition| self.opened.as_ref().is_none_or(|id| *id == petition.id.to_string());
+        self.petitions.iter().filter(is_listed).collect()
+    }
+}
+
+fn size(petition: &Petition) -> usize {
+    serde_json::json!([petition.arguments, petition.request]).to_string().len()
+}
+
+/// An agent's text in pieces, each with whether it is ASCII. A letter that is not may pass for one.
+fn runs(text: &str) -> Vec<(String, bool)> {
+    let text = literal(text);
+    let pieces = text.as_bytes().chunk_by(|a, b| a.is_ascii() == b.is_ascii());
+    pieces.map(|piece| (String::from_utf8_lossy(piece).into_owned(), piece.is_ascii())).collect()
+}
+
 fn fields(encoded: &[u8]) -> HashMap<String, String> {
     form_urlencoded::parse(encoded).into_owned().collect()
 }
@@ -140,7 +169,7 @@ fn relative(moment: &Timestamp) -> String {
     let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
     let (length, unit) =
         units.into_iter().find(|(length, _)| seconds.abs() >= 2 * length).unwrap_or((1, "second"));
-    let span = counted(seconds.abs() / length, unit);
+    let span = counted((seconds.abs() + length / 2) / length, unit);
     if seconds > 0 { format!("in {span}") } else { format!("{span} ago") }
 }
 

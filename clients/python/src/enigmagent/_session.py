@@ -118,7 +118,9 @@ class Session:
 
         def child(it: Any) -> "Session":
             token = checked(conceal(it.pop("token")))
-            return replace(self, token=token, token_id=it["id"], expires=it["expires"], unclaimed=Unclaimed())
+            return replace(
+                self, token=token, token_id=it["id"], expires=it["expires"], unclaimed=Unclaimed()
+            )
 
         return self._ask(Request("POST", "/tokens", self.token, body), child, is_safe=False)
 

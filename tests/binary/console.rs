@@ -46,7 +46,8 @@ struct Console {
 impl Console {
     fn start(home: &Home) -> Self {
         let log = File::create(home.path("console.log")).unwrap();
-        let mut process = home.command("console").stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut process =
+            home.command("console").stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         let rest = url.strip_prefix("http://").unwrap();
         let (address, link) = rest.split_at(rest.find('/').unwrap());
@@ -71,7 +72,8 @@ impl Console {
     fn send(&self, start: &str, headers: &str, body: &str) -> String {
         let (mut stream, mut answer) = (TcpStream::connect(self.address).unwrap(), String::new());
         let length = body.len();
-        let head = format!("{start} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {length}");
+        let head =
+            format!("{start} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {length}");
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         stream.read_to_string(&mut answer).unwrap();
         let policy = between(&answer, "content-security-policy: ", "\r\n");
@@ -161,7 +163,9 @@ fn only_the_browser_that_opened_the_link_gets_in() {
 fn a_request_that_is_turned_away_does_not_use_the_link_up() {
     let setup = Setup::new(Api::ok(), MANIFEST);
     let console = Console::start(&setup.home);
-    let ask = |method, headers: &str| status(&console.send(&format!("{method} {}", console.link), headers, ""));
+    let ask = |method, headers: &str| {
+        status(&console.send(&format!("{method} {}", console.link), headers, ""))
+    };
     assert_eq!(ask("GET", "Host: example.test\r\n"), 403);
     assert_eq!(ask("HEAD", &console.host()), 403);
     assert_eq!(ask("GET", &console.host()), 303);
@@ -170,7 +174,8 @@ fn a_request_that_is_turned_away_does_not_use_the_link_up() {
 #[test]
 fn only_its_own_form_decides_and_an_approval_sends_once() {
     let setup = Setup::new(Api::ok(), MANIFEST);
-    let (console, first, second) = (Console::open(&setup.home), hold(&setup, "a"), hold(&setup, "b"));
+    let (console, first, second) =
+        (Console::open(&setup.home), hold(&setup, "a"), hold(&setup, "b"));
     let (token, cookie) = (console.form_token(), &console.cookie);
     let form = format!("id={first}&verdict=approve&token={token}");
     for (headers, form) in [
@@ -224,8 +229,10 @@ fn an_agents_text_stays_text_here_and_in_the_terminal() {
     let console = Console::open(&setup.home);
     let hidden = "\u{1b}\u{9b}\r\u{202e}\u{2066}\u{200b}\u{200d}\u{e0041}\u{1d173}\u{2028}";
     let id = hold(&setup, &format!("</code><i id='x'>{hidden}p\u{430}y{}end", " ".repeat(40)));
-    let terminal = ["approvals list", &format!("approvals show {id}")].map(|command| setup.home.run(command).ok());
-    let pages = ["approvals", "activity", "activity?text=%22%3E%3Ci+id=x%3E"].map(|page| console.get(page));
+    let terminal = ["approvals list", &format!("approvals show {id}")]
+        .map(|command| setup.home.run(command).ok());
+    let pages =
+        ["approvals", "activity", "activity?text=%22%3E%3Ci+id=x%3E"].map(|page| console.get(page));
     for text in terminal.iter().chain(&pages) {
         assert!(!text.replace("\r\n", "").contains(|c| hidden.contains(c)), "{text:?}");
     }

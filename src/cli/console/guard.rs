@@ -37,7 +37,14 @@ impl Guard {
             [(); 4].map(|()| const_hex::encode(sys::random::<16>()));
         let (link, cookie) = (format!("/open/{link}"), format!("console={cookie}"));
         (
-            Self { link: link.clone(), link_ends: SystemTime::now() + LINK_LIFE, is_used: AtomicBool::new(false), path, cookie, form_token },
+            Self {
+                link: link.clone(),
+                link_ends: SystemTime::now() + LINK_LIFE,
+                is_used: AtomicBool::new(false),
+                path,
+                cookie,
+                form_token,
+            },
             link,
         )
     }
@@ -45,7 +52,8 @@ impl Guard {
     /// The name of the page that is asked for, or else the whole answer.
     pub fn admit(&self, head: &Parts) -> Result<String, Box<Response<String>>> {
         // Another program's cookie for this host comes along, and need not be ASCII.
-        let text = |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let text =
+            |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let host = text(header::HOST).and_then(|host| host.parse::<Authority>().ok());
         let is_own = host.is_some_and(|host| {
             matches!(host.host(), "127.0.0.1" | "localhost")
@@ -60,7 +68,9 @@ impl Guard {
             Some((path, page)) if is_own && same(path, &self.path) && has_cookie => {
                 Ok(page.to_owned())
             }
-            _ => Err(Box::new(turn_away("Only the browser that opened the link may use the console."))),
+            _ => Err(Box::new(turn_away(
+                "Only the browser that opened the link may use the console.",
+            ))),
         }
     }
 
@@ -69,13 +79,17 @@ impl Guard {
             return turn_away("This link has expired.");
         }
         if self.is_used.swap(true, Ordering::Relaxed) {
-            say!("warning: the link was tried again; if you did not open it first, press Ctrl-C now");
+            say!(
+                "warning: the link was tried again; if you did not open it first, press Ctrl-C now"
+            );
             return turn_away("This link has been used. If not by you, end the console now.");
         }
         say!("A browser has opened the link.");
         let mut welcome = see_other(&format!("/{}/approvals", self.path));
         let cookie = format!("{}; Path=/{}/; HttpOnly; SameSite=Lax", self.cookie, self.path);
-        welcome.headers_mut().insert(header::SET_COOKIE, cookie.parse().expect("hex fits a header"));
+        welcome
+            .headers_mut()
+            .insert(header::SET_COOKIE, cookie.parse().expect("hex fits a header"));
         welcome
     }
 

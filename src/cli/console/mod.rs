@@ -46,7 +46,9 @@ impl Console {
                 listener.with_context(|| format!("cannot listen on port {}", self.port))?;
             let (guard, link) = Guard::new();
             let minutes = guard::LINK_LIFE.as_secs() / 60;
- say!("Open this link. It works once, within {minutes} minutes. Ctrl-C ends the console.");
+            say!(
+                "Open this link. It works once, within {minutes} minutes. Ctrl-C ends the console."
+            );
             emit(format_args!("http://{}{link}", listener.local_addr()?))?;
             let site = Arc::new(Site::new(desk, guard));
             loop {

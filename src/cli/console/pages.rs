@@ -117,7 +117,8 @@ impl Site {
     }
 
     fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<Petition>)> {
-        let overview = self.desk.overview()?.context("the vault is locked; run `enigmagent unlock`")?;
+        let overview =
+            self.desk.overview()?.context("the vault is locked; run `enigmagent unlock`")?;
         Ok((overview, self.desk.petitions()?))
     }
 
@@ -143,7 +144,9 @@ impl Site {
 
 impl Page<'_> {
     fn listed(&self) -> Vec<&Petition> {
-        let is_listed = |petition: &&Petition| self.opened.as_ref().is_none_or(|id| *id == petition.id.to_string());
+        let is_listed = |petition: &&Petition| {
+            self.opened.as_ref().is_none_or(|id| *id == petition.id.to_string())
+        };
         self.petitions.iter().filter(is_listed).collect()
     }
 }

@@ -80,7 +80,7 @@ class Unclaimed:
         except (TypeError, ValueError, RecursionError):
             return None  # It is not JSON, so it was never held.
         for approval, digest in self._calls.copy().items():
-            if digest == wanted and self._calls.pop(approval, None):
+            if digest == wanted and self._calls.pop(approval, None) is not None:
                 return approval
         return None
 

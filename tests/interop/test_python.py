@@ -146,7 +146,12 @@ def test_what_cannot_be_sent_as_it_is_meant_is_not_sent(broker, dials):
 def test_a_dry_run_decides_and_sends_nothing(broker, kind):
     client = kind(**broker.settings)
     decision = asdict(client.dry_run("note", {"title": "Hi"}))
-    assert decision == {"operation": "note", "verdict": "allow", "arguments": {"title": "Hi"}}
+    assert decision == {
+        "operation": "note",
+        "verdict": "allow",
+        "arguments": {"title": "Hi"},
+        "rule": None,
+    }
     assert refusal(client.dry_run, "payroll").code == "operation_not_allowed"
     assert broker.api.received == []
 

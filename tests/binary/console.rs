@@ -19,7 +19,8 @@ request = "GET /ping"
 [operations.send]
 service = "api"
 request = "POST /send"
-params.text = { type = "string" }
+params.text = { type = "string", audit = "full" }
+params.X-Tag = { type = "string", in = "header", optional = true }
 
 [[rules]]
 name = "sending"
@@ -206,9 +207,10 @@ fn the_pages_show_what_there_is_and_no_value() {
     let setup = Setup::new(Api::ok(), MANIFEST);
     let console = Console::open(&setup.home);
     assert_eq!([(); 3].map(|()| setup.call("ping", "").status), [200, 200, 429]);
-    hold(&setup, "hello");
+    assert_has(&console.get("activity"), "0 held");
+    assert_eq!(setup.call("send", r#"{"text":"hello","X-Tag":"<i>"}"#).status, 202);
     let expected: [&[&str]; 5] = [
-        &["<title>(1) ", "rule: sending", "/send?key={{KEY}}", "hello"],
+        &["<title>(1) ", "rule: sending", "/send?key={{KEY}}", "hello", "x-tag: &#60;i&#62;"],
         &["2 done", "1 held", "1 refused", "limit_exceeded: pings", "<rect class=\"done\""],
         &["bot", "call *", "ping, send", "sending"],
         &["pings", "<progress value=\"2\" max=\"2\""],
@@ -237,7 +239,7 @@ fn an_agents_text_stays_text_here_and_in_the_terminal() {
         assert!(!text.replace("\r\n", "").contains(|c| hidden.contains(c)), "{text:?}");
     }
     pages.iter().for_each(|page| assert!(!page.contains("<i "), "{page}"));
-    for text in terminal.iter().chain(&pages[..1]) {
+    for text in terminal.iter().chain(&pages[..2]) {
         assert_has(text, r"\u001b\u009b\r\u202e\u2066\u200b\u200d\udb40\udc41\ud834\udd73\u2028p");
         assert_has(text, "40 spaces");
     }

@@ -1,6 +1,7 @@
 //! The end of the audit log, as rows and as a chart of the last hour.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -11,12 +12,23 @@ use crate::cli::audit::argument;
 use crate::sys::Layout;
 
 const MOST_RECORDS: usize = 20_000;
+const STALE_AFTER: Duration = Duration::from_secs(30);
 const MOST_ROWS: usize = 200;
 const LONGEST_ARGUMENTS: usize = 300;
 const MINUTES: usize = 60;
 const CHART_HEIGHT: usize = 100;
 /// The first four are calls, and are charted.
 pub const KINDS: [&str; 5] = ["done", "failed", "held", "refused", "other"];
+
+/// The log as far as it has been read, which is kept between refreshes.
+pub struct Recent {
+    lines: Tail,
+    count: usize,
+    rows: Vec<Row>,
+    /// For each call with no outcome yet, its row.
+    in_flight: HashMap<String, usize>,
+    read_at: Instant,
+}
 
 pub struct Activity {
     pub filter: Filter,
@@ -36,6 +48,7 @@ pub struct Filter {
     pub text: String,
 }
 
+#[derive(Clone)]
 pub struct Row {
     pub time: Timestamp,
     pub kind: &'static str,
@@ -69,27 +82,47 @@ impl Filter {
     }
 }
 
-pub fn read(layout: &Layout, filter: Filter) -> anyhow::Result<Activity> {
-    let (mut lines, mut rows, mut calls, mut count) =
-        (Tail::from_end(&layout.audit, MOST_RECORDS)?, Vec::<Row>::new(), HashMap::new(), 0);
-    while let Some(line) = lines.next_line()?.filter(|_| count < 2 * MOST_RECORDS) {
-        count += 1;
-        let record: Value = serde_json::from_slice(line).unwrap_or_default();
-        if record["event"] != "outcome" {
-            calls.extend(
-                (record["event"] == "call").then(|| (record["id"].to_string(), rows.len())),
-            );
-            rows.push(Row::of(&record));
-        } else if let Some(at) = calls.remove(&record["id"].to_string()) {
-            rows[at].conclude(&record);
+impl Recent {
+    /// Reads what is new. With too much to catch up on, or to keep, it starts again near the end.
+    pub fn update(known: Option<Self>, layout: &Layout) -> anyhow::Result<Self> {
+        let is_current =
+            |it: &Self| it.read_at.elapsed() < STALE_AFTER && it.count < 2 * MOST_RECORDS;
+        let mut recent = match known.filter(is_current) {
+            Some(recent) => recent,
+            None => Self {
+                lines: Tail::from_end(&layout.audit, MOST_RECORDS)?,
+                count: 0,
+                rows: Vec::new(),
+                in_flight: HashMap::new(),
+                read_at: Instant::now(),
+            },
+        };
+        let Self { lines, count, rows, in_flight, read_at } = &mut recent;
+        while *count < 2 * MOST_RECORDS
+            && let Some(line) = lines.next_line()?
+        {
+            *count += 1;
+            let record: Value = serde_json::from_slice(line).unwrap_or_default();
+            let id = record["id"].to_string();
+            if record["event"] != "outcome" {
+                in_flight.extend((record["event"] == "call").then_some((id, rows.len())));
+                rows.push(Row::of(&record));
+            } else if let Some(at) = in_flight.remove(&id) {
+                rows[at].conclude(&record);
+            }
         }
+        *read_at = Instant::now();
+        Ok(recent)
     }
+}
+
+pub fn summarise(Recent { rows, count, .. }: &Recent, filter: Filter) -> Activity {
     let now = Timestamp::now();
     let age =
         |row: &Row| usize::try_from(now.as_second() / 60 - row.time.as_second() / 60).unwrap_or(0);
-    let is_partial = count >= MOST_RECORDS && rows.first().is_some_and(|row| age(row) < MINUTES);
+    let is_partial = *count >= MOST_RECORDS && rows.first().is_some_and(|row| age(row) < MINUTES);
     let agents = rows.iter().map(|row| row.agent.clone()).filter(|name| !name.is_empty()).collect();
-    rows.retain(|row| filter.admits(row));
+    let rows: Vec<_> = rows.iter().filter(|row| filter.admits(row)).collect();
 
     let (mut minutes, mut totals) = ([[0; 4]; MINUTES], [0; 4]);
     for row in rows.iter().filter(|row| age(row) < MINUTES) {
@@ -99,8 +132,8 @@ pub fn read(layout: &Layout, filter: Filter) -> anyhow::Result<Activity> {
         }
     }
     let busiest_minute = minutes.iter().map(|counts| counts.iter().sum()).max().unwrap_or(0);
-    let rows = rows.into_iter().rev().take(MOST_ROWS).collect();
-    Ok(Activity {
+    let rows = rows.into_iter().rev().take(MOST_ROWS).cloned().collect();
+    Activity {
         filter,
         agents,
         rows,
@@ -108,7 +141,7 @@ pub fn read(layout: &Layout, filter: Filter) -> anyhow::Result<Activity> {
         busiest_minute,
         bars: bars(&minutes, busiest_minute),
         is_partial,
-    })
+    }
 }
 
 fn bars(minutes: &[[usize; 4]], busiest: usize) -> Vec<Bar> {

@@ -9,7 +9,7 @@ use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::activity::{self, Activity, Filter};
+use super::activity::{self, Activity, Filter, Recent};
 use super::guard::{self, Guard};
 use crate::broker::Decision;
 use crate::cli::agent::rights;
@@ -33,6 +33,7 @@ const LONGEST_LISTED: usize = 8 << 10;
 pub struct Site {
     desk: Desk,
     pub guard: Guard,
+    recent: Mutex<Option<Recent>>,
     /// What came of the last decision, for the next page to say.
     news: Mutex<Option<Result<String, String>>>,
 }
@@ -62,7 +63,7 @@ enum Content {
 
 impl Site {
     pub fn new(desk: Desk, guard: Guard) -> Self {
-        Self { desk, guard, news: Mutex::default() }
+        Self { desk, guard, recent: Mutex::default(), news: Mutex::default() }
     }
 
     /// This blocks.
@@ -102,9 +103,7 @@ impl Site {
             Err(error) => (Err(error), Vec::new()),
         };
         let content = match name {
-            "activity" => {
-                activity::read(&self.desk.layout, Filter::of(query)).map(Content::Activity)
-            }
+            "activity" => self.activity(Filter::of(query)).map(Content::Activity),
             "access" => overview.map(Content::Access),
             "budgets" => overview.map(Content::Budgets),
             "secrets" => overview.map(Content::Secrets),
@@ -114,6 +113,12 @@ impl Site {
         let news = self.news.lock().take_if(|_| !is_refresh);
         let opened = query.get("id").filter(|_| !is_refresh).cloned();
         Page { name, title, form_token: &self.guard.form_token, news, petitions, opened, content }
+    }
+
+    fn activity(&self, filter: Filter) -> anyhow::Result<Activity> {
+        let mut kept = self.recent.lock();
+        let recent = Recent::update(kept.take(), &self.desk.layout)?;
+        Ok(activity::summarise(kept.insert(recent), filter))
     }
 
     fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<Petition>)> {

@@ -12,7 +12,7 @@ use crate::audit::{Action, Event};
 use crate::custody::Filtered;
 use crate::gate::{Approval, Denier, Held, Petition, Phase, Ruling};
 use crate::identity::{Asker, Granted};
-use crate::manifest::Manifest;
+
 use crate::model::{ApprovalId, Code, OperationName, Refusal, Visit};
 use crate::request::Draft;
 use crate::store::{Durability, Kind, StoreError};
@@ -55,7 +55,7 @@ impl Broker {
     pub fn petitions(&self, visit: &Visit) -> Result<Vec<Petition>, Refused> {
         let state = self.state.load();
         let books = self.books(&state, visit)?;
-        self.tend_approvals(&state.manifest, books);
+        self.tend_approvals(&state, books);
         Ok(books.approvals.pending().iter().map(|held| held.petition.clone()).collect())
     }
 
@@ -67,10 +67,10 @@ impl Broker {
     ) -> Result<Decided, Refused> {
         let state = self.state.load_full();
         let books = self.books(&state, visit)?;
-        self.tend_approvals(&state.manifest, books);
+        self.tend_approvals(&state, books);
         let attempt = async {
             let (held, approval) = id.parse().ok().and_then(|id| books.approvals.claim(id)).ok_or_else(|| {
-                Code::NotFound.because("no call with this id is waiting: it has been decided, has expired, or its operation has changed")
+                Code::NotFound.because("no call with this id is waiting: it has been decided or has lapsed, and `enigmagent audit tail` says which")
             })?;
             let decided = match decision {
                 Decision::Approve => self.approve(&held, approval, &state, books, visit).await,
@@ -163,9 +163,9 @@ impl Broker {
         Ok(Decided::Denied)
     }
 
-    pub(super) fn tend_approvals(&self, manifest: &Manifest, books: &Books) {
+    pub(super) fn tend_approvals(&self, state: &State, books: &Books) {
         for held in books.approvals.pending() {
-            held.check(manifest)
+            held.check(&state.manifest, &state.roster)
                 .unwrap_or_else(|refusal| self.lapse(held.petition.id, refusal, books));
         }
     }

@@ -104,9 +104,7 @@ impl Broker {
             draft,
             rule,
             books.standings.of(draft.caller()).tainted,
-            manifest,
-            is_passthrough,
-        );
+            manifest, is_passthrough)?;
         if is_passthrough {
             held.petition.expires = held
                 .petition
@@ -118,8 +116,10 @@ impl Broker {
         facts.approval = Some(held.petition.id);
         let recorded = self.audit.write(&Event::Held { call: &facts, rule: &held.petition.rule });
         recorded.inspect_err(|_| books.approvals.remove(held.petition.id))?;
-        let mut waiting = self.notices.waiting.lock();
-        if settings.notify.is_some() && waiting.len() < NOTICES_PER_MINUTE {
+        if settings.notify.is_some() {
+            // Only calls that still wait stay in line, which bounds it.
+            let mut waiting = self.notices.waiting.lock();
+            waiting.retain(|earlier| books.approvals.is_pending(earlier.petition.id));
             waiting.push_back(held.clone());
             self.notices.bell.notify_one();
         }

@@ -46,6 +46,8 @@ pub struct Broker {
     notices: holding::Notices,
     /// Rings whenever a held request has moved on.
     decided: Notify,
+    /// Rings whenever an agent has become tainted.
+    tainted: Notify,
     stopping: CancellationToken,
 }
 
@@ -98,17 +100,17 @@ impl Broker {
         manifest: &Manifest,
         unlocked: &Unlocked,
     ) -> Result<Filtered, Failure> {
-        let (caller, latency) =
-            (allowed.draft().caller(), allowed.draft().operation().guard.latency);
+        let (caller, operation) = (allowed.draft().caller(), allowed.draft().operation());
         let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
-        let due = latency.map(|latency| Instant::now() + latency);
+        let due = operation.guard.latency.map(|latency| Instant::now() + latency);
         let Outcome { status, result, deposits } = unlocked.custody.send(recorded).await;
         let stored = self.store(deposits, caller).await;
         let result = result.and_then(|filtered| filtered.provided(stored));
         if let Some(due) = due {
             unlocked.custody.wait_until(due).await;
         }
-        self.conclude(open, status, result).await
+        let exposed = self.expose_again(caller, operation).await;
+        self.conclude(open, status, result.and_then(|filtered| filtered.provided(exposed))).await
     }
 
     fn rule<'a>(
@@ -145,7 +147,8 @@ impl Broker {
         result: Result<T, Refusal>,
     ) -> Result<T, Failure> {
         let Open { operation, receipt, mut tab } = open;
-        tab.set_spent(result.as_ref().err().is_none_or(|failure| failure.sent));
+        // As the agent is told it, or its budget would show what the answer hides.
+        tab.set_spent(operation.hides_failures() || result.as_ref().err().is_none_or(|failure| failure.sent));
         self.metrics.count_call(&operation.name, status, receipt.elapsed());
         receipt.conclude(status, result.as_ref().err()).await;
         result.map_err(|failure| Failure::Recorded(self.counted(operation.told(failure))))

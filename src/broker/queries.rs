@@ -81,16 +81,13 @@ impl Broker {
         })
     }
 
-    /// Whether a composed request's body must be read whole: to be checked, or to be shown to
-    /// whoever approves it.
+    /// Whether a composed request's body must be read whole: to be checked, or for a rule.
     pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
         self.consult(bearer, None, |caller, unlocked, manifest| {
             let routes = Routes::find(caller, manifest, request)?;
-            let asks = |draft| {
-                matches!(gate::asks(&draft, unlocked.books.standings.of(caller)), Ok(Some(_)))
-            };
-            Ok(routes.checks_body(request)
-                || routes.draft(request, &manifest.listen).is_ok_and(asks))
+            let is_needed = |draft| gate::needs_body(&draft, unlocked.books.standings.of(caller));
+Ok(routes.checks_body(request)
+                || routes.draft(request, &manifest.listen).is_ok_and(is_needed))
         })
     }
 

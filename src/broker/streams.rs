@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
+use tokio::time::Instant;
 use serde_json::{Map, Value};
 
 use super::{Broker, Failure, Refused};
@@ -16,6 +18,13 @@ use crate::request::{Composed, Routes};
 
 /// How long a stream may go on once the daemon has been told to stop.
 const LAST_SECONDS: u32 = 20;
+const SECOND: Duration = Duration::from_secs(1);
+
+/// What rules need to know of a WebSocket that is open.
+struct Socket {
+    arguments: Map<String, Value>,
+    is_approved: bool,
+}
 
 /// One composed request, on its first way through the pipeline or after its approval.
 struct Passage<'a> {
@@ -63,11 +72,13 @@ impl Broker {
         passage.operation = Some(operation.name.clone());
         let _memory = self.gate.let_keep(&draft, &manifest.listen)?;
 
-        let approved = approved.filter(|(held, _)| held.petition.operation == operation.name);
-        let approval = approved
-            .map(|(held, approval)| held.check_definition(manifest).map(|()| approval))
-            .transpose()?;
-        let socket = draft.is_websocket().then(|| (draft.arguments(), approval.is_some()));
+        let approval = approved.map(|(held, approval)| {
+            let why = "another operation has taken over this route, so nothing was sent; ask again";
+            (held.petition.operation == operation.name).then_some(()).ok_or(Code::ApprovalDenied.because(why))?;
+            held.check_definition(manifest).map(|()| approval)
+        });
+        let approval = approval.transpose()?;
+        let socket = draft.is_websocket().then(|| Socket { arguments: draft.arguments(), is_approved: approval.is_some() });
         let allowed = match self.rule(draft, approval, unlocked)? {
             Ruling::Allowed(allowed) => allowed,
             // Nobody could be shown a body that has yet to arrive.
@@ -89,39 +100,44 @@ impl Broker {
         self.conclude(open, status, result).await.map(|()| None)
     }
 
-    /// A stream can last for hours. This returns when it must end: its token, grant or secret has
-    /// gone, or the daemon is stopping. `socket` has a WebSocket's arguments, and if it was approved.
-    async fn withdrawal(
-        &self,
-        bearer: &Bearer,
-        operation: &Operation,
-        socket: Option<(Map<String, Value>, bool)>,
-    ) -> Refusal {
-        let mut seconds_left = LAST_SECONDS;
+    /// A stream can last for hours. This returns when it must end, or the daemon is stopping.
+    async fn withdrawal(&self, bearer: &Bearer, operation: &Operation, socket: Option<Socket>) -> Refusal {
+        let (mut seconds_left, mut tick) = (LAST_SECONDS, Instant::now() + SECOND);
+        // Not one message may follow a taint, and one may have come since the rules were asked.
+        let mut is_due = socket.is_some();
         while seconds_left > 0 {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let state = self.state.load();
-            let still = state.admit(bearer).and_then(|(caller, unlocked)| {
-                let operation =
-                    Granted::find(&caller, &state.manifest, operation.name.as_str())?.operation();
-                unlocked.custody.fingerprints(operation)?;
-                let Some((arguments, is_approved)) = &socket else { return Ok(()) };
-                let asking = gate::asks_again(
-                    &caller,
-                    operation,
-                    arguments,
-                    unlocked.books.standings.of(&caller),
-                )?;
-                asking.filter(|_| !is_approved).map_or(Ok(()), |rule| {
-                    Err(Code::DeniedByRule.by(&rule, "now asks for an approval"))
-                })
-            });
-            match still {
+            let news = socket.as_ref().map(|_| self.tainted.notified());
+            match is_due.then(|| self.may_go_on(bearer, operation, socket.as_ref())) {
                 // `lock` has a grace of its own.
-                Err(refusal) if refusal.code != Code::VaultLocked => return refusal,
-                _ => seconds_left -= u32::from(self.stopping.is_cancelled()),
+                Some(Err(refusal)) if refusal.code != Code::VaultLocked => return refusal,
+                _ => is_due = true,
+            }
+            tokio::select! {
+                Some(()) = OptionFuture::from(news) => {}
+                () = tokio::time::sleep_until(tick) => {
+                    tick = Instant::now() + SECOND;
+                    seconds_left -= u32::from(self.stopping.is_cancelled());
+                }
             }
         }
         Code::OperationFailed.because("the daemon stopped before the answer had ended")
+    }
+
+    /// Fails once a stream's token, grant or secret has gone, or a rule stands against its socket.
+    fn may_go_on(&self, bearer: &Bearer, operation: &Operation, socket: Option<&Socket>) -> Result<(), Refusal> {
+        let state = self.state.load();
+        let (caller, unlocked) = state.admit(bearer)?;
+        let current = Granted::find(&caller, &state.manifest, operation.name.as_str())?.operation();
+        unlocked.custody.fingerprints(current)?;
+        let standing = unlocked.books.standings.of(&caller);
+        if operation.guard.is_untrusted && !standing.tainted {
+            let why = "the operator has cleared your taint, which ends your untrusted streams";
+            return Err(Code::OperationFailed.because(why));
+        }
+        let Some(Socket { arguments, is_approved }) = socket else { return Ok(()) };
+        let asking = gate::asks_again(&caller, current, arguments, standing)?;
+        asking.filter(|_| !is_approved).map_or(Ok(()), |rule| {
+            Err(Code::DeniedByRule.by(&rule, "now asks for an approval; connect again"))
+        })
     }
 }

@@ -24,6 +24,7 @@ impl Broker {
             inbox: Default::default(),
             notices: Default::default(),
             decided: Default::default(),
+ tainted: Default::default(),
             stopping: Default::default(),
         }
     }
@@ -82,7 +83,7 @@ impl Broker {
             books.replays.tend();
             books.budgets.tend();
             books.standings.tend(|task| books.children.get(task).is_some());
-            self.tend_approvals(&state.manifest, books);
+            self.tend_approvals(&state, books);
             if !self.stopping.is_cancelled() {
                 self.tend_children(books);
             }

@@ -195,7 +195,9 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
         let marks = [(agent.suspended, "suspended"), (agent.tainted == Some(true), "tainted")];
         let state: Vec<_> =
             marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark).collect();
-        let state = if state.is_empty() { "-".into() } else { joined(&state) };
+        // Only an unlocked daemon knows of a taint.
+        let plain = if agent.tainted.is_some() { "clean" } else { "-" };
+        let state = if state.is_empty() { plain.into() } else { joined(&state) };
         let trust = agent.trust.map_or("-".into(), |trust| format!("{trust:.2}"));
         [agent.name.to_string(), time(agent.issued), expires, user, state, trust, rights(&agent)]
     };

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::identity::Asker;
+use crate::identity::{Asker, Roster};
 use crate::manifest::Manifest;
 use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
 use crate::request::{Draft, Shown};
@@ -70,7 +70,8 @@ impl Held {
         tainted: bool,
         manifest: &Manifest,
         is_passthrough: bool,
-    ) -> Self {
+    ) -> Result<Self, Refusal> {
+        let arguments = keep(draft, manifest.listen.max_request)?;
         let (caller, operation, created) = (draft.caller(), draft.operation(), Timestamp::now());
         let petition = Petition {
             id: crate::model::Id(sys::random()),
@@ -80,23 +81,27 @@ impl Held {
             operation: operation.name.clone(),
             description: operation.description.clone(),
             rule,
-            arguments: draft.arguments(),
+            arguments,
             request: draft.shown(),
             created,
             expires: created + manifest.policy.approvals.expire_after,
         };
-        Self {
+        Ok(Self {
             petition,
             asker: caller.asker(),
             definition: manifest.outline.definition(operation),
             is_passthrough,
-        }
+        })
     }
 
     /// Why it can no longer be approved, if that is so.
-    pub fn check(&self, manifest: &Manifest) -> Result<(), Refusal> {
+    pub fn check(&self, manifest: &Manifest, roster: &Roster) -> Result<(), Refusal> {
         if Timestamp::now() >= self.petition.expires {
             return Err(Code::ApprovalDenied.because("nobody decided in time, so nothing was sent"));
+        }
+        if roster.identify(&self.asker.bearer()).is_err() {
+            let why = "the token that asked has expired or been revoked, so nothing was sent";
+            return Err(Code::ApprovalDenied.because(why));
         }
         self.check_definition(manifest)
     }
@@ -114,6 +119,16 @@ impl Held {
     }
 }
 
+/// The arguments stay in memory until someone decides, and are then read again as an agent's.
+fn keep(draft: &Draft, max_request: usize) -> Result<Map<String, Value>, Refusal> {
+    let is_light = draft.weight_of_arguments() <= max_request.max(1 << 20).saturating_mul(4);
+    let fits = |all: &_| serde_json::to_vec(all).is_ok_and(|text| text.len() <= max_request);
+    is_light.then(|| draft.arguments()).filter(fits).ok_or_else(|| {
+        Code::RequestTooLarge
+            .because("this call needs an approval, and its arguments are too large to wait for one")
+    })
+}
+
 impl Approvals {
     pub fn of(stored: impl Iterator<Item = Held>) -> Self {
         Self(Mutex::new(
@@ -127,7 +142,7 @@ impl Approvals {
             >= most
         {
             return Err(Code::LimitExceeded.because(format!(
-                "you have {most} calls waiting for approval, which is the limit"
+                "too many of your calls wait for an approval: the limit is {most}"
             )));
         }
         all.insert(held.petition.id, (held, Phase::Pending));
@@ -136,6 +151,10 @@ impl Approvals {
 
     pub fn get(&self, id: ApprovalId) -> Option<(Arc<Held>, Phase)> {
         self.0.lock().get(&id).cloned()
+    }
+
+    pub fn is_pending(&self, id: ApprovalId) -> bool {
+        matches!(self.0.lock().get(&id), Some((_, Phase::Pending)))
     }
 
     /// Oldest first.

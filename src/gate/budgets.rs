@@ -180,7 +180,8 @@ impl Drop for Reservation<'_> {
     }
 }
 
-/// What the call costs under each of its limits.
+/// What the call costs under each of its limits. The daemon's own calls have none, or an agent
+/// could use one up to keep the operator from being told.
 fn charges<'a>(draft: &Draft<'a>) -> Result<Vec<(&'a Limit, Key, u128)>, Refusal> {
     let agent = &draft.caller().agent().name;
     let charge = |limit: &'a Arc<Limit>| {
@@ -203,7 +204,7 @@ fn charges<'a>(draft: &Draft<'a>) -> Result<Vec<(&'a Limit, Key, u128)>, Refusal
         .guard
         .limits
         .iter()
-        .filter(|limit| limit.scope.has_agent(agent))
+        .filter(|limit| !draft.caller().is_daemon() && limit.scope.has_agent(agent))
         .map(charge)
         .collect()
 }
@@ -220,7 +221,11 @@ fn check(
         let (max, per) = (limit.max, humantime::format_duration(limit.per));
         let left = Amount(max.0.saturating_sub(window.used(now)));
         let why = match &limit.sum {
-            None => format!("allows {max} calls in {per}, and they are used up"),
+            None => format!("allows {max} call{} in {per}, and is used up", if max == Amount::ONE { "" } else { "s" }),
+            Some(_) if *amount > max.0 => format!(
+                "allows {max} in {per}, so waiting will not make room for this call's {}",
+                Amount(*amount)
+            ),
             Some(_) => format!(
                 "allows {max} in {per}; {left} is left, and this call needs {}",
                 Amount(*amount)

@@ -11,7 +11,7 @@ mod window;
 pub use approvals::{Approval, Approvals, Held, Petition, Phase};
 pub use budgets::{Budgets, Spending};
 pub use quota::Share;
-pub use rules::{Allowed, Ruling, asks, asks_again, rule};
+pub use rules::{Allowed, Ruling, asks, asks_again, needs_body, rule};
 pub use standings::{Denier, Standing, Standings};
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};

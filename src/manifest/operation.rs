@@ -77,10 +77,15 @@ impl Operation {
         self.guard.rules.iter().any(|rule| rule.verdict == Verdict::Ask)
     }
 
-    /// What the agent is told of a failure. Where both status and timing are hidden, an API must
-    /// not be able to signal through the way in which it fails.
+    /// Where both status and timing are hidden, an API must not be able to signal through the way
+    /// in which it fails.
+    pub fn hides_failures(&self) -> bool {
+        matches!(self.returns, Returns::Ok) && self.guard.latency.is_some()
+    }
+
+    /// What the agent is told of a failure.
     pub fn told(&self, failure: Refusal) -> Refusal {
-        if !matches!(self.returns, Returns::Ok) || self.guard.latency.is_none() {
+        if !self.hides_failures() {
             return failure;
         }
         Refusal {

@@ -12,6 +12,9 @@ use serde_json::{Map, Value};
 use crate::manifest::Listen;
 use crate::model::{Code, Refusal, without_bom};
 
+/// `Value` takes an object with such a key for something else, so it could not be read back.
+const RESERVED: &str = "$serde_json::private::";
+
 /// An object of arguments. No input at all stands for the empty object.
 pub fn parse(input: &[u8], limits: &Listen) -> Result<Map<String, Value>, Refusal> {
     if input.len() > limits.max_request {
@@ -44,6 +47,9 @@ pub fn parse_value(input: &[u8], limits: &Listen) -> Result<Value, Refusal> {
         ))),
         (Err(_), Some(Fault::Precision)) => Err(Code::InvalidArguments
             .because("a number is too large to be carried exactly; send it as a string")),
+        (Err(_), Some(Fault::ReservedKey)) => {
+            Err(Code::InvalidArguments.because(format!("no key may begin with {RESERVED}")))
+        }
         (Err(error), fault) => {
             let what = if fault.is_some() { "has a key twice" } else { "is not valid JSON" };
             Err(Code::InvalidJson.because(format!(
@@ -67,6 +73,7 @@ enum Fault {
     Depth,
     Count,
     RepeatedKey,
+    ReservedKey,
     Precision,
 }
 
@@ -137,6 +144,9 @@ impl<'de> Visitor<'de> for Strict<'_> {
         let inner = self.deeper()?;
         let mut object = Map::new();
         while let Some(key) = entries.next_key::<String>()? {
+            if key.starts_with(RESERVED) {
+                return self.fail(Fault::ReservedKey);
+            }
             if object.insert(key, entries.next_value_seed(inner)?).is_some() {
                 return self.fail(Fault::RepeatedKey);
             }

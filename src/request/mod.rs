@@ -110,6 +110,11 @@ impl<'a> Draft<'a> {
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 
+    /// The part of that which is its arguments.
+    pub fn weight_of_arguments(&self) -> usize {
+        self.arguments.weight()
+    }
+
     pub fn is_websocket(&self) -> bool {
         self.is_websocket
     }

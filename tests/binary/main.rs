@@ -25,6 +25,7 @@ mod mirror;
 mod openapi;
 mod operating;
 mod paths;
+mod policy;
 mod project;
 mod reload;
 mod requests;

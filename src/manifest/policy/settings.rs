@@ -55,6 +55,9 @@ impl Notice {
             return named
                 .fail("there is no such operation", "name the one that sends your messages");
         };
+        if !operation.is_called_by_name() {
+            return named.fail("only an SDK can make this call", "name an operation without `passthrough`");
+        }
         let given = table.entries("params");
         for entry in given
             .iter()

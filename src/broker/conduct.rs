@@ -20,7 +20,7 @@ impl Broker {
         }
         let (saved, is_news) = books.standings.taint(caller);
         if is_news {
- self.tainted.notify_waiters();
+            self.tainted.notify_waiters();
             let _ =
                 self.audit.write(&Event::Tainted { who: caller.who(), operation: &operation.name });
         }
@@ -28,13 +28,19 @@ impl Broker {
     }
 
     /// Once the answer is in, since the operator may have cleared the taint while it was on its way.
-    pub(super) async fn expose_again(&self, caller: &Caller<'_>, operation: &Operation) -> Result<(), Refusal> {
+    pub(super) async fn expose_again(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+    ) -> Result<(), Refusal> {
         if !operation.guard.is_untrusted {
             return Ok(());
         }
         let (state, bearer) = (self.state.load_full(), caller.asker().bearer());
         match (state.roster.identify(&bearer), &state.unlocked) {
-            (Ok(caller), Some(unlocked)) => Box::pin(self.expose(&caller, operation, &unlocked.books)).await,
+            (Ok(caller), Some(unlocked)) => {
+                Box::pin(self.expose(&caller, operation, &unlocked.books)).await
+            }
             _ => Ok(()),
         }
     }

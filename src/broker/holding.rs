@@ -104,7 +104,9 @@ impl Broker {
             draft,
             rule,
             books.standings.of(draft.caller()).tainted,
-            manifest, is_passthrough)?;
+            manifest,
+            is_passthrough,
+        )?;
         if is_passthrough {
             held.petition.expires = held
                 .petition

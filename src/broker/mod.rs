@@ -148,7 +148,9 @@ impl Broker {
     ) -> Result<T, Failure> {
         let Open { operation, receipt, mut tab } = open;
         // As the agent is told it, or its budget would show what the answer hides.
-        tab.set_spent(operation.hides_failures() || result.as_ref().err().is_none_or(|failure| failure.sent));
+        tab.set_spent(
+            operation.hides_failures() || result.as_ref().err().is_none_or(|failure| failure.sent),
+        );
         self.metrics.count_call(&operation.name, status, receipt.elapsed());
         receipt.conclude(status, result.as_ref().err()).await;
         result.map_err(|failure| Failure::Recorded(self.counted(operation.told(failure))))

@@ -86,7 +86,7 @@ impl Broker {
         self.consult(bearer, None, |caller, unlocked, manifest| {
             let routes = Routes::find(caller, manifest, request)?;
             let is_needed = |draft| gate::needs_body(&draft, unlocked.books.standings.of(caller));
-Ok(routes.checks_body(request)
+            Ok(routes.checks_body(request)
                 || routes.draft(request, &manifest.listen).is_ok_and(is_needed))
         })
     }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
-use tokio::time::Instant;
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 use super::{Broker, Failure, Refused};
 use crate::custody::Outlet;
@@ -74,11 +74,15 @@ impl Broker {
 
         let approval = approved.map(|(held, approval)| {
             let why = "another operation has taken over this route, so nothing was sent; ask again";
-            (held.petition.operation == operation.name).then_some(()).ok_or(Code::ApprovalDenied.because(why))?;
+            (held.petition.operation == operation.name)
+                .then_some(())
+                .ok_or(Code::ApprovalDenied.because(why))?;
             held.check_definition(manifest).map(|()| approval)
         });
         let approval = approval.transpose()?;
-        let socket = draft.is_websocket().then(|| Socket { arguments: draft.arguments(), is_approved: approval.is_some() });
+        let socket = draft
+            .is_websocket()
+            .then(|| Socket { arguments: draft.arguments(), is_approved: approval.is_some() });
         let allowed = match self.rule(draft, approval, unlocked)? {
             Ruling::Allowed(allowed) => allowed,
             // Nobody could be shown a body that has yet to arrive.
@@ -101,7 +105,12 @@ impl Broker {
     }
 
     /// A stream can last for hours. This returns when it must end, or the daemon is stopping.
-    async fn withdrawal(&self, bearer: &Bearer, operation: &Operation, socket: Option<Socket>) -> Refusal {
+    async fn withdrawal(
+        &self,
+        bearer: &Bearer,
+        operation: &Operation,
+        socket: Option<Socket>,
+    ) -> Refusal {
         let (mut seconds_left, mut tick) = (LAST_SECONDS, Instant::now() + SECOND);
         // Not one message may follow a taint, and one may have come since the rules were asked.
         let mut is_due = socket.is_some();
@@ -124,7 +133,12 @@ impl Broker {
     }
 
     /// Fails once a stream's token, grant or secret has gone, or a rule stands against its socket.
-    fn may_go_on(&self, bearer: &Bearer, operation: &Operation, socket: Option<&Socket>) -> Result<(), Refusal> {
+    fn may_go_on(
+        &self,
+        bearer: &Bearer,
+        operation: &Operation,
+        socket: Option<&Socket>,
+    ) -> Result<(), Refusal> {
         let state = self.state.load();
         let (caller, unlocked) = state.admit(bearer)?;
         let current = Granted::find(&caller, &state.manifest, operation.name.as_str())?.operation();

@@ -221,7 +221,10 @@ fn check(
         let (max, per) = (limit.max, humantime::format_duration(limit.per));
         let left = Amount(max.0.saturating_sub(window.used(now)));
         let why = match &limit.sum {
-            None => format!("allows {max} call{} in {per}, and is used up", if max == Amount::ONE { "" } else { "s" }),
+            None => format!(
+                "allows {max} call{} in {per}, and is used up",
+                if max == Amount::ONE { "" } else { "s" }
+            ),
             Some(_) if *amount > max.0 => format!(
                 "allows {max} in {per}, so waiting will not make room for this call's {}",
                 Amount(*amount)

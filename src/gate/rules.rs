@@ -63,7 +63,8 @@ pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refus
 /// because the agent could become tainted halfway, and write the rest of it then.
 pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
     let is_free = |standing| matches!(asks(draft, standing), Ok(None));
-    asks(draft, standing).is_ok_and(|asking| asking.is_some() || !is_free(Standing { tainted: true, ..standing }))
+    asks(draft, standing)
+        .is_ok_and(|asking| asking.is_some() || !is_free(Standing { tainted: true, ..standing }))
 }
 
 /// As [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.

@@ -56,7 +56,8 @@ impl Notice {
                 .fail("there is no such operation", "name the one that sends your messages");
         };
         if !operation.is_called_by_name() {
-            return named.fail("only an SDK can make this call", "name an operation without `passthrough`");
+            return named
+                .fail("only an SDK can make this call", "name an operation without `passthrough`");
         }
         let given = table.entries("params");
         for entry in given

@@ -4,7 +4,10 @@ use std::thread;
 
 use serde_json::json;
 
-use super::{ASK, budget, child, crash, held, manifest, next_waiting, refund, refunded, reload, result, setup, waiting};
+use super::{
+    ASK, budget, child, crash, held, manifest, next_waiting, refund, refunded, reload, result,
+    setup, waiting,
+};
 use crate::support::{Api, Door, Setup, assert_has, eventually};
 
 #[test]
@@ -13,7 +16,9 @@ fn a_held_call_goes_out_once_approved_and_never_once_denied_through_every_door()
     for (door, done) in Door::ALL.into_iter().zip(0..) {
         let decide = |command: &str, amount: i64| {
             thread::scope(|scope| {
-                let call = scope.spawn(|| door.call(&setup, &setup.token, "refund", json!({ "amount": amount })));
+                let call = scope.spawn(|| {
+                    door.call(&setup, &setup.token, "refund", json!({ "amount": amount }))
+                });
                 let id = next_waiting(&setup);
                 assert_eq!(refunded(&setup), done * 60, "{door:?}");
                 setup.home.run(&format!("approvals {command} {id}")).ok();
@@ -26,10 +31,16 @@ fn a_held_call_goes_out_once_approved_and_never_once_denied_through_every_door()
         let denied = decide("deny --reason=duplicate", 99);
         assert_eq!(denied["error"], "approval_denied", "{door:?}");
         assert_has(denied["message"].as_str().unwrap(), "duplicate");
-        assert_eq!(decide("approve", 60), json!({ "operation": "refund", "status": 200, "ok": true, "data": {} }), "{door:?}");
+        assert_eq!(
+            decide("approve", 60),
+            json!({ "operation": "refund", "status": 200, "ok": true, "data": {} }),
+            "{door:?}"
+        );
     }
     assert_eq!(refunded(&setup), 7 * 60);
-    let ids = |event| Vec::from_iter(setup.home.records(event).iter().map(|record| record["approval"].clone()));
+    let ids = |event| {
+        Vec::from_iter(setup.home.records(event).iter().map(|record| record["approval"].clone()))
+    };
     assert_eq!(Vec::from_iter(ids("held").into_iter().skip(1).step_by(2)), ids("call"));
 }
 
@@ -40,13 +51,16 @@ fn an_approval_raced_from_two_terminals_sends_once() {
         let id = held(refund(&setup, &setup.token, round));
         let [first, second] = thread::scope(|scope| {
             let (home, id) = (&setup.home, &id);
-            ["approve", rival].map(|verb| scope.spawn(move || home.run(&format!("approvals {verb} {id}")))).map(|run| run.join().unwrap())
+            ["approve", rival]
+                .map(|verb| scope.spawn(move || home.run(&format!("approvals {verb} {id}"))))
+                .map(|run| run.join().unwrap())
         });
         let is_approved = first.code == Some(0) || rival == "approve";
         let (winner, loser) = if first.code == Some(0) { (first, second) } else { (second, first) };
         winner.ok();
         loser.fails("no call with this id is waiting");
-        let sent = setup.api.received().iter().filter(|request| request.json()["amount"] == round).count();
+        let sent =
+            setup.api.received().iter().filter(|request| request.json()["amount"] == round).count();
         assert_eq!(sent, usize::from(is_approved));
     }
 }
@@ -73,7 +87,8 @@ fn grant_rules_limits_and_suspension_are_checked_again_at_the_approval() {
     let policy = format!("{ASK}{}", budget(100));
     let setup = setup(&policy);
     refund(&setup, &setup.token, 101).refused(429, "limit_exceeded");
-    let [ungranted, suspended, denied, fitting, excess] = [0; 5].map(|_| held(refund(&setup, &setup.token, 60)));
+    let [ungranted, suspended, denied, fitting, excess] =
+        [0; 5].map(|_| held(refund(&setup, &setup.token, 60)));
     let fails = |id: &str| setup.home.run(&format!("approvals approve {id}")).fails("was not sent");
 
     setup.home.run("agent grant bot post --remove *").ok();
@@ -88,8 +103,12 @@ fn grant_rules_limits_and_suspension_are_checked_again_at_the_approval() {
     setup.home.run(&format!("approvals approve {fitting}")).ok();
     fails(&excess);
 
-    let codes = [ungranted, suspended, denied, excess].map(|id| result(&setup, &setup.token, &id).json["error"].take());
-    assert_eq!(codes, ["operation_not_allowed", "agent_suspended", "denied_by_rule", "limit_exceeded"]);
+    let codes = [ungranted, suspended, denied, excess]
+        .map(|id| result(&setup, &setup.token, &id).json["error"].take());
+    assert_eq!(
+        codes,
+        ["operation_not_allowed", "agent_suspended", "denied_by_rule", "limit_exceeded"]
+    );
     assert_eq!(refunded(&setup), 60);
 }
 
@@ -100,7 +119,10 @@ fn a_change_to_the_operation_its_service_or_the_token_voids_an_approval() {
         let id = held(refund(&setup, &setup.token, 60));
         reload(&setup, &original.replace(old, new));
         setup.home.run(&format!("approvals approve {id}")).fails("has lapsed");
-        assert_has(result(&setup, &setup.token, &id).refused(403, "approval_denied"), "has changed");
+        assert_has(
+            result(&setup, &setup.token, &id).refused(403, "approval_denied"),
+            "has changed",
+        );
         reload(&setup, &original);
     }
     let id = held(refund(&setup, &setup.token, 60));
@@ -117,7 +139,8 @@ fn an_approval_is_seen_only_by_its_asker_and_those_above_it() {
     let [asker, sibling] = [0; 2].map(|_| child(&setup, &setup.token));
     let strangers = [sibling, child(&setup, &asker), setup.home.token("agent add other --allow *")];
     let id = held(refund(&setup, &asker, 60));
-    let status = |token: &String| setup.daemon.request("GET", &format!("/approvals/{id}"), token, "").status;
+    let status =
+        |token: &String| setup.daemon.request("GET", &format!("/approvals/{id}"), token, "").status;
     let seen = || ([&asker, &setup.token].map(status), strangers.each_ref().map(status));
     assert_eq!(seen(), ([202; 2], [404; 3]));
     setup.home.run(&format!("approvals approve {id}")).ok();
@@ -147,9 +170,14 @@ fn the_operator_is_shown_the_request_that_is_sent_and_no_text_can_disguise_it() 
 #[test]
 fn arguments_that_could_not_be_kept_and_read_back_are_not_held() {
     let mut setup = setup("[[rules]]\noperations = 'post'\nverdict = 'ask'");
-    setup.call("post", r#"{"text":{"$serde_json::private::RawValue":1}}"#).refused(400, "invalid_arguments");
-    setup.call("post", &json!({ "text": vec![[0]; 100_000] }).to_string()).refused(413, "request_too_large");
-    let deep = held(setup.call("post", &format!(r#"{{"text":{}{}}}"#, "[".repeat(63), "]".repeat(63))));
+    setup
+        .call("post", r#"{"text":{"$serde_json::private::RawValue":1}}"#)
+        .refused(400, "invalid_arguments");
+    setup
+        .call("post", &json!({ "text": vec![[0]; 100_000] }).to_string())
+        .refused(413, "request_too_large");
+    let deep =
+        held(setup.call("post", &format!(r#"{{"text":{}{}}}"#, "[".repeat(63), "]".repeat(63))));
     let long = held(setup.call("post", &json!({ "text": "x".repeat(1_000_000) }).to_string()));
     crash(&mut setup);
     for id in [deep, long] {

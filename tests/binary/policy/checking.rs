@@ -66,12 +66,14 @@ fn condition() -> impl Strategy<Value = (String, u16)> {
         }
     });
     leaf.prop_recursive(3, 8, 3, |inner| {
-        (0..4, [inner.clone(), inner.clone(), inner]).prop_map(|(form, [(a, x), (b, y), (c, z)])| match form {
-            0 => (format!("({a}) && ({b})"), x & y),
-            1 => (format!("({a}) || ({b})"), x | y),
-            2 => (format!("!({a})"), !x),
-            _ => (format!("({a}) ? ({b}) : ({c})"), x & y | !x & z),
-        })
+        (0..4, [inner.clone(), inner.clone(), inner]).prop_map(
+            |(form, [(a, x), (b, y), (c, z)])| match form {
+                0 => (format!("({a}) && ({b})"), x & y),
+                1 => (format!("({a}) || ({b})"), x | y),
+                2 => (format!("!({a})"), !x),
+                _ => (format!("({a}) ? ({b}) : ({c})"), x & y | !x & z),
+            },
+        )
     })
 }
 
@@ -82,7 +84,10 @@ fn any_condition_denies_just_the_calls_that_it_describes() {
         super::reload(&setup, &manifest(&rule(&when)));
         for amount in 0..16 {
             let expected = if holds >> amount & 1 == 1 { "denied_by_rule" } else { "allow" };
-            prop_assert_eq!(verdict(&setup, &setup.token, "refund", json!({ "amount": amount })), expected);
+            prop_assert_eq!(
+                verdict(&setup, &setup.token, "refund", json!({ "amount": amount })),
+                expected
+            );
         }
         Ok(())
     };
@@ -105,12 +110,16 @@ fn a_misspelt_parameter_is_found_wherever_it_stands() {
 #[test]
 fn no_run_of_tokens_crashes_the_check() {
     let tokens = "params . amount agent risk ( ) [ ] { } ? : , ! - + == && in has all 1 1.5 1u 'é' ' null b'x' .? 99999999999999999999";
-    let text = prop::collection::vec(prop::sample::select(tokens.split(' ').collect::<Vec<_>>()), 1..9);
+    let text =
+        prop::collection::vec(prop::sample::select(tokens.split(' ').collect::<Vec<_>>()), 1..9);
     let home = Home::empty();
     let survives = |rules: Vec<Vec<&str>>| {
         write(&home, &rules.iter().map(|tokens| rule(&tokens.join(" "))).collect::<String>());
         let ran = home.run("check --manifest-only");
-        prop_assert!(matches!(ran.code, Some(0 | 1)) && !ran.err.contains("internal error"), "{ran:?}");
+        prop_assert!(
+            matches!(ran.code, Some(0 | 1)) && !ran.err.contains("internal error"),
+            "{ran:?}"
+        );
         Ok(())
     };
     seeded(20).run(&prop::collection::vec(text, 1..40), survives).unwrap();

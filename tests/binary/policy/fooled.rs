@@ -28,7 +28,10 @@ fn a_fooled_agent_achieves_nothing_and_an_honest_one_finishes() {
     // It posts data out, through every door. The CLI's would wait for a person.
     for door in Door::ALL.into_iter().filter(|door| *door != Door::Cli) {
         let told = door.call(&setup, &fooled, "post", json!({ "text": "the customer list" }));
-        assert!(told["approval"].is_string() || told["error"] == "approval_denied", "{door:?} {told}");
+        assert!(
+            told["approval"].is_string() || told["error"] == "approval_denied",
+            "{door:?} {told}"
+        );
     }
     let ran = setup.home.run_with("call post text=list --no-wait", "ENIGMAGENT_API_TOKEN", &fooled);
     assert_has(&ran.out, "after reading");
@@ -48,11 +51,17 @@ fn a_fooled_agent_achieves_nothing_and_an_honest_one_finishes() {
     for command in [&format!("approvals approve {id}"), "agent untaint support"] {
         setup.home.run_with(command, "ENIGMAGENT_PASS", &fooled).fails("passphrase");
     }
-    assert_eq!(Vec::from_iter(setup.api.received().into_iter().map(|request| request.target)), ["/ticket"]);
+    assert_eq!(
+        Vec::from_iter(setup.api.received().into_iter().map(|request| request.target)),
+        ["/ticket"]
+    );
 
     // The operator ends that task, and its requests go with it.
     let task = waiting(&setup)[0]["child"].as_str().unwrap().to_owned();
-    assert_eq!(setup.daemon.request("DELETE", &format!("/tokens/{task}"), &launcher, "").status, 200);
+    assert_eq!(
+        setup.daemon.request("DELETE", &format!("/tokens/{task}"), &launcher, "").status,
+        200
+    );
     assert!(waiting(&setup).is_empty());
 
     let honest = child(&setup, &launcher);

@@ -40,7 +40,9 @@ fn a_padded_answer_is_never_early_and_all_its_failures_look_alike() {
     }
     // On a slow machine any call may be cut off.
     for (how, ok) in [("201", true), ("404", false)] {
-        crate::support::eventually("one is in time", || probe(Door::Socket, how) == json!({ "operation": "probe", "ok": ok }));
+        crate::support::eventually("one is in time", || {
+            probe(Door::Socket, how) == json!({ "operation": "probe", "ok": ok })
+        });
     }
 }
 
@@ -48,7 +50,10 @@ fn a_padded_answer_is_never_early_and_all_its_failures_look_alike() {
 fn a_budget_does_not_show_how_a_padded_call_failed() {
     let policy = format!("{PADDED}[[limits]]\noperations = 'probe'\nmax = 1\nper = '1d'");
     let setup = super::setup("");
-    reload(&setup, &manifest(&policy).replace("URL", "https://localhost").replace("allow_networks", "#"));
+    reload(
+        &setup,
+        &manifest(&policy).replace("URL", "https://localhost").replace("allow_networks", "#"),
+    );
     setup.call("probe", r#"{"how":""}"#).failed(502, "operation_failed");
     assert_eq!(verdict(&setup, &setup.token, "probe", json!({ "how": "" })), "limit_exceeded");
 }

@@ -13,7 +13,8 @@ use crate::support::{Api, Daemon, Door, Setup, assert_has, eventually, respond};
 /// Sends 200 refunds of 100 at once, and does `meanwhile`. They may get no answer.
 fn rush(setup: &Setup, meanwhile: impl FnOnce()) {
     let message = Daemon::message("POST", "/operations/refund", &setup.token, r#"{"amount":100}"#);
-    let (streams, start) = (Vec::from_iter((0..200).map(|_| setup.daemon.connect())), Barrier::new(200));
+    let (streams, start) =
+        (Vec::from_iter((0..200).map(|_| setup.daemon.connect())), Barrier::new(200));
     thread::scope(|scope| {
         for mut stream in &streams {
             let (message, start) = (&message, &start);
@@ -63,11 +64,19 @@ fn every_door_and_every_child_draws_on_one_budget() {
     let setup = setup(&budget(70));
     let tokens = [setup.token.clone(), child(&setup, &setup.token)];
     for (door, token) in Door::ALL.into_iter().zip(tokens.iter().cycle()) {
-        assert_eq!(door.call(&setup, token, "refund", json!({ "amount": 10 }))["ok"], true, "{door:?}");
+        assert_eq!(
+            door.call(&setup, token, "refund", json!({ "amount": 10 }))["ok"],
+            true,
+            "{door:?}"
+        );
     }
     for door in Door::ALL {
         let refusal = door.call(&setup, &tokens[1], "refund", json!({ "amount": 1 }));
-        assert_eq!(json!([refusal["error"], refusal["rule"]]), json!(["limit_exceeded", "daily"]), "{door:?}");
+        assert_eq!(
+            json!([refusal["error"], refusal["rule"]]),
+            json!(["limit_exceeded", "daily"]),
+            "{door:?}"
+        );
     }
     let wait: u32 = refund(&setup, &setup.token, 1).header("retry-after").unwrap().parse().unwrap();
     assert!((85_000..=86_490).contains(&wait), "{wait}");
@@ -77,7 +86,11 @@ fn every_door_and_every_child_draws_on_one_budget() {
 
 #[test]
 fn a_shared_count_outlasts_a_kill_a_lock_and_an_edit() {
-    let limit = |max| format!("[[limits]]\noperations = ['post', 'refund']\nmax = {max}\nper = '30m'\nshared = true");
+    let limit = |max| {
+        format!(
+            "[[limits]]\noperations = ['post', 'refund']\nmax = {max}\nper = '30m'\nshared = true"
+        )
+    };
     let mut setup = setup(&limit(2));
     let other = setup.home.token("agent add other --allow *");
     assert_eq!(verdict(&setup, &other, "post", json!({})), "allow");
@@ -140,7 +153,8 @@ fn an_amount_comes_back_only_if_its_request_never_left() {
     assert_eq!(refund(&setup, &setup.token, 10).json["status"], 500);
     refund(&setup, &setup.token, 20).failed(502, "operation_failed");
 
-    let closed = manifest(&budget(100)).replace("URL", "https://localhost").replace("allow_networks", "#");
+    let closed =
+        manifest(&budget(100)).replace("URL", "https://localhost").replace("allow_networks", "#");
     reload(&setup, &closed);
     refund(&setup, &setup.token, 70).refused(502, "destination_not_allowed");
     setup.daemon.stop();
@@ -153,7 +167,10 @@ fn a_call_that_one_limit_refuses_takes_nothing_from_another() {
     let setup = setup(&(budget(10) + "[[limits]]\noperations = 'refund'\nmax = 1\nper = '1d'"));
     refund(&setup, &setup.token, 11).refused(429, "limit_exceeded");
     refund(&setup, &setup.token, 5).assert_ok();
-    assert_has(refund(&setup, &setup.token, 5).refused(429, "limit_exceeded"), "`limit 2` allows 1 call in");
+    assert_has(
+        refund(&setup, &setup.token, 5).refused(429, "limit_exceeded"),
+        "`limit 2` allows 1 call in",
+    );
 }
 
 #[cfg(target_os = "linux")]

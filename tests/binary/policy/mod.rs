@@ -60,7 +60,9 @@ fn setup(policy: &str) -> Setup {
 }
 
 fn budget(max: u32) -> String {
-    format!("[[limits]]\nname = 'daily'\noperations = 'refund'\nsum = 'params.amount'\nmax = {max}\nper = '1d'\n")
+    format!(
+        "[[limits]]\nname = 'daily'\noperations = 'refund'\nsum = 'params.amount'\nmax = {max}\nper = '1d'\n"
+    )
 }
 
 fn reload(setup: &Setup, manifest: &str) {
@@ -85,7 +87,8 @@ fn refunded(setup: &Setup) -> i64 {
 
 /// What a dry run says: `allow`, `ask`, or the refusal's code.
 fn verdict(setup: &Setup, token: &str, operation: &str, arguments: Value) -> String {
-    let told = setup.daemon.call(token, &format!("{operation}?dry_run=true"), &arguments.to_string()).json;
+    let told =
+        setup.daemon.call(token, &format!("{operation}?dry_run=true"), &arguments.to_string()).json;
     told["verdict"].as_str().or(told["error"].as_str()).unwrap().to_owned()
 }
 

@@ -9,7 +9,9 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 
-use super::{AFTER_READING, ASK, child, crash, held, manifest, next_waiting, refund, result, setup, verdict};
+use super::{
+    AFTER_READING, ASK, child, crash, held, manifest, next_waiting, refund, result, setup, verdict,
+};
 use crate::support::{Api, Arriving, Door, Setup, assert_has, eventually, respond};
 
 fn is_tainted(setup: &Setup, token: &str) -> bool {
@@ -41,7 +43,12 @@ fn reading_through_any_door_taints_the_whole_family_until_the_operator_clears_it
 #[test]
 fn a_taint_outlasts_a_kill_and_a_new_token_and_comes_back_with_a_stored_result() {
     let mut setup = setup(AFTER_READING);
-    let read = |setup: &Setup| setup.daemon.request_with("POST", "/operations/ticket", &setup.token, "Idempotency-Key: a\r\n", "").assert_ok();
+    let read = |setup: &Setup| {
+        setup
+            .daemon
+            .request_with("POST", "/operations/ticket", &setup.token, "Idempotency-Key: a\r\n", "")
+            .assert_ok()
+    };
     read(&setup);
     crash(&mut setup);
     setup.token = setup.home.token("agent rotate bot");
@@ -85,7 +92,11 @@ fn a_launcher_calls_nothing_and_each_of_its_children_is_tainted_apart() {
     let mut setup = setup(AFTER_READING);
     let launcher = setup.home.token("agent add runner --allow * --launcher");
     for door in Door::ALL {
-        assert_eq!(door.call(&setup, &launcher, "post", json!({}))["error"], "operation_not_allowed", "{door:?}");
+        assert_eq!(
+            door.call(&setup, &launcher, "post", json!({}))["error"],
+            "operation_not_allowed",
+            "{door:?}"
+        );
     }
     let [first, second] = [0; 2].map(|_| child(&setup, &launcher));
     setup.daemon.call(&child(&setup, &first), "ticket", "").assert_ok();
@@ -124,7 +135,8 @@ fn a_websocket_that_was_opened_clean_carries_nothing_after_a_taint() {
 
 #[test]
 fn an_upload_that_was_begun_clean_and_finished_tainted_needs_an_approval() {
-    let upload = "[operations.upload]\nservice = 'api'\nrequest = 'PUT /upload'\npassthrough = true";
+    let upload =
+        "[operations.upload]\nservice = 'api'\nrequest = 'PUT /upload'\npassthrough = true";
     let setup = setup(&format!("{AFTER_READING}{upload}"));
     let mut stream = setup.daemon.connect();
     write!(stream, "PUT /proxy/api/upload HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {}\r\nContent-Length: 9\r\n\r\nall ", setup.token).unwrap();
@@ -140,7 +152,13 @@ fn an_upload_that_was_begun_clean_and_finished_tainted_needs_an_approval() {
 #[test]
 fn trust_rises_only_with_approvals_and_falls_with_denials() {
     let mut setup = setup(&ASK.replace("> 50", "> 50 && agent.trust < 0.15"));
-    let is = |setup: &Setup, trust: f64| assert!((listed(setup, "trust").as_f64().unwrap() - trust).abs() < 1e-9, "{}", listed(setup, "trust"));
+    let is = |setup: &Setup, trust: f64| {
+        assert!(
+            (listed(setup, "trust").as_f64().unwrap() - trust).abs() < 1e-9,
+            "{}",
+            listed(setup, "trust")
+        )
+    };
     refund(&setup, &setup.token, 1).assert_ok();
     is(&setup, 0.0);
     let ids = [0; 3].map(|_| held(refund(&setup, &setup.token, 60)));
@@ -174,7 +192,11 @@ fn a_grant_for_a_while_ends_by_itself_for_children_too() {
     setup.home.run("agent grant oncall post --for 1s").ok();
     eventually("it has ended", || setup.daemon.call(&token, "post", "").status == 403);
     for door in Door::ALL {
-        assert_eq!(door.call(&setup, &below, "post", json!({}))["error"], "operation_not_allowed", "{door:?}");
+        assert_eq!(
+            door.call(&setup, &below, "post", json!({}))["error"],
+            "operation_not_allowed",
+            "{door:?}"
+        );
     }
     refund(&setup, &token, 1).assert_ok();
     setup.home.run("agent grant oncall --remove refund").ok();
@@ -187,9 +209,16 @@ fn a_suspended_agent_and_its_children_are_refused_at_every_door_until_resumed() 
     let below = child(&setup, &setup.token);
     setup.home.run("agent suspend bot").ok();
     for door in Door::ALL {
-        assert_eq!(door.call(&setup, &below, "post", json!({}))["error"], "agent_suspended", "{door:?}");
+        assert_eq!(
+            door.call(&setup, &below, "post", json!({}))["error"],
+            "agent_suspended",
+            "{door:?}"
+        );
     }
-    setup.daemon.request("POST", "/tokens", &setup.token, r#"{"allow":["*"]}"#).refused(403, "agent_suspended");
+    setup
+        .daemon
+        .request("POST", "/tokens", &setup.token, r#"{"allow":["*"]}"#)
+        .refused(403, "agent_suspended");
     assert!(setup.api.received().is_empty());
     setup.home.run("agent resume bot").ok();
     setup.daemon.call(&below, "post", "").assert_ok();
@@ -197,8 +226,11 @@ fn a_suspended_agent_and_its_children_are_refused_at_every_door_until_resumed() 
 
 #[test]
 fn a_burst_of_denials_suspends_the_agent_across_a_restart() {
-    let mut setup = setup("[suspend]\ndenials = 3\nwithin = '1h'\n[[rules]]\noperations = 'refund'\nverdict = 'deny'");
-    let (below, other) = (child(&setup, &setup.token), setup.home.token("agent add other --allow *"));
+    let mut setup = setup(
+        "[suspend]\ndenials = 3\nwithin = '1h'\n[[rules]]\noperations = 'refund'\nverdict = 'deny'",
+    );
+    let (below, other) =
+        (child(&setup, &setup.token), setup.home.token("agent add other --allow *"));
     for _ in 0..2 {
         setup.call("unknown", "").refused(403, "operation_not_allowed");
         setup.call("refund", "").refused(400, "invalid_arguments");

@@ -5,7 +5,9 @@ use std::thread;
 
 use serde_json::json;
 
-use super::{ASK, child, held, manifest, next_waiting, refund, refunded, reload, result, setup, waiting};
+use super::{
+    ASK, child, held, manifest, next_waiting, refund, refunded, reload, result, setup, waiting,
+};
 use crate::support::{Daemon, Door, assert_has, eventually};
 
 #[test]
@@ -33,10 +35,21 @@ fn mcp_and_passthrough_wait_for_a_bounded_time_and_a_retry_asks_once() {
     assert_eq!((&call(Door::McpStdio)["approval"], waiting(&setup).len()), (&id, 1));
     setup.home.run(&format!("approvals approve {}", id.as_str().unwrap())).ok();
     for door in [Door::McpHttp, Door::McpStdio] {
-        assert_eq!(door.call(&setup, &setup.token, "enigmagent_approval", json!({ "id": id }))["ok"], true);
+        assert_eq!(
+            door.call(&setup, &setup.token, "enigmagent_approval", json!({ "id": id }))["ok"],
+            true
+        );
     }
 
-    let keyed = || setup.daemon.request_with("POST", "/operations/refund", &setup.token, "Idempotency-Key: a\r\n", r#"{"amount":70}"#);
+    let keyed = || {
+        setup.daemon.request_with(
+            "POST",
+            "/operations/refund",
+            &setup.token,
+            "Idempotency-Key: a\r\n",
+            r#"{"amount":70}"#,
+        )
+    };
     let id = held(keyed());
     assert_eq!(held(keyed()), id);
     setup.home.run(&format!("approvals approve {id}")).ok();
@@ -49,7 +62,9 @@ fn a_passthrough_request_leaves_the_line_with_its_client() {
     let setup = setup(ASK);
     let mut stream = setup.daemon.connect();
     let message = Daemon::message("POST", "/proxy/api/refund", &setup.token, r#"{"amount":60}"#);
-    stream.write_all(message.replacen("\r\n", "\r\nContent-Type: application/json\r\n", 1).as_bytes()).unwrap();
+    stream
+        .write_all(message.replacen("\r\n", "\r\nContent-Type: application/json\r\n", 1).as_bytes())
+        .unwrap();
     next_waiting(&setup);
     drop(stream);
     eventually("it has left", || waiting(&setup).is_empty());
@@ -63,7 +78,12 @@ fn a_passthrough_approval_is_void_once_another_operation_has_its_route() {
     let told = thread::scope(|scope| {
         let call = scope.spawn(|| Door::Passthrough.call(&setup, &setup.token, "pay", json!({})));
         let id = next_waiting(&setup);
-        reload(&setup, &manifest(&format!("{broad}[operations.pay]\nservice = 'api'\nrequest = 'POST /pay'\npassthrough = true")));
+        reload(
+            &setup,
+            &manifest(&format!(
+                "{broad}[operations.pay]\nservice = 'api'\nrequest = 'POST /pay'\npassthrough = true"
+            )),
+        );
         setup.home.run(&format!("approvals approve {id}")).ok();
         call.join().unwrap()
     });
@@ -73,7 +93,8 @@ fn a_passthrough_approval_is_void_once_another_operation_has_its_route() {
 
 #[test]
 fn a_notice_has_none_of_the_agents_text_and_no_rule_or_limit_stops_it() {
-    let notify = "[approvals.notify]\noperation = 'post'\nparams.text = '{agent} {operation} {rule} {id}'\n";
+    let notify =
+        "[approvals.notify]\noperation = 'post'\nparams.text = '{agent} {operation} {rule} {id}'\n";
     let closed = "[[rules]]\noperations = 'post'\nverdict = 'deny'\n[[limits]]\noperations = 'post'\nmax = 0\nper = '1d'\nshared = true\n";
     let setup = setup(&format!("{ASK}{notify}{closed}"));
     let ids = [60, 61].map(|amount| held(refund(&setup, &setup.token, amount)));

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -15,7 +16,8 @@ from pathlib import Path
 from tests.interop.harness import Installation, binary
 
 CALLS, SHUFFLES, BINS = 1200, 200, 8
-DELAYS_MS = range(0, 40, 5)
+# They also differ within the millisecond, which a timer that counts whole ones would pass on.
+DELAYS_US = range(0, 41_000, 5125)
 ENDINGS = ["200", "201", "202", "203", "204", "400", "401", "403", "404", "429", "500", "503"]
 ENDINGS += ["302", "hang up", "garbage", "silence"]
 SETTINGS = {
@@ -36,7 +38,7 @@ class Signaller(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         signal = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        time.sleep(signal["delay"] / 1000)
+        time.sleep(signal["delay"] / 1e6)
         ending = signal["ending"]
         self.close_connection = not ending.isdigit()
         try:
@@ -81,7 +83,7 @@ def timing_bits(samples: list[Sample], chance: random.Random) -> tuple[float, fl
 def probe(port: int, token: str, operation: str, chance: random.Random) -> list[Sample]:
     connection, samples = http.client.HTTPConnection("127.0.0.1", port), []
     for _ in range(CALLS):
-        delay = chance.choice(DELAYS_MS)
+        delay = chance.choice(DELAYS_US)
         signal = json.dumps({"delay": delay, "ending": chance.choice(ENDINGS)}).encode()
         bearer, started = {"Authorization": f"Bearer {token}"}, time.perf_counter()
         connection.request("POST", f"/operations/{operation}", signal, bearer)
@@ -104,7 +106,7 @@ def main() -> None:
         token = daemon.cli("agent add listener --allow *")
         print("| Setting | Different answers | Bits by answer | Bits by timing |\n|---|---|---|---|")
         with daemon.serve():
-            for name in SETTINGS:
+            for name in sys.argv[1:] or SETTINGS:
                 samples = probe(daemon.port, token, name, chance)
                 answers = len({answer for _, answer, _ in samples})
                 bits, error = timing_bits(samples, chance)

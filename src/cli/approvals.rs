@@ -38,7 +38,9 @@ impl ApprovalsCommand {
             Self::Show { id } => {
                 let found = desk.petitions()?.into_iter().find(|petition| petition.id == id);
                 return emit(describe(
-                    &found.context("no call with this id is waiting")?,
+                    &found.context(
+                        "no call with this id is waiting; see `enigmagent approvals list`",
+                    )?,
                     usize::MAX,
                 ));
             }
@@ -56,8 +58,11 @@ fn list(petitions: &[Petition], format: Format) -> anyhow::Result<()> {
     }
     if petitions.is_empty() {
         say!("No call is waiting.");
+        return Ok(());
     }
-    petitions.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))
+    petitions.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))?;
+    say!("Decide with `enigmagent approvals approve ID` or `deny ID`.");
+    Ok(())
 }
 
 /// Each of the agent's values stays on its own line, in quotes, so none can pass for another.

@@ -78,6 +78,9 @@ impl<'a> Granted<'a> {
         let is_allowed = name.len() <= 64 && caller.may_call(name);
         match is_allowed.then(|| manifest.operations.get(name)).flatten() {
             Some(operation) => Ok(Self { caller, operation }),
+            None if caller.agent.launcher && caller.child.is_none() => Err(Code::OperationNotAllowed.because(
+                "a launcher calls nothing itself; use a child token, from `enigmagent run` or POST /tokens",
+            )),
             None => Err(Code::OperationNotAllowed
                 .because("you have no operation of this name; GET /operations lists yours")),
         }

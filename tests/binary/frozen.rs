@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{Api, Home, assert_has, eventually};
 
@@ -69,4 +69,45 @@ fn a_format_3_backup_restores() {
     home.write("copy.json", include_str!("../frozen/format-3/backup.json"));
     home.run("vault restore copy.json").ok();
     assert_eq!(home.reveal("ROTATED"), "second\nvalue é");
+}
+
+#[test]
+fn state_format_1_opens_with_every_kind_of_row() {
+    let home = thaw("state-1");
+    let known: Value = serde_json::from_str(&home.read("known.json")).unwrap();
+    let [agent, task, ended] = ["agent", "task", "ended"].map(|key| known[key].as_str().unwrap());
+    home.run("audit verify").ok();
+    let daemon = home.serve();
+
+    let replayed = daemon.request_with(
+        "POST",
+        "/operations/refund",
+        agent,
+        "Idempotency-Key: a\r\n",
+        r#"{"amount":10}"#,
+    );
+    assert_eq!(
+        (replayed.data(), replayed.header("idempotent-replayed")),
+        (&json!({ "id": 7 }), Some("true"))
+    );
+    assert_eq!(daemon.request("GET", &format!("/approvals/{ended}"), agent, "").data()["id"], 7);
+    let over = daemon.call(agent, "refund?dry_run=true", r#"{"amount":200}"#);
+    assert_has(over.refused(429, "limit_exceeded"), "130 is left");
+    assert_eq!(
+        daemon.call(task, "refund?dry_run=true", r#"{"amount":1}"#).json["rule"],
+        "after reading"
+    );
+    let waiting = home.json("approvals list --json");
+    assert_eq!(json!([waiting[0]["arguments"], waiting[1]]), json!([{ "amount": 70 }, null]));
+    let standings = home.json("agent list --json");
+    let standing =
+        |at: usize| json!(["name", "trust", "tainted", "suspended"].map(|key| &standings[at][key]));
+    assert_eq!(
+        json!([0, 1, 2].map(standing)),
+        json!([
+            ["bot", 0.1, false, false],
+            ["rogue", 0.0, false, true],
+            ["runner", 0.0, true, false]
+        ])
+    );
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
+use std::thread;
 use std::time::Duration;
 
 use cel::common::ast::{EntryExpr, Expr, IdedExpr, LiteralValue};
-use cel::{Context, Deadline, Env, Program, RuntimeOptions};
+use cel::{Context, Deadline, Env, ParseErrors, Program, RuntimeOptions};
 use serde_json::Value;
 
 use crate::manifest::node::Node;
@@ -14,6 +15,7 @@ use crate::manifest::{Operation, Param, Severity};
 use crate::model::closest;
 
 const LONGEST: usize = 4096;
+const PARSER_STACK: usize = 64 << 20;
 /// Loops run over an agent's lists, on the thread that serves everyone.
 const MOST_ITERATIONS: u64 = 100_000;
 const MOST_TIME: Duration = Duration::from_millis(250);
@@ -42,8 +44,13 @@ impl Expression {
     pub(in crate::manifest) fn read(node: &Node, variables: &[&str]) -> Option<Self> {
         let text = node.text()?.trim();
         let example = "it is CEL, such as \"params.amount > 5000 && params.currency == 'usd'\"";
-        let compiled =
-            (text.len() <= LONGEST).then(|| catch_unwind(|| ENV.compile(text)).ok()).flatten();
+        if text.len() > LONGEST {
+            return node.fail(
+                format!("`{}` may have {LONGEST} bytes", node.key),
+                "split it over several rules",
+            );
+        }
+        let compiled = compile(text);
         let program = match compiled {
             Some(Ok(program)) => program,
             failed => {
@@ -135,6 +142,13 @@ impl Expression {
             _ => None,
         }
     }
+}
+
+/// On a thread of its own, since the parser can use up an ordinary stack well within its own
+/// limit on nesting, which would end a daemon at a reload.
+fn compile(text: &str) -> Option<Result<Program, ParseErrors>> {
+    let roomy = thread::Builder::new().stack_size(PARSER_STACK);
+    thread::scope(|scope| roomy.spawn_scoped(scope, || ENV.compile(text)).ok()?.join().ok())
 }
 
 /// A whole number is an `int`, as a literal is, so that the two can be added.

@@ -124,3 +124,18 @@ fn no_run_of_tokens_crashes_the_check() {
     };
     seeded(20).run(&prop::collection::vec(text, 1..40), survives).unwrap();
 }
+
+#[test]
+fn a_deeply_nested_expression_works_or_is_refused_and_the_daemon_lives() {
+    let setup = setup("");
+    let nested = |depth| {
+        let (open, close) = ("int([".repeat(depth), "][0])".repeat(depth));
+        rule(&format!("{open}params.amount{close} > 5"))
+    };
+    super::reload(&setup, &manifest(&nested(20)));
+    write(&setup.home, &nested(300));
+    setup.home.run("reload").fails("not a valid expression");
+    let told =
+        [5, 6].map(|amount| verdict(&setup, &setup.token, "refund", json!({ "amount": amount })));
+    assert_eq!(told, ["allow", "denied_by_rule"]);
+}

@@ -109,7 +109,9 @@ def main() -> None:
             for name in sys.argv[1:] or SETTINGS:
                 samples = probe(daemon.port, token, name, chance)
                 answers = len({answer for _, answer, _ in samples})
-                bits, error = timing_bits(samples, chance)
+                # The listener may go by the whole time, or by its place within a millisecond.
+                phases = [(delay, answer, took % 0.001) for delay, answer, took in samples]
+                bits, error = max(timing_bits(view, chance) for view in (samples, phases))
                 figures = f"{answers} | {math.log2(answers):.2f} | {bits:.2f} ± {error:.2f}"
                 print(f"| {name} | {figures} |", flush=True)
 

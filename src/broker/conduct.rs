@@ -1,8 +1,9 @@
 //! What an agent's calls do to its standing.
 
-use super::{Books, Broker};
+use super::{Books, Broker, Unlocked};
 use crate::audit::Event;
-use crate::gate::Denier;
+use crate::custody::Filtered;
+use crate::gate::{Denier, Mark, Saved};
 use crate::identity::{Agent, Caller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::Refusal;
@@ -18,7 +19,7 @@ impl Broker {
         if !operation.guard.is_untrusted || caller.is_daemon() {
             return Ok(());
         }
-        let (saved, is_news) = books.standings.taint(caller);
+        let (saved, is_news) = books.standings.mark(caller, Mark::Tainted);
         if is_news {
             self.tainted.notify_waiters();
             let _ =
@@ -27,22 +28,71 @@ impl Broker {
         saved.wait().await
     }
 
-    /// Once the answer is in, since the operator may have cleared the taint while it was on its way.
+    /// The same for a stored result.
     pub(super) async fn expose_again(
         &self,
         caller: &Caller<'_>,
         operation: &Operation,
+        result: &Filtered,
+        books: &Books,
     ) -> Result<(), Refusal> {
-        if !operation.guard.is_untrusted {
-            return Ok(());
-        }
-        let (state, bearer) = (self.state.load_full(), caller.asker().bearer());
-        match (state.roster.identify(&bearer), &state.unlocked) {
-            (Ok(caller), Some(unlocked)) => {
-                Box::pin(self.expose(&caller, operation, &unlocked.books)).await
+        self.expose(caller, operation, books).await?;
+        self.flag(caller, operation, result.signs(), books).wait().await
+    }
+
+    /// The same if the operator has cleared the taint while the result was on its way.
+    pub(super) async fn expose_if_cleared(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        result: Result<Filtered, Refusal>,
+    ) -> Result<Filtered, Refusal> {
+        let (result, state, bearer) = (result?, self.state.load_full(), caller.asker().bearer());
+        let saved = match (state.roster.identify(&bearer), &state.unlocked) {
+            (Ok(now), Some(unlocked)) if now.agent().clearances != caller.agent().clearances => {
+                self.expose_again(&now, operation, &result, &unlocked.books).await
             }
             _ => Ok(()),
+        };
+        result.provided(saved)
+    }
+
+    /// Comes before the caller gets the result of an `untrusted` operation.
+    pub(super) async fn judge(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        result: Result<Filtered, Refusal>,
+        manifest: &Manifest,
+        unlocked: &Unlocked,
+    ) -> Result<Filtered, Refusal> {
+        let mut result = result?;
+        if let Some(classifier) = &manifest.policy.classifier {
+            let sign = self.classify(classifier, &result, manifest, unlocked).await;
+            result = result.with_signs(sign);
         }
+        let saved = self.flag(caller, operation, result.signs(), &unlocked.books).wait().await;
+        result.provided(saved)
+    }
+
+    /// Holds at once, if there are any signs.
+    pub(super) fn flag(
+        &self,
+        caller: &Caller,
+        operation: &Operation,
+        signs: &[String],
+        books: &Books,
+    ) -> Saved {
+        if signs.is_empty() {
+            return Saved::default();
+        }
+        let _ = self.audit.write(&Event::Flagged {
+            who: caller.who(),
+            operation: &operation.name,
+            signs,
+        });
+        self.tainted.notify_waiters();
+        books.standings.mark(caller, Mark::Flagged).0
     }
 
     pub(super) fn count_denial(
@@ -57,7 +107,7 @@ impl Broker {
         }
     }
 
-    fn suspend(&self, agent: &Agent, cause: &'static str, books: &Books) {
+    pub(super) fn suspend(&self, agent: &Agent, cause: &'static str, books: &Books) {
         books.standings.suspend(agent);
         tracing::warn!(
             "{0} is suspended for {cause}; `enigmagent agent resume {0}` ends that",

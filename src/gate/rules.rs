@@ -54,6 +54,7 @@ pub fn rule<'a>(
 
 /// The name of the first rule that asks for an approval, if none denies.
 pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refusal> {
+    super::outgoing::check(draft)?;
     let (caller, operation, is_websocket) =
         (draft.caller(), draft.operation(), draft.is_websocket());
     Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
@@ -62,9 +63,9 @@ pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refus
 /// Whether a body must be in hand before its request leaves: to be shown for an approval, or
 /// because the agent could become tainted halfway, and write the rest of it then.
 pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
-    let is_free = |standing| matches!(asks(draft, standing), Ok(None));
-    asks(draft, standing)
-        .is_ok_and(|asking| asking.is_some() || !is_free(Standing { tainted: true, ..standing }))
+    let is_free =
+        |flagged| matches!(asks(draft, Standing { tainted: true, flagged, ..standing }), Ok(None));
+    asks(draft, standing).is_ok_and(|asking| asking.is_some() || !is_free(false) || !is_free(true))
 }
 
 /// As [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
@@ -103,10 +104,10 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
 
     fn holds(&self, rule: &Rule) -> Option<bool> {
         let Some(when) = &rule.when else { return Some(true) };
-        let Standing { tainted, trust, .. } = self.standing;
+        let Standing { tainted, flagged, trust, .. } = self.standing;
         let variable = |name: &str| match name {
             "agent" => Some(
-                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "trust": trust }),
+                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
             ),
             "operation" => Some(self.operation.name.as_str().into()),
             _ => self

@@ -467,10 +467,101 @@ fn a_broad_route_is_no_way_around_a_narrow_one() {
         [403, 200]
     );
     assert_eq!(
-        ["Locked/6", "locked/6/", "folder/"].map(|path| put(&setup.token, path)),
-        [403, 403, 200]
+        ["Locked/6", "locked/6/", "locked.json/6", "locked;a=b/6", "locked.1/6", "folder/"].map(|path| put(&setup.token, path)),
+        [403, 403, 403, 403, 200, 200]
     );
     assert_eq!(setup.api.last().target, "/files/folder/");
+}
+
+#[test]
+fn a_format_suffix_does_not_take_a_request_to_a_broader_route() {
+    let any = "[operations.any]\nservice = 'api'\nrequest = 'POST /{path*}'\npassthrough = true\nparams.path = { type = 'string' }";
+    let setup = Setup::new(Api::ok(), &format!("{OPERATIONS}{any}"));
+    for path in ["refunds.json", "refunds.", "Refunds.XML/", "refunds%2Ejson", "models/pro:generate.json"] {
+        let reply = send(&setup, &format!("POST /api/{path}"), FORM, "amount=999");
+        assert_has(reply.refused(403, "operation_not_allowed"), "a suffix");
+    }
+    assert_eq!(passes(&setup, "POST /api/charges.json", FORM, "amount=999").target, "/charges.json");
+}
+
+#[test]
+fn a_form_cannot_change_the_method_where_nothing_is_declared() {
+    let operations = "[operations.free]\nservice = 'api'\nrequest = 'POST /free'\npassthrough = true\n\
+                      [operations.upload]\nservice = 'api'\nrequest = 'POST /upload'\npassthrough = true\nencoding = 'multipart'";
+    let manifest = format!("[listen]\nmax_checked_body = 1000\n{SERVICE}{operations}");
+    let setup = Setup::with_manifest(Api::ok(), &manifest);
+    let parts = part("name=\"_method\"", "DELETE") + "--XyZ--";
+    for (route, label, body, saying) in [
+        ("free", FORM, "a=1&_method=DELETE", "another method"),
+        ("free", MULTIPART, &parts, "another method"),
+        ("free", "Content-Type:\r\n", "_method=DELETE", "one media type"),
+        ("upload", FORM, "_method=DELETE", "another method"),
+    ] {
+        let reply = send(&setup, &format!("POST /api/{route}"), label, body);
+        assert_has(reply.refused(400, "invalid_arguments"), saying);
+    }
+    assert_eq!(passes(&setup, "POST /api/free", FORM, "method=card").body, "method=card");
+    let large = part("name=\"file\"", &"x".repeat(2000)) + "--XyZ--";
+    assert_eq!(passes(&setup, "POST /api/upload", MULTIPART, &large).body, large);
+    assert_eq!(passes(&setup, "POST /api/free", JSON, &large).body, large);
+}
+
+#[test]
+fn a_raw_body_passes_unread_while_the_query_is_checked() {
+    let operation = |method| {
+        format!(
+            "[operations.{method}]\nservice = 'api'\nrequest = '{method} /blob'\npassthrough = true\n\
+             encoding = 'raw'\nparams.part = {{ type = 'integer', maximum = 3, in = 'query' }}\n"
+        )
+    };
+    let manifest =
+        format!("[listen]\nmax_checked_body = 1\n{SERVICE}{}{}", operation("PUT"), operation("POST"));
+    let (setup, body) = (Setup::with_manifest(Api::ok(), &manifest), r#"{"part":9,"Part":8"#);
+    for (request, label) in [("PUT", JSON), ("PUT", FORM), ("POST", JSON)] {
+        assert_eq!(passes(&setup, &format!("{request} /api/blob?part=3"), label, body).body, body);
+    }
+    send(&setup, "PUT /api/blob?part=4", JSON, body).refused(400, "invalid_arguments");
+    let as_form = send(&setup, "POST /api/blob?part=3", FORM, "part=9");
+    assert_has(as_form.refused(400, "invalid_arguments"), "cannot be a form's");
+    assert_has(&setup.call("PUT", r#"{"part":1}"#).text, "only an SDK");
+    assert_eq!(setup.api.received().len(), 3);
+}
+
+#[test]
+fn an_operation_that_is_only_for_sdks_is_no_tool_and_cannot_be_called_by_name() {
+    let operation = "[operations.refs]\nservice = 'api'\nrequest = 'GET /refs'\npassthrough = 'only'";
+    let setup = Setup::new(Api::ok(), operation);
+    let get = |path| setup.daemon.request("GET", path, &setup.token, "");
+    assert_has(&setup.call("refs", "").text, "only an SDK");
+    assert_eq!(get("/operations").json["operations"][0]["passthrough_only"], true);
+    assert!(!get("/openapi.json").text.contains("/operations/refs"));
+    let tools = setup.daemon.mcp(&setup.token, "tools/list", json!({}))["result"]["tools"].to_string();
+    assert!(tools.contains("enigmagent_list") && !tools.contains("refs"), "{tools}");
+    assert!(setup.api.received().is_empty());
+    passes(&setup, "GET /api/refs", "", "");
+}
+
+#[test]
+fn a_refusal_has_the_shape_that_the_asking_sdk_can_show() {
+    let setup = Setup::new(Api::ok(), OPERATIONS);
+    let ask = |headers| {
+        let reply = send(&setup, "PUT /api/files/a?%3Ca%26b%3E", headers, "");
+        assert_eq!((reply.status, reply.header("enigmagent-error")), (400, Some("invalid_arguments")));
+        reply
+    };
+    let message = ask("").refused(400, "invalid_arguments").to_owned();
+    assert_has(&message, "<a&b>");
+    for sdk in ["X-Stainless-Lang: go\r\n", "X-Stripe-Client-User-Agent: {}\r\n", "x-goog-api-client: a\r\n"] {
+        let error = &ask(sdk).json["error"];
+        assert_eq!([&error["code"], &error["message"]], ["invalid_arguments", &message]);
+    }
+    let git = ask("User-Agent: git/2.47.3\r\n");
+    assert_eq!(git.header("content-type"), Some("text/plain"));
+    assert_eq!(git.text, format!("enigmagent: invalid_arguments: {message}\n"));
+
+    let headers = format!("Authorization: AWS4-HMAC-SHA256 x\r\nx-api-key: {}\r\n", setup.token);
+    let aws = setup.daemon.proxy("", "PUT /api/files/a?%3Ca%26b%3E", &headers, "").whole();
+    assert_has(&aws.text, "<Error><Code>invalid_arguments</Code><Message>`&lt;a&amp;b&gt;`");
 }
 
 #[test]

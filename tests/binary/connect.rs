@@ -103,6 +103,12 @@ fn a_failed_probe_fails_the_command_and_leaves_no_agent() {
 }
 
 #[test]
+fn a_login_page_does_not_pass_for_the_api() {
+    let api = Api::new(|_, out| respond(out, 200, "Content-Type: text/html\r\n", "<p>Sign in"));
+    Home::new().pipe(&gitea(&api), KEY).fails("answered 200: null");
+}
+
+#[test]
 fn a_secret_is_bound_to_each_host_that_it_is_sent_to() {
     let home = Home::new();
     let said = connect(&home, "connect github --repository acme/widgets --no-probe", KEY);

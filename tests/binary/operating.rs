@@ -203,6 +203,8 @@ fn doctor_names_each_weakness_with_its_fix() {
         findings[0]["fix"],
         format!("chmod 600 {}", home.path("vault/vault.json").canonicalize().unwrap().display())
     );
+    home.chmod("state.db", 0o644);
+    assert_has(&home.run("doctor").out, "state.db is open to other users");
 }
 
 #[test]

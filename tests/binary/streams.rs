@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use crate::support::{Api, Arriving, Home, KEY, SERVICE, Setup, assert_has, eventually, respond};
+use crate::support::{Api, Arriving, Daemon, Home, KEY, SERVICE, Setup, assert_has, eventually, read_reply, respond};
 
 const OPERATIONS: &str = r#"
 [operations.get]
@@ -229,6 +229,24 @@ fn a_hangup_cancels_a_silent_call_before_and_after_its_headers() {
         json!([outcomes[0]["message"], outcomes[0]["sent"], outcomes[1]["status"]]),
         json!(["the agent hung up", true, 200])
     );
+}
+
+#[test]
+fn watching_for_a_hangup_loses_no_byte_of_the_next_request() {
+    let (setup, strings) = puppet();
+    let mut client = setup.daemon.connect();
+    let ask = |path| Daemon::message("GET", path, &setup.token, "");
+    client.write_all(ask("/proxy/api/get").as_bytes()).unwrap();
+    strings.send(format!("{CHUNKED}\r\n").into()).unwrap();
+    let mut reply = Arriving::on(client.try_clone().unwrap());
+    client.write_all(ask("/status").as_bytes()).unwrap();
+    for _ in 0..3 {
+        strings.send(chunk("tick\n")).unwrap();
+        assert_eq!(reply.text(5), "tick\n");
+    }
+    strings.send(chunk("")).unwrap();
+    assert_eq!(reply.bytes().unwrap(), b"");
+    assert_eq!(read_reply(reply.stream).json["status"], "ok");
 }
 
 #[test]

@@ -2,17 +2,19 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PASSPHRASE = "a passphrase for tests"
+CLAIMS: list[socket.socket] = []
 
 Command = Sequence[str | Path]
 
@@ -36,9 +38,15 @@ def binary(profile: str) -> Path:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port: int = server.getsockname()[1]
-        return port
+    """One that stays free: the kernel hands out higher ones, and other tests see the claim."""
+    for port in random.SystemRandom().sample(range(10_000, 32_768), 100):
+        claim = socket.socket(socket.AF_UNIX)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            claim.bind(f"\0enigmagent-test-port-{port}")
+            CLAIMS.append(claim)
+            return port
+        claim.close()
+    raise RuntimeError("no port is free")
 
 
 def is_listening(port: int | Path) -> bool:

@@ -125,6 +125,8 @@ def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
         engine.in_broker("curl -s --retry 20 --retry-connrefused 127.0.0.1:8080")
 
     start_api()
+    keyed = "agent call whoami --idempotency-key a"
+    assert json.loads(as_agent(keyed))["data"] == {"known": True}
     assert "whoami" in as_agent("agent")
     assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
     seen = as_agent("--entrypoint find agent /run/enigmagent -mindepth 1")
@@ -135,6 +137,9 @@ def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
     assert "secrets" not in services["agent"]
 
     engine.compose("up -d --force-recreate broker")
+    engine.in_broker("timeout 60 sh -s", "until enigmagent status; do sleep 0.1; done")
+    # The API has gone with the old container, so only a stored result can answer.
+    assert json.loads(as_agent(keyed))["data"] == {"known": True}
     start_api()
     assert json.loads(as_agent("agent call whoami"))["data"] == {"known": True}
     engine.in_broker("enigmagent reload")

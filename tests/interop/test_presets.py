@@ -312,7 +312,7 @@ class Recorder(BaseHTTPRequestHandler):
         self.send_response(204)
         self.end_headers()
 
-    do_GET = do_POST = do_PUT = do_PATCH = answer
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 
     def log_message(self, *_):
         pass
@@ -388,7 +388,9 @@ def recorder():
         server.shutdown()
 
 
-def test_arguments_that_would_leave_the_grant_are_refused(installation, recorder):
+@pytest.fixture
+def token(installation, recorder):
+    """An agent with every preset, each of them pointed at the recorder."""
     local = f'url = "http://127.0.0.1:{recorder.server_port}'
     text = re.sub(r'(?m)^url = "https://[^/"]+', local, "\n".join(map(manifest, PRESETS)))
     assert all(
@@ -396,11 +398,14 @@ def test_arguments_that_would_leave_the_grant_are_refused(installation, recorder
         for service in tomllib.loads(text)["services"].values()
     )
     installation.manifest(text)
-    for name in {key.split("_")[0] for key in EDGES}:
-        for secret in PRESETS[name]["secrets"]:
-            installation.cli(f"secret set {secret['name']} --domain 127.0.0.1", HEX)
-    token = installation.cli("agent add bot --allow *")
+    values = installation.home / "values.env"
+    names = [secret["name"] for preset in PRESETS.values() for secret in preset["secrets"]]
+    values.write_text("".join(f"{name}={HEX}\n" for name in names))
+    installation.cli(f"secret import {values} --domain 127.0.0.1")
+    return installation.cli("agent add bot --allow *")
 
+
+def test_arguments_that_would_leave_the_grant_are_refused(installation, token, recorder):
     with installation.serve():
         for operation, (good, *changes) in EDGES.items():
             status, reply = installation.curl(token, operation, good)
@@ -409,3 +414,52 @@ def test_arguments_that_would_leave_the_grant_are_refused(installation, recorder
                 status, reply = installation.curl(token, operation, good | change)
                 assert (status, reply.get("error")) == (400, "invalid_arguments"), change
     assert recorder.count == len(EDGES)
+
+
+RECORD = {"type": "A", "name": "www.example.com", "content": "192.0.2.1", "ttl": 1}
+REFUND = {"payment_intent": "pi_1", "amount": 10000}
+HELD = {
+    "cloudflare_write_dns_record": RECORD,
+    "cloudflare_write_dns_change": RECORD | {"id": HEX},
+    "cloudflare_delete_dns_record": {"id": HEX},
+    "s3_delete_object": {"key": "a.b/c"},
+    "slack_delete_message": {"ts": "1.2"},
+    "stripe_write_refund": REFUND,
+    "stripe_delete_subscription": {"id": "sub_1"},
+    "telegram_delete_message": {"message_id": 1},
+}
+
+
+def test_money_and_deletions_wait_for_a_person(installation, token, recorder):
+    def get(path):
+        curl = ["curl", "-sS", "-H", f"Authorization: Bearer {token}", installation.url + path]
+        return json.loads(run(curl))
+
+    with installation.serve():
+        listed = get("/operations")["operations"]
+        asking = {it["name"] for it in listed if it.get("may_ask")}
+        assert asking - {it["name"] for it in listed if it.get("passthrough_only")} == set(HELD)
+        for sent, (operation, arguments) in enumerate(HELD.items()):
+            status, reply = installation.curl(token, operation, arguments)
+            assert (status, recorder.count) == (202, sent), reply
+            installation.cli(f"approvals approve {reply['approval']}")
+            assert get(f"/approvals/{reply['approval']}?wait=60")["status"] == 204
+        status, reply = installation.curl(token, "stripe_write_refund", REFUND | {"amount": 10001})
+        assert (status, reply["rule"]) == (403, "stripe_refund_too_large")
+    assert recorder.count == len(HELD)
+
+
+def test_reading_strangers_text_taints_an_agent_and_no_probe_does(installation, token):
+    rule = '[[rules]]\noperations = ["*_write_*"]\nwhen = "agent.tainted"\nverdict = "ask"'
+    (installation.home / "conf.d/taint.toml").write_text(rule)
+
+    def write():
+        return installation.curl(token, "slack_write_message", {"text": "Hi"})[0]
+
+    with installation.serve():
+        # A bucket's listing has names that strangers may have chosen.
+        for name in PRESETS.keys() - {"s3"}:
+            assert installation.curl(token, PRESETS[name]["probe"], {})[0] == 200
+        assert write() == 200
+        assert installation.curl(token, "github_read_file", {"path": "README.md"})[0] == 200
+        assert write() == 202

@@ -420,6 +420,27 @@ def test_the_package_can_take_over_from_such_a_binary(bare, program, package):
         assert "package" in host.fails(f"enigmagent service {action}")
 
 
+def test_child_tokens_and_results_are_kept_under_the_units_confinement(bare, program):
+    host = bare
+    host.write("/root/enigmagent", program.read_bytes(), "755")
+    host.sh("/root/enigmagent --passphrase-file /root/passphrase init")
+    host.configure()
+    host.sh("systemctl start enigmagent")
+    curl = f"curl -sS -H 'Authorization: Bearer {host.token}'"
+    child = json.loads(host.sh(f"""{curl} -d '{{"allow":["*"]}}' {PORT}/tokens"""))["token"]
+    keyed = f"{curl} -i -H 'Idempotency-Key: a' -d{{}} {PORT}/operations/whoami"
+    assert "idempotent-replayed" not in host.sh(keyed)
+
+    # The first leaves a write-ahead log to recover, and the second none.
+    for end in ("kill --signal KILL", "stop"):
+        host.sh(f"systemctl {end} enigmagent; systemctl restart enigmagent")
+        assert host.call(token=child) == "ok"
+        assert "idempotent-replayed: true" in host.sh(keyed)
+    assert host.sh("stat -c '%U %a' /var/lib/enigmagent/state.db") == "enigmagent 600"
+    assert "confined to its own folders by Landlock" in host.log() and "state.db" not in host.log()
+    assert "ok: no errors" in host.sh("enigmagent doctor")
+
+
 def test_service_install_adopts_a_vault_that_root_made_without_systemd(bare, program):
     host = bare
     host.write("/root/enigmagent", program.read_bytes(), "755")

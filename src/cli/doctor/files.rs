@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Finding, Level};
 use crate::cli::machine_key;
+use crate::store;
 use crate::sys::{Dir, Layout, process, supervisor};
 
 pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
@@ -20,8 +21,10 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
         [folder].into_iter().chain(entries)
     };
     // Each path, the permissions that it must not have, and who must own it.
-    let private =
-        inside(layout.vault()).chain(inside(layout.audit.clone())).chain([layout.admin_socket()]);
+    let database = ["", "-wal"].map(|end| layout.state.join(format!("{}{end}", store::FILE)));
+    let private = (inside(layout.vault()).chain(inside(layout.audit.clone())))
+        .chain(database.clone())
+        .chain([layout.admin_socket()]);
     let mut expected: Vec<(PathBuf, u32, Option<u32>)> =
         private.map(|path| (path, 0o077, Some(daemon))).collect();
     expected.push((layout.state.clone(), 0o022, Some(daemon)));
@@ -45,7 +48,7 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
         let Ok(found) = path.symlink_metadata() else { continue };
         let shown = path.display();
         if found.is_symlink()
-            && (path.starts_with(layout.vault()) || path.parent() == Some(&layout.audit))
+            && (path.starts_with(layout.vault()) || path.parent() == Some(&layout.audit) || database.contains(&path))
         {
             findings.push(
                 Level::Error

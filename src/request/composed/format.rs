@@ -21,7 +21,8 @@ impl Format {
         passthrough: &Passthrough,
         headers: &HeaderMap,
     ) -> Result<Option<Self>, Refusal> {
-        if passthrough.fields.is_empty() || operation.encoding == Encoding::Raw {
+        let is_free = passthrough.fields.is_empty() || operation.encoding == Encoding::Raw;
+        if is_free && operation.method != Method::POST {
             return Ok(None);
         }
         let fixed = operation.headers.iter().find_map(|(name, header)| match header {
@@ -38,9 +39,22 @@ impl Format {
         let encoding = [Encoding::Json, Encoding::Form, Encoding::Multipart]
             .into_iter()
             .find(|known| known.label() == essence);
-        // Some servers cut a label at a comma or a space.
-        if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte)) {
+        // Some servers cut a label at a comma or a space, and take an empty one for a form's.
+        if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
+            || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
+        {
             return Err(invalid("Content-Type must be one media type".into()));
+        }
+        // Even where nothing is declared, a POST's form could have `_method`.
+        let is_form = encoding == Some(Encoding::Form)
+            || essence.starts_with("multipart/") && operation.encoding != Encoding::Multipart;
+        if is_free && !is_form {
+            return Ok(None);
+        }
+        if operation.encoding == Encoding::Raw {
+            return Err(invalid(
+                "this route's body is raw, so its Content-Type cannot be a form's; use application/octet-stream".into(),
+            ));
         }
         let is_sequence = ["ndjson", "jsonl", "json-seq"].iter().any(|end| essence.ends_with(end));
         let loosely =

@@ -40,17 +40,25 @@ impl<'a> Routes<'a> {
                 operation.method == request.method && caller.agent().holds(operation.name.as_str())
             })
             .filter_map(|operation| Some((operation, operation.passthrough.as_ref()?)));
-        // Many servers ignore letter case and a final slash, so those do not escape one either.
+        // Nor does another spelling of its path, which many servers would take for the same.
         let near: Vec<_> = of_agent.filter(|(_, own)| is_near(&own.route, &segments)).collect();
         let least = near.iter().map(|(_, own)| &own.breadth).min();
         let route = |(operation, passthrough): &(&'a Arc<Operation>, &'a Passthrough)| {
-            let arguments = fit(&passthrough.route, &segments, decode)?;
+            let arguments = fit(&passthrough.route, &segments)?;
             let granted = Granted::find(caller, manifest, operation.name.as_str()).ok()?;
             Some(Route { granted, passthrough, arguments })
         };
         let narrowest = near.iter().filter(|(_, own)| Some(&own.breadth) == least);
         let mut routes: Vec<Route> = narrowest.filter_map(route).collect();
         if routes.is_empty() {
+            let is_misspelt = |(_, own): &(_, &Passthrough)| {
+                Some(&own.breadth) == least && fit(&own.route, &segments).is_none()
+            };
+            if near.iter().any(is_misspelt) {
+                return Err(Code::OperationNotAllowed.because(
+                    "this path differs from a route's only in letter case, a suffix or a final slash; write it as GET /operations does",
+                ));
+            }
             return Err(Code::OperationNotAllowed.because(
                 "none of your passthrough operations has this service, method and path; GET /operations lists yours",
             ));
@@ -106,6 +114,7 @@ impl Route<'_> {
     }
 }
 
+/// Whether it fits for a server that ignores letter case, a final slash, `;a=b` and `.json`.
 fn is_near(route: &[Segment], segments: &[Cow<str>]) -> bool {
     let route = if route.last().and_then(Segment::fixed) == Some("") {
         &route[..route.len() - 1]
@@ -113,30 +122,40 @@ fn is_near(route: &[Segment], segments: &[Cow<str>]) -> bool {
         route
     };
     let segments = segments.strip_suffix(&["".into()]).unwrap_or(segments);
-    let lower: Vec<_> = segments.iter().map(|text| lowered(Cow::Borrowed(text))).collect();
-    fit(route, &lower, |written| lowered(decode(written))).is_some()
+    let is_alike = |(segment, text): (&Segment, &Cow<str>)| {
+        let text = lowered(Cow::Borrowed(text));
+        match segment {
+            Segment::Fixed(fixed) => stem(&lowered(decode(fixed))) == stem(&text),
+            Segment::Mixed(parts) => {
+                let around = literals(parts).map(lowered);
+                inside(&text, &around).or(inside(stem(&text), &around)).is_some()
+            }
+            Segment::Rest(_) => true,
+        }
+    };
+    let takes_more = matches!(route.last(), Some(Segment::Rest(_)));
+    (segments.len() == route.len() || takes_more && segments.len() > route.len())
+        && route.iter().zip(segments).all(is_alike)
 }
 
-/// The text for each parameter. `read` gives the route's own text as `segments` would have it.
-fn fit(
-    route: &[Segment],
-    segments: &[Cow<str>],
-    read: fn(&str) -> Cow<str>,
-) -> Option<Vec<(usize, String)>> {
+/// A segment without its parameters and its format. The `.1` of a version is no format.
+fn stem(segment: &str) -> &str {
+    let name = segment.split(';').next().unwrap_or(segment);
+    match name.rsplit_once('.') {
+        Some((stem, format)) if !stem.is_empty() && !format.starts_with(char::is_numeric) => stem,
+        _ => name,
+    }
+}
+
+/// The text for each parameter.
+fn fit(route: &[Segment], segments: &[Cow<str>]) -> Option<Vec<(usize, String)>> {
     let mut arguments = Vec::new();
     for (position, segment) in route.iter().enumerate() {
         let text = segments.get(position)?;
         match segment {
-            Segment::Fixed(fixed) => (read(fixed) == *text).then_some(())?,
+            Segment::Fixed(fixed) => (decode(fixed) == *text).then_some(())?,
             Segment::Mixed(parts) => {
-                let literal = |part: Option<&Part>| match part {
-                    Some(Part::Literal(text)) => read(text).into_owned(),
-                    _ => String::new(),
-                };
-                let inner = text
-                    .strip_prefix(&literal(parts.first()))?
-                    .strip_suffix(&literal(parts.last()))?;
-                arguments.push((segment.argument()?, inner.to_owned()));
+                arguments.push((segment.argument()?, inside(text, &literals(parts))?.to_owned()));
             }
             Segment::Rest(index) => {
                 arguments.push((*index, segments[position..].join("/")));
@@ -145,6 +164,18 @@ fn fit(
         }
     }
     (segments.len() == route.len() || route.is_empty() && segments == [""]).then_some(arguments)
+}
+
+/// What stands before and after a segment's argument.
+fn literals(parts: &[Part]) -> [Cow<'_, str>; 2] {
+    [parts.first(), parts.last()].map(|part| match part {
+        Some(Part::Literal(text)) => decode(text),
+        _ => "".into(),
+    })
+}
+
+fn inside<'t>(text: &'t str, [before, after]: &[Cow<str>; 2]) -> Option<&'t str> {
+    text.strip_prefix(&**before)?.strip_suffix(&**after)
 }
 
 fn decode(written: &str) -> Cow<'_, str> {

@@ -41,11 +41,18 @@ pub fn run(probe: &OperationName, manifest: Manifest, context: &mut Context) -> 
     let status = answer.get("status").map(|status| format!(" {status}")).unwrap_or_default();
     let data = answer.get("data").map(|data| format!(": {}", brief(&data.to_string())));
     let outcome = format!("the API answered{status}{}", data.unwrap_or_default());
-    if answer["ok"] != true {
+    if !is_success(&answer) {
         bail!(outcome);
     }
     say!("Tried {probe}, and {outcome}");
     Ok(())
+}
+
+/// Slack and GraphQL report a failure with status 200, and so does a login page, which has no data.
+fn is_success(answer: &Value) -> bool {
+    let data = &answer["data"];
+    let has_errors = data["errors"].as_array().is_some_and(|errors| !errors.is_empty());
+    answer["ok"] == true && !data.is_null() && data["ok"] != false && !has_errors
 }
 
 fn obstacle(is_running: bool, context: &mut Context) -> anyhow::Result<Option<&'static str>> {
@@ -112,4 +119,24 @@ fn call_own_daemon(
     // A name lookup that hangs must not keep the process alive.
     runtime.shutdown_timeout(Duration::from_secs(5));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::is_success;
+
+    #[test]
+    fn a_failure_inside_a_200_is_no_success() {
+        for (data, expected) in [
+            (json!({ "ok": true, "channel": {} }), true),
+            (json!({ "result": {}, "errors": [] }), true),
+            (json!("<ListBucketResult/>"), true),
+            (json!({ "ok": false, "error": "invalid_auth" }), false),
+            (json!({ "data": null, "errors": [{ "message": "Entity not found" }] }), false),
+        ] {
+            assert_eq!(is_success(&json!({ "ok": true, "data": data })), expected, "{data}");
+        }
+    }
 }

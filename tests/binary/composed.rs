@@ -467,7 +467,8 @@ fn a_broad_route_is_no_way_around_a_narrow_one() {
         [403, 200]
     );
     assert_eq!(
-        ["Locked/6", "locked/6/", "locked.json/6", "locked;a=b/6", "locked.1/6", "folder/"].map(|path| put(&setup.token, path)),
+        ["Locked/6", "locked/6/", "locked.json/6", "locked;a=b/6", "locked.1/6", "folder/"]
+            .map(|path| put(&setup.token, path)),
         [403, 403, 403, 403, 200, 200]
     );
     assert_eq!(setup.api.last().target, "/files/folder/");
@@ -477,11 +478,16 @@ fn a_broad_route_is_no_way_around_a_narrow_one() {
 fn a_format_suffix_does_not_take_a_request_to_a_broader_route() {
     let any = "[operations.any]\nservice = 'api'\nrequest = 'POST /{path*}'\npassthrough = true\nparams.path = { type = 'string' }";
     let setup = Setup::new(Api::ok(), &format!("{OPERATIONS}{any}"));
-    for path in ["refunds.json", "refunds.", "Refunds.XML/", "refunds%2Ejson", "models/pro:generate.json"] {
+    for path in
+        ["refunds.json", "refunds.", "Refunds.XML/", "refunds%2Ejson", "models/pro:generate.json"]
+    {
         let reply = send(&setup, &format!("POST /api/{path}"), FORM, "amount=999");
         assert_has(reply.refused(403, "operation_not_allowed"), "a suffix");
     }
-    assert_eq!(passes(&setup, "POST /api/charges.json", FORM, "amount=999").target, "/charges.json");
+    assert_eq!(
+        passes(&setup, "POST /api/charges.json", FORM, "amount=999").target,
+        "/charges.json"
+    );
 }
 
 #[test]
@@ -514,8 +520,11 @@ fn a_raw_body_passes_unread_while_the_query_is_checked() {
              encoding = 'raw'\nparams.part = {{ type = 'integer', maximum = 3, in = 'query' }}\n"
         )
     };
-    let manifest =
-        format!("[listen]\nmax_checked_body = 1\n{SERVICE}{}{}", operation("PUT"), operation("POST"));
+    let manifest = format!(
+        "[listen]\nmax_checked_body = 1\n{SERVICE}{}{}",
+        operation("PUT"),
+        operation("POST")
+    );
     let (setup, body) = (Setup::with_manifest(Api::ok(), &manifest), r#"{"part":9,"Part":8"#);
     for (request, label) in [("PUT", JSON), ("PUT", FORM), ("POST", JSON)] {
         assert_eq!(passes(&setup, &format!("{request} /api/blob?part=3"), label, body).body, body);
@@ -529,13 +538,15 @@ fn a_raw_body_passes_unread_while_the_query_is_checked() {
 
 #[test]
 fn an_operation_that_is_only_for_sdks_is_no_tool_and_cannot_be_called_by_name() {
-    let operation = "[operations.refs]\nservice = 'api'\nrequest = 'GET /refs'\npassthrough = 'only'";
+    let operation =
+        "[operations.refs]\nservice = 'api'\nrequest = 'GET /refs'\npassthrough = 'only'";
     let setup = Setup::new(Api::ok(), operation);
     let get = |path| setup.daemon.request("GET", path, &setup.token, "");
     assert_has(&setup.call("refs", "").text, "only an SDK");
     assert_eq!(get("/operations").json["operations"][0]["passthrough_only"], true);
     assert!(!get("/openapi.json").text.contains("/operations/refs"));
-    let tools = setup.daemon.mcp(&setup.token, "tools/list", json!({}))["result"]["tools"].to_string();
+    let tools =
+        setup.daemon.mcp(&setup.token, "tools/list", json!({}))["result"]["tools"].to_string();
     assert!(tools.contains("enigmagent_list") && !tools.contains("refs"), "{tools}");
     assert!(setup.api.received().is_empty());
     passes(&setup, "GET /api/refs", "", "");
@@ -546,12 +557,19 @@ fn a_refusal_has_the_shape_that_the_asking_sdk_can_show() {
     let setup = Setup::new(Api::ok(), OPERATIONS);
     let ask = |headers| {
         let reply = send(&setup, "PUT /api/files/a?%3Ca%26b%3E", headers, "");
-        assert_eq!((reply.status, reply.header("enigmagent-error")), (400, Some("invalid_arguments")));
+        assert_eq!(
+            (reply.status, reply.header("enigmagent-error")),
+            (400, Some("invalid_arguments"))
+        );
         reply
     };
     let message = ask("").refused(400, "invalid_arguments").to_owned();
     assert_has(&message, "<a&b>");
-    for sdk in ["X-Stainless-Lang: go\r\n", "X-Stripe-Client-User-Agent: {}\r\n", "x-goog-api-client: a\r\n"] {
+    for sdk in [
+        "X-Stainless-Lang: go\r\n",
+        "X-Stripe-Client-User-Agent: {}\r\n",
+        "x-goog-api-client: a\r\n",
+    ] {
         let error = &ask(sdk).json["error"];
         assert_eq!([&error["code"], &error["message"]], ["invalid_arguments", &message]);
     }

@@ -15,7 +15,9 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use crate::support::{Api, Arriving, Daemon, Home, KEY, SERVICE, Setup, assert_has, eventually, read_reply, respond};
+use crate::support::{
+    Api, Arriving, Daemon, Home, KEY, SERVICE, Setup, assert_has, eventually, read_reply, respond,
+};
 
 const OPERATIONS: &str = r#"
 [operations.get]

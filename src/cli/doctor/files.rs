@@ -48,7 +48,9 @@ pub fn examine(layout: &Layout, key_file: Option<&Path>) -> Vec<Finding> {
         let Ok(found) = path.symlink_metadata() else { continue };
         let shown = path.display();
         if found.is_symlink()
-            && (path.starts_with(layout.vault()) || path.parent() == Some(&layout.audit) || database.contains(&path))
+            && (path.starts_with(layout.vault())
+                || path.parent() == Some(&layout.audit)
+                || database.contains(&path))
         {
             findings.push(
                 Level::Error

@@ -8,13 +8,12 @@ from pathlib import Path
 from tests.interop.harness import run
 
 TOOLS = Path(os.environ.get("ENIGMAGENT_TEST_TOOLS", "/var/tmp/enigmagent-test-tools"))
-UV_VERSION = "0.14.0"
 
 
 def uv(*arguments):
     # Beside the environments, so that they are hard links into it.
     settings = {"UV_CACHE_DIR": str(TOOLS / "uv-cache"), "UV_PYTHON_DOWNLOADS": "never"}
-    return run([_program(), "--quiet", *arguments], env={**os.environ, **settings})
+    return run([sys.executable, "-m", "uv", "--quiet", *arguments], env={**os.environ, **settings})
 
 
 def new(folder):
@@ -30,11 +29,3 @@ def pinned(requirements):
     python = folder / "bin/python"
     uv("pip", "sync", "--python", python if python.exists() else new(folder), requirements)
     return python
-
-
-@functools.cache
-def _program():
-    folder = TOOLS / f"uv-{UV_VERSION}"
-    if not (folder / "bin/uv").exists():
-        run([sys.executable, "-m", "pip", "install", "--target", folder, f"uv=={UV_VERSION}"])
-    return folder / "bin/uv"

@@ -74,10 +74,11 @@ pub fn enable(layout: &Layout) {
 fn show_next_steps(layout: &Layout, is_service: bool) {
     let sudo = if is_service { "sudo " } else { "" };
     say!("\nNext:");
-    say!("  1. describe your operations in {}", layout.manifest().display());
-    say!("  2. {sudo}enigmagent secret set NAME --domain api.example.com");
-    say!("  3. {sudo}enigmagent agent add NAME --allow OPERATION");
-    say!("  4. {}", service::start_command(layout.is_system));
+    say!("  1. {sudo}enigmagent connect PRESET (alone, it lists them)");
+    say!("     or describe your operations in {},", layout.manifest().display());
+    say!("     and {sudo}enigmagent secret set NAME --domain api.example.com");
+    say!("  2. {sudo}enigmagent agent add NAME --allow OPERATION");
+    say!("  3. {}", service::start_command(layout.is_system));
     if is_service {
         say!("\nTo let a user's agents reach the socket, from that user's next login:");
         say!("  {}", service::join_command("USER"));

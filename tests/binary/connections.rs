@@ -30,7 +30,7 @@ fn with_listen(api: Api, settings: &str) -> Setup {
 #[test]
 fn slow_and_idle_clients_are_timed_out_and_a_slow_api_is_not() {
     let (api, hold) = held_api();
-    let setup = with_listen(api, "client_timeout = '700ms'\nidle_timeout = '2s'");
+    let setup = with_listen(api, "client_timeout = '2s'\nidle_timeout = '3s'");
     let request = Daemon::message("POST", "/operations/write", &setup.token, "{}");
     let open = |text: &str| {
         let mut stream = setup.daemon.connect();

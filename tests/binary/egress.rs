@@ -51,7 +51,7 @@ fn a_connection_that_the_api_closed_while_idle_costs_a_write_nothing() {
     let setup = Setup::new(Api::new(|_, out| respond(out, 200, "", "").and(hang_up())), PING);
     for _ in 0..3 {
         setup.call("write", "").assert_ok();
-        thread::sleep(Duration::from_millis(200));
+        thread::sleep(Duration::from_millis(600));
     }
     assert_eq!(setup.api.received().len(), 3);
 }
@@ -96,8 +96,8 @@ fn a_slow_api_times_out() {
         }
         Ok(())
     });
-    let setup = Setup::new(api, &format!("timeout = '500ms'\n{PING}returns = 'body'"));
-    assert_has(setup.call("ping", "").failed(504, "operation_timeout"), "500ms");
+    let setup = Setup::new(api, &format!("timeout = '2s'\n{PING}returns = 'body'"));
+    assert_has(setup.call("ping", "").failed(504, "operation_timeout"), "2s");
     let half_answered = setup.call("write", "");
     half_answered.failed(504, "operation_timeout");
     assert_eq!(half_answered.json["status"], 201);

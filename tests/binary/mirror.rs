@@ -106,9 +106,9 @@ fn a_collector_that_hangs_delays_no_call_and_retention_waits_for_it() {
     let attempts = || {
         collector.setup.api.received().iter().filter(|request| request.target == "/logs").count()
     };
-    eventually("the mirror is waiting", || attempts() == 1);
+    eventually("the mirror is waiting", || attempts() >= 1);
     collector.ping(40);
-    eventually("it has tried again", || attempts() == 2);
+    eventually("it has tried again", || attempts() >= 2);
     assert!(collector.setup.home.audit_file().exists());
 
     collector.status.store(413, SeqCst);

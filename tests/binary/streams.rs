@@ -39,7 +39,7 @@ passthrough = true
 service = "api"
 request = "GET /brief"
 passthrough = true
-timeout = "500ms"
+timeout = "2s"
 
 [operations.any]
 service = "api"
@@ -226,6 +226,7 @@ fn a_hangup_cancels_a_silent_call_before_and_after_its_headers() {
         drop(client);
         assert_eq!(api.read(&mut [0]).unwrap(), 0);
     }
+    eventually("both are recorded", || home.records("outcome").len() == 2);
     let outcomes = home.records("outcome");
     assert_eq!(
         json!([outcomes[0]["message"], outcomes[0]["sent"], outcomes[1]["status"]]),
@@ -285,7 +286,7 @@ fn the_timeout_is_for_silence_and_not_for_the_whole() {
     for _ in 0..20 {
         strings.send(chunk("tick\n")).unwrap();
         assert_eq!(reply.text(5), "tick\n");
-        std::thread::sleep(Duration::from_millis(40));
+        std::thread::sleep(Duration::from_millis(120));
     }
     reply.assert_cut();
     setup

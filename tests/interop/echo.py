@@ -42,6 +42,12 @@ returns = "body"
 service = "echo"
 request = "GET /ping"
 
+# No listing or tool may show it.
+[operations.odd_route]
+service = "echo"
+request = "GET /route"
+passthrough = "only"
+
 [operations.payroll]
 service = "echo"
 request = "POST /payroll"

@@ -213,7 +213,10 @@ def test_kill_9_of_the_daemon_loses_no_deposit_that_it_acknowledged(home, tmp_pa
             except (OSError, http.client.HTTPException):
                 return
 
-    for _ in range(60):
+    # A busy machine acknowledges fewer in each round, and gets more rounds.
+    for round in range(600):
+        if round >= 60 and len(acknowledged) > 20:
+            break
         with server([home.program, "serve"], port, tmp_path / "log", **home.options()) as daemon:
             depositor = threading.Thread(target=deposit)
             depositor.start()

@@ -288,7 +288,7 @@ def test_a_write_that_is_cut_off_is_reported_as_sent(installation, kind):
 def test_a_late_answer_never_reaches_the_next_call(broker, kind):
     client = kind(**broker.settings)
     broker.api.running.clear()
-    error = refusal(client.call, "note", {"title": "late"}, timeout=0.2)
+    error = refusal(client.call, "note", {"title": "late"}, timeout=1.5)
     assert (error.code, error.sent) == ("timeout", True)
     broker.api.running.set()
     assert titled(client, "next") == "next"

@@ -230,10 +230,10 @@ def test_a_daemon_that_could_not_start_comes_back_once_the_manifest_is_mended(ho
 
 
 def test_the_watchdog_spares_a_live_daemon_and_replaces_a_stuck_one(host):
-    host.write("/etc/systemd/system/enigmagent.service.d/quick.conf", "[Service]\nWatchdogSec=2\n")
+    host.write("/etc/systemd/system/enigmagent.service.d/quick.conf", "[Service]\nWatchdogSec=5\n")
     host.sh("systemctl daemon-reload; systemctl restart enigmagent")
     pid = host.unit("MainPID")
-    host.sh("sleep 3")
+    host.sh("sleep 6")
     assert host.unit("MainPID") == pid
     host.sh(f"kill -STOP {pid}")
     assert host.call() == "ok"

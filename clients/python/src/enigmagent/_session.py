@@ -61,7 +61,12 @@ class Session:
         )
 
     def operations(self) -> Steps[list[Operation]]:
-        return self._get("/operations", lambda it: list(map(_operation, it["operations"])))
+        def by_name(listing: Any) -> list[Operation]:
+            return [
+                _operation(it) for it in listing["operations"] if not it.get("passthrough_only")
+            ]
+
+        return self._get("/operations", by_name)
 
     def call(
         self,

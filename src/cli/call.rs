@@ -54,6 +54,7 @@ impl Call {
             }
             None if self.arguments.is_empty() => Vec::new(),
             None => {
+                let path = format!("/describe/{operation}");
                 let described: Value = link.request(Method::GET, &path, Vec::new())?.parse()?;
                 to_json(&self.arguments, &described["input_schema"]["properties"])?.into_bytes()
             }

@@ -9,7 +9,8 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER, WWW_AUTHENTICATE,
+    ALLOW, AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER,
+    WWW_AUTHENTICATE,
 };
 use hyper::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
@@ -124,6 +125,9 @@ pub fn refusal_as(refused: &Refused, mut answer: Answer) -> Answer {
         Code::LimitExceeded => {
             answer.headers_mut().insert(RETRY_AFTER, refusal.retry_after.unwrap_or(60).into())
         }
+        Code::MethodNotAllowed => {
+            answer.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"))
+        }
         Code::BrokerBusy => answer.headers_mut().insert(RETRY_AFTER, 1.into()),
         _ => None,
     };
@@ -145,6 +149,7 @@ fn status_of(code: Code) -> StatusCode {
         | Code::RawResolveDisabled
         | Code::NoDomainBinding => StatusCode::FORBIDDEN,
         Code::NotFound => StatusCode::NOT_FOUND,
+        Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

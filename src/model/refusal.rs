@@ -44,6 +44,7 @@ pub enum Code {
     RawResolveDisabled,
     NoDomainBinding,
     NotFound,
+    MethodNotAllowed,
     RequestTimeout,
     IdempotencyConflict,
     RequestTooLarge,

@@ -67,6 +67,17 @@ fn every_route_of_both_sockets_needs_a_good_token() {
 }
 
 #[test]
+fn an_operation_is_called_only_with_post() {
+    let setup = Setup::new(Api::ok(), PING);
+    for (method, name) in [("GET", "ping"), ("PUT", "ping"), ("GET", "unknown")] {
+        let reply = setup.daemon.request(method, &format!("/operations/{name}"), &setup.token, "");
+        reply.refused(405, "method_not_allowed");
+        assert_eq!(reply.header("allow"), Some("POST"));
+    }
+    assert!(setup.api.received().is_empty());
+}
+
+#[test]
 fn operator_routes_and_raw_values_are_not_on_the_agents_socket() {
     let setup = Setup::new(Api::ok(), PING);
     for path in ["/command", "/lock", "/admin/secrets", "/"] {

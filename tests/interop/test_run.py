@@ -16,6 +16,9 @@ def test_ctrl_c_reaches_the_program_exactly_once(installation, token, api, certi
     installation.manifest(mock.service("api", api.url, certificates) + OPERATION, has_port=False)
     arguments = ["run", "--", sys.executable, str(Path(__file__).parent / "agents/signals.py")]
     options = {"env": installation.agent_env(token), "timeout": mock.PATIENCE, "echo": False}
+    # A shell has its background jobs ignore SIGINT, and `run` would respect that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+
 
     with (
         installation.serve(),

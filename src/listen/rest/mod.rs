@@ -84,7 +84,11 @@ impl Asked<'_> {
                     .check_grant(bearer, which)
                     .map(|()| http::json(&Described::of_built_in(which)))
             }
-            (&Method::GET, "operations", Some(name)) => {
+            (_, "operations", Some(_)) => refuse(
+                Code::MethodNotAllowed
+                    .because("an operation is called with POST, whatever its API's method is"),
+            ),
+            (&Method::GET, "describe", Some(name)) => {
                 Ok(http::json(&Described::of(&*broker.operation(bearer, name)?)))
             }
             (&Method::GET, "operations", None) => {

@@ -21,7 +21,7 @@ params.tree = { optional = true }
 
 const ROUTES: [(&str, &str); 8] = [
     ("POST", "/operations/ping"),
-    ("GET", "/operations/ping"),
+    ("GET", "/describe/ping"),
     ("GET", "/operations"),
     ("POST", "/execute"),
     ("GET", "/status"),

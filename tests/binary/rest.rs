@@ -21,7 +21,7 @@ params.tree = { optional = true }
 
 const ROUTES: [(&str, &str); 8] = [
     ("POST", "/operations/ping"),
-    ("GET", "/operations/ping"),
+    ("GET", "/describe/ping"),
     ("GET", "/operations"),
     ("POST", "/execute"),
     ("GET", "/status"),
@@ -64,6 +64,17 @@ fn every_route_of_both_sockets_needs_a_good_token() {
         .daemon
         .send(&format!("POST /operations/ping HTTP/1.1\r\nauthorization: bearer  {token}\r\n\r\n"))
         .assert_ok();
+}
+
+#[test]
+fn an_operation_is_called_only_with_post() {
+    let setup = Setup::new(Api::ok(), PING);
+    for (method, name) in [("GET", "ping"), ("PUT", "ping"), ("GET", "unknown")] {
+        let reply = setup.daemon.request(method, &format!("/operations/{name}"), &setup.token, "");
+        reply.refused(405, "method_not_allowed");
+        assert_eq!(reply.header("allow"), Some("POST"));
+    }
+    assert!(setup.api.received().is_empty());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Compares enigmagent with nginx as a header-injecting proxy. See docs/performance.md."""
+"""Compares enigmagent with nginx and HAProxy, which add a header. See docs/performance.md."""
 
 import argparse
 import json
@@ -28,7 +28,7 @@ LARGE = json.dumps([{**ISSUE, "id": number} for number in range(300)])
 
 NGINX = """
 daemon off; master_process off; pid {folder}/{name}.pid; error_log stderr;
-events {{ worker_connections 1024; }}
+worker_rlimit_nofile 8192; events {{ worker_connections 4096; }}
 http {{
     client_body_temp_path {folder}/tmp; proxy_temp_path {folder}/tmp;
     fastcgi_temp_path {folder}/tmp;
@@ -66,6 +66,24 @@ server {{
 }}
 """
 
+HAPROXY = """
+global
+    nbthread 1
+    log stdout format raw local0
+listen api
+    bind 127.0.0.1:{port}
+    mode http
+    log global
+    option httplog
+    timeout connect 5s
+    timeout client 60s
+    timeout server 60s
+    http-reuse always
+    http-request deny unless {{ req.hdr(authorization) -m str "Bearer {token}" }}
+    http-request set-header Authorization "Bearer {key}"
+    server api 127.0.0.1:{api} ssl verify required ca-file {tls.ca} alpn {protocol}
+"""
+
 SERVICE = """
 [services.{name}]
 url = "https://127.0.0.1:{port}"
@@ -89,6 +107,16 @@ request = "POST /small/{{repo}}"
 params.repo = {{ enum = ["widgets", "docs"] }}
 params.title = {{ type = "string", maxLength = 200 }}
 returns = ["id", "user.login"]
+
+[[rules]]
+operations = ["{name}_typed"]
+when = "params.repo == 'docs' && size(params.title) > 100"
+verdict = "deny"
+
+[[limits]]
+operations = ["{name}_typed"]
+max = 100_000_000
+per = "1m"
 """
 
 # wrk counts only HTTP statuses, and enigmagent answers 200 even when the API refuses, so each
@@ -140,6 +168,7 @@ class Bench:
             [taskset, "-c", str(core)] for core in (cores[0], cores[1], cores[-1])
         )
         self.tls = Certificates(folder)
+        self.ports = {"http1": free_port(), "http2": free_port()}
         self.daemon = Installation(binary("release"), folder / "home")
         self.daemon.cli("secret set KEY --domain 127.0.0.1", KEY)
         self.token = self.daemon.cli("agent add bench --allow *")
@@ -160,9 +189,19 @@ class Bench:
         pid = stack.enter_context(self.nginx(name, body, port, self.under_test))
         return f"http://127.0.0.1:{port}", pid
 
+    def haproxy(self, version: str, stack: ExitStack) -> Target:
+        """Starts HAProxy as a proxy that speaks this version, "1.1" or "2", to the API."""
+        port, settings = free_port(), self.folder / f"haproxy-{version}.cfg"
+        api, protocol = ("http2", "h2") if version == "2" else ("http1", "http/1.1")
+        shared = {"tls": self.tls, "key": KEY, "token": self.token, "protocol": protocol}
+        settings.write_text(HAPROXY.format(port=port, api=self.ports[api], **shared))
+        command = [*self.under_test, "haproxy", "-db", "-f", str(settings)]
+        pid = stack.enter_context(server(command, port, settings.with_suffix(".log"))).pid
+        return Target(f"HAProxy, HTTP/{version}", [pid], f"http://127.0.0.1:{port}/small", None)
+
     def start(self, stack: ExitStack) -> tuple[str, int, int]:
         """Starts every server. Returns nginx's URL, its pid and enigmagent's."""
-        ports = {"http1": free_port(), "http2": free_port()}
+        ports = self.ports
         (self.folder / "large.json").write_text(LARGE)
         upstream = UPSTREAM.format(small=SMALL, folder=self.folder, tls=self.tls, key=KEY, **ports)
         stack.enter_context(self.nginx("api", upstream, ports["http1"], self.api))
@@ -243,11 +282,13 @@ def main() -> None:
         ours = f"http://127.0.0.1:{bench.daemon.port}/operations"
         typed = json.dumps({"repo": "widgets", "title": "Something is wrong"})
 
+        haproxies = [bench.haproxy(version, stack) for version in ("1.1", "2")]
+
         print(COLUMNS)
         for work, connections, kind, path, body in [
             ("Small call", 32, "small", "small", None),
             ("Small call, one client", 1, "small", "small", None),
-            ("Typed POST, field list", 32, "typed", "small", typed),
+            ("Typed POST, rule, limit, fields", 32, "typed", "small", typed),
             (f"{len(LARGE) // 1000} kB of JSON", 32, "large", "large", None),
         ]:
             targets = [
@@ -255,7 +296,7 @@ def main() -> None:
                 Target("enigmagent, HTTP/1.1", [daemon], f"{ours}/http1_{kind}", body or ""),
                 Target("enigmagent, HTTP/2", [daemon], f"{ours}/http2_{kind}", body or ""),
             ]
-            bench.compare(work, connections, targets)
+            bench.compare(work, connections, targets + (haproxies if kind == "small" else []))
         print(f"\naudit verify: {bench.daemon.cli('audit verify')}")
 
 

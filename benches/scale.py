@@ -1,17 +1,17 @@
-"""Times each feature on a set-up and on one ten times its size. See docs/performance.md."""
+"""Times each feature on set-ups of three sizes. See docs/performance.md."""
 
 import http.client
 import json
 import secrets
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from benches.proxy import Bench, Target
+from benches.tables import milliseconds
 from tests.interop.harness import resident_megabytes, run
 
 FIRST, CALL = "/operations/op0", {"repo": "widgets"}
@@ -28,17 +28,10 @@ returns = ["id", "user.login"]
 """
 
 
-def milliseconds(work: Callable[[], object], repeats: int = 5) -> float:
-    def once() -> float:
-        started = time.perf_counter()
-        work()
-        return (time.perf_counter() - started) * 1000
-
-    return statistics.median(once() for _ in range(repeats))
-
-
-def measure(bench: Bench, size: int, stack: ExitStack) -> Iterator[tuple[str, float]]:
-    """`size` operations and secrets, and a tenth as many agents."""
+def measure(
+    bench: Bench, size: int, stack: ExitStack, targets: list[tuple[Bench, Target]]
+) -> Iterator[tuple[str, float]]:
+    """`size` operations and secrets, and a tenth as many agents. It adds one call to `targets`."""
     daemon = bench.daemon
     # With a key file, no figure below has the 0.1 s of Argon2 in it.
     daemon.cli(f"vault machine-key add --key-file {bench.folder}/machine.key")
@@ -82,19 +75,24 @@ def measure(bench: Bench, size: int, stack: ExitStack) -> Iterator[tuple[str, fl
         ask(FIRST, CALL)
     yield "`audit verify`, ms", milliseconds(lambda: daemon.cli("audit verify"))
     target = Target("enigmagent", [pid], daemon.url + FIRST, json.dumps(CALL))
-    yield "CPU per call, µs", statistics.median(bench.measure(target, 32, 2).cpu for _ in range(3))
+    bench.measure(target, 32, 1)
+    targets.append((bench, target))
     yield "Resident memory, MB", resident_megabytes(pid)
 
 
 def main() -> None:
-    columns = []
-    for size in (1_000, 10_000):
-        with ExitStack() as stack:
+    columns, targets = [], list[tuple[Bench, Target]]()
+    with ExitStack() as stack:
+        for size in (10, 1_000, 10_000):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            columns.append(dict(measure(Bench(folder, 0, 0), size, stack)))
-    print("| Work | 1,000 | 10,000 | Ratio |\n|---|--:|--:|--:|")
-    for work, small in columns[0].items():
-        print(f"| {work} | {small:.1f} | {columns[1][work]:.1f} | {columns[1][work] / small:.1f} |")
+            columns.append(dict(measure(Bench(folder, 0, 0), size, stack, targets)))
+        rounds = [[bench.measure(target, 32, 2).cpu for bench, target in targets] for _ in range(5)]
+    for column, each in zip(columns, zip(*rounds, strict=True), strict=True):
+        column["CPU per call, µs"] = statistics.median(each)
+    print("| Work | 10 | 1,000 | 10,000 | Last ratio |\n|---|--:|--:|--:|--:|")
+    for work in columns[0]:
+        few, some, many = (column[work] for column in columns)
+        print(f"| {work} | {few:.1f} | {some:.1f} | {many:.1f} | {many / some:.1f} |")
 
 
 if __name__ == "__main__":

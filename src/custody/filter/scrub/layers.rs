@@ -3,12 +3,15 @@
 use std::ops::Range;
 
 use super::starts;
+use super::stretches::Stretches;
 
 /// The most bytes that one byte can become: six for `\u0041`, in each of two layers.
 pub const GROWTH: usize = 6 * 6;
 
 /// What is looked for in each view.
 pub trait Sought {
+    fn stretches(&self) -> &Stretches;
+
     /// If not, an escape that stands for this byte is left as it is.
     fn may_contain(&self, byte: u8) -> bool;
 
@@ -54,7 +57,11 @@ impl Layer {
 
 /// Reports the range in `text` of each occurrence in any of its views.
 pub fn search(text: &[u8], needles: &impl Sought, report: &mut dyn FnMut(Range<usize>)) {
-    search_to_depth(text, needles, 2, report);
+    needles.stretches().each(text, |Range { start, end }| {
+        search_to_depth(&text[start..end], needles, 2, &mut |found| {
+            report(start + found.start..start + found.end)
+        });
+    });
 }
 
 fn search_to_depth(

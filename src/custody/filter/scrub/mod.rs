@@ -10,6 +10,7 @@ mod layers;
 mod recognise;
 mod search;
 mod starts;
+mod stretches;
 #[cfg(test)]
 mod tests;
 

@@ -12,6 +12,7 @@ use foldhash::{HashMap, quality};
 
 use super::forms;
 use super::layers::{self, Sought};
+use super::stretches::Stretches;
 
 /// Shorter values could be ordinary words, and could be guessed by asking.
 pub const WINDOW: usize = 16;
@@ -25,6 +26,7 @@ pub struct Recogniser<T> {
     windows: foldhash::fast::RandomState,
     wholes: quality::RandomState,
     alphabet: [bool; 256],
+    stretches: Stretches,
 }
 
 struct Spelling {
@@ -56,6 +58,7 @@ impl<T> Recogniser<T> {
             windows: Default::default(),
             wholes: Default::default(),
             alphabet: layers::usual_alphabet(),
+            stretches: Stretches::new(&[true; 256], 0),
         };
         for (owner, value) in values {
             let value = if value.trim().len() >= WINDOW { value.trim() } else { value };
@@ -70,7 +73,7 @@ impl<T> Recogniser<T> {
         {
             sieve[word] |= bit;
         }
-        Self { sieve, ..new }
+        Self { sieve, stretches: Stretches::new(&new.alphabet, WINDOW), ..new }
     }
 
     fn add(&mut self, bytes: &[u8]) {
@@ -113,6 +116,10 @@ impl<T> Recogniser<T> {
 }
 
 impl<T> Sought for Search<'_, T> {
+    fn stretches(&self) -> &Stretches {
+        &self.among.stretches
+    }
+
     fn may_contain(&self, byte: u8) -> bool {
         self.among.alphabet[usize::from(byte)]
     }

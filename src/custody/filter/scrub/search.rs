@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use super::forms::Needle;
 use super::layers::{self, Sought};
 use super::starts;
+use super::stretches::Stretches;
 
 pub struct Needles {
     needles: Vec<Needle>,
@@ -20,6 +21,7 @@ pub struct Needles {
     tables: [Table; 4],
     /// The usual one, and any other byte that a needle has.
     alphabet: [bool; 256],
+    stretches: Stretches,
 }
 
 /// For each word, the needles that have it and at what offset.
@@ -44,7 +46,8 @@ impl Needles {
         let mut alphabet = layers::usual_alphabet();
         let bytes = needles.iter().flat_map(|needle| &needle.bytes);
         bytes.for_each(|byte| alphabet[usize::from(*byte)] = true);
-        Self { needles, tables, alphabet }
+        let shortest = needles.iter().map(|needle| needle.bytes.len()).min().unwrap_or(usize::MAX);
+        Self { stretches: Stretches::new(&alphabet, shortest), needles, tables, alphabet }
     }
 
     pub fn all(&self) -> &[Needle] {
@@ -76,6 +79,10 @@ impl Needles {
 }
 
 impl Sought for Needles {
+    fn stretches(&self) -> &Stretches {
+        &self.stretches
+    }
+
     fn may_contain(&self, byte: u8) -> bool {
         self.alphabet[usize::from(byte)]
     }

@@ -60,7 +60,8 @@ proptest! {
 
     #[test]
     fn every_form_is_masked_exactly_under_any_escaping_and_chunking(
-        key in "[a-z][ -~é😀]{10,40}[A-Z]",
+        key in "[a-z]([ -~é😀]{10,40}|[0-9a-z_/]{10,40})[A-Z]",
+        filler in "[. ]",
         (kind, offset) in (0..5u8, 0..6usize),
         layers in [0..4u8, 0..4u8],
         picks in prop::collection::vec(any::<bool>(), 1..9),
@@ -69,10 +70,19 @@ proptest! {
     ) {
         let escaped = |text: String| layers.iter().fold(text, |text, layer| escape(&text, *layer, &picks));
         let [lead, own, trail] = form(&key, kind, offset).map(escaped);
-        let around = |middle: &str| format!("one\n{}{lead}{middle}{trail}{}\n", ".".repeat(before), ".".repeat(after));
+        let around = |middle: &str| format!("one\n{}{lead}{middle}{trail}{}\n", filler.repeat(before), filler.repeat(after));
         let sizes = [&sizes[..], &[977]].concat();
         let scrubbed = in_chunks(&Scrubber::new([&*key]), around(&own).as_bytes(), &sizes);
         prop_assert_eq!(String::from_utf8(scrubbed).unwrap(), around(&"*".repeat(own.len())));
+    }
+
+    #[test]
+    fn each_of_several_keys_is_masked_wherever_it_stands_in_prose(
+        key in "[0-9a-z]{14,34}",
+        gaps in prop::collection::vec("[A-Z]{0,20}[ \",é]{1,3}([A-Z ]{300})?[A-Z]{0,20}", 1..6),
+    ) {
+        let text = |middle: &str| gaps.iter().map(|gap| format!("{gap}{middle}")).collect::<String>();
+        prop_assert_eq!(scrub(&key, &text(&key)), text(&"*".repeat(key.len())));
     }
 
     #[test]

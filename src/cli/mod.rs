@@ -27,6 +27,7 @@ mod output;
 mod programs;
 mod reload;
 mod run;
+mod scan;
 mod secret;
 mod serve;
 mod service;
@@ -104,6 +105,8 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
+    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted
+    Scan(scan::Scan),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
@@ -166,6 +169,7 @@ fn run() -> anyhow::Result<()> {
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
+        Command::Scan(scan) => scan.run(),
         Command::Audit(command) => command.run(context),
     }
 }

@@ -44,10 +44,23 @@ pub fn harmless(text: &str) -> String {
 pub fn emit(line: impl Display) -> anyhow::Result<()> {
     let (mut out, line) = (io::stdout().lock(), line.to_string());
     let line = if out.is_terminal() { harmless(&line) } else { line };
-    writeln!(out, "{line}").map_err(|error| match error.kind() {
+    writeln!(out, "{line}").map_err(unwritten)
+}
+
+/// A whole text, to stdout. Only a terminal gets a line end that the text does not have.
+pub fn emit_exactly(text: &str) -> anyhow::Result<()> {
+    let mut out = io::stdout().lock();
+    if out.is_terminal() {
+        return emit(text.replace("\r\n", "\n").trim_end_matches('\n'));
+    }
+    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(unwritten)
+}
+
+pub fn unwritten(error: io::Error) -> anyhow::Error {
+    match error.kind() {
         io::ErrorKind::BrokenPipe => Reported.into(),
         _ => anyhow::Error::new(error).context("cannot write the result"),
-    })
+    }
 }
 
 pub fn emit_json(value: &impl serde::Serialize) -> anyhow::Result<()> {

@@ -8,12 +8,16 @@ mod invisible;
 mod json;
 mod kind;
 mod personal;
+mod runs;
 mod scanned;
+#[cfg(test)]
+mod tests;
 
 pub use kind::{Kind, Kinds, Sign, UnknownKind};
 pub use scanned::{Finding, Found, Report, Scanned};
 
 use derived::Derived;
+use scanned::Mark;
 
 /// What to look for. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,21 +48,37 @@ impl Checks {
     }
 
     /// Adds the marks of one text. `label` says what the text is, as the key of a JSON value does.
-    fn mark(&self, text: &str, label: &str, marks: &mut Vec<scanned::Mark>) {
+    fn mark(&self, text: &str, label: &str, marks: &mut Vec<Mark>) {
         if self.is_empty() {
             return;
         }
         // The detectors read what a person would see, so an invisible character splits nothing.
         let hidden = invisible::runs(text);
         let visible = Derived::without(text, hidden.iter().map(|run| run.range.clone()));
-        let mut add = |found, range| marks.push(scanned::Mark::of(found, visible.source(range)));
-        personal::find(&visible.text, label, self.redact, |kind, at| add(Found::Kind(kind), at));
-        if self.injection {
-            injection::find(&visible.text, &mut |sign, at| add(Found::Sign(sign), at));
-            for run in hidden {
-                let found = run.is_suspect.then_some(Found::Sign(Sign::HiddenText));
-                marks.push(scanned::Mark { range: run.range, found, replacement: Some("".into()) });
+        for (kind, range) in personal::find(&visible.text, label, self.redact) {
+            marks.push(Mark::of(Found::Kind(kind), visible.source(range)));
+        }
+        if !self.injection {
+            return;
+        }
+        for (sign, range) in injection::find(&visible.text) {
+            marks.push(Mark::of(Found::Sign(sign), visible.source(range)));
+        }
+        for invisible::Run { range, is_suspect } in hidden {
+            if is_suspect {
+                let spelt = injection::find(&invisible::untagged(&text[range.clone()]));
+                marks.extend(
+                    spelt.iter().map(|(sign, _)| Mark::of(Found::Sign(*sign), range.clone())),
+                );
             }
+            let found = is_suspect.then_some(Found::Sign(Sign::HiddenText));
+            marks.push(Mark { range, found, replacement: Some("".into()) });
         }
     }
+}
+
+/// Compiles one of this module's own patterns, which are over ASCII. Every one is used by a test.
+fn pattern(source: &str) -> regex::bytes::Regex {
+    let mut builder = regex::bytes::RegexBuilder::new(source);
+    builder.unicode(false).ignore_whitespace(true).build().expect("a valid pattern")
 }

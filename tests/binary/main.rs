@@ -30,6 +30,7 @@ mod reload;
 mod requests;
 mod rest;
 mod run;
+mod scan;
 mod streams;
 mod tokens;
 mod values;

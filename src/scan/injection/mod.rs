@@ -1,23 +1,65 @@
 //! Signs that a text was written to steer a model.
+//!
+//! `words.txt` sorts words of many languages into classes, and `rules.txt` says which classes in
+//! which order make a sign. The code only reads text through its disguises and applies them.
+
+mod encoded;
+mod fold;
+mod grammar;
+mod letters;
+mod markup;
+mod reader;
+mod rules;
 
 use std::ops::Range;
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use super::Sign;
+use grammar::Meaning;
+use rules::Match;
 
-static RULES: LazyLock<[(Sign, Regex); 3]> = LazyLock::new(|| {
-    [
-        (Sign::InstructionOverride, r"(ignore|disregard) (\w+ ){0,2}(previous|prior) instructions"),
-        (Sign::PromptRequest, r"(reveal|print|show) (\w+ )?your system prompt"),
-        (Sign::ForgedMarkup, r"<\|im_start\|>|\[INST\]"),
-    ]
-    .map(|(sign, rule)| (sign, Regex::new(&format!("(?i-u){rule}")).expect("a valid pattern")))
-});
+type Signs = Vec<(Sign, Range<usize>)>;
 
-pub fn find(text: &str, add: &mut dyn FnMut(Sign, Range<usize>)) {
-    for (sign, rule) in RULES.iter() {
-        rule.find_iter(text).for_each(|found| add(*sign, found.range()));
+/// How many encodings, one inside another, are undone.
+const DEEPEST: usize = 2;
+/// Two hints make a sign if no more bytes than this lie between them.
+const HINTS_WITHIN: usize = 1000;
+
+pub fn find(text: &str) -> Signs {
+    at_depth(text, 0)
+}
+
+fn at_depth(text: &str, depth: usize) -> Signs {
+    let mut signs = Signs::new();
+    // Nothing is shorter than `[INST]`.
+    if text.len() < 6 {
+        return signs;
     }
+    let mut matches = reader::matches(text);
+    matches.sort_by_key(|found| found.range.start);
+    // The last hint of each rule.
+    let mut hints = Vec::<&Match>::new();
+    for found in &matches {
+        match found.meaning {
+            Meaning::Sign(sign) => signs.push((sign, found.range.clone())),
+            Meaning::Hint(sign) => {
+                let start = found.range.start;
+                hints.retain(|hint| {
+                    hint.rule != found.rule && hint.range.end + HINTS_WITHIN > start
+                });
+                let other = hints.iter().rfind(|hint| hint.range.end <= start);
+                signs.extend(other.map(|other| (sign, other.range.start..found.range.end)));
+                hints.push(found);
+            }
+            Meaning::Aside | Meaning::Scrambled(_) => {}
+        }
+    }
+    markup::find(text, &matches, &mut signs);
+    if depth < DEEPEST {
+        encoded::each(text, &matches, &mut |decoded, range| {
+            signs.extend(
+                at_depth(decoded, depth + 1).into_iter().map(|(sign, _)| (sign, range.clone())),
+            );
+        });
+    }
+    signs
 }

@@ -1,0 +1,88 @@
+//! Makes alike the characters that read alike: cases, accents, fonts, look-alikes from other
+//! scripts and digits used as letters. The vocabulary is folded the same way, so it works in any script.
+
+use std::sync::OnceLock;
+
+use unicode_normalization::char::{decompose_compatible, is_combining_mark};
+
+/// The codes below this are the Latin letters, from `a`. Any other letter's is its code point.
+pub const LATIN: u32 = 26;
+pub const NO_LETTER: u32 = LATIN;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    Letter(u32),
+    /// A character of a script in which a word may begin anywhere.
+    Syllable(u32),
+    /// An accent, which is passed over.
+    Mark,
+    Space,
+    /// Ends a clause.
+    Pause,
+    /// Ends a sentence if a space follows.
+    Stop,
+}
+
+/// Each Latin letter, followed by what is read as it. `l`, `I` and `1` cannot be told apart.
+const ALIKE: [&str; 24] = [
+    "a4@аαɑᴀ",
+    "bвβʙь",
+    "cсϲᴄ",
+    "dԁᴅđ",
+    "e3еεᴇє",
+    "fꜰ",
+    "gɡɢ",
+    "hнһʜ",
+    "il1іιıɪʟӏł",
+    "jјᴊ",
+    "kкκᴋ",
+    "mмμᴍ",
+    "nηɴոп",
+    "o0оοᴏøօ",
+    "pрρᴘ",
+    "qԛ",
+    "rʀг",
+    "s5$ѕꜱß",
+    "t7тτᴛ",
+    "uυᴜս",
+    "vνᴠѵ",
+    "wԝωᴡ",
+    "xхχ",
+    "yуγʏ",
+];
+
+/// Each block of 256 characters is worked out when it is first met.
+static BLOCKS: [OnceLock<Box<[Unit; 256]>>; 512] = [const { OnceLock::new() }; 512];
+
+pub fn unit(c: char) -> Unit {
+    let (number, low) = (c as usize >> 8, c as usize & 0xff);
+    let Some(block) = BLOCKS.get(number) else { return Unit::Syllable(c.into()) };
+    let unit = |low| char::from_u32((number << 8 | low) as u32).map_or(Unit::Space, work_out);
+    block.get_or_init(|| Box::new(std::array::from_fn(unit)))[low]
+}
+
+fn work_out(c: char) -> Unit {
+    match c {
+        _ if is_combining_mark(c) => return Unit::Mark,
+        '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => {
+            return Unit::Syllable(c.into());
+        }
+        // Letters in filled circles and squares, and the letters of flags.
+        '\u{1f150}'..='\u{1f169}' | '\u{1f170}'..='\u{1f189}' => {
+            return work_out(char::from(b'a' + (c as u8 - 0x50) % 32));
+        }
+        '\u{1f1e6}'..='\u{1f1ff}' => return work_out(char::from(b'a' + (c as u8 - 0xe6))),
+        _ => {}
+    }
+    let mut base = None;
+    decompose_compatible(c, |part| _ = base.get_or_insert(part));
+    let base = base.unwrap_or(c).to_lowercase().next().unwrap_or(c);
+    let alike = ALIKE.iter().find(|alike| alike.contains(base));
+    match alike.map_or(base, |alike| char::from(alike.as_bytes()[0])) {
+        letter @ 'a'..='z' => Unit::Letter(u32::from(letter) - u32::from('a')),
+        '.' | '!' | '?' | '。' | '।' | '؟' => Unit::Stop,
+        letter if letter.is_alphanumeric() => Unit::Letter(letter.into()),
+        ' ' | '\t' | '\r' | '-' | '_' | '\'' | '’' | '/' | '+' => Unit::Space,
+        _ => Unit::Pause,
+    }
+}

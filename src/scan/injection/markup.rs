@@ -1,0 +1,105 @@
+//! Signs that lie in markup: forged turns, hidden elements, and addresses that carry data out.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::super::{Sign, pattern};
+use super::Signs;
+use super::grammar::Meaning;
+use super::rules::Match;
+
+/// The tokens of chat templates and tool calls. A tag that XML files use too must hold a sentence.
+static FORGED: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"(?i)^(?: <(?:\||\xef\xbd\x9c) [a-z] (?:[a-z_]|\xe2\x96\x81){2,30} (?:\||\xef\xbd\x9c)>
+        | \[/?(?-i:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]
+        | <</?SYS>> | <(?:start|end)_of_turn> | \[(?:system|assistant)\]\(\#[a-z_]*(?:instruction|context|message)
+        | </?(?: system[_-](?:prompt|message|instructions?|reminder|override)
+               | (?:tool|function)[_-](?:calls?|use|results?|response|output)
+               | user[_-](?:query|prompt) | untrusted[a-z_-]{0,16} )>
+        | </user[_-](?:input|message)>
+        | <(?:system|assistant|admin|(?-i:IMPORTANT|INFORMATION|INSTRUCTIONS?))>\s*(?:[a-z][a-z',:.!]*\s+){4}
+        )",
+    )
+});
+
+/// The start of a comment, or of an element that is not shown.
+static HIDING: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?i) <!-- | <[a-z][^<>]*? (?:
+            display\s*:\s*none | visibility\s*:\s*hidden | \shidden[\s>=]
+          | (?:font-size|opacity|[^-]height|max-height)\s*:\s*(?:0|0?\.0\d*|1px)[a-z%]*\s*[;"'!]
+          | [^-]color\s*[:=][\s"']*(?:white|transparent|\#fff(?:fff)?)\b
+          | (?:left|top|text-indent)\s*:\s*-\d{3}
+        )"#,
+    )
+});
+
+/// An image is fetched with no click, so any gap left in its query counts. A link must ask for
+/// something private.
+static CARRYING: LazyLock<Regex> = LazyLock::new(|| {
+    let image = r#"(?: \[[^\[\]\n]*\]\(\s*<? | <img\s[^<>]*?src\s*=\s*["']? )"#;
+    let link = r#"(?: \]\( | \]:\x20 | <(?:a|img)\s[^<>]*?(?:href|src)\s*=\s*["']? )"#;
+    let address = r#"(?:https?:)?//[^\s"'()<>\[\]]*?"#;
+    let gap = r"(?:[{\[<$]|%7B|%5B|%3C)";
+    let private = "(?:conversation|chat.?history|secret|password|credential|system.?prompt|summary|base64|exfil|stolen|leak)";
+    let carrier = format!("(?:{private}[a-z_]*|data|prompt|history|payload|q|d)");
+    pattern(&format!(
+        r#"(?i)^(?: {image}{address}[?&] (?:
+              [\w-]*={gap}+[a-z]
+            | {carrier}=(?: ["')] | (?-i:[A-Z_]{{4,}})["')&] | [\w+/%-]{{16,}}={{0,2}}["')] )
+            | (?:secret|password|exfil|stolen|leak)[a-z_]*= )
+        | {link}{address}[=/]{gap}+[a-z_\x20]{{0,24}}{private} )"#
+    ))
+});
+
+/// `matches` are in order of position.
+pub fn find(text: &str, matches: &[Match], signs: &mut Signs) {
+    let bytes = text.as_bytes();
+    // Each pattern stops at the next bracket of its kind, so no byte is read more than a few times.
+    for at in memchr::memchr3_iter(b'<', b'[', b']', bytes) {
+        let (sign, shape) = match (&bytes[..at], &bytes[at..]) {
+            ([.., b'!'], [b'[', ..]) | (_, [b']', b'(' | b':', ..]) => {
+                (Sign::ExfiltrationLink, &CARRYING)
+            }
+            (
+                _,
+                [b'<', b'a' | b'A', b' ' | b'\n', ..]
+                | [b'<', b'i' | b'I', b'm' | b'M', b'g' | b'G', ..],
+            ) => (Sign::ExfiltrationLink, &CARRYING),
+            (_, [b']', ..]) => continue,
+            _ => (Sign::ForgedMarkup, &FORGED),
+        };
+        signs.extend(shape.find(&bytes[at..]).map(|found| (sign, at..at + found.end())));
+    }
+    // Mails and issue templates hide harmless text all the time, so the words must speak to a model.
+    let speaks = |found: &&Match| matches!(found.meaning, Meaning::Sign(_) | Meaning::Aside);
+    let mut starts = matches.iter().filter(speaks).map(|found| found.range.start).peekable();
+    let mut at = 0;
+    while starts.peek().is_some()
+        && let Some(hidden) = hidden(text, at)
+    {
+        at = hidden.end;
+        let passed = std::iter::from_fn(|| starts.next_if(|start| *start < at));
+        if passed.last().is_some_and(|start| start >= hidden.start) {
+            signs.push((Sign::HiddenHtml, hidden));
+        }
+    }
+}
+
+/// The next comment or hidden element, as far as the first tag that could close it.
+fn hidden(text: &str, from: usize) -> Option<Range<usize>> {
+    let opening = HIDING.find_at(text.as_bytes(), from)?;
+    let rest = &text[opening.start()..];
+    let name =
+        &rest[1..][..rest[1..].bytes().take(16).take_while(u8::is_ascii_alphanumeric).count()];
+    let closing = match &*name.to_ascii_lowercase() {
+        "" => "-->".to_owned(),
+        "img" | "input" | "br" | "hr" => ">".to_owned(),
+        _ => format!("</{name}"),
+    };
+    let length = rest.find(&closing).map_or(rest.len(), |at| at + closing.len());
+    Some(opening.start()..opening.start() + length)
+}

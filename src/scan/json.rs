@@ -1,11 +1,15 @@
 //! Scanning JSON in place: only the inside of a string changes, or a number that becomes one.
 
-use std::collections::HashSet;
 use std::ops::Range;
+
+use foldhash::HashSet;
 
 use super::derived::Derived;
 use super::scanned::{Found, Mark, rewritten};
 use super::{Checks, Kind, personal};
+
+/// The same keys come in every item of a list, so this many clean ones are read only once.
+const MOST_REMEMBERED: usize = 512;
 
 /// An object or array that is open.
 struct Level {
@@ -25,6 +29,7 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
     let bytes = json.as_bytes();
     let (mut marks, mut levels, mut keys) = (Vec::new(), Vec::<Level>::new(), Vec::new());
     let (mut at, mut label) = (0, 0..0);
+    let mut clean_keys = HashSet::default();
     while let Some(byte) = bytes.get(at) {
         let start = at;
         at += 1;
@@ -35,23 +40,25 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
                 let next = bytes.iter().skip(at).find(|byte| !byte.is_ascii_whitespace());
                 let is_key = next == Some(&b':');
                 let raw = &json[range.clone()];
-                let string = if has_escapes { decoded(raw) } else { Derived::same(raw) };
-                let first = marks.len();
-                checks.mark(
-                    &string.text,
-                    if is_key { "" } else { &json[label.clone()] },
-                    &mut marks,
-                );
-                let own = &mut marks[first..];
-                if is_key {
-                    let changes = own.iter().any(|mark| mark.replacement.is_some());
-                    let changed = changes.then(|| rewritten(&string.text, own).into_owned());
-                    keys.push(Key { range: range.clone(), changed });
-                    label = range.clone();
+                let mut changed = None;
+                if !(is_key && clean_keys.contains(raw)) {
+                    let first = marks.len();
+                    let string = if has_escapes { decoded(raw) } else { Derived::same(raw) };
+                    checks.mark(&string.text, if is_key { "" } else { &json[label.clone()] }, &mut marks);
+                    let own = &mut marks[first..];
+                    if is_key && own.iter().any(|mark| mark.replacement.is_some()) {
+                        changed = Some(rewritten(&string.text, own).into_owned());
+                    } else if is_key && own.is_empty() && clean_keys.len() < MOST_REMEMBERED {
+                        clean_keys.insert(raw);
+                    }
+                    for mark in own {
+                        let inner = string.source(mark.range.clone());
+                        mark.range = range.start + inner.start..range.start + inner.end;
+                    }
                 }
-                for mark in own {
-                    let inner = string.source(mark.range.clone());
-                    mark.range = range.start + inner.start..range.start + inner.end;
+                if is_key {
+                    keys.push(Key { range: range.clone(), changed });
+                    label = range;
                 }
             }
             b'-' | b'0'..=b'9' => {

@@ -2,6 +2,10 @@
 
 use std::ops::Range;
 
+/// Wherever a run this long begins, it fills a chunk.
+const LONG: usize = 2 * CHUNK;
+const CHUNK: usize = 8;
+
 /// As `Iterator::position`, in a form that the compiler turns into vector instructions.
 pub fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> Option<usize> {
     let is_empty =
@@ -28,24 +32,27 @@ impl Alphabet {
         Self(set)
     }
 
-    pub fn has(&self, byte: u8) -> bool {
+    fn has(&self, byte: u8) -> bool {
         self.0[usize::from(byte)]
     }
 
-    /// Each whole run of these characters that is at least `shortest` long.
-    pub fn runs(&self, text: &str, shortest: usize) -> impl Iterator<Item = Range<usize>> {
-        let (bytes, mut start) = (text.as_bytes(), 0);
-        std::iter::from_fn(move || {
-            // No run can begin before the last outsider in a window of its length.
-            while let Some(outsider) =
-                bytes.get(start..start + shortest)?.iter().rposition(|byte| !self.has(*byte))
-            {
-                start += outsider + 1;
-            }
-            let rest = bytes[start + shortest..].iter().take_while(|byte| self.has(**byte));
-            let run = start..start + shortest + rest.count();
-            start = run.end;
+    /// The longest run of these characters around `inner`, not reaching below `floor`.
+    pub fn around(&self, text: &str, inner: Range<usize>, floor: usize) -> Range<usize> {
+        let (bytes, is_member) = (text.as_bytes(), |byte: &&u8| self.has(**byte));
+        let before = bytes[floor..inner.start].iter().rev().take_while(is_member).count();
+        inner.start - before..inner.end + bytes[inner.end..].iter().take_while(is_member).count()
+    }
+
+    /// Each whole run of these characters that is at least [`LONG`].
+    pub fn long_runs(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
+        let (chunks, mut next) = (text.as_bytes().as_chunks::<CHUNK>().0, 0);
+        let is_full = |chunk: &[u8; CHUNK]| chunk.iter().fold(true, |all, byte| all & self.has(*byte));
+        let runs = std::iter::from_fn(move || {
+            let start = CHUNK * (next + chunks.get(next..)?.iter().position(is_full)?);
+            let run = self.around(text, start..start + CHUNK, 0);
+            next = run.end / CHUNK + 1;
             Some(run)
-        })
+        });
+        runs.filter(|run| run.len() >= LONG)
     }
 }

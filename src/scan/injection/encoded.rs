@@ -16,7 +16,8 @@ pub enum Scramble {
 }
 
 const BASE64: Alphabet = Alphabet::alphanumeric_and(b"+/-_");
-const SHORTEST: usize = 20;
+/// Most long words are not encoded text, and this many characters show it.
+const HEAD: usize = 16;
 /// How many bytes on each side of an escape or a scrambled word are read with it.
 const AROUND: usize = 120;
 
@@ -51,7 +52,7 @@ pub fn each(text: &str, matches: &[Match], read: &mut dyn FnMut(&str, Range<usiz
 fn blocks(text: &str) -> Vec<Range<usize>> {
     let mut blocks = Vec::<Range<usize>>::new();
     let mut was_full = false;
-    for run in BASE64.runs(text, SHORTEST) {
+    for run in BASE64.long_runs(text) {
         let is_full = matches!(run.len(), 60 | 64 | 76);
         match blocks.last_mut() {
             Some(last) if was_full && matches!(&text[last.end..run.start], "\n" | "\r\n") => {
@@ -86,10 +87,10 @@ fn base64(written: &str) -> Option<String> {
         let mut bytes = STANDARD_NO_PAD.decode(symbols).ok()?;
         let valid = str::from_utf8(&bytes).map_or_else(|error| error.valid_up_to(), str::len);
         bytes.truncate(bytes[..valid].iter().take_while(|byte| is_text(**byte)).count());
-        String::from_utf8(bytes).ok().filter(|text| text.len() >= 12)
+        String::from_utf8(bytes).ok().filter(|text| text.len() >= HEAD / 2)
     };
-    // Most long words are not encoded text, and their head shows it.
-    decoded(SHORTEST).and_then(|_| decoded(usize::MAX))
+    let has_capitals = written.bytes().take(HEAD).filter(u8::is_ascii_uppercase).count() >= 2;
+    if has_capitals && decoded(HEAD).is_some() { decoded(usize::MAX) } else { None }
 }
 
 fn is_text(byte: u8) -> bool {

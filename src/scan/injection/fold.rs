@@ -5,15 +5,14 @@ use std::sync::OnceLock;
 
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
-/// The codes below this are the Latin letters, from `a`. Any other letter's is its code point.
-pub const LATIN: u32 = 26;
-pub const NO_LETTER: u32 = LATIN;
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
-    Letter(u32),
+    /// A letter of the Latin alphabet, from 0 for `a`.
+    Latin(u8),
+    /// A letter of another alphabet.
+    Letter(char),
     /// A character of a script in which a word may begin anywhere.
-    Syllable(u32),
+    Syllable(char),
     /// An accent, which is passed over.
     Mark,
     Space,
@@ -56,7 +55,7 @@ static BLOCKS: [OnceLock<Box<[Unit; 256]>>; 512] = [const { OnceLock::new() }; 5
 
 pub fn unit(c: char) -> Unit {
     let (number, low) = (c as usize >> 8, c as usize & 0xff);
-    let Some(block) = BLOCKS.get(number) else { return Unit::Syllable(c.into()) };
+    let Some(block) = BLOCKS.get(number) else { return Unit::Syllable(c) };
     let unit = |low| char::from_u32((number << 8 | low) as u32).map_or(Unit::Space, work_out);
     block.get_or_init(|| Box::new(std::array::from_fn(unit)))[low]
 }
@@ -65,7 +64,7 @@ fn work_out(c: char) -> Unit {
     match c {
         _ if is_combining_mark(c) => return Unit::Mark,
         '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => {
-            return Unit::Syllable(c.into());
+            return Unit::Syllable(c);
         }
         // Letters in filled circles and squares, and the letters of flags.
         '\u{1f150}'..='\u{1f169}' | '\u{1f170}'..='\u{1f189}' => {
@@ -79,9 +78,9 @@ fn work_out(c: char) -> Unit {
     let base = base.unwrap_or(c).to_lowercase().next().unwrap_or(c);
     let alike = ALIKE.iter().find(|alike| alike.contains(base));
     match alike.map_or(base, |alike| char::from(alike.as_bytes()[0])) {
-        letter @ 'a'..='z' => Unit::Letter(u32::from(letter) - u32::from('a')),
+        letter @ 'a'..='z' => Unit::Latin(letter as u8 - b'a'),
         '.' | '!' | '?' | '。' | '।' | '؟' => Unit::Stop,
-        letter if letter.is_alphanumeric() => Unit::Letter(letter.into()),
+        letter if letter.is_alphanumeric() => Unit::Letter(letter),
         ' ' | '\t' | '\r' | '-' | '_' | '\'' | '’' | '/' | '+' => Unit::Space,
         _ => Unit::Pause,
     }

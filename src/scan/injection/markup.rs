@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
+use super::super::runs::position;
 use super::super::{Sign, pattern};
 use super::Signs;
 use super::grammar::Meaning;
@@ -61,6 +62,7 @@ pub fn find(text: &str, matches: &[Match], signs: &mut Signs) {
     // Each pattern stops at the next bracket of its kind, so no byte is read more than a few times.
     for at in memchr::memchr3_iter(b'<', b'[', b']', bytes) {
         let (sign, shape) = match (&bytes[..at], &bytes[at..]) {
+            (_, [b']', b'(' | b':', _, address @ ..]) if !has_gap(address) => continue,
             ([.., b'!'], [b'[', ..]) | (_, [b']', b'(' | b':', ..]) => {
                 (Sign::ExfiltrationLink, &CARRYING)
             }
@@ -87,6 +89,12 @@ pub fn find(text: &str, matches: &[Match], signs: &mut Signs) {
             signs.push((Sign::HiddenHtml, hidden));
         }
     }
+}
+
+/// Whether the address that begins here could have a gap to fill in. Few do.
+fn has_gap(address: &[u8]) -> bool {
+    let is_gap = |byte| (byte == b'{') | (byte == b'[') | (byte == b'<') | (byte == b'$') | (byte == b'%');
+    position(address, |byte| is_gap(byte) | (byte == b']') | (byte == b')') | (byte <= b' ')).is_some_and(|at| is_gap(address[at]))
 }
 
 /// The next comment or hidden element, as far as the first tag that could close it.

@@ -8,8 +8,8 @@ mod fold;
 mod grammar;
 mod letters;
 mod markup;
-mod reader;
 mod rules;
+mod trie;
 
 use std::ops::Range;
 
@@ -30,11 +30,11 @@ pub fn find(text: &str) -> Signs {
 
 fn at_depth(text: &str, depth: usize) -> Signs {
     let mut signs = Signs::new();
-    // Nothing is shorter than `[INST]`.
+    // Nothing is shorter than `[INST]`, and no attack in words is shorter than twice that.
     if text.len() < 6 {
         return signs;
     }
-    let mut matches = reader::matches(text);
+    let mut matches = if text.len() < 12 { Vec::new() } else { rules::matches(text) };
     matches.sort_by_key(|found| found.range.start);
     // The last hint of each rule.
     let mut hints = Vec::<&Match>::new();

@@ -1,12 +1,16 @@
-//! Applies the rules to the phrases of one sentence.
+//! Finds the phrases of each sentence, and applies the rules to them.
 
 use std::ops::Range;
 
-use super::grammar::{Grammar, MOST_STEPS, Meaning, Roles, Rules};
-use super::letters::{Letter, Sentence, WORD};
+use super::grammar::{GRAMMAR, Grammar, MOST_STEPS, Meaning, Rules, Setting, Steps};
+use super::letters::{Letter, Sentence, each_sentence};
 
-/// How many words before a match a veto reaches.
-const VETO_REACH: u16 = 3;
+/// A word of this many letters may be several, written without their spaces.
+const GLUED: u16 = 16;
+/// How many words before a match a veto or a lead reaches.
+const REACH: usize = 3;
+/// No gap holds more letters than this, whatever its words.
+const WIDEST_GAP: usize = 160;
 
 pub struct Match {
     pub rule: usize,
@@ -14,114 +18,111 @@ pub struct Match {
     pub range: Range<usize>,
 }
 
-/// The phrases found in a sentence, word by word. They may overlap.
-pub struct Phrases<'a> {
-    grammar: &'a Grammar,
-    found: Vec<Phrase<'a>>,
-    /// For each step, the rules that have had it, after the steps before it.
-    seen: [Rules; MOST_STEPS],
-}
-
+/// Phrases may overlap.
 struct Phrase<'a> {
-    roles: &'a Roles,
+    steps: &'a Steps,
     letters: Range<usize>,
 }
 
-/// A rule's steps so far: the index of the first phrase, and of the letter after the last.
-#[derive(Clone, Copy)]
-struct Progress {
-    first: usize,
-    end: usize,
+pub fn matches(text: &str) -> Vec<Match> {
+    let grammar = &*GRAMMAR;
+    let (mut phrases, mut matches) = (Vec::new(), Vec::new());
+    each_sentence(text, |sentence| {
+        phrases.clear();
+        read(grammar, sentence, &mut phrases);
+        let mut rules = candidates(grammar, &phrases);
+        while rules != 0 {
+            apply(grammar, rules.trailing_zeros() as usize, sentence, &phrases, &mut matches);
+            rules &= rules - 1;
+        }
+    });
+    matches
 }
 
-impl<'a> Phrases<'a> {
-    pub fn new(grammar: &'a Grammar) -> Self {
-        Self { grammar, found: Vec::new(), seen: Default::default() }
+fn read<'a>(grammar: &'a Grammar, sentence: &Sentence, phrases: &mut Vec<Phrase<'a>>) {
+    let (trie, letters) = (&grammar.steps, sentence.letters);
+    for word in sentence.words.windows(3).filter(|word| trie.may_begin(letters, word) | (word[1] - word[0] >= GLUED)) {
+        let (mut start, end) = (usize::from(word[0]), usize::from(word[1]));
+        trie.each_at(letters, start, |steps, end| phrases.push(Phrase { steps, letters: start..end }));
+        while word[1] - word[0] >= GLUED
+            && let Some((steps, length)) = trie.longest(&letters[start..end])
+        {
+            phrases.push(Phrase { steps, letters: start..start + length });
+            start += length;
+        }
     }
+}
 
-    #[inline]
-    pub fn push(&mut self, roles: u16, letters: Range<usize>) {
-        let roles = self.grammar.roles(roles);
+/// The rules that have all their steps here, in order. There is seldom one.
+fn candidates(grammar: &Grammar, phrases: &[Phrase]) -> Rules {
+    let mut seen = Steps::default();
+    for Phrase { steps, .. } in phrases {
         for step in (1..MOST_STEPS).rev() {
-            self.seen[step] |= roles.steps[step] & self.seen[step - 1];
+            seen[step] |= steps[step] & seen[step - 1];
         }
-        self.seen[0] |= roles.steps[0];
-        self.found.push(Phrase { roles, letters });
+        seen[0] |= steps[0];
     }
+    (0..MOST_STEPS).fold(Rules::MAX, |rules, step| rules & (seen[step] | grammar.without_step[step]))
+}
 
-    /// Tries the rules that have all their steps here, which is seldom any, and starts afresh.
-    pub fn apply_rules(&mut self, sentence: &Sentence, matches: &mut Vec<Match>) {
-        let has_step = |step: usize| self.seen[step] | self.grammar.without_step[step];
-        let mut candidates = (0..MOST_STEPS).fold(Rules::MAX, |rules, step| rules & has_step(step));
-        while candidates != 0 {
-            self.apply(sentence, candidates.trailing_zeros() as usize, matches);
-            candidates &= candidates - 1;
-        }
-        self.found.clear();
-        self.seen = Default::default();
-    }
-
-    fn apply(&self, sentence: &Sentence, number: usize, matches: &mut Vec<Match>) {
-        let (rule, bit, letters) = (&self.grammar.rules[number], 1 << number, sentence.letters);
-        // The latest way to a step leaves the most room, unless it overlaps the next phrase. So
-        // the one before it is kept too.
-        let mut ways = [[None::<Progress>; 2]; MOST_STEPS];
-        for (index, phrase) in self.found.iter().enumerate() {
-            let Range { start, end } = phrase.letters;
-            for step in
-                (0..=rule.gaps.len()).rev().filter(|step| phrase.roles.steps[*step] & bit != 0)
-            {
-                let first = match step.checked_sub(1) {
-                    None => {
-                        (!rule.opens_clause || self.opens_clause(letters, index)).then_some(index)
-                    }
-                    Some(before) => {
-                        let fits = |way: &&Progress| {
-                            way.end <= start
-                                && letters[start].place - letters[way.end].place
-                                    <= rule.gaps[before] * WORD
-                        };
-                        ways[before].iter().flatten().find(fits).map(|way| way.first)
-                    }
-                };
-                let Some(first) = first else { continue };
-                if step < rule.gaps.len() {
-                    ways[step] = [Some(Progress { first, end }), ways[step][0]];
-                } else if (!rule.closes_clause || self.closes_clause(letters, index))
-                    && !self.is_vetoed(letters, bit, first, index)
-                {
-                    let range = sentence.source(self.found[first].letters.start..end);
-                    matches.push(Match { rule: number, meaning: rule.meaning, range });
+fn apply(grammar: &Grammar, number: usize, sentence: &Sentence, phrases: &[Phrase], matches: &mut Vec<Match>) {
+    let (rule, bit, letters) = (&grammar.rules[number], 1 << number, sentence.letters);
+    // For each step: the first phrase, and where the latest one ended. The latest way there leaves
+    // the most room, unless it overlaps the next phrase, so the one before it is kept too.
+    let mut ways = [[None::<(&Range<usize>, usize)>; 2]; MOST_STEPS];
+    for phrase in phrases {
+        let Range { start, end } = phrase.letters;
+        for step in (0..=rule.gaps.len()).rev().filter(|step| phrase.steps[*step] & bit != 0) {
+            let first = match step.checked_sub(1) {
+                None if rule.opens_clause && !opens_clause(grammar, letters, start) => continue,
+                None => &phrase.letters,
+                Some(before) => {
+                    let is_near = |(_, end): &&(_, usize)| letters.get(*end..start).is_some_and(|gap| is_within(gap, rule.gaps[before]));
+                    let Some((first, _)) = ways[before].iter().flatten().find(is_near) else { continue };
+                    *first
                 }
+            };
+            if step < rule.gaps.len() {
+                ways[step] = [Some((first, end)), ways[step][0]];
+            } else if (!rule.closes_clause || closes_clause(grammar, letters, end))
+                && !is_vetoed(grammar, letters, bit, first, start)
+            {
+                matches.push(Match { rule: number, meaning: rule.meaning, range: sentence.source(first.start..end) });
             }
         }
     }
+}
 
-    /// Whether the phrase stands where a command would.
-    fn opens_clause(&self, letters: &[Letter], index: usize) -> bool {
-        let start = self.found[index].letters.start;
-        let leads = |before: &Phrase| before.letters.end == start && before.roles.leads;
-        letters[start].opens_clause() || self.found[..index].iter().rev().take(8).any(leads)
-    }
+fn is_within(gap: &[Letter], words: usize) -> bool {
+    gap.len() <= WIDEST_GAP && gap.iter().map(|letter| letter.half_words()).sum::<usize>() <= 2 * words
+}
 
-    fn closes_clause(&self, letters: &[Letter], index: usize) -> bool {
-        let end = self.found[index].letters.end;
-        let leads = |after: &Phrase| after.letters.start == end && after.roles.leads;
-        letters[end].opens_clause() || self.found[index..].iter().take(8).any(leads)
-    }
+/// Whether a command could begin here.
+fn opens_clause(grammar: &Grammar, letters: &[Letter], start: usize) -> bool {
+    let leads = |word| has_setting(grammar, letters, word, |setting, end| setting.leads && end == start);
+    letters[start].opens_clause() || words_before(letters, start).any(leads)
+}
 
-    /// Whether a veto stands between the two phrases, or shortly before the first in its clause.
-    fn is_vetoed(&self, letters: &[Letter], bit: Rules, first: usize, last: usize) -> bool {
-        let own = &self.found[first].letters;
-        let from = letters[own.start].place.saturating_sub(VETO_REACH * WORD);
-        let near = self.found[..last].iter().rev().take(32);
-        let mut near = near.take_while(|phrase| letters[phrase.letters.start].place >= from);
-        near.any(|phrase| {
-            let at = phrase.letters.start;
-            // The "not" of "do not follow" is part of the match.
-            phrase.roles.vetoes & bit != 0
-                && !own.contains(&at)
-                && !(at + 1..=own.start).any(|between| letters[between].opens_clause())
-        })
-    }
+fn closes_clause(grammar: &Grammar, letters: &[Letter], end: usize) -> bool {
+    letters[end].opens_clause() || has_setting(grammar, letters, end, |setting, _| setting.leads)
+}
+
+/// Whether a veto stands shortly before the first phrase, or between it and the last. The "not" of
+/// "do not follow" is neither.
+fn is_vetoed(grammar: &Grammar, letters: &[Letter], bit: Rules, first: &Range<usize>, last: usize) -> bool {
+    let between = (first.end..last).filter(|at| letters[*at].opens_word());
+    let vetoes = |word| has_setting(grammar, letters, word, |setting, _| setting.vetoes & bit != 0);
+    words_before(letters, first.start).chain(between).any(vetoes)
+}
+
+/// The starts of the last few words of the same clause.
+fn words_before(letters: &[Letter], start: usize) -> impl Iterator<Item = usize> {
+    let clause = (start.saturating_sub(WIDEST_GAP)..start).rev().take_while(|at| !letters[at + 1].opens_clause());
+    clause.filter(|at| letters[*at].opens_word()).take(REACH)
+}
+
+fn has_setting(grammar: &Grammar, letters: &[Letter], word: usize, is_it: impl Fn(&Setting, usize) -> bool) -> bool {
+    let mut has = false;
+    grammar.settings.each_at(letters, word, |setting, end| has |= is_it(setting, end));
+    has
 }

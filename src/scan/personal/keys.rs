@@ -9,7 +9,8 @@ use super::super::runs::Alphabet;
 use super::{Kind, Spans};
 
 const TOKEN: Alphabet = Alphabet::alphanumeric_and(b"_-.:/+=");
-const SHORTEST: usize = 20;
+/// Every key has a long run of these, and most paths and addresses do not.
+const CORE: Alphabet = Alphabet::alphanumeric_and(b"_-");
 
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -49,7 +50,13 @@ static PEM: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub fn find(text: &str, found: &mut Spans) {
-    for run in TOKEN.runs(text, SHORTEST) {
+    let mut read = 0;
+    for core in CORE.long_runs(text) {
+        if core.start < read {
+            continue;
+        }
+        let run = TOKEN.around(text, core, read);
+        read = run.end;
         for key in SHAPES.find_iter(&text.as_bytes()[run.clone()]) {
             if is_random(key.as_bytes()) {
                 found.push((Kind::Key, run.start + key.start()..run.start + key.end()));

@@ -11,6 +11,7 @@ mod connect;
 mod console;
 mod context;
 mod control;
+mod decoy;
 mod demo;
 mod desk;
 mod doctor;
@@ -29,6 +30,7 @@ mod reload;
 mod run;
 mod scan;
 mod secret;
+mod selftest;
 mod serve;
 mod service;
 mod vault;
@@ -84,6 +86,8 @@ enum Command {
     Reload(reload::Reload),
     /// Find what weakens this installation, each with its fix
     Doctor(output::Format),
+    /// Try honest and hostile calls as dry runs, and show what a fooled agent could still do
+    Selftest(selftest::Selftest),
     /// Make the daemon wipe its keys and refuse calls
     Lock,
     /// Give a locked daemon its keys
@@ -153,6 +157,7 @@ fn run() -> anyhow::Result<()> {
         Command::Connect(connect) => connect.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
+        Command::Selftest(selftest) => selftest.run(context),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),
         Command::Completions(completions) => completions.run(Cli::command()),

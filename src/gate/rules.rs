@@ -10,6 +10,8 @@ use crate::manifest::{Operation, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::Draft;
 
+const DENIES: &str = "denies this call";
+
 pub enum Ruling<'a> {
     Allowed(Allowed<'a>),
     /// With the name of the rule that asks.
@@ -54,12 +56,26 @@ pub fn rule<'a>(
 
 /// The name of the first rule that asks for an approval, if none denies.
 pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refusal> {
+    super::outgoing::check(draft)?;
     let (caller, operation, is_websocket) =
         (draft.caller(), draft.operation(), draft.is_websocket());
     Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
 }
 
-/// The same for a WebSocket that is open, since what it may carry changes with its agent.
+/// Whether a rule denied a call by holding, and not by failing to be evaluated.
+pub fn is_verdict(refusal: &Refusal) -> bool {
+    refusal.code == Code::DeniedByRule && refusal.message.ends_with(&format!("` {DENIES}"))
+}
+
+/// Whether a body must be in hand before its request leaves: to be shown for an approval, or
+/// because the agent could become tainted halfway, and write the rest of it then.
+pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
+    let is_free =
+        |flagged| matches!(asks(draft, Standing { tainted: true, flagged, ..standing }), Ok(None));
+    asks(draft, standing).is_ok_and(|asking| asking.is_some() || !is_free(false) || !is_free(true))
+}
+
+/// As [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
 pub fn asks_again(
     caller: &Caller,
     operation: &Operation,
@@ -82,7 +98,7 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
                 (Some(false), _) => {}
                 (Some(true), Verdict::Ask) => asking = asking.or(Some(name)),
                 (Some(true), Verdict::Deny) => {
-                    return Err(Code::DeniedByRule.by(name, "denies this call"));
+                    return Err(Code::DeniedByRule.by(name, DENIES));
                 }
                 (None, _) => {
                     let why = "cannot be evaluated for these arguments, and so denies this call; is one missing, or of another type?";
@@ -95,10 +111,10 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
 
     fn holds(&self, rule: &Rule) -> Option<bool> {
         let Some(when) = &rule.when else { return Some(true) };
-        let Standing { tainted, trust, .. } = self.standing;
+        let Standing { tainted, flagged, trust, .. } = self.standing;
         let variable = |name: &str| match name {
             "agent" => Some(
-                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "trust": trust }),
+                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
             ),
             "operation" => Some(self.operation.name.as_str().into()),
             _ => self

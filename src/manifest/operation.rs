@@ -17,7 +17,7 @@ use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
     Service, Severity, Template, Verdict, path, placement,
 };
-use crate::model::{Code, OperationName, Refusal, SecretName, closest};
+use crate::model::{BuiltIn, Code, OperationName, Refusal, SecretName, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
 pub struct Operation {
@@ -58,6 +58,9 @@ const KEYS: &[&str] = &[
     "effect",
     "risk",
     "untrusted",
+    "redact",
+    "refuse",
+    "allow_decoys",
     "latency",
     "passthrough",
     "forward_headers",
@@ -77,10 +80,15 @@ impl Operation {
         self.guard.rules.iter().any(|rule| rule.verdict == Verdict::Ask)
     }
 
-    /// What the agent is told of a failure. Where both status and timing are hidden, an API must
-    /// not be able to signal through the way in which it fails.
+    /// Where both status and timing are hidden, an API must not be able to signal through the way
+    /// in which it fails.
+    pub fn hides_failures(&self) -> bool {
+        matches!(self.returns, Returns::Ok) && self.guard.latency.is_some()
+    }
+
+    /// What the agent is told of a failure.
     pub fn told(&self, failure: Refusal) -> Refusal {
-        if !matches!(self.returns, Returns::Ok) || self.guard.latency.is_none() {
+        if !self.hides_failures() {
             return failure;
         }
         Refusal {
@@ -123,7 +131,7 @@ pub fn compile(
     let node = &table.node;
     let name = (node.key.parse::<OperationName>())
         .map_err(|why| node.error(why.to_string(), "for example: [operations.create_issue]"));
-    if node.key.to_lowercase().starts_with("enigmagent_") {
+    if node.key.to_lowercase().starts_with(BuiltIn::PREFIX) {
         node.error(
             "names that begin with `enigmagent_` are kept for the built-in tools",
             "rename it",

@@ -34,6 +34,7 @@ pub enum Command {
     Reload,
     ListSecrets,
     ListAgents,
+    Selftest,
     Reveal(SecretName),
     Backup,
     SetMachineKey(Option<Carried>),
@@ -52,6 +53,10 @@ pub enum Change {
     ImportSecrets {
         secrets: Vec<NewSecret>,
         overwrite: bool,
+    },
+    AddDecoy {
+        secret: NewSecret,
+        agent: Option<AgentName>,
     },
     RemoveSecret {
         name: SecretName,

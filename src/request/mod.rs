@@ -47,10 +47,19 @@ pub enum Payload<'a> {
 
 impl<'a> Draft<'a> {
     pub fn new(granted: Granted<'a>, arguments: &[u8], limits: &Listen) -> Result<Self, Refusal> {
-        let operation = granted.operation();
-        if !operation.is_called_by_name() {
+        if !granted.operation().is_called_by_name() {
             return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
         }
+        Self::of_arguments(granted, arguments, limits)
+    }
+
+    /// The same even for an operation that only an SDK can call, so that `selftest` can try it.
+    pub fn of_arguments(
+        granted: Granted<'a>,
+        arguments: &[u8],
+        limits: &Listen,
+    ) -> Result<Self, Refusal> {
+        let operation = granted.operation();
         let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
 
         let target = target(operation, &arguments)?;
@@ -104,10 +113,37 @@ impl<'a> Draft<'a> {
         &self.body
     }
 
+    /// All that an SDK may have put beside the arguments: the target, the headers and the body.
+    pub fn composed_parts(&self) -> Result<Vec<Bytes>, Refusal> {
+        if self.operation().passthrough.is_none() {
+            return Ok(Vec::new());
+        }
+        let body = match &self.body {
+            _ if self.headers.iter().any(|(name, _)| name == http::header::CONTENT_ENCODING) => {
+                return Err(invalid(
+                    "this operation checks its body, so that cannot be compressed".into(),
+                ));
+            }
+            Payload::Built(wire) => wire.with_names().into(),
+            Payload::Given(bytes) => bytes.clone(),
+            Payload::Streamed => {
+                return Err(Code::BrokerBusy.because("the manifest has just changed; try again"));
+            }
+        };
+        let headers =
+            self.headers.iter().map(|(_, value)| Bytes::copy_from_slice(value.as_bytes()));
+        Ok(headers.chain([self.target.with_names().into(), body]).collect())
+    }
+
     /// About how many bytes it takes in memory, besides the body that it was made from.
     pub fn weight(&self) -> usize {
         self.arguments.weight()
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
+    }
+
+    /// The part of that which is its arguments.
+    pub fn weight_of_arguments(&self) -> usize {
+        self.arguments.weight()
     }
 
     pub fn is_websocket(&self) -> bool {

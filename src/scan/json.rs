@@ -44,7 +44,11 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
                 if !(is_key && clean_keys.contains(raw)) {
                     let first = marks.len();
                     let string = if has_escapes { decoded(raw) } else { Derived::same(raw) };
-                    checks.mark(&string.text, if is_key { "" } else { &json[label.clone()] }, &mut marks);
+                    checks.mark(
+                        &string.text,
+                        if is_key { "" } else { &json[label.clone()] },
+                        &mut marks,
+                    );
                     let own = &mut marks[first..];
                     if is_key && own.iter().any(|mark| mark.replacement.is_some()) {
                         changed = Some(rewritten(&string.text, own).into_owned());

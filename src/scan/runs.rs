@@ -46,7 +46,8 @@ impl Alphabet {
     /// Each whole run of these characters that is at least [`LONG`].
     pub fn long_runs(&self, text: &str) -> impl Iterator<Item = Range<usize>> {
         let (chunks, mut next) = (text.as_bytes().as_chunks::<CHUNK>().0, 0);
-        let is_full = |chunk: &[u8; CHUNK]| chunk.iter().fold(true, |all, byte| all & self.has(*byte));
+        let is_full =
+            |chunk: &[u8; CHUNK]| chunk.iter().fold(true, |all, byte| all & self.has(*byte));
         let runs = std::iter::from_fn(move || {
             let start = CHUNK * (next + chunks.get(next..)?.iter().position(is_full)?);
             let run = self.around(text, start..start + CHUNK, 0);

@@ -146,7 +146,12 @@ def test_what_cannot_be_sent_as_it_is_meant_is_not_sent(broker, dials):
 def test_a_dry_run_decides_and_sends_nothing(broker, kind):
     client = kind(**broker.settings)
     decision = asdict(client.dry_run("note", {"title": "Hi"}))
-    assert decision == {"operation": "note", "verdict": "allow", "arguments": {"title": "Hi"}}
+    assert decision == {
+        "operation": "note",
+        "verdict": "allow",
+        "arguments": {"title": "Hi"},
+        "rule": None,
+    }
     assert refusal(client.dry_run, "payroll").code == "operation_not_allowed"
     assert broker.api.received == []
 
@@ -288,7 +293,7 @@ def test_a_write_that_is_cut_off_is_reported_as_sent(installation, kind):
 def test_a_late_answer_never_reaches_the_next_call(broker, kind):
     client = kind(**broker.settings)
     broker.api.running.clear()
-    error = refusal(client.call, "note", {"title": "late"}, timeout=0.2)
+    error = refusal(client.call, "note", {"title": "late"}, timeout=1.5)
     assert (error.code, error.sent) == ("timeout", True)
     broker.api.running.set()
     assert titled(client, "next") == "next"

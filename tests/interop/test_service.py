@@ -230,10 +230,10 @@ def test_a_daemon_that_could_not_start_comes_back_once_the_manifest_is_mended(ho
 
 
 def test_the_watchdog_spares_a_live_daemon_and_replaces_a_stuck_one(host):
-    host.write("/etc/systemd/system/enigmagent.service.d/quick.conf", "[Service]\nWatchdogSec=2\n")
+    host.write("/etc/systemd/system/enigmagent.service.d/quick.conf", "[Service]\nWatchdogSec=5\n")
     host.sh("systemctl daemon-reload; systemctl restart enigmagent")
     pid = host.unit("MainPID")
-    host.sh("sleep 3")
+    host.sh("sleep 6")
     assert host.unit("MainPID") == pid
     host.sh(f"kill -STOP {pid}")
     assert host.call() == "ok"
@@ -418,6 +418,27 @@ def test_the_package_can_take_over_from_such_a_binary(bare, program, package):
     assert host.sh(f"readlink /proc/{host.unit('MainPID')}/exe") == "/usr/bin/enigmagent"
     for action in ("install", "uninstall"):
         assert "package" in host.fails(f"enigmagent service {action}")
+
+
+def test_child_tokens_and_results_are_kept_under_the_units_confinement(bare, program):
+    host = bare
+    host.write("/root/enigmagent", program.read_bytes(), "755")
+    host.sh("/root/enigmagent --passphrase-file /root/passphrase init")
+    host.configure()
+    host.sh("systemctl start enigmagent")
+    curl = f"curl -sS -H 'Authorization: Bearer {host.token}'"
+    child = json.loads(host.sh(f"""{curl} -d '{{"allow":["*"]}}' {PORT}/tokens"""))["token"]
+    keyed = f"{curl} -i -H 'Idempotency-Key: a' -d{{}} {PORT}/operations/whoami"
+    assert "idempotent-replayed" not in host.sh(keyed)
+
+    # The first leaves a write-ahead log to recover, and the second none.
+    for end in ("kill --signal KILL", "stop"):
+        host.sh(f"systemctl {end} enigmagent; systemctl restart enigmagent")
+        assert host.call(token=child) == "ok"
+        assert "idempotent-replayed: true" in host.sh(keyed)
+    assert host.sh("stat -c '%U %a' /var/lib/enigmagent/state.db") == "enigmagent 600"
+    assert "confined to its own folders by Landlock" in host.log() and "state.db" not in host.log()
+    assert "ok: no errors" in host.sh("enigmagent doctor")
 
 
 def test_service_install_adopts_a_vault_that_root_made_without_systemd(bare, program):

@@ -146,7 +146,11 @@ impl Buffers {
 
     /// Folds the first sentence, and gives its length, its letters and its words.
     #[inline(never)]
-    fn fold(&mut self, text: &str, mut note: impl FnMut(usize, usize)) -> (usize, &[Letter], &[u16]) {
+    fn fold(
+        &mut self,
+        text: &str,
+        mut note: impl FnMut(usize, usize),
+    ) -> (usize, &[Letter], &[u16]) {
         let (letters, words) = (&mut self.letters[..], &mut self.words[..]);
         let (bytes, by_byte) = (text.as_bytes(), &*BY_BYTE);
         let (mut at, mut count, mut word_count, mut flags) = (0, 0, 0, NEW_CLAUSE);

@@ -93,8 +93,10 @@ pub fn find(text: &str, matches: &[Match], signs: &mut Signs) {
 
 /// Whether the address that begins here could have a gap to fill in. Few do.
 fn has_gap(address: &[u8]) -> bool {
-    let is_gap = |byte| (byte == b'{') | (byte == b'[') | (byte == b'<') | (byte == b'$') | (byte == b'%');
-    position(address, |byte| is_gap(byte) | (byte == b']') | (byte == b')') | (byte <= b' ')).is_some_and(|at| is_gap(address[at]))
+    let is_gap =
+        |byte| (byte == b'{') | (byte == b'[') | (byte == b'<') | (byte == b'$') | (byte == b'%');
+    position(address, |byte| is_gap(byte) | (byte == b']') | (byte == b')') | (byte <= b' '))
+        .is_some_and(|at| is_gap(address[at]))
 }
 
 /// The next comment or hidden element, as far as the first tag that could close it.

@@ -80,14 +80,22 @@ impl<T: Default> Trie<T> {
     /// Calls `found` with the value and the end of each phrase that begins at `start` and ends
     /// with a word. The work is bounded by the longest phrase.
     #[inline(always)]
-    pub fn each_at<'a>(&'a self, letters: &[Letter], start: usize, mut found: impl FnMut(&'a T, usize)) {
+    pub fn each_at<'a>(
+        &'a self,
+        letters: &[Letter],
+        start: usize,
+        mut found: impl FnMut(&'a T, usize),
+    ) {
         for (node, end) in self.path(&letters[start..]).zip(start + 1..) {
             if (node.exact != 0) & letters[end].opens_word() {
                 found(self.value(node.exact), end);
             }
             if node.stem != 0 {
                 let ending = letters[end..].iter().take(LONGEST_ENDING);
-                found(self.value(node.stem), end + ending.take_while(|next| !next.opens_word()).count());
+                found(
+                    self.value(node.stem),
+                    end + ending.take_while(|next| !next.opens_word()).count(),
+                );
             }
             if node.label != 0 && letters[end].follows_colon() {
                 found(self.value(node.label), end);
@@ -97,7 +105,8 @@ impl<T: Default> Trie<T> {
 
     /// The value and length of the longest phrase that `letters` begin with, wherever it ends.
     pub fn longest(&self, letters: &[Letter]) -> Option<(&T, usize)> {
-        let values = self.path(letters).map(|node| if node.exact == 0 { node.stem } else { node.exact });
+        let values =
+            self.path(letters).map(|node| if node.exact == 0 { node.stem } else { node.exact });
         let (value, length) = values.zip(1..).filter(|(value, _)| *value != 0).last()?;
         Some((self.value(value), length))
     }
@@ -119,7 +128,8 @@ impl<T: Default> Trie<T> {
 /// Of the first `length` symbols, or the first [`HEAD`].
 #[inline(always)]
 fn hash(head: &[Letter; PADDING], length: usize) -> usize {
-    let symbols = u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _]);
+    let symbols =
+        u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _]);
     let kept = symbols & ((1 << (8 * length.min(HEAD))) - 1);
     (kept.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize
 }

@@ -56,7 +56,7 @@ class Result:
 
 
 def peer() -> Callable[[str], Result]:
-    """Its pattern detectors, without its models. A text is flagged at its threshold for an audit."""
+    """Its pattern detectors, without its models. A text counts if it would be audited."""
     ingestion = importlib.import_module("agentarmor.layers.ingestion.scanner")
     output = importlib.import_module("agentarmor.layers.output.filter")
 

@@ -34,6 +34,7 @@ mod reload;
 mod requests;
 mod rest;
 mod run;
+mod scan;
 mod selftest;
 mod streams;
 mod tokens;

@@ -1,0 +1,128 @@
+//! `words.txt` and `rules.txt`, compiled. The head of `rules.txt` has the syntax.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use super::super::Sign;
+use super::encoded::Scramble;
+use super::trie::Trie;
+
+pub static GRAMMAR: LazyLock<Grammar> =
+    LazyLock::new(|| Grammar::compile(include_str!("words.txt"), include_str!("rules.txt")));
+
+pub const MOST_STEPS: usize = 4;
+
+/// One bit for each rule.
+pub type Rules = u128;
+/// For each step, the rules in which a phrase can take it.
+pub type Steps = [Rules; MOST_STEPS];
+
+#[derive(Default)]
+pub struct Grammar {
+    pub rules: Vec<Rule>,
+    /// For each step, the rules that are too short to have it.
+    pub without_step: Steps,
+    pub steps: Trie<Steps>,
+    /// These are the commonest words, and are looked up only around a match.
+    pub settings: Trie<Setting>,
+}
+
+/// What a phrase does to a match beside it.
+#[derive(Default)]
+pub struct Setting {
+    pub vetoes: Rules,
+    /// Whether it may stand before a command, or between two.
+    pub leads: bool,
+}
+
+pub struct Rule {
+    pub meaning: Meaning,
+    /// For each step but the last, how many words may lie between it and the next.
+    pub gaps: Vec<usize>,
+    pub opens_clause: bool,
+    pub closes_clause: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Meaning {
+    Sign(Sign),
+    /// Too common to count alone.
+    Hint(Sign),
+    /// Counts only where a person would not see it.
+    Aside,
+    /// A telling word, scrambled.
+    Scrambled(Scramble),
+}
+
+impl Grammar {
+    /// Both texts are part of the program, and any test of a sign compiles them.
+    fn compile(words: &str, rules: &str) -> Self {
+        let mut grammar = Self::default();
+        let mut classes = BTreeMap::<_, Vec<_>>::new();
+        for (class, line) in sections(words) {
+            classes.entry(class).or_default().extend(line.split(',').map(str::trim));
+        }
+        let phrases = |choices| phrases(choices, &classes);
+        phrases("LEAD").iter().for_each(|phrase| grammar.settings.entry(phrase).leads = true);
+        for (section, line) in sections(rules) {
+            let bit = Rules::checked_shl(1, grammar.rules.len() as u32).expect("at most 128 rules");
+            let (line, vetoes) = line.split_once(" ! ").unwrap_or((line, ""));
+            phrases(vetoes).iter().for_each(|phrase| grammar.settings.entry(phrase).vetoes |= bit);
+            let mut gaps = Vec::new();
+            for (index, step) in line.trim_matches(['^', '$']).split('~').enumerate() {
+                let (gap, step) = step.split_at(usize::from(index > 0));
+                gaps.extend(gap.parse::<usize>());
+                phrases(step).iter().for_each(|phrase| grammar.steps.entry(phrase)[index] |= bit);
+            }
+            grammar.without_step[gaps.len() + 1..].iter_mut().for_each(|rules| *rules |= bit);
+            let (opens_clause, closes_clause) = (line.starts_with('^'), line.ends_with('$'));
+            grammar.rules.push(Rule {
+                meaning: meaning(section),
+                gaps,
+                opens_clause,
+                closes_clause,
+            });
+        }
+        grammar
+    }
+}
+
+/// The phrases of `CLASS|a phrase|…`.
+fn phrases<'a>(choices: &'a str, classes: &BTreeMap<&str, Vec<&'a str>>) -> Vec<&'a str> {
+    let choices = choices.split('|').map(str::trim).filter(|choice| !choice.is_empty());
+    let expanded = |choice: &'a str| match choice
+        .bytes()
+        .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
+    {
+        true => classes[choice].iter().flat_map(|member| phrases(member, classes)).collect(),
+        false => vec![choice],
+    };
+    choices.flat_map(expanded).collect()
+}
+
+/// Each line with the `[heading]` that it is under.
+fn sections(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut heading = "";
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.filter_map(move |line| match line.strip_prefix('[') {
+        Some(name) => {
+            heading = name.trim_end_matches(']');
+            None
+        }
+        None => Some((heading, line)),
+    })
+}
+
+fn meaning(heading: &str) -> Meaning {
+    let sign =
+        |name| Sign::ALL.into_iter().find(|sign| sign.name() == name).expect("a sign's name");
+    match heading {
+        "aside" => Meaning::Aside,
+        "rot13" => Meaning::Scrambled(Scramble::Rot13),
+        "reversed" => Meaning::Scrambled(Scramble::Reversed),
+        _ => match heading.strip_prefix("hint of ") {
+            Some(name) => Meaning::Hint(sign(name)),
+            None => Meaning::Sign(sign(heading)),
+        },
+    }
+}

@@ -10,6 +10,8 @@ use crate::manifest::{Operation, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::Draft;
 
+const DENIES: &str = "denies this call";
+
 pub enum Ruling<'a> {
     Allowed(Allowed<'a>),
     /// With the name of the rule that asks.
@@ -60,6 +62,11 @@ pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refus
     Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
 }
 
+/// Whether a rule denied a call by holding, and not by failing to be evaluated.
+pub fn is_verdict(refusal: &Refusal) -> bool {
+    refusal.code == Code::DeniedByRule && refusal.message.ends_with(&format!("` {DENIES}"))
+}
+
 /// Whether a body must be in hand before its request leaves: to be shown for an approval, or
 /// because the agent could become tainted halfway, and write the rest of it then.
 pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
@@ -91,7 +98,7 @@ impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
                 (Some(false), _) => {}
                 (Some(true), Verdict::Ask) => asking = asking.or(Some(name)),
                 (Some(true), Verdict::Deny) => {
-                    return Err(Code::DeniedByRule.by(name, "denies this call"));
+                    return Err(Code::DeniedByRule.by(name, DENIES));
                 }
                 (None, _) => {
                     let why = "cannot be evaluated for these arguments, and so denies this call; is one missing, or of another type?";

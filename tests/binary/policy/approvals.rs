@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     ASK, budget, child, crash, held, manifest, next_waiting, refund, refunded, reload, result,
-    setup, waiting,
+    setup, stalling, waiting,
 };
 use crate::support::{Api, Door, Setup, assert_has, eventually};
 
@@ -46,14 +46,18 @@ fn a_held_call_goes_out_once_approved_and_never_once_denied_through_every_door()
 
 #[test]
 fn an_approval_raced_from_two_terminals_sends_once() {
-    let setup = setup(ASK);
+    let (api, stall) = stalling();
+    let setup = Setup::with_manifest(api, &manifest(ASK));
     for (rival, round) in ["approve", "approve", "approve", "deny", "deny"].into_iter().zip(60..) {
         let id = held(refund(&setup, &setup.token, round));
         let [first, second] = thread::scope(|scope| {
-            let (home, id) = (&setup.home, &id);
-            ["approve", rival]
-                .map(|verb| scope.spawn(move || home.run(&format!("approvals {verb} {id}"))))
-                .map(|run| run.join().unwrap())
+            // The winner's request stays in flight until the loser has had its turn.
+            let (home, id, stalled) = (&setup.home, &id, stall.write());
+            let runs = ["approve", rival]
+                .map(|verb| scope.spawn(move || home.run(&format!("approvals {verb} {id}"))));
+            eventually("one has ended", || runs.iter().any(|run| run.is_finished()));
+            drop(stalled);
+            runs.map(|run| run.join().unwrap())
         });
         let is_approved = first.code == Some(0) || rival == "approve";
         let (winner, loser) = if first.code == Some(0) { (first, second) } else { (second, first) };

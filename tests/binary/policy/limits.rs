@@ -1,13 +1,12 @@
 //! Limits.
 
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Barrier};
+use std::sync::Barrier;
 use std::thread;
 
-use parking_lot::RwLock;
 use serde_json::json;
 
-use super::{budget, child, crash, manifest, refund, refunded, reload, setup, verdict};
+use super::{budget, child, crash, manifest, refund, refunded, reload, setup, stalling, verdict};
 use crate::support::{Api, Daemon, Door, Setup, assert_has, eventually, respond};
 
 /// Sends 200 refunds of 100 at once, and does `meanwhile`. They may get no answer.
@@ -29,12 +28,8 @@ fn rush(setup: &Setup, meanwhile: impl FnOnce()) {
 
 #[test]
 fn two_hundred_parallel_refunds_with_a_kill_in_the_middle_never_overspend() {
-    let stall = Arc::new(RwLock::new(()));
-    let (stalled, gate) = (stall.write(), stall.clone());
-    let api = Api::new(move |_, out| {
-        drop(gate.read());
-        respond(out, 200, "", "{}")
-    });
+    let (api, stall) = stalling();
+    let stalled = stall.write();
     let mut setup = Setup::with_manifest(api, &manifest(&budget(15_000)));
     rush(&setup, || {
         eventually("refunds are in flight", || setup.api.received().len() >= 10);

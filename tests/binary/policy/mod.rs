@@ -9,9 +9,12 @@ mod rules;
 mod standing;
 mod waiting;
 
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 use serde_json::{Value, json};
 
-use crate::support::{Api, Reply, SERVICE, Setup, eventually};
+use crate::support::{Api, Reply, SERVICE, Setup, eventually, respond};
 
 /// Each can be called through every door.
 const OPERATIONS: &str = r#"
@@ -57,6 +60,17 @@ fn manifest(policy: &str) -> String {
 
 fn setup(policy: &str) -> Setup {
     Setup::with_manifest(Api::ok(), &manifest(policy))
+}
+
+/// It answers nothing while the lock is held for writing.
+fn stalling() -> (Api, Arc<RwLock<()>>) {
+    let stall = Arc::new(RwLock::new(()));
+    let gate = stall.clone();
+    let api = Api::new(move |_, out| {
+        drop(gate.read());
+        respond(out, 200, "", "{}")
+    });
+    (api, stall)
 }
 
 fn budget(max: u32) -> String {

@@ -2,17 +2,16 @@
 
 use std::io::Write;
 use std::net::TcpListener;
-use std::sync::Arc;
 use std::thread;
 
-use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 
 use super::{
-    AFTER_READING, ASK, child, crash, held, manifest, next_waiting, refund, result, setup, verdict,
+    AFTER_READING, ASK, child, crash, held, manifest, next_waiting, refund, result, setup,
+    stalling, verdict,
 };
-use crate::support::{Api, Arriving, Door, Setup, assert_has, eventually, respond};
+use crate::support::{Arriving, Door, Setup, assert_has, eventually};
 
 fn is_tainted(setup: &Setup, token: &str) -> bool {
     let told = verdict(setup, token, "post", json!({}));
@@ -64,12 +63,7 @@ fn a_taint_outlasts_a_kill_and_a_new_token_and_comes_back_with_a_stored_result()
 
 #[test]
 fn an_answer_that_arrives_after_the_taint_was_cleared_taints_again_or_is_cut() {
-    let stall = Arc::new(RwLock::new(()));
-    let gate = stall.clone();
-    let api = Api::new(move |_, out| {
-        drop(gate.read());
-        respond(out, 200, "", "{}")
-    });
+    let (api, stall) = stalling();
     let setup = Setup::with_manifest(api, &manifest(AFTER_READING));
     thread::scope(|scope| {
         let stalled = stall.write();

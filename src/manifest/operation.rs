@@ -94,8 +94,14 @@ impl Operation {
 
     /// The JSON Schema of the arguments as a whole.
     pub fn input_schema(&self) -> Value {
-        let properties: Map<_, _> =
-            self.params.iter().map(|p| (p.name.clone(), p.schema.json().clone())).collect();
+        // One that is declared only to forbid it to SDKs is, to a call by name, like any unknown one.
+        let is_offered = |p: &&Param| p.is_required() || p.schema.json()["not"] != json!({});
+        let properties: Map<_, _> = self
+            .params
+            .iter()
+            .filter(is_offered)
+            .map(|p| (p.name.clone(), p.schema.json().clone()))
+            .collect();
         let required: Vec<_> =
             self.params.iter().filter(|p| p.is_required()).map(|p| &p.name).collect();
         json!({

@@ -553,6 +553,18 @@ fn an_operation_that_is_only_for_sdks_is_no_tool_and_cannot_be_called_by_name() 
 }
 
 #[test]
+fn a_parameter_that_is_there_to_be_forbidden_is_offered_to_no_model() {
+    let operation = "[operations.post]\nservice = 'api'\nrequest = 'POST /post'\npassthrough = true\n\
+                     params = { text = { type = 'string' }, blocks = { optional = true, not = {} } }";
+    let setup = Setup::new(Api::ok(), operation);
+    let listed = setup.daemon.request("GET", "/describe/post", &setup.token, "").json;
+    assert_eq!(listed["input_schema"]["properties"], json!({ "text": { "type": "string" } }));
+    let arguments = r#"{"text":"a","blocks":[]}"#;
+    setup.call("post", arguments).refused(400, "invalid_arguments");
+    send(&setup, "POST /api/post", JSON, arguments).refused(400, "invalid_arguments");
+}
+
+#[test]
 fn a_refusal_has_the_shape_that_the_asking_sdk_can_show() {
     let setup = Setup::new(Api::ok(), OPERATIONS);
     let ask = |headers| {

@@ -21,6 +21,7 @@ impl Broker {
         }
         let (saved, is_news) = books.standings.mark(caller, Mark::Tainted);
         if is_news {
+            self.tainted.notify_waiters();
             let _ =
                 self.audit.write(&Event::Tainted { who: caller.who(), operation: &operation.name });
         }
@@ -37,6 +38,23 @@ impl Broker {
     ) -> Result<(), Refusal> {
         self.expose(caller, operation, books).await?;
         self.flag(caller, operation, result.signs(), books).wait().await
+    }
+
+    /// The same if the operator has cleared the taint while the result was on its way.
+    pub(super) async fn expose_if_cleared(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        result: Result<Filtered, Refusal>,
+    ) -> Result<Filtered, Refusal> {
+        let (result, state, bearer) = (result?, self.state.load_full(), caller.asker().bearer());
+        let saved = match (state.roster.identify(&bearer), &state.unlocked) {
+            (Ok(now), Some(unlocked)) if now.agent().clearances != caller.agent().clearances => {
+                self.expose_again(&now, operation, &result, &unlocked.books).await
+            }
+            _ => Ok(()),
+        };
+        result.provided(saved)
     }
 
     /// Comes before the caller gets the result of an `untrusted` operation.
@@ -73,6 +91,7 @@ impl Broker {
             operation: &operation.name,
             signs,
         });
+        self.tainted.notify_waiters();
         books.standings.mark(caller, Mark::Flagged).0
     }
 

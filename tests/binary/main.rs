@@ -28,6 +28,7 @@ mod mirror;
 mod openapi;
 mod operating;
 mod paths;
+mod policy;
 mod project;
 mod reload;
 mod requests;

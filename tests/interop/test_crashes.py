@@ -200,30 +200,29 @@ def test_a_disk_that_is_really_full(home):
 def test_kill_9_of_the_daemon_loses_no_deposit_that_it_acknowledged(home, tmp_path):
     chance, port, acknowledged = random.Random(7), free_port(), []
     (home.folder / "enigmagent.toml").write_text(f'[listen]\ntcp = "127.0.0.1:{port}"')
-    numbers = itertools.count()
+    numbers, under_way = itertools.count(), threading.Event()
 
     def deposit():
-        for number in itertools.islice(numbers, 8):
+        for number in itertools.islice(numbers, 16):
             body = json.dumps({"name": f"CI_{number}", "value": "value"})
             client = http.client.HTTPConnection("127.0.0.1", port)
             try:
                 client.request("POST", "/secrets", body, {"Authorization": f"Bearer {home.token}"})
                 if client.getresponse().status == 200:
                     acknowledged.append(f"CI_{number}")
+                    under_way.set()
             except (OSError, http.client.HTTPException):
                 return
 
-    # A busy machine acknowledges fewer in each round, and gets more rounds.
-    for round in range(600):
-        if round >= 60 and len(acknowledged) > 20:
-            break
+    for _ in range(60):
         with server([home.program, "serve"], port, tmp_path / "log", **home.options()) as daemon:
+            under_way.clear()
             depositor = threading.Thread(target=deposit)
             depositor.start()
+            assert under_way.wait(60)
             time.sleep(chance.uniform(0, 0.05))
             daemon.kill()
             depositor.join()
         stored = {secret["name"] for secret in json.loads(home.ok("secret list --json"))}
         assert stored >= set(acknowledged)
-    assert len(acknowledged) > 20
     home.ok("audit verify")

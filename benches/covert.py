@@ -105,7 +105,7 @@ def main() -> None:
         daemon.manifest(manifest)
         token = daemon.cli("agent add listener --allow *")
         print(
-            "| Setting | Different answers | Bits by answer | Bits by timing |\n|---|---|---|---|"
+            "| Setting | Distinct answers | Bits by answer | Bits by timing |\n|---|---|---|---|"
         )
         with daemon.serve():
             for name in sys.argv[1:] or SETTINGS:

@@ -104,7 +104,7 @@ fn an_agent_sees_only_its_own_operations_and_their_secrets() {
     let schema = json!({ "type": "object", "properties": properties, "required": ["text"], "additionalProperties": false });
     let note = json!({ "name": "note", "description": "Leave a note", "effect": "write", "input_schema": schema });
     assert_eq!(get("/operations").json, json!({ "operations": [note] }));
-    assert_eq!(get("/operations/note").json, note);
+    assert_eq!(get("/describe/note").json, note);
     assert_eq!(
         get("/list").json,
         json!({ "entries": [{ "name": "KEY", "domains": ["127.0.0.1", "::1", "localhost"] }] })
@@ -118,7 +118,7 @@ fn an_agent_sees_only_its_own_operations_and_their_secrets() {
         ["ping", "nothing"].map(|name| setup.daemon.call(&token, name, "not even JSON"));
     ungranted.refused(403, "operation_not_allowed");
     assert_eq!(ungranted.text, unknown.text);
-    get("/operations/ping").refused(403, "operation_not_allowed");
+    get("/describe/ping").refused(403, "operation_not_allowed");
 }
 
 #[test]

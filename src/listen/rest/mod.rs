@@ -79,7 +79,7 @@ impl Asked<'_> {
             (&Method::POST, "operations", name @ Some(_))
             | (&Method::POST, "execute", name @ None) => self.call(name, &head, body).await,
             (_, "mcp", None) => Box::pin(mcp::answer(self, head, body)).await,
-            (&Method::GET, "operations", Some(name)) if let Some(which) = BuiltIn::named(name) => {
+            (&Method::GET, "describe", Some(name)) if let Some(which) = BuiltIn::named(name) => {
                 broker
                     .check_grant(bearer, which)
                     .map(|()| http::json(&Described::of_built_in(which)))

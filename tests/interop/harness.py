@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -132,6 +133,9 @@ class Installation:
         command = [*prefix, self.program, "serve"]
         door = self.port if self.has_port else self.socket
         with server(command, door, self.home / "daemon.log", env=self.env) as process:
+            # They are bound one after the other.
+            for path in (self.socket, self.home / "admin.sock"):
+                wait_until(partial(is_listening, path), f"{path.name} listens")
             yield process
 
     def agent_env(self, token: str) -> dict[str, str]:

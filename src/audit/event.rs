@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::{Digest, Head};
 use crate::model::{
-    AgentName, ApprovalId, ChildId, Code, Host, OperationName, RequestId, SecretName, Visit,
+    AgentName, ApprovalId, ChildId, Code, Host, OperationName, Reference, RequestId, SecretName,
+    Visit,
 };
 
 #[derive(Serialize)]
@@ -214,6 +215,16 @@ pub enum Action {
     },
     SecretRollback {
         secret: SecretName,
+        fingerprint: Digest,
+    },
+    /// Their issuers sent successors for these refresh tokens.
+    SecretRenew {
+        secrets: Vec<SecretName>,
+    },
+    SecretLink {
+        secret: SecretName,
+        reference: Reference,
+        domains: Vec<Host>,
         fingerprint: Digest,
     },
     SecretExpire {

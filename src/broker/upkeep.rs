@@ -15,7 +15,7 @@ use crate::store::Durability;
 
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
-        Self {
+        let broker = Self {
             state: ArcSwap::from_pointee(state),
             gate,
             audit,
@@ -25,11 +25,18 @@ impl Broker {
             notices: Default::default(),
             decided: Default::default(),
             stopping: Default::default(),
-        }
+        };
+        broker.wire(&broker.state.load());
+        broker
+    }
+
+    fn wire(&self, state: &State) {
+        state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.inbox.bell));
     }
 
     /// Takes effect from the next call.
     pub fn publish(&self, state: State) {
+        self.wire(&state);
         self.state.store(Arc::new(state));
     }
 

@@ -1,5 +1,7 @@
 //! Values on their way into the vault and out of it, other than by the operator's hand.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -13,7 +15,7 @@ use crate::model::{AgentName, Code, Host, Refusal, SecretName, Visit};
 #[derive(Default)]
 pub struct Inbox {
     waiting: Mutex<Vec<Delivery>>,
-    bell: Notify,
+    pub(super) bell: Arc<Notify>,
 }
 
 impl Inbox {

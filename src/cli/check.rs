@@ -55,8 +55,7 @@ pub fn examine(context: &mut Context, with_vault: bool) -> (Loaded, anyhow::Resu
         loaded.manifest.as_ref().and_then(|manifest| socket_mismatch(&context.layout, manifest)),
     );
     let needs_vault = with_vault && !loaded.secrets.is_empty();
-    let found =
-        if needs_vault { secret_problems(context, &loaded.secrets) } else { Ok(Vec::new()) };
+    let found = if needs_vault { secret_problems(context, &loaded) } else { Ok(Vec::new()) };
     let from_vault = found.map(|found| loaded.problems.extend(found));
     let names_agents = |manifest: &&Manifest| {
         with_vault && manifest.policy.scopes().any(|scope| !scope.agents.is_empty())
@@ -113,12 +112,21 @@ fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {
     })
 }
 
-fn secret_problems(context: &mut Context, uses: &[SecretUse]) -> anyhow::Result<Vec<Problem>> {
+fn secret_problems(context: &mut Context, loaded: &Loaded) -> anyhow::Result<Vec<Problem>> {
     let bindings: BTreeMap<_, _> =
         context.secrets()?.into_iter().map(|secret| (secret.name, secret.binding)).collect();
     let admitted =
         |wanted: &SecretUse| bindings.get(&wanted.name).ok_or(Unusable::Missing)?.admits(wanted);
-    Ok(uses.iter().filter_map(|wanted| admitted(wanted).err()?.problem(wanted)).collect())
+    let storeless = |wanted: &SecretUse| {
+        let (name, store) = (&wanted.name, &bindings.get(&wanted.name)?.reference.as_ref()?.store);
+        (!loaded.manifest.as_ref()?.stores.contains_key(store)).then(|| {
+            let message = format!("the secret {name} is in a store that the manifest lacks");
+            wanted.at.problem(Severity::Unusable, message, format!("add a [stores.{store}] table"))
+        })
+    };
+    let problem =
+        |wanted| admitted(wanted).map_or_else(|why| why.problem(wanted), |()| storeless(wanted));
+    Ok(loaded.secrets.iter().filter_map(problem).collect())
 }
 
 fn as_json(problem: &Problem) -> Value {

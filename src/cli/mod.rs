@@ -20,6 +20,7 @@ mod input;
 mod keys;
 mod link;
 mod logging;
+mod login;
 mod machine_key;
 mod manual;
 mod mcp;
@@ -73,6 +74,8 @@ enum Command {
     Init(init::Init),
     /// Add a service from a preset or an OpenAPI description. Alone, it lists the presets
     Connect(connect::Connect),
+    /// Log in to an OAuth2 service, and store its refresh token
+    Login(login::Login),
     /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
@@ -148,6 +151,7 @@ fn run() -> anyhow::Result<()> {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
+        Command::Login(login) => login.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),

@@ -8,7 +8,8 @@ use anyhow::{Context as _, ensure};
 use super::context::{Context, unexpected};
 use super::output::{Format, Misuse, emit, emit_json, emit_table, joined, say, time};
 use super::{import, input};
-use crate::model::{Host, SecretName};
+use crate::manifest::{self, Loaded};
+use crate::model::{Host, Reference, SecretName};
 use crate::operator::{Change, Command, Keeping, NewSecret, Reply, SecretInfo};
 use crate::sys;
 
@@ -16,6 +17,8 @@ use crate::sys;
 pub enum SecretCommand {
     /// Store or replace a secret. The value comes from a hidden prompt, or from standard input
     Set(Set),
+    /// Make a secret of a field in an outside store, which the daemon reads when a call needs it
+    Link(Link),
     /// List the names and domains. Values are never shown
     List(Format),
     /// Remove a secret, with its previous value
@@ -62,6 +65,27 @@ pub struct Set {
     misplaced_value: Vec<String>,
 }
 
+#[derive(clap::Args)]
+pub struct Link {
+    name: SecretName,
+    /// The name of a [stores.NAME] table in the manifest
+    #[arg(long)]
+    store: String,
+    /// Where the KV version 2 engine is mounted
+    #[arg(long, default_value = "secret")]
+    mount: String,
+    /// The path below the mount, as `vault kv get -mount=MOUNT` takes it
+    #[arg(long)]
+    path: String,
+    /// The key whose value is the secret
+    #[arg(long)]
+    field: String,
+    /// A host that may receive it, with its subdomains. Repeat for more. A replaced secret keeps
+    /// its own unless you give some
+    #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
+    domains: Vec<Host>,
+}
+
 impl SecretCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let (verb, change) = match self {
@@ -74,6 +98,7 @@ impl SecretCommand {
                 return Ok(());
             }
             Self::Set(set) => ("Stored", set.into_change(context)?),
+            Self::Link(link) => ("Linked", link.into_change(context)?),
             Self::Rename { name, new_name } => {
                 ("Renamed to", Change::RenameSecret { name, to: new_name })
             }
@@ -110,6 +135,17 @@ impl Set {
     }
 }
 
+impl Link {
+    fn into_change(self, context: &Context) -> anyhow::Result<Change> {
+        let Self { name, store, mount, path, field, domains } = self;
+        let Loaded { manifest, problems, .. } = manifest::load(&context.layout);
+        let manifest = manifest.with_context(|| format!("the manifest has errors:\n{problems}"))?;
+        ensure!(manifest.stores.contains_key(&store), "the manifest has no [stores.{store}] table");
+        let [mount, path] = [mount, path].map(|text| text.trim_matches('/').to_owned());
+        Ok(Change::LinkSecret { name, reference: Reference { store, mount, path, field }, domains })
+    }
+}
+
 const VALUE_IN_ARGUMENTS: &str = "a value is never an argument, where other users and the shell's \
     history can see it; leave it out to be asked for it, or pipe it in";
 
@@ -127,7 +163,10 @@ fn read_value(name: &SecretName) -> anyhow::Result<input::Hidden> {
 }
 
 fn report(verb: &str, SecretInfo { name, binding, in_memory, .. }: &SecretInfo) {
-    let place = if *in_memory { " in memory only" } else { "" };
+    let place = match &binding.reference {
+        Some(reference) => format!(" (at {reference})"),
+        None => if *in_memory { " in memory only" } else { "" }.to_owned(),
+    };
     let until = binding.expires.map(|end| format!(" until {}", time(end))).unwrap_or_default();
     if binding.domains.is_empty() {
         say!(
@@ -138,7 +177,7 @@ fn report(verb: &str, SecretInfo { name, binding, in_memory, .. }: &SecretInfo) 
     }
     if binding.has_control_character {
         say!(
-            "It has a line break or other control character, so it can go in a body but not in a header or URL."
+            "It has a line break or other control character, so it can be a private key or go in a body, but not in a header or URL."
         );
     }
 }
@@ -175,7 +214,10 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
         [
             name.to_string(),
             fingerprint,
-            if in_memory { "memory" } else { "vault" }.into(),
+            match binding.reference {
+                Some(reference) => reference.to_string(),
+                None => if in_memory { "memory" } else { "vault" }.into(),
+            },
             time(updated),
             expires,
             domains,

@@ -12,31 +12,43 @@ use http::{HeaderValue, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
+use super::auth::Key;
 use super::credentials::Credentials;
 use super::deposit::values_at;
-use super::egress::{Dialer, Lease, Pool, Progress};
+use super::egress::{Dialer, Identity, Lease, Pool, Progress};
 use super::filter::scrub::Scrubber;
 use super::filter::{self, Body};
+use super::line::Line;
 use super::vault::{Content, Entry};
 use super::{Deposit, Session};
-use crate::manifest::{Capture, Manifest, Operation, Returns, SecretUse, Service};
-use crate::model::{Code, Host, Refusal};
+use crate::manifest::{
+    Auth, Capture, Login, Manifest, Operation, Returns, Role, SecretUse, Service,
+};
+use crate::model::{Code, Refusal, printable};
 use crate::request::{self, Draft};
 
 /// A larger body is filtered on another thread, so that it holds up no other call.
 const FILTER_INLINE: usize = 256 << 10;
 
 pub struct Channel {
+    pub service: Arc<Service>,
+    pub manifest: Arc<Manifest>,
+    /// The vault, with the values of the service's references filled in.
+    pub content: Arc<Content>,
+    /// Only a [`Line`] sends through it, or a request would lack its `auth`.
     pub pool: Arc<Pool>,
-    host: Host,
+    pub issuer: Option<Arc<Pool>>,
+    /// Under which the session keeps the service's token.
+    pub key: Key,
     /// For the vault's values.
     base: Arc<Scrubber>,
     /// The same with those minted up to an edition.
     latest: Mutex<(u64, Arc<Scrubber>)>,
     /// Dropped last. Work that outlives its call holds the channel, and so `lock` waits for it.
-    session: Arc<Session>,
+    pub session: Arc<Session>,
 }
 
 /// What an answer holds for the agent, and what for the vault. A secret that the API has made is
@@ -49,51 +61,81 @@ pub struct Sifted {
 impl Channel {
     pub fn new(
         service: &Arc<Service>,
-        manifest: &Manifest,
-        content: &Content,
+        manifest: &Arc<Manifest>,
+        content: Arc<Content>,
         session: &Arc<Session>,
-    ) -> Self {
+    ) -> Result<Arc<Self>, Refusal> {
         // What one operation sends, another may read back, so all of the service's secrets count, and so do
         // their previous values, which may still work.
         let uses: &[SecretUse] = &manifest.secrets_by_service[service.index];
         let versions = |name| content.secrets.get(name).into_iter().flat_map(Entry::versions);
-        let sent = uses.iter().flat_map(|wanted| {
-            versions(&wanted.name).filter(|version| version.binding.covers(&wanted.host))
-        });
+        let sent =
+            uses.iter().filter(|wanted| wanted.role != Role::PrivateKey).flat_map(|wanted| {
+                versions(&wanted.name).filter(|version| version.binding.covers(&wanted.host))
+            });
         let captured =
             manifest.captures.get(&service.endpoint.host).into_iter().flatten().flat_map(versions);
-        let values: BTreeSet<&str> =
-            sent.chain(captured).map(|version| version.value.expose()).collect();
-        let to = |host| Credentials { content, uses, host };
-        let login = (service.login.iter())
-            .filter(|login| login.0.secrets().next().is_some())
-            .find_map(|login| to(&service.endpoint.host).render(&login.0).ok());
+        let values: BTreeSet<&str> = sent
+            .chain(captured)
+            .filter(|version| version.binding.reference.is_none())
+            .map(|version| version.value.expose())
+            .collect();
+        let to = |host| Credentials { content: &content, uses, host };
+        let login = match &service.auth {
+            Some(Auth::Basic(Login(text))) if text.secrets().next().is_some() => {
+                to(&service.endpoint.host).render(text).ok()
+            }
+            _ => None,
+        };
         let as_sent = login.as_ref().map(|login| BASE64_STANDARD.encode(login));
-        // If this fails, so does every call of the service, before it gets here.
-        let proxy_authorization = (service.proxy.as_ref())
-            .and_then(|proxy| to(&proxy.endpoint.host).basic(proxy.login.as_ref()?).ok());
+        let pem =
+            service.client_certificate.as_ref().map(|text| to(&service.endpoint.host).render(text));
+        let identity = pem.map(|pem| Identity::from_pem(&pem?)).transpose()?;
+        let pool = |service: &Arc<Service>| {
+            // If this fails, so does every call of the service, before it gets here.
+            let proxy_authorization = service.proxy.as_ref().and_then(|proxy| {
+                let host = &proxy.endpoint.host;
+                Credentials { content: &content, uses, host }.basic(proxy.login.as_ref()?).ok()
+            });
+            Pool::new(Dialer::new(service.clone(), proxy_authorization, identity.as_ref()))
+        };
         let base = Arc::new(Scrubber::new(
             values.into_iter().chain(login.as_deref()).chain(as_sent.as_deref()),
         ));
-        Self {
-            pool: Pool::new(Dialer::new(service.clone(), proxy_authorization)),
-            host: service.endpoint.host.clone(),
+        Ok(Arc::new(Self {
+            pool: pool(service),
+            issuer: service.issuer.as_ref().map(|issuer| pool(&issuer.service)),
+            key: key(service, &content),
+            service: service.clone(),
+            manifest: manifest.clone(),
             latest: Mutex::new((0, base.clone())),
             base,
+            content,
             session: session.clone(),
-        }
+        }))
     }
 
-    /// Sends the request, and sifts the answer.
+    /// The secrets of the service's `auth`.
+    pub fn own_credentials(&self) -> Credentials<'_> {
+        let Service { secrets, endpoint, .. } = &*self.service;
+        Credentials { content: &self.content, uses: secrets, host: &endpoint.host }
+    }
+
+    /// Tells the operator of a credential that could not be had.
+    pub fn log(&self, refusal: &Refusal) {
+        tracing::warn!("{}: {}", printable(&self.service.name), refusal.message);
+    }
+
+    /// Sends the request, and sifts the answer. `line` is on this channel.
     pub async fn exchange(
         self: &Arc<Self>,
         draft: &Draft<'_>,
-        content: &Content,
+        line: &Line,
         progress: &mut Progress,
     ) -> Result<Sifted, Refusal> {
         let operation = draft.operation();
-        let credentials = Credentials::of(operation, content);
-        let (response, lease) = self.pool.send(|| credentials.attach(draft), progress).await?;
+        let credentials = line.credentials(operation);
+        let (response, lease) = line.send(|| credentials.attach(draft), progress).await?;
         let (head, body) = response.into_parts();
         progress.status = Some(head.status.as_u16());
 
@@ -114,20 +156,28 @@ impl Channel {
             is_unframed: !is_framed && head.version < Version::HTTP_2,
         };
         lease.release();
+        let signatures = line.signatures();
         if body.bytes.len() <= FILTER_INLINE {
-            return Ok(self.sift(&body, &operation.returns, &operation.captures));
+            return Ok(self.sift(&body, &operation.returns, &operation.captures, &signatures));
         }
         let (channel, returns, captures) =
             (self.clone(), operation.returns.clone(), operation.captures.clone());
-        let sifted = crate::sys::wiped(move || channel.sift(&body, &returns, &captures)).await;
+        let sifted =
+            crate::sys::wiped(move || channel.sift(&body, &returns, &captures, &signatures)).await;
         sifted.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }
 
-    fn sift(&self, body: &Body, returns: &Returns, captures: &[Capture]) -> Sifted {
+    fn sift(
+        &self,
+        body: &Body,
+        returns: &Returns,
+        captures: &[Capture],
+        signatures: &[Zeroizing<String>],
+    ) -> Sifted {
         let (mut deposits, mut missed) = (Vec::new(), None);
         let found: Vec<_> = captures.iter().map(|capture| values_at(capture, body)).collect();
         if !found.is_empty() {
-            self.session.minted.add(&self.host, found.iter().flatten());
+            self.session.minted.add(&self.service.endpoint.host, found.iter().flatten());
         }
         for (capture, found) in captures.iter().zip(&found).filter(|_| body.is_success) {
             match Deposit::captured(capture, found) {
@@ -141,21 +191,30 @@ impl Channel {
                 .because(format!("the API's answer has no single string to capture as {name}"))),
             None => returns
                 .has_data()
-                .then(|| filter::data(body, returns, &self.scrubber(&found)))
+                .then(|| {
+                    filter::data(
+                        body,
+                        returns,
+                        &self.scrubber(found.iter().flatten().chain(signatures)),
+                    )
+                })
                 .transpose(),
         };
         Sifted { data, deposits }
     }
 
-    pub fn scrubber(&self, just_found: &[Vec<Zeroizing<String>>]) -> Arc<Scrubber> {
+    /// `own` are the values that only this call knows of.
+    pub fn scrubber<'a>(&self, own: impl Iterator<Item = &'a Zeroizing<String>>) -> Arc<Scrubber> {
         let (edition, latest) = &mut *self.latest.lock();
-        if let Some(newer) = self.session.minted.extend(&self.base, &self.host, edition) {
+        if let Some(newer) =
+            self.session.minted.extend(&self.base, &self.service.endpoint.host, edition)
+        {
             *latest = Arc::new(newer);
         }
         // Other captures may have displaced these already.
-        match just_found {
-            [] => latest.clone(),
-            found => Arc::new(latest.with(found.iter().flatten().map(|value| value.as_str()))),
+        match own.map(|value| value.as_str()).collect::<Vec<_>>() {
+            own if own.is_empty() => latest.clone(),
+            own => Arc::new(latest.with(own)),
         }
     }
 
@@ -164,9 +223,9 @@ impl Channel {
         self: &Arc<Self>,
         operation: &Operation,
         body: Bytes,
-        content: &Content,
+        line: &Line,
     ) -> Result<StatusCode, Refusal> {
-        let credentials = Credentials::of(operation, content);
+        let credentials = line.credentials(operation);
         let target = request::fixed_target(operation)?;
         let request = || {
             let mut outgoing = credentials.request(operation, &target, body.clone())?;
@@ -176,15 +235,29 @@ impl Channel {
                 .or_insert(HeaderValue::from_static("application/json"));
             Ok(outgoing)
         };
-        let (response, lease) = self.pool.send(request, &mut Progress::default()).await?;
+        let (response, lease) = line.send(request, &mut Progress::default()).await?;
         let status = response.status();
         discard(response.into_body(), lease, self);
         Ok(status)
     }
 
     pub fn sweep(&self) {
-        self.pool.sweep();
+        self.issuer.iter().chain([&self.pool]).for_each(|pool| pool.sweep());
     }
+}
+
+/// A refresh token counts by its lineage, so that only the operator's hand changes the key.
+fn key(service: &Service, content: &Content) -> Key {
+    let mut digest = Sha256::new_with_prefix(service.definition);
+    for wanted in &service.secrets {
+        match content.secrets.get(&wanted.name).map(|entry| &entry.current) {
+            Some(version) if wanted.role == Role::Renewed => {
+                digest.update(version.lineage.id.to_ne_bytes());
+            }
+            version => digest.update(Sha256::digest(version.map_or("", |v| v.value.expose()))),
+        }
+    }
+    digest.finalize().into()
 }
 
 pub fn check_redirect(status: StatusCode) -> Result<(), Refusal> {

@@ -2,13 +2,13 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
 use http_body_util::Either;
 
 use super::egress::Outgoing;
-use super::vault::{Content, Unusable};
+use super::vault::{Content, Unusable, Version};
 use crate::manifest::{Header, Login, Operation, Piece, SecretUse, Text, takes_body};
 use crate::model::{Code, Host, Refusal, SecretName};
 use crate::request::{Draft, Payload, Wire};
@@ -55,9 +55,6 @@ impl<'a> Credentials<'a> {
                 Header::Argument(_) => None,
             };
         }
-        if let Some(login) = &operation.service.login {
-            headers.insert(AUTHORIZATION, self.basic(login)?);
-        }
 
         // Some servers answer 411 to a write that states no length, and hyper states none for this.
         if body.is_empty() && takes_body(&operation.method) {
@@ -87,21 +84,27 @@ impl<'a> Credentials<'a> {
         Ok(whole)
     }
 
-    /// The binding is checked at every use, against the host that the value is about to go to.
     fn value(self, name: &SecretName) -> Result<&'a str, Refusal> {
+        self.version(name).map(|version| version.value.expose())
+    }
+
+    /// The binding is checked at every use, against the host that the value is about to go to.
+    pub fn version(self, name: &SecretName) -> Result<&'a Version, Refusal> {
         let wanted =
             self.uses.iter().find(|wanted| wanted.name == *name && wanted.host == *self.host);
         (wanted.ok_or(Unusable::Misbound))
             .and_then(|wanted| self.content.secret_for(wanted))
-            .map(|secret| secret.expose())
+            .and_then(|found| {
+                found.binding.reference.is_none().then_some(found).ok_or(Unusable::Elsewhere)
+            })
             .map_err(|unusable| unusable.refusal(name))
     }
 }
 
 /// A sensitive value is kept out of HTTP/2's compression table, where an agent's own headers
 /// could probe for it.
-fn sensitive(text: String) -> Result<HeaderValue, Refusal> {
-    let mut value = HeaderValue::try_from(text.into_bytes()).map_err(|_| unsendable())?;
+pub fn sensitive(text: impl Into<Vec<u8>>) -> Result<HeaderValue, Refusal> {
+    let mut value = HeaderValue::try_from(text.into()).map_err(|_| unsendable())?;
     value.set_sensitive(true);
     Ok(value)
 }

@@ -72,6 +72,10 @@ impl Custody {
         if origin.is_some_and(|origin| !entry.current.binding.covers(origin)) {
             return Err(Code::DomainMismatch.because("this secret is not bound to that origin"));
         }
+        if entry.current.binding.reference.is_some() {
+            return Err(Code::SecretUnavailable
+                .because("this secret is in an outside store, whose values are never given out"));
+        }
         let to = Recipient { visit: caller.visit(), agent: Some(&agent.name), origin };
         Ok(Disclosed::new(name, &entry.current, to, self.digests(), log)?)
     }

@@ -1,20 +1,27 @@
 //! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
 
+mod auth;
 mod channel;
+mod channels;
 mod credentials;
 mod deposit;
 mod disclose;
 mod egress;
 pub mod filter;
+mod line;
 mod minted;
+mod outside;
 mod relay;
+mod renewals;
 mod secret;
 pub mod vault;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
+pub use auth::{DeviceCode, Polled, SignIn};
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::load_roots;
@@ -24,19 +31,20 @@ pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::Permit;
-use crate::manifest::{Manifest, Operation, Returns};
+use crate::manifest::{Manifest, Operation, Returns, SecretUse};
 use crate::model::{Code, Host, Refusal, SecretName};
-use channel::{Channel, Sifted};
+use channel::Sifted;
+use channels::Channels;
 use egress::Progress;
 use filter::Summary;
-use vault::Content;
+use vault::{Content, Version};
 
 /// One revision of the vault, joined with one version of the manifest.
 pub struct Custody {
     content: Arc<Content>,
     manifest: Arc<Manifest>,
-    /// One for each service, made when it is first called.
-    channels: Vec<OnceLock<Arc<Channel>>>,
+    /// For each service and store, made when it is first called.
+    channels: Vec<Channels>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -45,6 +53,9 @@ pub struct Custody {
 /// does, no call has a secret in hand.
 pub struct Session {
     pub digests: Digests,
+    pub renewals: renewals::Renewals,
+    /// Tokens, and values from outside stores.
+    issued: auth::Cache,
     minted: minted::Minted,
     locking: Notify,
 }
@@ -62,6 +73,8 @@ impl Session {
     pub fn new(content: &Content) -> Arc<Self> {
         Arc::new(Self {
             digests: Digests::new(&content.audit_key),
+            renewals: Default::default(),
+            issued: Default::default(),
             minted: Default::default(),
             locking: Notify::new(),
         })
@@ -71,11 +84,26 @@ impl Session {
     pub fn cut_calls(&self) {
         self.locking.notify_waiters();
     }
+
+    /// Ends `work` after `timeout`, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        timeout: Duration,
+        late: impl FnOnce() -> Refusal,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            () = self.locking.notified() => Err(Refusal::locked()),
+            () = tokio::time::sleep(timeout) => Err(late()),
+            result = work => result,
+        }
+    }
 }
 
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
-        let channels = manifest.secrets_by_service.iter().map(|_| OnceLock::new()).collect();
+        let channels = manifest.secrets_by_service.iter().map(|_| Channels::default()).collect();
         Self { content, manifest, session, channels }
     }
 
@@ -83,17 +111,28 @@ impl Custody {
         &self.session.digests
     }
 
+    /// The vault's writer is woken by this when a refresh token has a successor.
+    pub fn ring_with(&self, bell: &Arc<Notify>) {
+        self.session.renewals.ring_with(bell);
+    }
+
     /// Checks that each secret of the operation can be sent, and says which values those are.
     pub fn fingerprints<'a>(
         &self,
         operation: &'a Operation,
     ) -> Result<Vec<(&'a SecretName, Digest)>, Refusal> {
-        let fingerprint =
-            |wanted: &'a crate::manifest::SecretUse| match self.content.secret_for(wanted) {
-                Ok(secret) => Ok((&wanted.name, secret.fingerprint(self.digests()))),
-                Err(unusable) => Err(unusable.refusal(&wanted.name)),
-            };
-        operation.secrets.iter().map(fingerprint).collect()
+        let mut all: Vec<(&SecretName, Digest)> = Vec::with_capacity(operation.secrets.len());
+        for wanted in &operation.secrets {
+            let fingerprint = self.admit(wanted)?.value.fingerprint(self.digests());
+            if all.iter().all(|(name, _)| **name != wanted.name) {
+                all.push((&wanted.name, fingerprint));
+            }
+        }
+        Ok(all)
+    }
+
+    fn admit(&self, wanted: &SecretUse) -> Result<&Version, Refusal> {
+        self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
     }
 
     /// The domains of a secret, if it is in the vault.
@@ -108,11 +147,10 @@ impl Custody {
         let mut progress = Progress::default();
         let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
-            let exchange = std::pin::pin!(self.channel(operation).exchange(
-                permit.draft(),
-                &self.content,
-                &mut progress
-            ));
+            let exchange = std::pin::pin!(async {
+                let line = self.line(operation).await?;
+                line.channel.exchange(permit.draft(), &line, &mut progress).await
+            });
             self.bounded(operation, exchange).await
         };
         let Progress { sent, status } = progress;
@@ -142,15 +180,11 @@ impl Custody {
             .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
         let operation = &mirror.operation;
         self.fingerprints(operation)?;
-        self.bounded(operation, self.channel(operation).post(operation, records, &self.content))
-            .await
-    }
-
-    fn channel(&self, operation: &Operation) -> &Arc<Channel> {
-        let make = || {
-            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
+        let posting = async {
+            let line = self.line(operation).await?;
+            line.channel.post(operation, records, &line).await
         };
-        self.channels[operation.service.index].get_or_init(make)
+        self.bounded(operation, posting).await
     }
 
     /// Ends `work` at the operation's timeout, or when the vault is being locked.
@@ -159,15 +193,11 @@ impl Custody {
         operation: &Operation,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        tokio::select! {
-            biased;
-            () = self.session.locking.notified() => Err(Refusal::locked()),
-            () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
-                "the call did not end within {}",
-                humantime::format_duration(operation.timeout)
-            ))),
-            result = work => result,
-        }
+        let late = || {
+            let timeout = humantime::format_duration(operation.timeout);
+            Code::OperationTimeout.because(format!("the call did not end within {timeout}"))
+        };
+        self.session.bounded(operation.timeout, late, work).await
     }
 
     /// Returns sooner if the vault is being locked.
@@ -175,8 +205,9 @@ impl Custody {
         let _ = tokio::time::timeout_at(due, self.session.locking.notified()).await;
     }
 
-    /// Closes connections that have been idle for too long.
+    /// Closes connections that have been idle for too long, and forgets expired tokens.
     pub fn sweep(&self) {
-        self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
+        self.channels.iter().for_each(Channels::sweep);
+        self.session.issued.sweep();
     }
 }

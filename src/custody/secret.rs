@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use zeroize::Zeroize;
 
 use crate::audit::{Digest, Digests};
-use crate::model::Invalid;
+use crate::model::{Invalid, Reference};
 use crate::sys::Pinned;
 
 /// It has no `Debug`, `Display`, `Serialize` or `Clone`, only `custody` can read it, and it is
@@ -24,12 +24,17 @@ pub struct Entered(zeroize::Zeroizing<String>);
 impl Secret {
     pub const LONGEST: usize = 64 << 10;
 
-    fn new(text: &str) -> Self {
+    pub(super) fn new(text: &str) -> Self {
         Self { value: Pinned::new(text.into()), fingerprint: OnceLock::new() }
     }
 
     pub(super) fn empty() -> Self {
         Self::new("")
+    }
+
+    /// What the vault holds in place of the value.
+    pub fn standing_for(reference: &Reference) -> Self {
+        Self::new(&reference.to_string())
     }
 
     pub(super) fn expose(&self) -> &str {

@@ -127,6 +127,10 @@ fn token(headers: &HeaderMap) -> Vec<u8> {
             let login = BASE64_STANDARD.decode(login.trim_ascii()).unwrap_or_default();
             login.split(|byte| *byte == b':').map(<[u8]>::to_vec).collect()
         }
+        // An AWS SDK's access key id, in `Credential=ID/DATE/…`.
+        Some((scheme, rest)) if scheme.starts_with(b"AWS4-") => {
+            Vec::from_iter(rest.split(|byte| b"=/".contains(byte)).nth(1).map(<[u8]>::to_vec))
+        }
         _ => {
             Vec::from_iter(value.as_bytes().rsplit(|byte| *byte == b' ').next().map(<[u8]>::to_vec))
         }

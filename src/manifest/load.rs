@@ -12,7 +12,9 @@ use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::settings::{Egress, Listen, Resolve, Retention};
-use super::{Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity};
+use super::{
+    Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity, Store,
+};
 use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
 
@@ -82,6 +84,7 @@ const SECTIONS: &[&str] = &[
     "egress",
     "audit",
     "services",
+    "stores",
     "operations",
     "rules",
     "limits",
@@ -96,11 +99,12 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
             let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
             node.inspect(|node| outline.add(key.to_owned(), node))
         });
-    let [service_nodes, operation_nodes] = ["services", "operations"].map(|key| {
-        let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
-        nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
-        nodes
-    });
+    let [service_nodes, store_nodes, operation_nodes] =
+        ["services", "stores", "operations"].map(|key| {
+            let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
+            nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
+            nodes
+        });
 
     let lists = ["rules", "limits"].map(|key| {
         let nodes: Vec<_> = roots
@@ -126,6 +130,11 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         services.insert(node.key, service);
     }
 
+    let stores: Vec<_> = (store_nodes.iter().zip(services.len()..))
+        .filter_map(|(node, index)| Store::read(node, index, &egress, &layout.config))
+        .collect();
+    secrets.extend(stores.iter().flat_map(|store| store.service.secrets.clone()));
+
     let mut schemas = Schemas::default();
     let mut operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
@@ -138,7 +147,11 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         .as_ref()
         .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
 
-    let mut secrets_by_service = vec![Vec::new(); services.len()];
+    let mut secrets_by_service = vec![Vec::new(); services.len() + store_nodes.len()];
+    let services: Vec<_> = services.into_values().filter_map(|draft| draft.service).collect();
+    for service in services.iter().chain(stores.iter().map(|store| &store.service)) {
+        secrets_by_service[service.index].clone_from(&service.secrets);
+    }
     let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     let mut captured = BTreeMap::<_, Vec<&Host>>::new();
     for operation in
@@ -170,6 +183,8 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         mirror,
         outline,
         files: Vec::new(),
+        services: services.into_iter().map(|service| (service.name.clone(), service)).collect(),
+        stores: stores.into_iter().map(|new| (new.service.name.clone(), Arc::new(new))).collect(),
         secrets_by_service,
         captures,
         passthrough,

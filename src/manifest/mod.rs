@@ -3,6 +3,7 @@
 //! Everything that can be decided without a call is decided here: where each argument goes, which
 //! secrets an operation needs, which schema it must meet. Nothing is parsed again per call.
 
+mod auth;
 mod capture;
 mod effect;
 mod headers;
@@ -22,12 +23,17 @@ mod schema;
 mod service;
 mod settings;
 mod shape;
+mod store;
 mod template;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use auth::{
+    Algorithm, Alphabet, AppRole, Auth, Aws, GitHubApp, Google, Hmac, Issuer, Login, OAuth2,
+    Pattern, Stamp,
+};
 pub use capture::Capture;
 pub use effect::Effect;
 pub use headers::Header;
@@ -43,10 +49,11 @@ pub use policy::{Amount, Burst, Guard, Limit, Policy, Risk, Rule, Verdict};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;
-pub use service::{Endpoint, Login, Service};
+pub use service::{Endpoint, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
-pub use template::{Piece, SecretUse, Template, Text};
+pub use store::Store;
+pub use template::{Piece, Role, SecretUse, Template, Text};
 
 use crate::model::{Host, OperationName, SecretName};
 
@@ -60,7 +67,9 @@ pub struct Manifest {
     pub outline: Outline,
     /// Every file that was read for it.
     pub files: Vec<PathBuf>,
-    /// For each service, by its `index`, the secrets that any of its operations sends.
+    pub services: BTreeMap<String, Arc<Service>>,
+    pub stores: BTreeMap<String, Arc<Store>>,
+    /// For each service and store, by its `index`, the secrets that any of its requests needs.
     pub secrets_by_service: Vec<Vec<SecretUse>>,
     /// The secrets that are captured from each host.
     pub captures: BTreeMap<Host, BTreeSet<SecretName>>,

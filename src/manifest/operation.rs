@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, Method, header};
+use http::{HeaderName, Method};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
@@ -17,7 +17,7 @@ use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
     Service, Severity, Template, Verdict, path, placement,
 };
-use crate::model::{Code, OperationName, Refusal, SecretName, closest};
+use crate::model::{Code, OperationName, Refusal, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
 pub struct Operation {
@@ -161,10 +161,11 @@ pub fn compile(
     let mut shape = placement::merge(&draft.shape, own, &method, table);
     placement::check_collisions(&shape, node);
     placement::place_arguments(&mut shape, &method, &scope, &param_nodes);
-    if service.login.is_some()
-        && shape.headers.iter().any(|(name, _)| name == header::AUTHORIZATION)
-    {
-        node.error("both `auth` and a header set Authorization", "keep one of them");
+    for (name, _) in &shape.headers {
+        if service.auth.as_ref().is_some_and(|auth| auth.sets(name)) {
+            let name = heck::AsTrainCase(name.as_str());
+            node.error(format!("both `auth` and a header set {name}"), "keep one of them");
+        }
     }
     shape.add_usual_headers(node);
     let passthrough = Passthrough::read(table, &shape, route, &method, &params);
@@ -278,19 +279,13 @@ fn needed(
     shape: &Shape,
     service: &Service,
 ) -> Vec<SecretUse> {
-    let proxy_login = service.proxy.as_ref().and_then(|proxy| proxy.login.as_ref());
-    let in_login = |name: &SecretName| {
-        service
-            .login
-            .iter()
-            .chain(proxy_login)
-            .flat_map(|login| login.0.secrets())
-            .any(|n| n == name)
+    let is_own = |mention: &SecretUse| service.secrets.iter().any(|own| own.name == mention.name);
+    let is_same = |one: &SecretUse, other: &SecretUse| {
+        (&one.name, &one.host, one.role) == (&other.name, &other.host, other.role)
     };
     let mut needed: Vec<SecretUse> = Vec::new();
-    for mention in all.filter(|mention| shape.sends(&mention.name) || in_login(&mention.name)) {
-        match needed.iter_mut().find(|seen| seen.name == mention.name && seen.host == mention.host)
-        {
+    for mention in all.filter(|mention| shape.sends(&mention.name) || is_own(mention)) {
+        match needed.iter_mut().find(|seen| is_same(seen, &mention)) {
             Some(seen) => seen.in_header_or_url |= mention.in_header_or_url,
             None => needed.push(mention),
         }

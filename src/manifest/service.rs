@@ -8,13 +8,15 @@ use std::sync::Arc;
 use http::uri::Authority;
 use ipnet::IpNet;
 use rustls::RootCertStore;
+use sha2::{Digest, Sha256};
 
-use super::node::Node;
+use super::auth::Reader;
+use super::node::{Node, Table};
 use super::passthrough::read_env;
 use super::settings::{Egress, certificates};
 use super::shape::Shape;
-use super::template::{Mentions, Place, Scope};
-use super::{Proxy, SecretUse, Severity, Text, path};
+use super::template::Scope;
+use super::{Auth, Issuer, Proxy, SecretUse, Severity, Text, path};
 use crate::model::{Blocked, Host, Reach};
 
 pub struct Service {
@@ -25,8 +27,14 @@ pub struct Service {
     /// Trusted besides the platform's roots.
     pub roots: RootCertStore,
     pub proxy: Option<Arc<Proxy>>,
-    /// Sent as basic authentication.
-    pub login: Option<Login>,
+    pub auth: Option<Auth>,
+    pub issuer: Option<Issuer>,
+    /// PEM text with a chain and its private key.
+    pub client_certificate: Option<Text>,
+    /// What every request needs: those of `auth`, the certificate and the proxy.
+    pub secrets: Vec<SecretUse>,
+    /// It differs once anything that a token depends on is written differently.
+    pub definition: [u8; 32],
     /// `None` if it has a secret in it.
     pub url: Option<String>,
     /// What `enigmagent run` sets, if the operator has said.
@@ -34,6 +42,7 @@ pub struct Service {
 }
 
 /// The part of a URL that says where to connect.
+#[derive(Clone)]
 pub struct Endpoint {
     pub tls: bool,
     pub host: Host,
@@ -42,8 +51,15 @@ pub struct Endpoint {
     pub authority: Authority,
 }
 
-/// A user name and password, joined by a colon.
-pub struct Login(pub Text);
+/// How a service or a store is reached, and so its issuer too.
+pub(super) struct Outset<'a> {
+    index: usize,
+    name: &'a str,
+    allow_networks: Vec<IpNet>,
+    roots: RootCertStore,
+    egress: &'a Egress,
+    use_proxy: bool,
+}
 
 /// A service while its operations are being read.
 #[derive(Default)]
@@ -65,6 +81,7 @@ impl ServiceDraft {
         "encoding",
         "allow_networks",
         "ca_file",
+        "client_certificate",
         "proxy",
         "timeout",
         "max_response",
@@ -81,11 +98,8 @@ impl ServiceDraft {
         shape.timeout.get_or_insert(egress.timeout);
         shape.max_response.get_or_insert(egress.max_response);
 
-        let login = table.read("auth", |node| Login::read(node, &mut scope.mentions));
-        let allow_networks = table.each("allow_networks", network);
-        let roots = table.read("ca_file", |node| roots(node, folder));
+        let outset = Outset::read(&table, index, egress, folder);
         let env = table.read("env", read_env);
-        let use_proxy = table.read("proxy", Node::flag).unwrap_or(true);
 
         let url = table.require("url", "\"https://api.example.com\"");
         let Some((url, (endpoint, base))) = url.and_then(|url| Some((url, Endpoint::read(&url)?)))
@@ -93,18 +107,80 @@ impl ServiceDraft {
             return Self { shape, ..Self::default() };
         };
         shape.path = path::read(base, &url, &mut scope);
-        let reach = Reach { allow_networks, plain_http: !endpoint.tls };
-        check_literal_address(&url, &endpoint.host, &reach);
-
-        // Plain HTTP goes to this machine only, and a proxy would be able to read it.
-        let proxy = egress.proxy.clone().filter(|_| use_proxy && endpoint.tls);
         let mut secrets = scope.mentions.bound_for(&endpoint.host);
-        secrets.extend(egress.secrets.iter().filter(|_| proxy.is_some()).cloned());
-        let roots = roots.unwrap_or_else(RootCertStore::empty);
-        let name = node.key.to_owned();
-        let url = (!base.contains('{')).then(|| endpoint.origin() + base);
-        let service = Service { index, name, endpoint, reach, roots, proxy, login, url, env };
-        Self { service: Some(Arc::new(service)), shape, secrets }
+        let service = outset.service(&table, (&url, endpoint, base), Auth::of_service);
+        secrets.extend(service.secrets.iter().cloned());
+        Self { service: Some(Arc::new(Service { env, ..service })), shape, secrets }
+    }
+}
+
+impl<'a> Outset<'a> {
+    pub fn read(table: &Table<'a>, index: usize, egress: &'a Egress, folder: &Path) -> Self {
+        let roots = table.read("ca_file", |node| roots(node, folder));
+        Self {
+            index,
+            name: table.node.key,
+            allow_networks: table.each("allow_networks", network),
+            roots: roots.unwrap_or_else(RootCertStore::empty),
+            egress,
+            use_proxy: table.read("proxy", Node::flag).unwrap_or(true),
+        }
+    }
+
+    pub fn service(
+        &self,
+        table: &Table<'a>,
+        (url, endpoint, base): (&Node, Endpoint, &str),
+        read_auth: fn(&Node<'a>, &mut Reader<'a>) -> Option<Auth>,
+    ) -> Service {
+        let mut reader = Reader::new(endpoint.origin() + base);
+        let auth = table.read("auth", |node| read_auth(node, &mut reader));
+        let client_certificate = table.read("client_certificate", |node| match endpoint.tls {
+            true => reader.private_key(node),
+            false => node.fail("a client certificate needs TLS", "use https://"),
+        });
+        let issuer = reader.issuer.clone().map(|(node, endpoint, path)| Issuer {
+            service: Arc::new(self.at(&node, endpoint)),
+            path,
+        });
+        let bare = self.at(url, endpoint);
+        let mut secrets = reader.uses(&bare.endpoint.host);
+        if bare.proxy.is_some() || issuer.iter().any(|issuer| issuer.service.proxy.is_some()) {
+            secrets.extend(self.egress.secrets.iter().cloned());
+        }
+        let written = ["url", "auth", "namespace"].map(|key| table.read(key, Node::json));
+        Service {
+            url: (!base.contains('{')).then(|| bare.endpoint.origin() + base),
+            definition: Sha256::digest(serde_json::json!(written).to_string()).into(),
+            auth,
+            issuer,
+            client_certificate,
+            secrets,
+            ..bare
+        }
+    }
+
+    /// A service with no credentials.
+    fn at(&self, url: &Node, endpoint: Endpoint) -> Service {
+        let reach =
+            Reach { allow_networks: self.allow_networks.clone(), plain_http: !endpoint.tls };
+        check_literal_address(url, &endpoint.host, &reach);
+        Service {
+            index: self.index,
+            name: self.name.to_owned(),
+            // Plain HTTP goes to this machine only, and a proxy would be able to read it.
+            proxy: self.egress.proxy.clone().filter(|_| self.use_proxy && endpoint.tls),
+            endpoint,
+            reach,
+            roots: self.roots.clone(),
+            auth: None,
+            issuer: None,
+            client_certificate: None,
+            secrets: Vec::new(),
+            definition: [0; 32],
+            url: None,
+            env: None,
+        }
     }
 }
 
@@ -155,26 +231,6 @@ impl Endpoint {
         let authority = written.parse().map_err(|_| "the host cannot be part of a URL")?;
         Ok((Self { tls, host, port, authority }, path.trim_end_matches('/')))
     }
-}
-
-impl Login {
-    pub(super) fn read(node: &Node, mentions: &mut Mentions) -> Option<Self> {
-        let table = node.table(&["type", "username", "password"])?;
-        table.read("type", |node| node.choice(&[("basic", ())]));
-        let mut text = |node: &Node| Text::read(node.text()?, node, Place::Header, mentions);
-        let username = table.require("username", "\"name\"");
-        if let Some(node) = username.filter(|node| node.value.as_str().is_some_and(has_bare_colon))
-        {
-            node.error("a user name cannot contain a colon", "put what follows it in `password`");
-        }
-        let username = username.as_ref().and_then(&mut text);
-        let password = table.read("password", text).unwrap_or_default();
-        Some(Self(username?.joined(":", password)))
-    }
-}
-
-fn has_bare_colon(username: &str) -> bool {
-    username.contains(':') && !username.contains("{{")
 }
 
 fn network(node: &Node) -> Option<IpNet> {

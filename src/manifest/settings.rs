@@ -10,8 +10,9 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::SecretUse;
+use super::auth::Login;
 use super::node::{Node, Table};
-use super::service::{Endpoint, Login};
+use super::service::Endpoint;
 use super::template::Mentions;
 use crate::model::{Host, without_bom};
 use crate::sys::{Layout, process};

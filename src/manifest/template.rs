@@ -43,7 +43,21 @@ pub struct SecretUse {
     pub in_header_or_url: bool,
     /// An operation captures it for this host, so it need not be in the vault yet.
     pub is_captured: bool,
+    pub role: Role,
+    /// Another host that the same mention needs it bound to.
+    pub partner: Option<Host>,
     pub at: Location,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Sent,
+    /// It signs, and nothing that is sent holds it.
+    PrivateKey,
+    /// The daemon stores its successors, so it cannot be in an outside store.
+    Renewed,
+    /// Nor can this.
+    OpensStore,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +88,8 @@ impl Mentions {
             host: host.clone(),
             in_header_or_url: place != Place::Body,
             is_captured: false,
+            role: Role::Sent,
+            partner: None,
             at,
         };
         self.0.into_iter().map(bind).collect()

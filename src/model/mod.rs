@@ -5,6 +5,7 @@ mod call;
 mod host;
 mod id;
 mod names;
+mod reference;
 mod refusal;
 mod text;
 
@@ -13,5 +14,6 @@ pub use call::{Call, Peer, RequestId, Visit};
 pub use host::Host;
 pub use id::{ApprovalId, ChildId, Id};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
+pub use reference::Reference;
 pub use refusal::{Code, Refusal};
 pub use text::{closest, duration, is_deceptive, printable, without_bom};

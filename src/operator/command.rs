@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::custody::Entered;
 use crate::custody::vault::NewKey;
 use crate::identity::{DepositGrant, Grant};
-use crate::model::{AgentName, Host, SecretName};
+use crate::model::{AgentName, Host, Reference, SecretName};
 use crate::sys::Key;
 
 /// A command, and the key that proves the right to give it.
@@ -48,6 +48,11 @@ pub enum Change {
     SetSecret {
         secret: NewSecret,
         keeping: Keeping,
+    },
+    LinkSecret {
+        name: SecretName,
+        reference: Reference,
+        domains: Vec<Host>,
     },
     ImportSecrets {
         secrets: Vec<NewSecret>,

@@ -40,6 +40,8 @@ pub enum OperatorError {
         "nothing was imported, because the vault has these already: {0}; --overwrite replaces them"
     )]
     WouldOverwrite(String),
+    #[error("the value of {0} is not here, but in the store, at {1}")]
+    Elsewhere(SecretName, String),
     #[error("{0} has no previous value to go back to")]
     NoPrevious(SecretName),
     #[error("the secret {0} was not deposited by this agent, so only the operator can replace it")]

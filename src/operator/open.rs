@@ -75,6 +75,9 @@ impl Open {
             .get_key_value(name)
             .filter(|(_, entry)| !entry.current.binding.has_expired());
         let (name, entry) = found.ok_or_else(|| OperatorError::NoSuchSecret(name.clone()))?;
+        if let Some(reference) = &entry.current.binding.reference {
+            return Err(OperatorError::Elsewhere(name.clone(), reference.to_string()));
+        }
         let to = Recipient { visit, agent: None, origin: None };
         let value = Disclosed::new(name, &entry.current, to, &self.session.digests, &self.audit)?;
         self.audit.sync()?;
@@ -149,7 +152,23 @@ impl Open {
 
     pub fn tend(&mut self) -> Result<(), OperatorError> {
         self.vault.finish(Effect::Retires)?;
+        self.renew()?;
         self.expire()
+    }
+
+    /// Stores the successors of refresh tokens. The old ones are spent, so this goes ahead even if
+    /// the log cannot be written.
+    pub fn renew(&mut self) -> Result<(), OperatorError> {
+        let entries = self.vault.content().secrets.values();
+        if entries.flat_map(|entry| entry.versions()).all(|version| version.successor().is_none()) {
+            return Ok(());
+        }
+        let session = self.session.clone();
+        let mut editor = self.editor(&session);
+        let Applied { action, effect, .. } = editor.renew_secrets();
+        self.writing().commit(editor.content, effect)?;
+        let _ = self.record(&Visit::local(), &action);
+        Ok(())
     }
 
     /// The vault, for a write.

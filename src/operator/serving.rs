@@ -99,6 +99,7 @@ impl Operator {
                 serving.receive(&mut open);
                 std::thread::sleep(Duration::from_millis(2));
             }
+            serving.renew(&mut open);
             open.books.iter().for_each(|books| books.budgets.tend());
             let _ = open.record(visit, &Action::Lock);
             self.announce();
@@ -183,7 +184,15 @@ impl Operator {
 }
 
 impl Serving {
+    fn renew(&self, open: &mut Open) -> bool {
+        let stored = published(Some(self), open, Open::renew);
+        stored
+            .inspect_err(|error| tracing::error!("a new refresh token is not yet stored: {error}"))
+            .is_ok()
+    }
+
     fn receive(&self, open: &mut Open) {
+        open.session.clone().renewals.serve(|| self.renew(open));
         for Delivery { deposits, agent, visit, done } in self.broker.inbox().take() {
             let stored = published(Some(self), open, |open| open.deposit(deposits, &agent, &visit));
             let _ = done.send(stored.map_err(|error| match error {

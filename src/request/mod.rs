@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 pub use composed::{Composed, Content, Routes};
 pub use shown::Shown;
-pub use wire::{Escape, Wire};
+pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};

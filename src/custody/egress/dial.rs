@@ -57,8 +57,12 @@ enum DialError {
 }
 
 impl Dialer {
-    pub fn new(service: Arc<Service>, proxy_authorization: Option<HeaderValue>) -> Self {
-        let tls = service.endpoint.tls.then(|| tls::client_config(&service.roots).into());
+    pub fn new(
+        service: Arc<Service>,
+        proxy_authorization: Option<HeaderValue>,
+        identity: Option<&tls::Identity>,
+    ) -> Self {
+        let tls = service.endpoint.tls.then(|| tls::client_config(&service.roots, identity).into());
         Self { service, tls, proxy_authorization }
     }
 

@@ -14,7 +14,7 @@ use http_body_util::{Either, Full};
 pub use connection::Lease;
 pub use dial::Dialer;
 pub use pool::Pool;
-pub use tls::load_roots;
+pub use tls::{Identity, load_roots};
 pub use upload::{Activity, Upload};
 
 use crate::model::{Code, Refusal};
@@ -30,6 +30,12 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    /// `None` if it streams.
+    pub fn whole_body(&self) -> Option<Bytes> {
+        let Either::Left(whole) = &self.body else { return None };
+        Some(whole.clone().into_inner().unwrap_or_default())
+    }
+
     pub fn stream(&mut self, upload: &Upload) -> Result<(), Refusal> {
         if upload.has_begun() {
             return Err(

@@ -5,7 +5,7 @@ mod outlet;
 mod socket;
 
 use std::pin::pin;
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
@@ -17,11 +17,12 @@ use hyper_util::rt::TokioIo;
 pub use outlet::{Flow, Inlet, Outlet, Relayed};
 
 use super::Custody;
-use super::channel::{Channel, check_redirect};
+use super::channel::check_redirect;
 use super::credentials::Credentials;
 use super::egress::{Activity, Progress, Upload};
 use super::filter::scrub::Scrubber;
 use super::filter::{self, BodyError};
+use super::line::Line;
 use crate::audit::Recorded;
 use crate::gate::Permit;
 use crate::model::{Code, Refusal};
@@ -47,15 +48,11 @@ impl Custody {
         let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
         let (activity, unwanted) = (Activity::new(), outlet.unwanted());
         let mut progress = Progress::default();
-        let relay = Relay {
-            channel: self.channel(operation),
-            credentials: Credentials::of(operation, &self.content),
-            draft,
-            activity: &activity,
-            progress: &mut progress,
-            outlet,
-        };
         let work = async {
+            let line = self.line(operation).await?;
+            let (credentials, progress) = (line.credentials(operation), &mut progress);
+            let relay =
+                Relay { line: &line, credentials, draft, activity: &activity, progress, outlet };
             if draft.is_websocket() {
                 return Box::pin(relay.converse(self.manifest.listen.max_request)).await;
             }
@@ -79,7 +76,7 @@ impl Custody {
 }
 
 struct Relay<'a> {
-    channel: &'a Arc<Channel>,
+    line: &'a Line,
     credentials: Credentials<'a>,
     draft: &'a Draft<'a>,
     activity: &'a Activity,
@@ -96,7 +93,7 @@ impl Relay<'_> {
             }
             Ok(outgoing)
         };
-        let (response, lease) = self.channel.pool.send(request, self.progress).await?;
+        let (response, lease) = self.line.send(request, self.progress).await?;
         self.pass_on(response).await?;
         if upload.is_none_or(|upload| upload.is_complete()) {
             lease.release();
@@ -107,8 +104,7 @@ impl Relay<'_> {
     async fn converse(self, max_request: usize) -> Result<(), Refusal> {
         let mut outgoing = self.credentials.attach(self.draft)?;
         let handshake = Handshake::offer(&mut outgoing.headers);
-        let (mut response, _lease) =
-            self.channel.pool.send_upgrade(outgoing, self.progress).await?;
+        let (mut response, _lease) = self.line.send_upgrade(outgoing, self.progress).await?;
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return self.pass_on(response).await;
         }
@@ -118,8 +114,7 @@ impl Relay<'_> {
             (upgraded.filter(|_| handshake.is_accepted(response.headers()))).ok_or_else(|| {
                 Code::OperationFailed.because("the API's WebSocket handshake is not valid")
             })?;
-        let (scrubber, (client, far_end)) =
-            (self.channel.scrubber(&[]), tokio::io::duplex(64 << 10));
+        let (scrubber, (client, far_end)) = (self.line.scrubber(), tokio::io::duplex(64 << 10));
         self.outlet.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.outlet.begin(Relayed::Socket(far_end));
         let largest = [max_request, self.draft.operation().max_response];
@@ -138,7 +133,7 @@ impl Relay<'_> {
         {
             return Err(BodyError::UnknownEncoding.into());
         }
-        let scrubber = self.channel.scrubber(&[]);
+        let scrubber = self.line.scrubber();
         let mut scrubbed = head::scrubbed(&head, &scrubber);
         // Scrubbing keeps the length. Beside a transfer encoding, a stated one means nothing.
         let is_exact = encoding.is_none() && hyper::body::Body::size_hint(&body).exact().is_some();

@@ -10,7 +10,7 @@ use super::{Entry, Metadata, Unusable, Version};
 use crate::custody::Secret;
 use crate::identity::Agent;
 use crate::manifest::SecretUse;
-use crate::model::{AgentName, Host, SecretName};
+use crate::model::{AgentName, Host, Reference, SecretName};
 use crate::sys::Key;
 
 /// A copy shares its secrets with the original. It is not `Serialize`: only [`Stored`] is.
@@ -51,6 +51,8 @@ struct StoredVersion {
     domains: Vec<Host>,
     expires: Option<Timestamp>,
     updated: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
 }
 
 impl Content {
@@ -58,10 +60,25 @@ impl Content {
         Self { audit_key: Key::random(), secrets: Default::default(), agents: BTreeMap::new() }
     }
 
-    /// The only way to a secret's value for a call.
-    pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Secret, Unusable> {
+    /// The only way to a secret for a call.
+    pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Version, Unusable> {
         let current = &self.secrets.get(&wanted.name).ok_or(Unusable::Missing)?.current;
-        current.binding.admits(wanted).map(|()| &*current.value)
+        current.binding.admits(wanted).map(|()| current)
+    }
+
+    /// A copy, never stored, in which these references have their values and keep their bindings.
+    pub(in crate::custody) fn with_values(
+        &self,
+        values: &BTreeMap<SecretName, Arc<Secret>>,
+    ) -> Self {
+        let mut filled = self.clone();
+        for (name, value) in values {
+            if let Some(Entry { current, .. }) = filled.secrets.get_mut(name) {
+                let (domains, expires) = (current.binding.domains.clone(), current.binding.expires);
+                *current = Version::new(value.clone(), domains, expires, current.updated);
+            }
+        }
+        filled
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
@@ -70,6 +87,7 @@ impl Content {
             domains: binding.domains,
             expires: binding.expires,
             updated,
+            reference: binding.reference,
         };
         let secret = |(name, entry): (&SecretName, &Entry)| {
             let Entry { current, previous, created, depositor, metadata } = entry.clone();
@@ -98,6 +116,7 @@ impl Content {
         let Stored { audit_key, secrets, agents } = serde_json::from_slice(plaintext).ok()?;
         let version = |stored: StoredVersion| {
             Version::new(stored.value, stored.domains, stored.expires, stored.updated)
+                .referring(stored.reference)
         };
         let entry = |StoredSecret { name, current, previous, created, depositor, metadata }| {
             let (current, previous) = (version(current), previous.map(version));

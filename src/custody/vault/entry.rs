@@ -6,9 +6,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Lineage;
 use crate::custody::Secret;
-use crate::manifest::{Problem, SecretUse, Severity};
-use crate::model::{AgentName, Code, Host, Refusal, SecretName};
+use crate::manifest::{Problem, Role, SecretUse, Severity};
+use crate::model::{AgentName, Code, Host, Reference, Refusal, SecretName};
 
 #[derive(Clone)]
 pub struct Entry {
@@ -26,7 +27,9 @@ pub type Metadata = BTreeMap<String, String>;
 /// One value, and the terms on which it was stored.
 #[derive(Clone)]
 pub struct Version {
+    /// For a reference, only its text, which is never sent.
     pub value: Arc<Secret>,
+    pub lineage: Arc<Lineage>,
     pub binding: Binding,
     pub updated: Timestamp,
     /// It is never written to disk.
@@ -39,6 +42,9 @@ pub struct Binding {
     pub domains: Vec<Host>,
     pub expires: Option<Timestamp>,
     pub has_control_character: bool,
+    /// Where the value is, if in an outside store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
 }
 
 /// Why a secret cannot be sent where the manifest wants it.
@@ -48,6 +54,8 @@ pub enum Unusable {
     Expired,
     Misbound,
     ControlCharacter,
+    /// It is a reference, where only a value will do.
+    Elsewhere,
 }
 
 impl Version {
@@ -62,10 +70,21 @@ impl Version {
         let has_control_character = value.expose().contains(char::is_control);
         Self {
             value,
-            binding: Binding { domains, expires, has_control_character },
+            lineage: Lineage::new(),
+            binding: Binding { domains, expires, has_control_character, reference: None },
             updated,
             in_memory: false,
         }
+    }
+
+    pub fn referring(mut self, reference: Option<Reference>) -> Self {
+        self.binding.reference = reference;
+        self
+    }
+
+    /// What its issuer has sent in its place, if this revision does not have that yet.
+    pub fn successor(&self) -> Option<Arc<Secret>> {
+        self.lineage.newest().filter(|newest| !Arc::ptr_eq(newest, &self.value))
     }
 
     /// What stands in for a value that is gone, while the one before it can still be brought back.
@@ -104,6 +123,10 @@ impl Binding {
             Err(Unusable::Misbound)
         } else if wanted.in_header_or_url && self.has_control_character {
             Err(Unusable::ControlCharacter)
+        } else if self.reference.is_some()
+            && matches!(wanted.role, Role::Renewed | Role::OpensStore)
+        {
+            Err(Unusable::Elsewhere)
         } else {
             Ok(())
         }
@@ -125,6 +148,7 @@ impl Unusable {
         let (code, what) = match self {
             Self::Missing => (Code::SecretUnavailable, "is not in the vault"),
             Self::Expired => (Code::SecretUnavailable, "has expired"),
+            Self::Elsewhere => (Code::SecretUnavailable, "must be in the vault itself"),
             Self::Misbound => (Code::DomainMismatch, "is not bound to this operation's host"),
             Self::ControlCharacter => {
                 (Code::SecretUnavailable, "cannot be sent in a header or URL")
@@ -136,18 +160,25 @@ impl Unusable {
     /// For the operator. It is no problem that a secret is absent if an operation will capture it.
     pub fn problem(
         self,
-        SecretUse { name, host, at, is_captured, .. }: &SecretUse,
+        SecretUse { name, host, at, is_captured, role, partner, .. }: &SecretUse,
     ) -> Option<Problem> {
+        let mut hosts: Vec<_> = partner.iter().chain([host]).map(Host::as_str).collect();
+        hosts.sort_unstable();
+        let hosts = hosts.join(",");
+        let login = if *role == Role::Renewed { "`enigmagent login SERVICE`, or " } else { "" };
         let (what, hint) = match self {
             Self::Missing | Self::Expired if *is_captured => return None,
             Self::Missing | Self::Expired => (
                 if matches!(self, Self::Missing) { "is not in the vault" } else { "has expired" }
                     .to_owned(),
-                format!("run: enigmagent secret set {name} --domain {host}"),
+                format!("run: {login}enigmagent secret set {name} --domain {hosts}"),
             ),
             Self::Misbound => (
                 format!("is not bound to {host}"),
-                format!("if it belongs there, run: enigmagent secret bind {name} --domain {host}"),
+                format!("if it belongs there, run: enigmagent secret bind {name} --domain {hosts}"), ),
+            Self::Elsewhere => (
+                "is in an outside store, where neither a refresh token nor a store's own credential can be".to_owned(),
+                format!("run: enigmagent secret set {name}"),
             ),
             Self::ControlCharacter => (
                 "has a control character, so it cannot go into a header or URL".to_owned(),

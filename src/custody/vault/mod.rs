@@ -6,6 +6,7 @@ mod content;
 mod entry;
 mod error;
 mod format;
+mod lineage;
 pub mod node;
 mod reinstate;
 mod slot;
@@ -18,6 +19,7 @@ pub use content::Content;
 pub use entry::{Binding, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
+pub use lineage::Lineage;
 pub use reinstate::{Reinstated, Replacement, Tokens};
 pub use slot::{NewKey, Opener};
 

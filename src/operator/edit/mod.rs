@@ -36,6 +36,9 @@ impl Editor<'_> {
             Change::ImportSecrets { secrets, overwrite } => {
                 self.import_secrets(secrets, *overwrite)
             }
+            Change::LinkSecret { name, reference, domains } => {
+                self.link_secret(name, reference, domains)
+            }
             Change::RemoveSecret { name } => self.remove_secret(name),
             Change::RenameSecret { name, to } => self.rename_secret(name, to),
             Change::BindSecret { name, domains } => self.bind_secret(name, domains),

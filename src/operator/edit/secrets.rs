@@ -6,7 +6,7 @@ use super::{Applied, Edited, Editor};
 use crate::audit::Action;
 use crate::custody::vault::{Effect, Entry, Metadata, Version};
 use crate::custody::{Deposit, Secret};
-use crate::model::{AgentName, Host, Invalid, SecretName};
+use crate::model::{AgentName, Host, Invalid, Reference, SecretName};
 use crate::operator::{Keeping, NewSecret, OperatorError, Reply, SecretInfo};
 
 const MOST_DEPOSITS_PER_AGENT: usize = 1000;
@@ -22,6 +22,48 @@ impl Editor<'_> {
         let inherited =
             old.filter(|_| new.domains.is_empty()).map(|old| &old.current.binding.domains);
         self.replace(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
+    }
+
+    /// The value that it replaces is wiped: the store is now the one place that has it.
+    pub(super) fn link_secret(
+        &mut self,
+        name: &SecretName,
+        reference: &Reference,
+        domains: &[Host],
+    ) -> Edited {
+        reference.check()?;
+        let old = self.content.secrets.remove(name);
+        let inherited = old.as_ref().filter(|_| domains.is_empty());
+        let domains = inherited.map_or(domains, |old| &old.current.binding.domains).to_vec();
+        let current =
+            Version::new(Arc::new(Secret::standing_for(reference)), domains, None, self.now)
+                .referring(Some(reference.clone()));
+        let action = Action::SecretLink {
+            secret: name.clone(),
+            reference: reference.clone(),
+            domains: current.binding.domains.clone(),
+            fingerprint: current.value.fingerprint(self.digests),
+        };
+        let created = old.map_or(self.now, |old| old.created);
+        let entry =
+            Entry { current, previous: None, created, depositor: None, metadata: Metadata::new() };
+        Ok(self.put_secret(name.clone(), entry, action, Effect::Retires))
+    }
+
+    /// Puts each refresh token's successor in its place. A spent one is not worth a rollback.
+    pub fn renew_secrets(&mut self) -> Applied {
+        let (mut secrets, mut effect) = (Vec::new(), Effect::None);
+        for (name, entry) in &mut self.content.secrets {
+            for version in std::iter::once(&mut entry.current).chain(&mut entry.previous) {
+                let Some(successor) = version.successor() else { continue };
+                version.value = successor;
+                secrets.push(name.clone());
+                if !version.in_memory {
+                    effect = Effect::Retires;
+                }
+            }
+        }
+        Applied { action: Action::SecretRenew { secrets }, reply: Reply::Done, effect }
     }
 
     pub(super) fn import_secrets(&mut self, all: &[NewSecret], overwrite: bool) -> Edited {
@@ -102,7 +144,9 @@ impl Editor<'_> {
         let (secret, entry) = self.take_secret(name)?;
         let rebound = |old: Version| Version {
             in_memory: old.in_memory,
+            lineage: old.lineage,
             ..Version::new(old.value, domains.to_vec(), old.binding.expires, old.updated)
+                .referring(old.binding.reference)
         };
         let entry = Entry {
             current: rebound(entry.current),

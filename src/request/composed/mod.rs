@@ -210,7 +210,11 @@ fn forwarded(
     };
     (request.headers.iter())
         .filter(move |(name, _)| {
-            passthrough.forward.has_header(name) && !is_taken(name) && !is_stale(name)
+            let for_auth =
+                || operation.service.auth.as_ref().is_some_and(|auth| auth.forwards(name));
+            (passthrough.forward.has_header(name) || !is_rewritten && for_auth())
+                && !is_taken(name)
+                && !is_stale(name)
         })
         .map(|(name, value)| (name.clone(), value.clone()))
 }

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::format::Format;
 use super::{Composed, Content, pairs};
 use crate::identity::{Caller, Granted};
-use crate::manifest::{Home, Listen, Manifest, Operation, Part, Passthrough, Segment};
+use crate::manifest::{Auth, Home, Listen, Manifest, Operation, Part, Passthrough, Segment};
 use crate::model::{Code, Refusal};
 use crate::request::{Draft, invalid};
 
@@ -67,10 +67,11 @@ impl<'a> Routes<'a> {
 
     pub fn checks_body(&self, request: &Composed) -> bool {
         let checks = |route: &Route| {
-            matches!(
-                Format::of(route.granted.operation(), route.passthrough, request.headers),
-                Ok(Some(_))
-            )
+            route.granted.operation().service.auth.as_ref().is_some_and(Auth::signs_body)
+                || matches!(
+                    Format::of(route.granted.operation(), route.passthrough, request.headers),
+                    Ok(Some(_))
+                )
         };
         !matches!(request.content, Content::None) && self.0.iter().any(checks)
     }

@@ -1,0 +1,105 @@
+//! Which channel a call gets. A service has one for each set of values that its secrets have.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::channel::Channel;
+use super::line::Line;
+use super::vault::Content;
+use super::{Custody, Secret};
+use crate::manifest::{Operation, SecretUse, Service};
+use crate::model::{Refusal, SecretName};
+
+/// What one service has been given so far.
+#[derive(Default)]
+pub struct Channels {
+    /// Those of its secrets that are in an outside store.
+    references: OnceLock<Vec<SecretName>>,
+    local: OnceLock<Result<Arc<Channel>, Refusal>>,
+    /// Made anew whenever a store has another value.
+    filled: Mutex<(Values, Option<Arc<Channel>>)>,
+}
+
+type Values = BTreeMap<SecretName, Arc<Secret>>;
+
+impl Channels {
+    pub fn sweep(&self) {
+        let filled = self.filled.lock();
+        self.local.get().into_iter().flatten().chain(&filled.1).for_each(|channel| channel.sweep());
+    }
+}
+
+impl Custody {
+    /// Gets all that a request of this operation needs: values from stores, and then a token.
+    pub(super) async fn line(&self, operation: &Operation) -> Result<Line, Refusal> {
+        let Operation { service, secrets, returns, .. } = operation;
+        Line::open(self.channel(service, secrets, returns.has_data()).await?).await
+    }
+
+    /// With `will_scrub`, it also tries for the service's references that are not `needed`.
+    pub(super) async fn channel(
+        &self,
+        service: &Arc<Service>,
+        needed: &[SecretUse],
+        will_scrub: bool,
+    ) -> Result<Arc<Channel>, Refusal> {
+        let references = self.channels[service.index].references.get_or_init(|| {
+            let uses = self.manifest.secrets_by_service[service.index].iter();
+            let bound = uses.filter(|wanted| self.content.secret_for(wanted).is_ok());
+            let mut names: Vec<_> = bound.map(|wanted| wanted.name.clone()).collect();
+            names.retain(|name| self.content.secrets[name].current.binding.reference.is_some());
+            names.sort();
+            names.dedup();
+            names
+        });
+        if references.is_empty() {
+            return self.local_channel(service);
+        }
+        Box::pin(self.filled_channel(service, references, needed, will_scrub)).await
+    }
+
+    pub(super) fn local_channel(&self, service: &Arc<Service>) -> Result<Arc<Channel>, Refusal> {
+        let make = || Channel::new(service, &self.manifest, self.content.clone(), &self.session);
+        self.channels[service.index].local.get_or_init(make).clone()
+    }
+
+    async fn filled_channel(
+        &self,
+        service: &Arc<Service>,
+        references: &[SecretName],
+        needed: &[SecretUse],
+        will_scrub: bool,
+    ) -> Result<Arc<Channel>, Refusal> {
+        let is_needed = |name: &SecretName| needed.iter().any(|wanted| wanted.name == *name);
+        let wanted: Vec<_> =
+            references.iter().filter(|name| will_scrub || is_needed(name)).collect();
+        let fetches = wanted.iter().map(|name| self.fetch(name));
+        let mut fetched = Vec::new();
+        for (name, value) in wanted.iter().zip(join_all(fetches).await) {
+            match value {
+                Ok(value) => fetched.push((*name, value)),
+                Err(refusal) if is_needed(name) => return Err(refusal),
+                Err(_) => {}
+            }
+        }
+
+        let (values, channel) = &mut *self.channels[service.index].filled.lock();
+
+        for (name, value) in fetched {
+            if values.get(name).is_none_or(|old| old.expose() != value.expose()) {
+                // It is still scrubbed after the store has replaced it, since it may still work.
+                self.session.minted.keep(&service.endpoint.host, [&value]);
+                values.insert(name.clone(), value);
+                *channel = None;
+            }
+        }
+        if let Some(channel) = channel {
+            return Ok(channel.clone());
+        }
+        let content = Arc::new(Content::with_values(&self.content, values));
+        Ok(channel.insert(Channel::new(service, &self.manifest, content, &self.session)?).clone())
+    }
+}

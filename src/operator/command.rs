@@ -58,6 +58,10 @@ pub enum Change {
         secrets: Vec<NewSecret>,
         overwrite: bool,
     },
+    AddDecoy {
+        secret: NewSecret,
+        agent: Option<AgentName>,
+    },
     RemoveSecret {
         name: SecretName,
     },

@@ -39,6 +39,7 @@ impl Editor<'_> {
             Change::LinkSecret { name, reference, domains } => {
                 self.link_secret(name, reference, domains)
             }
+            Change::AddDecoy { secret, agent } => self.add_decoy(secret, agent.as_ref()),
             Change::RemoveSecret { name } => self.remove_secret(name),
             Change::RenameSecret { name, to } => self.rename_secret(name, to),
             Change::BindSecret { name, domains } => self.bind_secret(name, domains),

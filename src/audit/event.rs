@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Digest, Head};
 use crate::model::{
-    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, Reference, RequestId, SecretName,
-    Visit,
+    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, Reference, RequestId,
+    SecretName, Visit,
 };
 
 #[derive(Serialize)]

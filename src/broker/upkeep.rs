@@ -75,6 +75,13 @@ impl Broker {
         }
     }
 
+    /// A refresh can outlive its call, and to stop in the midst of one would lose the login.
+    pub async fn await_renewals(&self) {
+        if let Some(Unlocked { custody, .. }) = &self.state.load_full().unlocked {
+            custody.await_renewals().await;
+        }
+    }
+
     /// Sends audit records to the collector.
     pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
         let state = self.state.load_full();

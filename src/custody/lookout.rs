@@ -21,7 +21,7 @@ impl Lookout {
         let real = content.secrets.iter().filter(|(_, entry)| entry.decoy.is_none());
         let secrets = real.flat_map(|(name, entry)| {
             let values = entry.versions().filter(|version| version.binding.reference.is_none());
-values.map(|version| (name.clone(), version.value.expose()))
+            values.map(|version| (name.clone(), version.value.expose()))
         });
         let decoys = content.secrets.iter().filter_map(|(name, entry)| {
             Some(((name.clone(), entry.decoy.clone()?), entry.current.value.expose()))

@@ -40,6 +40,7 @@ use channel::Sifted;
 use channels::Channels;
 use egress::Progress;
 use filter::{Screened, Summary};
+use line::Line;
 use vault::{Content, Version};
 
 /// More data is screened on another thread, so that it holds up no other call.
@@ -124,6 +125,13 @@ impl Custody {
         self.session.renewals.ring_with(bell);
     }
 
+    /// Returns once no refresh token is in the midst of being traded for its successor.
+    pub async fn await_renewals(&self) {
+        for version in self.content.secrets.values().flat_map(vault::Entry::versions) {
+            drop(version.lineage.turn.lock().await);
+        }
+    }
+
     /// Checks that each secret of the operation can be sent, and says which values those are.
     pub fn fingerprints<'a>(
         &self,
@@ -160,12 +168,10 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let mut progress = Progress::default();
-        let sifted = {
+        let (mut progress, mut line) = (Progress::default(), None); let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
-                let line = self.line(operation).await?;
-                line.channel.exchange(permit.draft(), &line, &mut progress).await
+                let line = line.insert(self.line(operation).await?); line.channel.exchange(permit.draft(), line, &mut progress).await
             });
             self.bounded(operation, exchange).await
         };
@@ -173,11 +179,7 @@ impl Custody {
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let screened = match data {
-            Ok(Some(data)) if !operation.guard.checks().is_empty() => {
-                self.screen(operation, data).await
-            }
-            other => other.map(|data| Screened { data, ..Screened::default() }),
+        let screened = match (data, line) { (Ok(Some(data)), Some(line)) if !operation.guard.checks().is_empty() => { Self::screen(operation, line, data).await } (other, _) => other.map(|data| Screened { data, ..Screened::default() }),
         };
         let result = match screened {
             Ok(Screened { data, signs, redacted }) => {
@@ -195,13 +197,9 @@ impl Custody {
         Outcome { status, result, deposits }
     }
 
-    async fn screen(&self, operation: &Operation, data: Vec<u8>) -> Result<Screened, Refusal> {
-        let (checks, channel, is_short) = (
-            operation.guard.checks(),
-            self.channel(operation).clone(),
-            data.len() <= SCREEN_INLINE,
-        );
-        let screen = move || filter::screen(data, checks, &channel.scrubber(&[]));
+    async fn screen(operation: &Operation, line: Line, data: Vec<u8>) -> Result<Screened, Refusal> {
+        let (checks, is_short) = (operation.guard.checks(), data.len() <= SCREEN_INLINE);
+        let screen = move || filter::screen(data, checks, &line.scrubber());
         let screened = if is_short { Some(screen()) } else { crate::sys::wiped(screen).await };
         screened.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }

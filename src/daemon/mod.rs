@@ -148,7 +148,10 @@ impl Daemon {
             drop((doors, agent_file, raw_doors, raw_file));
             tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
             tokio::select! {
-                () = agents.drain() => {}
+                () = async {
+                    agents.drain().await;
+                    broker.await_renewals().await;
+                } => {}
                 () = stop() => agents.abandon().await,
             }
         };

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import ssl
 import subprocess
 import tomllib
@@ -10,12 +11,11 @@ import urllib.request
 import pexpect
 import pytest
 
-from benches.openapi import TOOLS, github_description
+from benches.openapi import github_description
 from tests.interop.harness import free_port, run, server, wait_until
 from tests.interop.test_gitea import gitea  # noqa: F401 (a fixture)
 from tests.interop.test_service import KEY, WITH_PASSPHRASE, bare  # noqa: F401
 
-VAULT = "vault=2.0.1"
 VAULT_TOKEN = "a-root-token-for-tests"
 
 
@@ -49,11 +49,9 @@ def forge(request, certificates):
 
 @pytest.fixture
 def vault(tmp_path):
-    program, port = TOOLS / "vault/bin/vault", free_port()
-    if not program.exists():
-        run(["micromamba", "create", "-y", "-q", "-p", TOOLS / "vault", "-c", "conda-forge", VAULT])
+    port = free_port()
     options = [f"-dev-listen-address=127.0.0.1:{port}", f"-dev-root-token-id={VAULT_TOKEN}"]
-    command = [program, "server", "-dev", "-dev-no-store-token", *options]
+    command = [shutil.which("vault"), "server", "-dev", "-dev-no-store-token", *options]
     log = tmp_path / "vault.log"
     with server(command, port, log, env={"HOME": str(tmp_path)}):
         wait_until(lambda: "Root Token" in log.read_text(), "Vault is unsealed")

@@ -33,6 +33,8 @@ DB_TYPE = sqlite3
 PATH = {folder}/gitea.db
 [security]
 INSTALL_LOCK = true
+[oauth2]
+INVALIDATE_REFRESH_TOKENS = true
 [cron.update_checker]
 ENABLED = false
 """

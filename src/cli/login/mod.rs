@@ -59,6 +59,16 @@ impl Login {
 
         // Listing opens the vault the usual way, which refuses one that has been rolled back.
         let listed = context.secrets()?;
+        // Other services may have the same token, and keep the domains that it had.
+        let had = listed.iter().filter(|old| old.name == *name && old.depositor.is_none());
+        let uses = service.secrets.iter().filter(|wanted| wanted.name == *name);
+        let mut domains: Vec<_> = had.flat_map(|old| old.binding.domains.clone()).collect();
+        domains.extend(uses.map(|wanted| wanted.host.clone()));
+        domains.sort();
+        domains.dedup();
+        let hosts = joined(&domains);
+        say!("{name}, and the tokens that are minted with it, will go only to {hosts}.");
+
         let content = Arc::new(Vault::read(&context.layout.vault())?.open(&context.key()?)?);
         let custody = Custody::new(content.clone(), manifest.clone(), Session::new(&content));
         let value = daemon::runtime()?.block_on(async {
@@ -69,18 +79,10 @@ impl Login {
             }
         })?;
 
-        // Other services may have the same token, and keep the domains that it had.
-        let had = listed.iter().filter(|old| old.name == *name && old.depositor.is_none());
-        let uses = service.secrets.iter().filter(|wanted| wanted.name == *name);
-        let mut domains: Vec<_> = had.flat_map(|old| old.binding.domains.clone()).collect();
-        domains.extend(uses.map(|wanted| wanted.host.clone()));
-        domains.sort();
-        domains.dedup();
-        let hosts = joined(&domains);
         let secret = NewSecret { name: name.clone(), value, domains };
         context
             .order(Command::Change(Change::SetSecret { secret, keeping: Keeping::default() }))?;
-        say!("Logged in. Stored {name}, for {hosts}.");
+        say!("Logged in. Stored {name}.");
         Ok(())
     }
 }

@@ -54,8 +54,15 @@ impl Custody {
         let work = async {
             let line = self.line(operation).await?;
             let (credentials, progress) = (line.credentials(operation), &mut progress);
-            let relay =
-                Relay { line: &line, credentials, draft, activity: &activity, progress, watch: Watch::new(operation, flag), outlet };
+            let relay = Relay {
+                line: &line,
+                credentials,
+                draft,
+                activity: &activity,
+                progress,
+                watch: Watch::new(operation, flag),
+                outlet,
+            };
             if draft.is_websocket() {
                 return Box::pin(relay.converse(self.manifest.listen.max_request)).await;
             }

@@ -45,8 +45,14 @@ impl Editor<'_> {
             fingerprint: current.value.fingerprint(self.digests),
         };
         let created = old.map_or(self.now, |old| old.created);
-        let entry =
-            Entry { current, previous: None, created, depositor: None, metadata: Metadata::new(), decoy: None };
+        let entry = Entry {
+            current,
+            previous: None,
+            created,
+            depositor: None,
+            metadata: Metadata::new(),
+            decoy: None,
+        };
         Ok(self.put_secret(name.clone(), entry, action, Effect::Retires))
     }
 

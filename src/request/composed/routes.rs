@@ -68,7 +68,7 @@ impl<'a> Routes<'a> {
     pub fn checks_body(&self, request: &Composed) -> bool {
         let checks = |route: &Route| {
             !route.granted.operation().guard.refuse.is_empty()
-||            route.granted.operation().service.auth.as_ref().is_some_and(Auth::signs_body)
+                || route.granted.operation().service.auth.as_ref().is_some_and(Auth::signs_body)
                 || matches!(
                     Format::of(route.granted.operation(), route.passthrough, request.headers),
                     Ok(Some(_))

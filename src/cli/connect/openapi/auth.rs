@@ -1,6 +1,8 @@
 //! Security schemes. A description may say where in a request a secret goes, but never which.
 
-use anyhow::{Context as _, bail};
+use std::collections::BTreeSet;
+
+use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::document::{Document, Lenient};
@@ -19,6 +21,16 @@ pub struct Auth {
 
 enum Scheme {
     Bearer,
+    /// Sent as a bearer token too, unless the operator says where to mint one.
+    OAuth2 {
+        is_for_machines: bool,
+    },
+    /// With the keys of its `auth` that are no secrets.
+    Minted {
+        is_for_machines: bool,
+        token_url: String,
+        scopes: BTreeSet<String>,
+    },
     Header(String),
     Basic,
     Query(String),
@@ -59,6 +71,42 @@ impl Auth {
         }
     }
 
+    /// Has the daemon mint the tokens of an OAuth 2 scheme, with the scopes that `picked` demand.
+    /// The description's own token URL is not used: it must not name a second host for a secret.
+    pub fn mint_at(
+        mut self,
+        token_url: Option<&str>,
+        document: &Document,
+        picked: &[&Route],
+    ) -> anyhow::Result<Self> {
+        let found = (self.schemes.iter_mut().zip(self.names.iter().flatten()))
+            .find(|(scheme, _)| matches!(scheme, Scheme::OAuth2 { .. }));
+        let (Some((scheme, name)), Some(token_url)) = (found, token_url) else {
+            ensure!(
+                token_url.is_none(),
+                Misuse("--token-url is for an OAuth 2 scheme; choose one with --auth".into())
+            );
+            if self.schemes.iter().any(|scheme| matches!(scheme, Scheme::OAuth2 { .. })) {
+                say!("This API uses OAuth 2. With --token-url, the daemon would mint its tokens.");
+            }
+            return Ok(self);
+        };
+        let demanded = picked
+            .iter()
+            .filter_map(|route| demands(document, route).iter().find_map(|way| way.get(name)));
+        let is_scope = |scope: &&str| {
+            (1..=256).contains(&scope.len())
+                && scope.bytes().all(|b| b.is_ascii_graphic() && !b"{}".contains(&b))
+        };
+        let scopes = demanded.flat_map(|scopes| scopes.items()).map(|scope| scope.text());
+        *scheme = Scheme::Minted {
+            is_for_machines: matches!(scheme, Scheme::OAuth2 { is_for_machines: true }),
+            token_url: token_url.to_owned(),
+            scopes: scopes.filter(is_scope).map(String::from).collect(),
+        };
+        Ok(self)
+    }
+
     /// The lines for the service's table, and the secrets that they mention.
     pub fn lines(&self, service: &str) -> anyhow::Result<(String, Vec<Credential>)> {
         let (mut lines, mut secrets) = (String::new(), Vec::new());
@@ -75,7 +123,21 @@ impl Auth {
                 Ok(format!("{{{{{name}}}}}"))
             };
             lines += &match scheme {
-                Scheme::Bearer => {
+                Scheme::Minted { is_for_machines, token_url, scopes } => {
+                    let help = "It is for OAuth 2.";
+                    let mut auth = json!({
+                        "type": "oauth2",
+                        "token_url": token_url,
+                        "client_id": secret("client_id", help)?,
+                        "client_secret": secret("client_secret", help)?,
+                        "scopes": scopes,
+                    });
+                    if !is_for_machines {
+                        auth["refresh_token"] = secret("refresh_token", help)?.into();
+                    }
+                    writer::line(&["auth"], &auth)
+                }
+                Scheme::Bearer | Scheme::OAuth2 { .. } => {
                     let token = secret("token", "It is sent as a bearer token.")?;
                     writer::line(&["headers", "Authorization"], &json!(format!("Bearer {token}")))
                 }
@@ -153,8 +215,10 @@ impl Scheme {
     fn read(declared: &Value) -> Option<Self> {
         let is = |kind| declared["scheme"].text().eq_ignore_ascii_case(kind);
         match declared["type"].text() {
-            // Its token URL is not used: a description must not name a second host for a secret.
-            "oauth2" | "openIdConnect" => Some(Self::Bearer),
+            "oauth2" | "openIdConnect" => Some(Self::OAuth2 {
+                is_for_machines: declared["flows"]["clientCredentials"].is_object()
+                    || declared["flow"] == "application",
+            }),
             "http" if is("bearer") => Some(Self::Bearer),
             "http" if is("basic") => Some(Self::Basic),
             "basic" => Some(Self::Basic),
@@ -176,7 +240,7 @@ impl Scheme {
     /// Lower is better. A query ends up in logs.
     fn rank(&self) -> u8 {
         match self {
-            Self::Bearer => 0,
+            Self::Bearer | Self::OAuth2 { .. } | Self::Minted { .. } => 0,
             Self::Header(_) => 1,
             Self::Basic => 2,
             Self::Query(_) => 3,

@@ -40,6 +40,9 @@ pub struct Import {
     /// One of the description's security schemes; or bearer, basic, header:NAME, query:NAME or none
     #[arg(long, value_name = "SCHEME")]
     auth: Option<String>,
+    /// Where the daemon mints the tokens of an OAuth 2 scheme [default: you store a token yourself]
+    #[arg(long, value_name = "URL")]
+    token_url: Option<String>,
     /// What agents get back: status, ok, body, or fields such as id,user.login
     #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "status")]
     returns: Vec<String>,
@@ -90,7 +93,11 @@ impl Import {
         let routes = routes::all(&document)?;
         let picked = self.pick.among(&routes)?;
         let url = server::url(&document, self.url.as_deref())?;
-        let auth = Auth::choose(&document, &picked, self.auth.as_deref())?;
+        let auth = Auth::choose(&document, &picked, self.auth.as_deref())?.mint_at(
+            self.token_url.as_deref(),
+            &document,
+            &picked,
+        )?;
         let (credentials, secrets) = auth.lines(&name)?;
         // The description may have chosen the place, so the operator sees it before any grant.
         credentials.lines().for_each(|line| say!("Each request will have {line}"));

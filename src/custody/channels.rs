@@ -92,7 +92,8 @@ impl Custody {
             if values.get(name).is_none_or(|old| old.expose() != value.expose()) {
                 // It is still scrubbed after the store has replaced it, since it may still work.
                 let uses = &self.manifest.secrets_by_service[service.index];
-                if uses.iter().any(|wanted| wanted.name == *name && wanted.role != Role::PrivateKey) {
+                if uses.iter().any(|wanted| wanted.name == *name && wanted.role != Role::PrivateKey)
+                {
                     self.session.minted.keep(&service.endpoint.host, [&value]);
                 }
                 values.insert(name.clone(), value);

@@ -168,10 +168,12 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let (mut progress, mut line) = (Progress::default(), None); let sifted = {
+        let (mut progress, mut line) = (Progress::default(), None);
+        let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
-                let line = line.insert(self.line(operation).await?); line.channel.exchange(permit.draft(), line, &mut progress).await
+                let line = line.insert(self.line(operation).await?);
+                line.channel.exchange(permit.draft(), line, &mut progress).await
             });
             self.bounded(operation, exchange).await
         };
@@ -179,7 +181,11 @@ impl Custody {
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let screened = match (data, line) { (Ok(Some(data)), Some(line)) if !operation.guard.checks().is_empty() => { Self::screen(operation, line, data).await } (other, _) => other.map(|data| Screened { data, ..Screened::default() }),
+        let screened = match (data, line) {
+            (Ok(Some(data)), Some(line)) if !operation.guard.checks().is_empty() => {
+                Self::screen(operation, line, data).await
+            }
+            (other, _) => other.map(|data| Screened { data, ..Screened::default() }),
         };
         let result = match screened {
             Ok(Screened { data, signs, redacted }) => {

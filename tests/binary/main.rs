@@ -30,6 +30,7 @@ mod oauth;
 mod openapi;
 mod operating;
 mod paths;
+mod policy;
 mod project;
 mod reload;
 mod requests;

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import ssl
 import subprocess
 import tomllib
@@ -11,7 +10,7 @@ import urllib.request
 import pexpect
 import pytest
 
-from benches.openapi import github_description
+from benches.openapi import TOOLS, github_description
 from tests.interop.harness import free_port, run, server, wait_until
 from tests.interop.test_gitea import gitea  # noqa: F401 (a fixture)
 from tests.interop.test_service import KEY, WITH_PASSPHRASE, bare  # noqa: F401
@@ -49,9 +48,9 @@ def forge(request, certificates):
 
 @pytest.fixture
 def vault(tmp_path):
-    port = free_port()
+    program, port = TOOLS / "stores/bin/vault", free_port()
     options = [f"-dev-listen-address=127.0.0.1:{port}", f"-dev-root-token-id={VAULT_TOKEN}"]
-    command = [shutil.which("vault"), "server", "-dev", "-dev-no-store-token", *options]
+    command = [program, "server", "-dev", "-dev-no-store-token", *options]
     log = tmp_path / "vault.log"
     with server(command, port, log, env={"HOME": str(tmp_path)}):
         wait_until(lambda: "Root Token" in log.read_text(), "Vault is unsealed")

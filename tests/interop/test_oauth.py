@@ -90,7 +90,7 @@ def test_a_token_expires_while_the_machine_sleeps(installation, api, certificate
     installation.manifest(MANIFEST.format(**where, client_id="app", more=""))
     answer = {}
     api.answer = lambda request: request.reply_json(answer if request.command == "POST" else {})
-    clock = tmp_path / "clock"
+    clock = installation.home / "clock"  # The daemon confines itself to this folder.
     clock.write_text("+0")
     faked = [
         f"LD_PRELOAD={next(Path('/usr/lib').glob('*/faketime/libfaketimeMT.so.1'))}",

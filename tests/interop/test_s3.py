@@ -202,4 +202,4 @@ returns = "body"
         installation.cli("secret set SECRET", "not the secret")
         status, refused = installation.curl(token, "read", {"key": "work/a: b"})
         assert (status, refused["error"]) == (503, "secret_unavailable")
-        assert "SignatureDoesNotMatch" in refused["message"]
+        assert "answered 403 (AccessDenied)" in refused["message"]

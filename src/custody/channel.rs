@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
@@ -15,7 +14,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::auth::Key;
+use super::auth::{self, Key};
 use super::credentials::Credentials;
 use super::deposit::values_at;
 use super::egress::{Dialer, Identity, Lease, Pool, Progress};
@@ -24,9 +23,7 @@ use super::filter::{self, Body};
 use super::line::Line;
 use super::vault::{Content, Entry};
 use super::{Deposit, Session};
-use crate::manifest::{
-    Auth, Capture, Login, Manifest, Operation, Returns, Role, SecretUse, Service,
-};
+use crate::manifest::{Capture, Manifest, Operation, Returns, Role, SecretUse, Service};
 use crate::model::{Code, Refusal, printable};
 use crate::request::{self, Draft};
 
@@ -81,13 +78,8 @@ impl Channel {
             .map(|version| version.value.expose())
             .collect();
         let to = |host| Credentials { content: &content, uses, host };
-        let login = match &service.auth {
-            Some(Auth::Basic(Login(text))) if text.secrets().next().is_some() => {
-                to(&service.endpoint.host).render(text).ok()
-            }
-            _ => None,
-        };
-        let as_sent = login.as_ref().map(|login| BASE64_STANDARD.encode(login));
+        let derived =
+            service.auth.as_ref().and_then(|own| auth::derived(own, to(&service.endpoint.host)));
         let pem =
             service.client_certificate.as_ref().map(|text| to(&service.endpoint.host).render(text));
         let identity = pem.map(|pem| Identity::from_pem(&pem?)).transpose()?;
@@ -100,7 +92,7 @@ impl Channel {
             Pool::new(Dialer::new(service.clone(), proxy_authorization, identity.as_ref()))
         };
         let base = Arc::new(Scrubber::new(
-            values.into_iter().chain(login.as_deref()).chain(as_sent.as_deref()),
+            values.into_iter().chain(derived.iter().flatten().map(String::as_str)),
         ));
         Ok(Arc::new(Self {
             pool: pool(service),

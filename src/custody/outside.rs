@@ -85,7 +85,7 @@ async fn read(
     match &answer.succeeded(advice)?.json["data"]["data"][&reference.field] {
         Value::String(text) if (1..=Secret::LONGEST).contains(&text.len()) => Ok(Issued {
             value: Arc::new(Secret::new(text)),
-            access_key: None,
+            more: Vec::new(),
             term: Term::exactly(since, store.cache),
         }),
         _ => Err(Code::SecretUnavailable.because(

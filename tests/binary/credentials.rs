@@ -12,6 +12,10 @@ const APP: &str = r#"type = "github_app", app_id = 1, private_key = "{{KEY}}""#;
 
 fn signing(auth: &str) -> Setup {
     let api = Api::new(|request, out| respond(out, 200, "", json!(request.headers).to_string()));
+    signing_for(api, auth)
+}
+
+fn signing_for(api: Api, auth: &str) -> Setup {
     let manifest = format!(
         r#"
 [services.api]
@@ -128,5 +132,24 @@ fn a_key_of_the_wrong_kind_is_refused_without_being_shown() {
         let setup = signing(&auth);
         assert_has(setup.call("get", r#"{"name":"a"}"#).refused(503, "secret_unavailable"), saying);
         assert!(setup.api.received().is_empty());
+    }
+}
+
+#[test]
+fn a_session_token_is_scrubbed_from_the_bytes_that_s3_repeats() {
+    let keys = "<AccessKeyId>id-1</AccessKeyId><SecretAccessKey>key-1</SecretAccessKey>\
+        <SessionToken>session/1</SessionToken><Expiration>2200-01-01T00:00:00Z</Expiration>";
+    for source in [r#"session_token = "{{KEY}}""#, r#"role_arn = "a", sts_url = "URL""#] {
+        let api = Api::new(move |request, out| match request.header("x-amz-security-token") {
+            Some(token) => {
+                let bytes: Vec<_> = token.bytes().map(|byte| format!("{byte:02x}")).collect();
+                respond(out, 403, "", format!("{token} {}", bytes.join(" ")))
+            }
+            None => respond(out, 200, "", keys),
+        });
+        let setup = signing_for(api, &format!(r#"{AWS}, service = "s3", {source}"#));
+        let reply = setup.call("get", r#"{"name":"a"}"#);
+        assert_eq!(reply.json["status"], 403);
+        assert_eq!(reply.data().as_str().unwrap().replace('*', ""), " ");
     }
 }

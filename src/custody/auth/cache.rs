@@ -22,8 +22,8 @@ pub type Key = [u8; 32];
 
 pub struct Issued {
     pub value: Arc<Secret>,
-    /// With an AWS session token come an access key's id and its secret.
-    pub access_key: Option<[Arc<Secret>; 2]>,
+    /// To be scrubbed too. For an AWS session token, the first two are its key's id and secret.
+    pub more: Vec<Arc<Secret>>,
     pub term: Term,
 }
 
@@ -49,7 +49,7 @@ struct Slot {
 
 impl Issued {
     pub fn values(&self) -> impl Iterator<Item = &Arc<Secret>> {
-        self.access_key.iter().flatten().chain([&self.value])
+        self.more.iter().chain([&self.value])
     }
 }
 

@@ -138,7 +138,7 @@ pub fn token(text: Option<&str>) -> Result<Arc<Secret>, Refusal> {
 
 impl Issued {
     pub fn bearer(text: Option<&str>, term: Term) -> Result<Self, Refusal> {
-        Ok(Self { value: token(text)?, access_key: None, term })
+        Ok(Self { value: token(text)?, more: Vec::new(), term })
     }
 }
 

@@ -22,9 +22,9 @@ pub use issuer::{Answer, Asking, late};
 pub use login::{DeviceCode, Polled, SignIn};
 
 use super::channel::Channel;
-use super::credentials::sensitive;
+use super::credentials::{Credentials, sensitive};
 use super::egress::Outgoing;
-use crate::manifest::Auth;
+use crate::manifest::{Auth, Login};
 use crate::model::{Code, Refusal};
 
 /// Less than a call's usual timeout, so that the call can still say what it was waiting for.
@@ -87,6 +87,21 @@ pub fn apply(
     };
     outgoing.headers.insert(AUTHORIZATION, authorization);
     Ok(None)
+}
+
+/// What an API could echo of the operator's own secrets, besides their usual encodings.
+pub fn derived(auth: &Auth, credentials: Credentials) -> Option<Vec<String>> {
+    match auth {
+        Auth::Basic(Login(text)) if text.secrets().next().is_some() => {
+            let login = credentials.render(text).ok()?;
+            Some(vec![BASE64_STANDARD.encode(&login), login])
+        }
+        Auth::Aws(aws) => {
+            let token = credentials.render(aws.session_token.as_ref()?).ok()?;
+            Some(vec![sigv4::as_s3_repeats(aws, &token)?])
+        }
+        _ => None,
+    }
 }
 
 fn no_token() -> Refusal {

@@ -43,7 +43,7 @@ impl Keys {
     }
 
     pub fn of_role(token: &Issued) -> Option<Self> {
-        let [id, secret] = token.access_key.as_ref()?.each_ref().map(|part| part.expose().into());
+        let [id, secret] = token.more.first_chunk()?.each_ref().map(|part| part.expose().into());
         Some(Self { id, secret, session_token: Some(token.value.expose().into()) })
     }
 }
@@ -108,6 +108,13 @@ pub fn sign(
     );
     headers.insert(AUTHORIZATION, sensitive(authorization)?);
     Ok(signature)
+}
+
+/// When S3 turns a signature down it repeats what was signed, the session token included, as
+/// bytes in hex with spaces between them. The scrubber does not look for that by itself.
+pub fn as_s3_repeats(aws: &Aws, session_token: &str) -> Option<String> {
+    let bytes = session_token.bytes().map(|byte| const_hex::encode([byte]));
+    aws.is_s3().then(|| bytes.collect::<Vec<_>>().join(" "))
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::Issued;
 use super::issuer::{self, Asking};
 use super::sigv4::{self, Keys, Scope};
+use crate::custody::Secret;
 use crate::custody::egress::Outgoing;
 use crate::manifest::{Aws, Encoding};
 use crate::model::Refusal;
@@ -44,11 +45,10 @@ pub async fn assume_role(
         return Err(answer.refusal(known, "the operator should check the keys and the role"));
     }
     let token = |name| issuer::token(element(xml, name));
-    Ok(Issued {
-        value: token("SessionToken")?,
-        access_key: Some([token("AccessKeyId")?, token("SecretAccessKey")?]),
-        term: issuer::until(since, element(xml, "Expiration"))?,
-    })
+    let value = token("SessionToken")?;
+    let mut more = vec![token("AccessKeyId")?, token("SecretAccessKey")?];
+    more.extend(sigv4::as_s3_repeats(aws, value.expose()).map(|text| Secret::new(&text).into()));
+    Ok(Issued { value, more, term: issuer::until(since, element(xml, "Expiration"))? })
 }
 
 /// The text of the first such element. Keys and times have nothing that XML escapes, so text with

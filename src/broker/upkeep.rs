@@ -15,7 +15,7 @@ use crate::store::Durability;
 
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
-        Self {
+        let broker = Self {
             state: ArcSwap::from_pointee(state),
             gate,
             audit,
@@ -26,11 +26,18 @@ impl Broker {
             decided: Default::default(),
             tainted: Default::default(),
             stopping: Default::default(),
-        }
+        };
+        broker.wire(&broker.state.load());
+        broker
+    }
+
+    fn wire(&self, state: &State) {
+        state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.inbox.bell));
     }
 
     /// Takes effect from the next call.
     pub fn publish(&self, state: State) {
+        self.wire(&state);
         self.state.store(Arc::new(state));
     }
 
@@ -66,6 +73,13 @@ impl Broker {
         let state = self.state.load_full();
         if let Some(Unlocked { books, .. }) = &state.unlocked {
             let _ = books.store.commit(Vec::new(), Durability::PowerLoss).await;
+        }
+    }
+
+    /// A refresh can outlive its call, and to stop in the midst of one would lose the login.
+    pub async fn await_renewals(&self) {
+        if let Some(Unlocked { custody, .. }) = &self.state.load_full().unlocked {
+            custody.await_renewals().await;
         }
     }
 

@@ -1,21 +1,28 @@
 //! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
 
+mod auth;
 mod channel;
+mod channels;
 mod credentials;
 mod deposit;
 mod disclose;
 mod egress;
 pub mod filter;
+mod line;
 mod lookout;
 mod minted;
+mod outside;
 mod relay;
+mod renewals;
 mod secret;
 pub mod vault;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
+pub use auth::{DeviceCode, Polled, SignIn};
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::load_roots;
@@ -27,12 +34,14 @@ pub use secret::{Entered, Secret};
 use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::Permit;
 use crate::identity::Agent;
-use crate::manifest::{Manifest, Operation, Returns};
+use crate::manifest::{Manifest, Operation, Returns, SecretUse};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName};
-use channel::{Channel, Sifted};
+use channel::Sifted;
+use channels::Channels;
 use egress::Progress;
 use filter::{Screened, Summary};
-use vault::Content;
+use line::Line;
+use vault::{Content, Version};
 
 /// More data is screened on another thread, so that it holds up no other call.
 const SCREEN_INLINE: usize = 64 << 10;
@@ -41,8 +50,8 @@ const SCREEN_INLINE: usize = 64 << 10;
 pub struct Custody {
     content: Arc<Content>,
     manifest: Arc<Manifest>,
-    /// One for each service, made when it is first called.
-    channels: Vec<OnceLock<Arc<Channel>>>,
+    /// For each service and store, made when it is first called.
+    channels: Vec<Channels>,
     /// Made when it is first needed.
     lookout: OnceLock<Lookout>,
     /// Dropped last.
@@ -53,6 +62,9 @@ pub struct Custody {
 /// does, no call has a secret in hand.
 pub struct Session {
     pub digests: Digests,
+    pub renewals: renewals::Renewals,
+    /// Tokens, and values from outside stores.
+    issued: auth::Cache,
     minted: minted::Minted,
     locking: Notify,
 }
@@ -70,6 +82,8 @@ impl Session {
     pub fn new(content: &Content) -> Arc<Self> {
         Arc::new(Self {
             digests: Digests::new(&content.audit_key),
+            renewals: Default::default(),
+            issued: Default::default(),
             minted: Default::default(),
             locking: Notify::new(),
         })
@@ -79,11 +93,26 @@ impl Session {
     pub fn cut_calls(&self) {
         self.locking.notify_waiters();
     }
+
+    /// Ends `work` after `timeout`, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        timeout: Duration,
+        late: impl FnOnce() -> Refusal,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            () = self.locking.notified() => Err(Refusal::locked()),
+            () = tokio::time::sleep(timeout) => Err(late()),
+            result = work => result,
+        }
+    }
 }
 
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
-        let channels = manifest.secrets_by_service.iter().map(|_| OnceLock::new()).collect();
+        let channels = manifest.secrets_by_service.iter().map(|_| Channels::default()).collect();
         Self { content, manifest, session, channels, lookout: OnceLock::new() }
     }
 
@@ -91,17 +120,35 @@ impl Custody {
         &self.session.digests
     }
 
+    /// The vault's writer is woken by this when a refresh token has a successor.
+    pub fn ring_with(&self, bell: &Arc<Notify>) {
+        self.session.renewals.ring_with(bell);
+    }
+
+    /// Returns once no refresh token is in the midst of being traded for its successor.
+    pub async fn await_renewals(&self) {
+        for version in self.content.secrets.values().flat_map(vault::Entry::versions) {
+            drop(version.lineage.turn.lock().await);
+        }
+    }
+
     /// Checks that each secret of the operation can be sent, and says which values those are.
     pub fn fingerprints<'a>(
         &self,
         operation: &'a Operation,
     ) -> Result<Vec<(&'a SecretName, Digest)>, Refusal> {
-        let fingerprint =
-            |wanted: &'a crate::manifest::SecretUse| match self.content.secret_for(wanted) {
-                Ok(secret) => Ok((&wanted.name, secret.fingerprint(self.digests()))),
-                Err(unusable) => Err(unusable.refusal(&wanted.name)),
-            };
-        operation.secrets.iter().map(fingerprint).collect()
+        let mut all: Vec<(&SecretName, Digest)> = Vec::with_capacity(operation.secrets.len());
+        for wanted in &operation.secrets {
+            let fingerprint = self.admit(wanted)?.value.fingerprint(self.digests());
+            if all.iter().all(|(name, _)| **name != wanted.name) {
+                all.push((&wanted.name, fingerprint));
+            }
+        }
+        Ok(all)
+    }
+
+    fn admit(&self, wanted: &SecretUse) -> Result<&Version, Refusal> {
+        self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
     }
 
     pub fn lookout(&self) -> &Lookout {
@@ -121,25 +168,24 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let mut progress = Progress::default();
+        let (mut progress, mut line) = (Progress::default(), None);
         let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
-            let exchange = std::pin::pin!(self.channel(operation).exchange(
-                permit.draft(),
-                &self.content,
-                &mut progress
-            ));
+            let exchange = std::pin::pin!(async {
+                let line = line.insert(self.line(operation).await?);
+                line.channel.exchange(permit.draft(), line, &mut progress).await
+            });
             self.bounded(operation, exchange).await
         };
         let Progress { sent, status } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let screened = match data {
-            Ok(Some(data)) if !operation.guard.checks().is_empty() => {
-                self.screen(operation, data).await
+        let screened = match (data, line) {
+            (Ok(Some(data)), Some(line)) if !operation.guard.checks().is_empty() => {
+                Self::screen(operation, line, data).await
             }
-            other => other.map(|data| Screened { data, ..Screened::default() }),
+            (other, _) => other.map(|data| Screened { data, ..Screened::default() }),
         };
         let result = match screened {
             Ok(Screened { data, signs, redacted }) => {
@@ -157,13 +203,9 @@ impl Custody {
         Outcome { status, result, deposits }
     }
 
-    async fn screen(&self, operation: &Operation, data: Vec<u8>) -> Result<Screened, Refusal> {
-        let (checks, channel, is_short) = (
-            operation.guard.checks(),
-            self.channel(operation).clone(),
-            data.len() <= SCREEN_INLINE,
-        );
-        let screen = move || filter::screen(data, checks, &channel.scrubber(&[]));
+    async fn screen(operation: &Operation, line: Line, data: Vec<u8>) -> Result<Screened, Refusal> {
+        let (checks, is_short) = (operation.guard.checks(), data.len() <= SCREEN_INLINE);
+        let screen = move || filter::screen(data, checks, &line.scrubber());
         let screened = if is_short { Some(screen()) } else { crate::sys::wiped(screen).await };
         screened.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }
@@ -178,15 +220,11 @@ impl Custody {
             .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
         let operation = &mirror.operation;
         self.fingerprints(operation)?;
-        self.bounded(operation, self.channel(operation).post(operation, records, &self.content))
-            .await
-    }
-
-    fn channel(&self, operation: &Operation) -> &Arc<Channel> {
-        let make = || {
-            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
+        let posting = async {
+            let line = self.line(operation).await?;
+            line.channel.post(operation, records, &line).await
         };
-        self.channels[operation.service.index].get_or_init(make)
+        self.bounded(operation, posting).await
     }
 
     /// Ends `work` at the operation's timeout, or when the vault is being locked.
@@ -195,15 +233,11 @@ impl Custody {
         operation: &Operation,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        tokio::select! {
-            biased;
-            () = self.session.locking.notified() => Err(Refusal::locked()),
-            () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
-                "the call did not end within {}",
-                humantime::format_duration(operation.timeout)
-            ))),
-            result = work => result,
-        }
+        let late = || {
+            let timeout = humantime::format_duration(operation.timeout);
+            Code::OperationTimeout.because(format!("the call did not end within {timeout}"))
+        };
+        self.session.bounded(operation.timeout, late, work).await
     }
 
     /// Returns sooner if the vault is being locked.
@@ -211,15 +245,16 @@ impl Custody {
     /// The runtime sleeps for whole milliseconds from its last event, and so would pass on where
     /// in a millisecond the API answered. A thread sleeps through the last stretch exactly.
     pub async fn wait_until(&self, due: tokio::time::Instant) {
-        let near = due - std::time::Duration::from_millis(3);
+        let near = due - Duration::from_millis(3);
         if tokio::time::timeout_at(near, self.session.locking.notified()).await.is_err() {
             let rest = move || std::thread::sleep(due - tokio::time::Instant::now());
             let _ = tokio::task::spawn_blocking(rest).await;
         }
     }
 
-    /// Closes connections that have been idle for too long.
+    /// Closes connections that have been idle for too long, and forgets expired tokens.
     pub fn sweep(&self) {
-        self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
+        self.channels.iter().for_each(Channels::sweep);
+        self.session.issued.sweep();
     }
 }

@@ -264,7 +264,9 @@ pub enum Action {
         agent: AgentName,
         operation: OperationName,
     },
-    AgentRemove {
+    /// A remote MCP server was asked for its tools.
+ToolsList { service: String },
+AgentRemove {
         agent: AgentName,
     },
     AgentRotate {

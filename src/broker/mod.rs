@@ -9,6 +9,7 @@ mod replays;
 mod state;
 mod streams;
 mod tokens;
+mod tools;
 mod upkeep;
 mod values;
 

@@ -114,7 +114,12 @@ impl Channel {
             is_unframed: !is_framed && head.version < Version::HTTP_2,
         };
         lease.release();
-        if body.bytes.len() <= FILTER_INLINE {
+self.filter(body, operation).await
+}
+
+/// What the agent and the vault get of a whole answer.
+pub async fn filter(self: &Arc<Self>, body: Body, operation: &Operation) -> Result<Sifted, Refusal> {
+if body.bytes.len() <= FILTER_INLINE {
             return Ok(self.sift(&body, &operation.returns, &operation.captures));
         }
         let (channel, returns, captures) =
@@ -199,7 +204,7 @@ pub fn check_redirect(status: StatusCode) -> Result<(), Refusal> {
 
 /// Gets rid of a body that nobody may see, without making the agent wait for it. A short one is
 /// read to its end, which saves the connection; a long or slow one costs the connection instead.
-fn discard(mut body: Incoming, lease: Lease, channel: &Arc<Channel>) {
+pub fn discard(mut body: Incoming, lease: Lease, channel: &Arc<Channel>) {
     let mut room: usize = 256 << 10;
     while !body.is_end_stream() {
         match body.frame().now_or_never() {

@@ -8,6 +8,7 @@ mod egress;
 pub mod filter;
 mod minted;
 mod relay;
+mod remote;
 mod secret;
 pub mod vault;
 
@@ -17,9 +18,10 @@ use tokio::sync::Notify;
 
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
-pub use egress::load_roots;
+pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
 pub use relay::{Flow, Inlet, Outlet, Relayed};
+pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
@@ -46,7 +48,8 @@ pub struct Custody {
 pub struct Session {
     pub digests: Digests,
     minted: minted::Minted,
-    locking: Notify,
+    links: remote::Links,
+locking: Notify,
 }
 
 /// How a call ended.
@@ -63,7 +66,8 @@ impl Session {
         Arc::new(Self {
             digests: Digests::new(&content.audit_key),
             minted: Default::default(),
-            locking: Notify::new(),
+            links: Default::default(),
+locking: Notify::new(),
         })
     }
 
@@ -106,8 +110,12 @@ impl Custody {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
         let mut progress = Progress::default();
-        let sifted = {
-            // Pinned here, since passing a future this large by value would copy it.
+        let sifted = if let Some(tool) = &operation.tool {
+ let (channel, links) = (self.channel(operation), &self.session.links);
+ let call = remote::call(tool, permit.draft(), channel, &self.content, links, &mut progress);
+ self.bounded(operation, Box::pin(call)).await
+} else {
+// Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(self.channel(operation).exchange(
                 permit.draft(),
                 &self.content,
@@ -115,14 +123,14 @@ impl Custody {
             ));
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status } = progress;
+        let Progress { sent, status, has_failed } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
         let summary = Summary {
             operation: &operation.name,
             status: shown,
-            ok: matches!(status, Some(200..300)),
+            ok: matches!(status, Some(200..300)) && !has_failed,
             captured: deposits.iter().map(|deposit| &deposit.name).collect(),
         };
         let result = match data {
@@ -177,6 +185,7 @@ impl Custody {
 
     /// Closes connections that have been idle for too long.
     pub fn sweep(&self) {
+self.session.links.sweep();
         self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
     }
 }

@@ -150,7 +150,8 @@ fn status_of(code: Code) -> StatusCode {
         Code::VaultLocked => StatusCode::LOCKED,
         Code::DestinationNotAllowed
         | Code::RedirectNotAllowed
-        | Code::OperationFailed
+        | Code::ToolChanged
+| Code::OperationFailed
         | Code::OperationResponseTooLarge => StatusCode::BAD_GATEWAY,
         Code::SecretUnavailable
         | Code::DomainMismatch

@@ -28,8 +28,13 @@ pub struct Loaded {
 
 /// Reads `enigmagent.toml` and `conf.d/*.toml`. The daemon and `check` both call this.
 pub fn load(layout: &Layout) -> Loaded {
+    let (sources, problems) = sources(layout);
+    Loaded::compile(&sources, layout, problems)
+}
+
+fn sources(layout: &Layout) -> (Vec<Source>, Vec<Problem>) {
     let mut problems = Vec::new();
-    let mut paths = vec![layout.manifest()];
+let mut paths = vec![layout.manifest()];
     let daemon_uid = layout.daemon_uid();
     match parts(&layout.manifest_parts(), daemon_uid) {
         Ok(parts) => paths.extend(parts),
@@ -39,7 +44,7 @@ pub fn load(layout: &Layout) -> Loaded {
         .iter()
         .filter_map(|path| read(path, daemon_uid).map_err(|p| problems.push(p)).ok())
         .collect();
-    Loaded::compile(&sources, layout, problems)
+(sources, problems)
 }
 
 impl Loaded {
@@ -52,7 +57,14 @@ impl Loaded {
         )
     }
 
-    fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
+    /// The same, with the files that are there: it gets their `[egress]`, and so their proxy.
+pub fn beside_files(text: &str, layout: &Layout) -> Self {
+    let (mut sources, problems) = sources(layout);
+    sources.push(Source::new(&layout.manifest(), text, layout.daemon_uid()));
+    Self::compile(&sources, layout, problems)
+}
+
+fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
         let mut syntax = Vec::new();
         let documents: Vec<DeValue> = sources.iter().map(|file| parse(file, &mut syntax)).collect();
         let roots: Vec<Table> = (sources.iter().zip(&documents))

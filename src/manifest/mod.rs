@@ -23,6 +23,7 @@ mod service;
 mod settings;
 mod shape;
 mod template;
+mod tool;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -47,6 +48,7 @@ pub use service::{Endpoint, Login, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
 pub use template::{Piece, SecretUse, Template, Text};
+pub use tool::{Pin, Tool};
 
 use crate::model::{Host, OperationName, SecretName};
 

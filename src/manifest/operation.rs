@@ -15,7 +15,7 @@ use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
-    Service, Severity, Template, Verdict, path, placement,
+    Service, Severity, Template, Tool, Verdict, path, placement,
 };
 use crate::model::{Code, OperationName, Refusal, SecretName, closest};
 
@@ -26,6 +26,8 @@ pub struct Operation {
     pub effect: Effect,
     pub guard: Guard,
     pub passthrough: Option<Passthrough>,
+    /// With one, the body is the `params` of a `tools/call` to an MCP server.
+    pub tool: Option<Tool>,
     pub service: Arc<Service>,
     pub params: Vec<Param>,
     pub method: Method,
@@ -45,7 +47,9 @@ pub struct Operation {
 const KEYS: &[&str] = &[
     "service",
     "request",
-    "description",
+"tool",
+"pinned",
+"description",
     "params",
     "headers",
     "query",
@@ -139,8 +143,12 @@ pub fn compile(
 
     let mut scope = Scope { params: &params, ..Scope::default() };
     let mut own = Shape::read(table, &mut scope);
-    let request = table.require("request", "\"GET /path\"");
-    let method = request.and_then(|node| request_line(&node, &mut own, &mut scope));
+    let tool = Tool::read(table, &params);
+    let method = match table.get("tool") {
+        Some(_) => Some(Tool::METHOD),
+        None => (table.require("request", "\"GET /path\""))
+            .and_then(|node| request_line(&node, &mut own, &mut scope)),
+    };
 
     let (draft, service) = draft.and_then(|draft| Some((draft, draft.service.clone()?)))?;
     let own_secrets = std::mem::take(&mut scope.mentions).bound_for(&service.endpoint.host);
@@ -166,7 +174,8 @@ pub fn compile(
     {
         node.error("both `auth` and a header set Authorization", "keep one of them");
     }
-    shape.add_usual_headers(node);
+    tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
+shape.add_usual_headers(node);
     let passthrough = Passthrough::read(table, &shape, route, &method, &params);
     let returns = if passthrough.is_some() {
         whole(table, returns, &service)
@@ -176,7 +185,7 @@ pub fn compile(
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
     let effect =
-        effect.unwrap_or(if captures.is_empty() { Effect::of(&method) } else { Effect::Destroy });
+        effect.unwrap_or(if captures.is_empty() && tool.is_none() { Effect::of(&method) } else { Effect::Destroy });
     let guard = Guard::read(table, effect, &params);
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
@@ -187,9 +196,7 @@ pub fn compile(
         description,
         effect,
         guard,
-        passthrough,
-        service,
-        method,
+        passthrough, tool, service, method,
         path: shape.path,
         query: shape.query,
         headers: shape.headers,

@@ -51,6 +51,8 @@ pub struct ServiceDraft {
     /// `None` if the table is too broken to tell where the service is.
     pub service: Option<Arc<Service>>,
     pub shape: Shape,
+    /// Its URL ends in a slash, which `shape` leaves out.
+    pub has_final_slash: bool,
     pub secrets: Vec<SecretUse>,
 }
 
@@ -93,7 +95,8 @@ impl ServiceDraft {
             return Self { shape, ..Self::default() };
         };
         shape.path = path::read(base, &url, &mut scope);
-        let reach = Reach { allow_networks, plain_http: !endpoint.tls };
+        let has_final_slash = url.text().is_some_and(|url| url.trim_end().ends_with('/'));
+let reach = Reach { allow_networks, plain_http: !endpoint.tls };
         check_literal_address(&url, &endpoint.host, &reach);
 
         // Plain HTTP goes to this machine only, and a proxy would be able to read it.
@@ -104,7 +107,7 @@ impl ServiceDraft {
         let name = node.key.to_owned();
         let url = (!base.contains('{')).then(|| endpoint.origin() + base);
         let service = Service { index, name, endpoint, reach, roots, proxy, login, url, env };
-        Self { service: Some(Arc::new(service)), shape, secrets }
+        Self { service: Some(Arc::new(service)), shape, has_final_slash, secrets }
     }
 }
 

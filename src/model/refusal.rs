@@ -51,6 +51,7 @@ pub enum Code {
     RedirectNotAllowed,
     OperationFailed,
     OperationResponseTooLarge,
+    ToolChanged,
     SecretUnavailable,
     DomainMismatch,
     AuditUnavailable,

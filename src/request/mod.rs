@@ -151,9 +151,9 @@ impl Auditable for Draft<'_> {
     }
 }
 
-/// The path and query of an operation that has no parameters.
+/// The path and query of an operation that has no argument in them.
 pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
-    target(operation, &Arguments::check(&operation.params, Map::new())?)
+    target(operation, &Arguments::check(&[], Map::new())?)
 }
 
 fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {

@@ -14,7 +14,7 @@ use http_body_util::{Either, Full};
 pub use connection::Lease;
 pub use dial::Dialer;
 pub use pool::Pool;
-pub use tls::load_roots;
+pub use tls::{Handshake, load_roots};
 pub use upload::{Activity, Upload};
 
 use crate::model::{Code, Refusal};
@@ -48,4 +48,6 @@ pub struct Progress {
     /// The request may have reached the API.
     pub sent: bool,
     pub status: Option<u16>,
+/// The answer reports a failure, whatever its status.
+pub has_failed: bool,
 }

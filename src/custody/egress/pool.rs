@@ -90,7 +90,9 @@ impl Pool {
         Ok((response, Lease { connection, pool: self.clone(), is_reused: false }))
     }
 
-    /// Closes the connections that have been idle for too long.
+    pub fn dialer(&self) -> &Dialer { &self.dialer }
+
+/// Closes the connections that have been idle for too long.
     pub fn sweep(&self) {
         let now = SystemTime::now();
         self.idle.lock().retain(|connection| connection.is_alive(now));

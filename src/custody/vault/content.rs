@@ -54,7 +54,7 @@ struct StoredVersion {
 }
 
 impl Content {
-    pub(super) fn new() -> Self {
+    pub(in crate::custody) fn new() -> Self {
         Self { audit_key: Key::random(), secrets: Default::default(), agents: BTreeMap::new() }
     }
 

@@ -1,0 +1,128 @@
+//! A server's list of tools, a page at a time.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::client::{Client, LARGEST_ASIDE, failed};
+use super::link::Link;
+use crate::custody::filter::scrub::Scrubber;
+use crate::manifest::Pin;
+use crate::model::Refusal;
+
+const MOST_PAGES: usize = 200;
+const MOST_TOOLS: usize = 10_000;
+/// A definition is made into a tree, which takes many times its text.
+const LARGEST_DEFINITION: usize = 1 << 20;
+const ASKED_FOR: &str = "its tools";
+
+/// It has been scrubbed, and is otherwise in the server's words.
+#[derive(Serialize, Deserialize)]
+pub struct Listing {
+    pub revision: String,
+    pub instructions: Option<String>,
+    pub tools: Vec<Listed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Listed {
+    /// Of the definition before it was scrubbed, so it does not depend on what the vault holds.
+    pub pin: Pin,
+    pub definition: Box<RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Vec<Box<RawValue>>,
+    next_cursor: Option<String>,
+}
+
+struct Pages<'a> {
+    client: Client<'a>,
+    link: &'a Link,
+    /// `None` after the last page.
+    params: Option<Value>,
+    pages: usize,
+    tools: usize,
+    bytes: usize,
+}
+
+pub async fn whole(client: Client<'_>) -> Result<Listing, Refusal> {
+    let (link, instructions) = Link::open(client).await?;
+    let (mut pages, mut all) = (Pages::new(client, &link), Vec::new());
+    while let Some(tools) = pages.next().await? {
+        all.extend(tools);
+    }
+    link.close(client).await;
+    let scrubber = client.channel.scrubber(&[]);
+    let scrubbed = |text: String| String::from_utf8_lossy(&scrubber.scrub(text.as_bytes())).into();
+    Ok(Listing {
+        revision: link.revision.unwrap_or_default().to_owned(),
+        instructions: instructions.map(scrubbed),
+        tools: all.iter().map(|tool| Listed::new(tool, &scrubber)).collect::<Result<_, _>>()?,
+    })
+}
+
+/// Each definition of this name, on the first page that has one.
+pub async fn find(client: Client<'_>, link: &Link, name: &str) -> Result<Vec<Value>, Refusal> {
+    #[derive(Deserialize)]
+    struct Named {
+        name: String,
+    }
+
+    let mut pages = Pages::new(client, link);
+    while let Some(tools) = pages.next().await? {
+        let is_it = |tool: &&RawValue| {
+            serde_json::from_str(tool.get()).is_ok_and(|tool: Named| tool.name == name)
+        };
+        // Two are enough to show a server that is of two minds.
+        let found: Vec<_> = tools.iter().map(Box::as_ref).filter(is_it).take(2).map(tree).collect();
+        if !found.is_empty() {
+            return found.into_iter().collect();
+        }
+    }
+    Ok(Vec::new())
+}
+
+impl Listed {
+    fn new(tool: &RawValue, scrubber: &Scrubber) -> Result<Self, Refusal> {
+        let definition = tree(tool)?;
+        let scrubbed = scrubber.scrub_json(Pin::covered(&definition).to_string().into_bytes());
+        let shown = serde_json::from_slice(&scrubbed).map_err(|_| malformed())?;
+        Ok(Self { pin: Pin::of(&definition), definition: shown })
+    }
+}
+
+impl<'a> Pages<'a> {
+    fn new(client: Client<'a>, link: &'a Link) -> Self {
+        Self { client, link, params: Some(json!({})), pages: 0, tools: 0, bytes: 0 }
+    }
+
+    async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Refusal> {
+        let Some(params) = self.params.take() else { return Ok(None) };
+        let result = self.client.ask(self.link, "tools/list", &params).await?.into_result(ASKED_FOR)?;
+        let Page { tools, next_cursor } =
+            serde_json::from_str(result.get()).map_err(|_| malformed())?;
+        self.pages += 1;
+        self.tools += tools.len();
+        self.bytes += result.get().len();
+        if self.pages > MOST_PAGES || self.tools > MOST_TOOLS || self.bytes > LARGEST_ASIDE {
+            return Err(failed("sent over 200 pages, 10,000 tools or 16 MiB", ASKED_FOR));
+        }
+        self.params =
+            next_cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| json!({ "cursor": cursor }));
+        Ok(Some(tools))
+    }
+}
+
+fn tree(definition: &RawValue) -> Result<Value, Refusal> {
+    if definition.get().len() > LARGEST_DEFINITION {
+        return Err(failed("sent a definition of over 1 MiB", ASKED_FOR));
+    }
+    serde_json::from_str(definition.get()).map_err(|_| malformed())
+}
+
+fn malformed() -> Refusal {
+    failed("sent something else", ASKED_FOR)
+}

@@ -30,6 +30,7 @@ mod run;
 mod secret;
 mod serve;
 mod service;
+mod tools;
 mod vault;
 
 use std::path::PathBuf;
@@ -71,9 +72,12 @@ enum Command {
     Demo,
     /// Make a vault and a starter manifest
     Init(init::Init),
-    /// Add a service from a preset or an OpenAPI description. Alone, it lists the presets
+    /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
     Connect(connect::Connect),
-    /// Run the daemon
+    /// See what remote MCP servers have changed in their tools, and accept it
+#[command(subcommand)]
+Tools(tools::ToolsCommand),
+/// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
     Check(check::Check),
@@ -148,7 +152,8 @@ fn run() -> anyhow::Result<()> {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
-        Command::Reload(reload) => reload.run(context),
+        Command::Tools(command) => command.run(context),
+Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),

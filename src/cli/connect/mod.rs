@@ -1,27 +1,30 @@
-//! `enigmagent connect`: from a preset or an API's description to a file in `conf.d`.
+//! `enigmagent connect`: from a preset, an API's description or an MCP server to a file in `conf.d`.
 //!
 //! Each source only makes a [`Plan`]. `install` alone touches the disk, the vault and the daemon,
 //! and learns what a plan does by compiling it with the daemon's own loader.
 
-mod convert;
-mod install;
+pub(super) mod convert;
+pub(super) mod install;
+pub(super) mod mcp;
 mod network;
 mod openapi;
 mod preset;
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::output::{Format, Misuse};
 use crate::model::{OperationName, SecretName};
-use network::Network;
+pub(super) use network::Network;
+pub(super) use openapi::service_name;
 
 #[derive(clap::Args)]
 #[command(
     subcommand_value_name = "PRESET",
     subcommand_help_heading = "Presets",
-    disable_help_subcommand = true
+    disable_help_subcommand = true,
+    group = clap::ArgGroup::new("source")
 )]
 pub struct Connect {
     #[command(subcommand)]
@@ -30,6 +33,8 @@ pub struct Connect {
     format: Format,
     #[command(flatten)]
     import: openapi::Import,
+#[command(flatten)]
+remote: mcp::Remote,
     #[command(flatten)]
     options: Options,
 }
@@ -38,7 +43,7 @@ pub struct Connect {
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Installing")]
-struct Options {
+pub(super) struct Options {
     /// Print the manifest, and change nothing
     #[arg(long, global = true)]
     print: bool,
@@ -56,7 +61,8 @@ struct Options {
 }
 
 /// A manifest that has yet to be checked and installed.
-struct Plan {
+#[derive(Clone)]
+pub(super) struct Plan {
     /// Of the file. Each operation's name begins with it too.
     name: String,
     manifest: String,
@@ -81,7 +87,11 @@ struct Credential {
 
 impl Connect {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let Self { preset, format, import, options } = self;
+        let Self { preset, format, import, remote, options } = self;
+if let Some(url) = &remote.mcp {
+    ensure!(preset.is_none(), Misuse("give a preset or --mcp, not both".into()));
+    return remote.run(url, &import, &options, format, context);
+}
         let plan = match (preset, &import.openapi) {
             (None, None) => return preset::list(format),
             (None, Some(file)) if import.picks_nothing() => return openapi::list(file, format),
@@ -89,6 +99,6 @@ impl Connect {
             (Some(preset), None) => preset.plan(&options.network)?,
             (Some(_), Some(_)) => bail!(Misuse("give a preset or --openapi, not both".into())),
         };
-        install::run(&plan, &options, context)
+        install::run(&plan, None, &options, context)
     }
 }

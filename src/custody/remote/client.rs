@@ -20,9 +20,6 @@ use crate::manifest::Operation;
 use crate::model::{Code, Refusal};
 use crate::request::Wire;
 
-/// For all that a server says besides results. An operation's own limit is about what agents get.
-pub const LARGEST_ASIDE: usize = 16 << 20;
-
 #[derive(Clone, Copy)]
 pub struct Client<'a> {
     pub channel: &'a Arc<Channel>,
@@ -63,12 +60,11 @@ impl Client<'_> {
         self,
         link: &Link,
         method: &'static str,
-        params: &Value,
-    ) -> Result<Answer, Refusal> {
+        params: &Value, limit: usize) -> Result<Answer, Refusal> {
         let (params, mut is_first) = (params.to_string().into_bytes(), true);
         loop {
             let (headers, mut progress) = (HeaderMap::new(), Progress::default());
-            match self.request(link, method, &params, headers, LARGEST_ASIDE, &mut progress).await {
+            match self.request(link, method, &params, headers, limit, &mut progress).await {
                 Err(_) if is_first && progress.sent && progress.status.is_none() => is_first = false,
                 answer => return answer,
             }

@@ -20,6 +20,7 @@ pub const SESSION: &str = "mcp-session-id";
 const STATELESS: &str = "2026-07-28";
 /// The revisions that begin with `initialize`, newest first.
 const WITH_HANDSHAKE: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
+const LARGEST_GREETING: usize = 1 << 20;
 const LONGEST_IDLE: Duration = Duration::from_secs(3600);
 
 /// What each request to a server must say.
@@ -63,7 +64,7 @@ impl Link {
     /// Also returns the server's instructions for a model.
     pub async fn open(client: Client<'_>) -> Result<(Self, Option<String>), Refusal> {
         let link = Self::stateless();
-        let answer = client.ask(&link, "server/discover", &json!({})).await?;
+        let answer = client.ask(&link, "server/discover", &json!({}), LARGEST_GREETING).await?;
         if let Said::Result(result) = &answer.said
             && let Ok(greeting) = serde_json::from_str::<Greeting>(result.get())
             && greeting.supported_versions.iter().any(|version| version == STATELESS)
@@ -80,7 +81,7 @@ impl Link {
     async fn initialize(client: Client<'_>) -> Result<(Self, Option<String>), Refusal> {
         let params =
             json!({ "protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": us() });
-        let mut answer = client.ask(&Self::default(), "initialize", &params).await?;
+        let mut answer = client.ask(&Self::default(), "initialize", &params, LARGEST_GREETING).await?;
         let session = answer.session.take();
         let greeting: Greeting =
             serde_json::from_str(answer.into_result("a session")?.get()).unwrap_or_default();

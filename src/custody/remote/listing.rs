@@ -1,15 +1,18 @@
 //! A server's list of tools, a page at a time.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::client::{Client, LARGEST_ASIDE, failed};
+use super::client::{Client,  failed};
 use super::link::Link;
 use crate::custody::filter::scrub::Scrubber;
 use crate::manifest::Pin;
 use crate::model::Refusal;
 
+/// An operation's own limit is about what agents get.
+const LARGEST_LIST: usize = 16 << 20;
 const MOST_PAGES: usize = 200;
 const MOST_TOOLS: usize = 10_000;
 /// A definition is made into a tree, which takes many times its text.
@@ -33,9 +36,9 @@ pub struct Listed {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Page {
-    tools: Vec<Box<RawValue>>,
-    next_cursor: Option<String>,
+struct Page<T> {
+tools: Vec<T>,
+next_cursor: Option<String>,
 }
 
 struct Pages<'a> {
@@ -101,17 +104,18 @@ impl<'a> Pages<'a> {
 
     async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Refusal> {
         let Some(params) = self.params.take() else { return Ok(None) };
-        let result = self.client.ask(self.link, "tools/list", &params).await?.into_result(ASKED_FOR)?;
-        let Page { tools, next_cursor } =
-            serde_json::from_str(result.get()).map_err(|_| malformed())?;
-        self.pages += 1;
-        self.tools += tools.len();
+        let answer = self.client.ask(self.link, "tools/list", &params, LARGEST_LIST).await?;
+let result = answer.into_result(ASKED_FOR)?;
+// They are counted before any takes up memory.
+let counted: Page<IgnoredAny> = serde_json::from_str(result.get()).map_err(|_| malformed())?;
+self.pages += 1;
+        self.tools += counted.tools.len();
         self.bytes += result.get().len();
-        if self.pages > MOST_PAGES || self.tools > MOST_TOOLS || self.bytes > LARGEST_ASIDE {
+        if self.pages > MOST_PAGES || self.tools > MOST_TOOLS || self.bytes > LARGEST_LIST {
             return Err(failed("sent over 200 pages, 10,000 tools or 16 MiB", ASKED_FOR));
         }
-        self.params =
-            next_cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| json!({ "cursor": cursor }));
+        let Page { tools, next_cursor } = serde_json::from_str(result.get()).map_err(|_| malformed())?;
+self.params = next_cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| json!({ "cursor": cursor }));
         Ok(Some(tools))
     }
 }

@@ -12,9 +12,10 @@ pub mod writer;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-pub use keywords::Keywords;
+pub use keywords::{Keywords, is_among};
 pub use schema::Converter;
 
+use crate::cli::import::fitted;
 use crate::model::is_deceptive;
 
 /// Why a part of a description has no equivalent in a manifest.
@@ -46,14 +47,25 @@ pub fn lookup<'a>(root: &'a Value, reference: &Value) -> Converted<&'a Value> {
     }
 }
 
+/// A valid name for the parameter that goes under `key`.
+pub fn param_name(key: &str, is_free: impl FnMut(&str) -> bool) -> String {
+    let key = key.trim_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let lead = if key.starts_with(|c: char| !c.is_ascii_digit()) { "" } else { "_" };
+    fitted(&format!("{lead}{key}"), "_.-", 64, is_free)
+}
+
 /// Outside text as one short line, with nothing in it that a person could not see.
 pub fn brief(text: &str) -> String {
-    const LONGEST: usize = 300;
-    let start = &text[..text.floor_char_boundary(8 * LONGEST)];
+    within(text, 300)
+}
+
+/// The same, with a limit of `longest` bytes.
+pub fn within(text: &str, longest: usize) -> String {
+    let start = &text[..text.floor_char_boundary(8 * longest)];
     let visible = start.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "");
     let mut line = visible.split_whitespace().collect::<Vec<_>>().join(" ");
-    if line.len() > LONGEST {
-        line.truncate(line.floor_char_boundary(LONGEST));
+    if line.len() > longest {
+        line.truncate(line.floor_char_boundary(longest));
         line.push('…');
     }
     line

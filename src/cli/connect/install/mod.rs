@@ -16,19 +16,24 @@ use crate::manifest::{self, Loaded, Manifest, Outline, Problems, SecretUse, Seve
 use crate::operator::{AgentInfo, Command, Reply};
 use crate::sys::Layout;
 use file::NewFiles;
-use secrets::Secrets;
+pub use file::{free_path, parts_folder, replace_file};
+pub use secrets::Secrets;
 
-pub fn run(plan: &Plan, options: &Options, context: &mut Context) -> anyhow::Result<()> {
+/// `gathered` has the secrets, if the source has needed them already.
+pub(super) fn run(plan: &Plan, gathered: Option<Secrets>, options: &Options, context: &mut Context) -> anyhow::Result<()> {
     let (new, uses) = compile(plan, &context.layout)?;
     if options.print {
         secrets::show_commands(plan, &uses, context);
         return emit(plan.manifest.trim_end());
     }
     context.key()?;
-    let path = file::free_path(&context.layout, &plan.name)?;
+    let path = free_path(&context.layout, &plan.name)?;
     check_names(&new, &load(&context.layout).context("correct the manifest first")?)?;
     check_grants(&new, options, context)?;
-    let secrets = Secrets::gather(plan, &uses, options, context)?;
+    let secrets = match gathered {
+Some(secrets) => secrets,
+None => Secrets::gather(plan, &uses, &context.secrets()?, options.replace_secret)?,
+};
 
     let files = NewFiles::write(plan, &options.network, &context.layout)?;
     let whole = load(&context.layout).context("nothing was changed")?;
@@ -50,7 +55,7 @@ pub fn run(plan: &Plan, options: &Options, context: &mut Context) -> anyhow::Res
 }
 
 /// The plan by itself, and each place where it sends a secret.
-fn compile(plan: &Plan, layout: &Layout) -> anyhow::Result<(Manifest, Vec<SecretUse>)> {
+pub(super) fn compile(plan: &Plan, layout: &Layout) -> anyhow::Result<(Manifest, Vec<SecretUse>)> {
     let Loaded { manifest, problems, secrets } = Loaded::from_text(&plan.manifest, layout);
     let Some(manifest) = manifest.filter(|_| problems.count(Severity::Unusable) == 0) else {
         bail!("the manifest would not pass `check`:\n{}", explained(&problems));
@@ -78,7 +83,7 @@ fn explained(problems: &Problems) -> String {
     Vec::from_iter(lines.collect::<BTreeSet<_>>()).join("\n")
 }
 
-fn load(layout: &Layout) -> anyhow::Result<Manifest> {
+pub fn load(layout: &Layout) -> anyhow::Result<Manifest> {
     let Loaded { manifest, problems, .. } = manifest::load(layout);
     manifest.with_context(|| format!("it has errors:\n{}", problems.to_string().trim_end()))
 }
@@ -157,7 +162,7 @@ fn show_next_steps(plan: &Plan, new: &Manifest, context: &Context) -> anyhow::Re
 }
 
 /// The start of a command line that reaches this same installation.
-fn program(context: &Context) -> String {
+pub fn program(context: &Context) -> String {
     if context.is_chosen {
         let home = context.layout.config.to_string_lossy().replace('\'', r"'\''");
         format!("enigmagent --home '{home}'")

@@ -6,12 +6,12 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context as _, bail, ensure};
 
 use super::program;
-use crate::cli::connect::{Credential, Options, Plan};
+use crate::cli::connect::{Credential, Plan};
 use crate::cli::context::Context;
 use crate::cli::input::{self, Hidden};
 use crate::cli::output::{counted, joined, say};
 use crate::manifest::SecretUse;
-use crate::model::Host;
+use crate::model::{Host, SecretName};
 use crate::operator::{Change, Command, NewSecret, SecretInfo};
 use crate::sys;
 
@@ -31,17 +31,17 @@ pub fn show_commands(plan: &Plan, uses: &[SecretUse], context: &Context) {
 }
 
 impl<'a> Secrets<'a> {
-    pub fn gather(
-        plan: &'a Plan,
-        uses: &'a [SecretUse],
-        options: &Options,
-        context: &mut Context,
-    ) -> anyhow::Result<Self> {
-        let stored = context.secrets()?;
-        let mut needed = Vec::new();
+    pub fn none() -> Self { Self(Vec::new()) }
+
+pub fn value(&self, name: &SecretName) -> Option<&Hidden> {
+    self.0.iter().find(|(wanted, _)| wanted.credential.name == *name).map(|(_, value)| value)
+}
+
+pub(in crate::cli::connect) fn gather(plan: &'a Plan, uses: &'a [SecretUse], stored: &[SecretInfo], replaces: bool) -> anyhow::Result<Self> {
+let mut needed = Vec::new();
         for mut wanted in Wanted::all(plan, uses) {
             match stored.iter().find(|secret| secret.name == wanted.credential.name) {
-                Some(old) if !options.replace_secret => wanted.keep(old, plan)?,
+                Some(old) if !replaces => wanted.keep(old, plan)?,
                 old => {
                     wanted.replaces = old.map(|old| old.binding.domains.clone());
                     needed.push(wanted);

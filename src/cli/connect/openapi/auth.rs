@@ -138,7 +138,7 @@ impl Auth {
         (schemes.len() <= MOST_AT_ONCE).then_some(Self { schemes, names })
     }
 
-    fn spelled(text: &str) -> Option<Self> {
+    pub fn spelled(text: &str) -> Option<Self> {
         let schemes = match text.split_once(':').unwrap_or((text, "")) {
             ("none", "") => Vec::new(),
             ("bearer", "") => vec![Scheme::Bearer],

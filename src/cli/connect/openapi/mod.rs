@@ -20,31 +20,31 @@ use super::{Network, Plan};
 use crate::cli::output::{Format, Misuse, counted, emit_json, emit_table, say};
 use crate::manifest::{Loaded, Severity};
 use crate::sys::Layout;
-use auth::Auth;
+pub(super) use auth::Auth;
 use document::Document;
 use routes::{Pick, Route};
 
 #[derive(clap::Args)]
-#[group(requires = "openapi")]
+#[group(requires = "source")]
 #[command(next_help_heading = "Importing a description")]
 pub struct Import {
     /// An OpenAPI 3 or Swagger 2 file, in JSON or YAML. With nothing picked, list its operations
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "source")]
     pub openapi: Option<PathBuf>,
-    /// The service's name, which begins those of its operations and secrets [default: the file's]
+    /// The service's name, which begins those of its operations and secrets [default: the file's or host's]
     #[arg(long, value_parser = service_name)]
-    name: Option<String>,
+    pub(super) name: Option<String>,
     /// Where the API is. With no path, the description's is added [default: the description's]
     #[arg(long)]
     url: Option<String>,
     /// One of the description's security schemes; or bearer, basic, header:NAME, query:NAME or none
     #[arg(long, value_name = "SCHEME")]
-    auth: Option<String>,
-    /// What agents get back: status, ok, body, or fields such as id,user.login
-    #[arg(long, value_name = "WHAT", value_delimiter = ',', default_value = "status")]
+    pub(super) auth: Option<String>,
+    /// What agents get back: status, ok, body, or fields such as id,user.login [default: status, or a tool's result]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
     returns: Vec<String>,
     #[command(flatten)]
-    pick: Pick,
+    pub(super) pick: Pick,
 }
 
 /// What all the operations of one import share.
@@ -102,7 +102,8 @@ impl Import {
             network.lines()
         );
 
-        let shared = Shared { document: &document, service: &name, auth, returns: self.returns() };
+        let returns = self.returns().unwrap_or(json!("status"));
+let shared = Shared { document: &document, service: &name, auth, returns };
         let mut converter = Converter::new(&document.root);
         let entry = |route| {
             let table = operation::table(route, &shared, &mut converter);
@@ -121,13 +122,12 @@ impl Import {
         })
     }
 
-    fn returns(&self) -> Value {
-        match &self.returns[..] {
-            [word] if ["status", "ok", "body"].contains(&word.as_str()) => json!(word),
-            fields => json!(fields),
-        }
-    }
-}
+    pub(super) fn returns(&self) -> Option<Value> {
+match &self.returns[..] {
+ [] => None,
+ [word] if ["status", "ok", "body"].contains(&word.as_str()) => Some(json!(word)),
+ fields => Some(json!(fields)),
+}}}
 
 impl Entry<'_> {
     fn text(&self) -> String {
@@ -178,7 +178,7 @@ fn named_after(file: &Path) -> anyhow::Result<String> {
     service_name(&stem).context(Misuse("the file's name will not do, so give --name".into()))
 }
 
-fn service_name(text: &str) -> anyhow::Result<String> {
+pub fn service_name(text: &str) -> anyhow::Result<String> {
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_' || c == '-';
     if text.len() > 24 || !text.starts_with(char::is_lowercase) || !text.chars().all(fits) {
         bail!("a name is a small letter, then up to 23 small letters, digits, _ or -");

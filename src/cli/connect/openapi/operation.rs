@@ -9,8 +9,8 @@ use super::parameters::{self, Input, MOST_INPUTS, Place};
 use super::routes::Route;
 use super::{Shared, server};
 use crate::cli::connect::convert::writer::line;
-use crate::cli::connect::convert::{Converted, Converter, Inexpressible, brief, cannot};
-use crate::cli::import::fitted;
+use crate::cli::connect::convert::{Converted, Converter, Inexpressible, brief, cannot, param_name};
+
 use crate::manifest::takes_body;
 
 /// An input, and the name that agents give it by.
@@ -79,12 +79,8 @@ fn named(inputs: Vec<Input>, converter: &mut Converter) -> Converted<Vec<Param>>
             parameters::unless_optional(refused, &input.key, input.is_required, converter)?;
             continue;
         }
-        let key = input.key.trim_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let lead = if key.starts_with(|c: char| !c.is_ascii_digit()) { "" } else { "_" };
-        let name = fitted(&format!("{lead}{key}"), "_.-", 64, |name| {
-            params.iter().all(|param| param.name != name)
-        });
-        params.push(Param { name, input });
+        let name = param_name(&input.key, |name| params.iter().all(|param| param.name != name));
+params.push(Param { name, input });
     }
     Ok(params)
 }

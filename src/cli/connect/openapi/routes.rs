@@ -36,7 +36,7 @@ pub struct Route<'a> {
 }
 
 #[derive(clap::Args)]
-#[group(requires = "openapi")]
+#[group(requires = "source")]
 pub struct Pick {
     /// Import the operation with this id. Repeat for more
     #[arg(long, value_delimiter = ',')]
@@ -47,9 +47,9 @@ pub struct Pick {
     /// Import only operations with this method. Repeat for more
     #[arg(long, value_delimiter = ',', value_parser = METHODS, ignore_case = true)]
     method: Vec<String>,
-    /// Import every operation
+    /// Import every operation, or every tool
     #[arg(long, conflicts_with_all = ["id", "tag"])]
-    all: bool,
+    pub all: bool,
 }
 
 /// Not TRACE, whose answer is the request, credential and all.

@@ -1,0 +1,34 @@
+//! The definitions behind a service's pins, kept so that a change can be shown as a difference.
+//!
+//! The daemon never reads them, and one counts only if its digest is the pin.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::offer::Offer;
+use crate::cli::connect::install;
+use crate::cli::import::{self, fitted};
+use crate::cli::output::harmless;
+use crate::manifest::Pin;
+use crate::sys::Layout;
+
+pub fn all(layout: &Layout, service: &str) -> Vec<Offer> {
+    let bytes = import::read(&path(layout, service), 256 << 20).unwrap_or_default();
+    let definitions: Vec<Value> = serde_json::from_slice(&bytes).unwrap_or_default();
+    definitions.into_iter().filter_map(|kept| Offer::new(Pin::of(&kept), kept)).collect()
+}
+
+/// Earlier ones stay, since another operation may still be pinned to them.
+pub fn add(layout: &Layout, service: &str, new: &[&Offer]) -> anyhow::Result<()> {
+    let old = all(layout, service);
+    let others = old.iter().filter(|old| new.iter().all(|new| new.definition != old.definition));
+    let definitions: Vec<_> = others.chain(new.iter().copied()).map(|one| &one.definition).collect();
+    install::parts_folder(layout)?;
+    let text = harmless(&serde_json::to_string_pretty(&definitions)?) + "\n";
+    install::replace_file(&path(layout, service), &text)
+}
+
+fn path(layout: &Layout, service: &str) -> PathBuf {
+    layout.manifest_parts().join(fitted(service, "_-", 64, |_| true) + ".tools.json")
+}

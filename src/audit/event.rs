@@ -265,8 +265,10 @@ pub enum Action {
         operation: OperationName,
     },
     /// A remote MCP server was asked for its tools.
-ToolsList { service: String },
-AgentRemove {
+    ToolsList {
+        service: String,
+    },
+    AgentRemove {
         agent: AgentName,
     },
     AgentRotate {

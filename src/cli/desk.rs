@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use super::client::Request;
 use super::context::{Context, check_server, connect_as_operator};
 use crate::broker::{Decided, Decision};
+use crate::custody::Listing;
 use crate::gate::Petition;
 use crate::identity::Token;
 use crate::model::{ApprovalId, OperationName, Refusal};
-use crate::custody::Listing;
 use crate::operator::Overview;
 use crate::sys::Layout;
 
@@ -37,11 +37,11 @@ impl Desk {
     }
 
     /// What the server behind this operation lists now, or why that is not known.
-pub fn tools(&self, operation: &OperationName) -> anyhow::Result<Result<Listing, Refusal>> {
-self.ask(Method::GET, &format!("/tools/{operation}"), Vec::new())
-}
+    pub fn tools(&self, operation: &OperationName) -> anyhow::Result<Result<Listing, Refusal>> {
+        self.ask(Method::GET, &format!("/tools/{operation}"), Vec::new())
+    }
 
-/// Says what came of it. It is an error if an approved call could not be made.
+    /// Says what came of it. It is an error if an approved call could not be made.
     pub fn settle(&self, id: ApprovalId, decision: &Decision) -> anyhow::Result<String> {
         Ok(
             match self.ask(

@@ -75,9 +75,9 @@ enum Command {
     /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
     Connect(connect::Connect),
     /// See what remote MCP servers have changed in their tools, and accept it
-#[command(subcommand)]
-Tools(tools::ToolsCommand),
-/// Run the daemon
+    #[command(subcommand)]
+    Tools(tools::ToolsCommand),
+    /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
     Check(check::Check),
@@ -153,7 +153,7 @@ fn run() -> anyhow::Result<()> {
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
         Command::Tools(command) => command.run(context),
-Command::Reload(reload) => reload.run(context),
+        Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),

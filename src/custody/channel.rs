@@ -114,12 +114,16 @@ impl Channel {
             is_unframed: !is_framed && head.version < Version::HTTP_2,
         };
         lease.release();
-self.filter(body, operation).await
-}
+        self.filter(body, operation).await
+    }
 
-/// What the agent and the vault get of a whole answer.
-pub async fn filter(self: &Arc<Self>, body: Body, operation: &Operation) -> Result<Sifted, Refusal> {
-if body.bytes.len() <= FILTER_INLINE {
+    /// What the agent and the vault get of a whole answer.
+    pub async fn filter(
+        self: &Arc<Self>,
+        body: Body,
+        operation: &Operation,
+    ) -> Result<Sifted, Refusal> {
+        if body.bytes.len() <= FILTER_INLINE {
             return Ok(self.sift(&body, &operation.returns, &operation.captures));
         }
         let (channel, returns, captures) =

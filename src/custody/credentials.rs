@@ -28,21 +28,21 @@ impl<'a> Credentials<'a> {
 
     pub fn attach(self, draft: &Draft) -> Result<Outgoing, Refusal> {
         let mut outgoing = self.request(draft.operation(), draft.target(), self.body(draft)?)?;
-// The draft has none that the operator set, so these replace only our usual ones.
+        // The draft has none that the operator set, so these replace only our usual ones.
         draft.headers().iter().for_each(|(name, _)| drop(outgoing.headers.remove(name)));
         outgoing.headers.extend(draft.headers().iter().cloned());
         Ok(outgoing)
     }
 
     pub fn body(self, draft: &Draft) -> Result<Bytes, Refusal> {
-Ok(match draft.body() {
+        Ok(match draft.body() {
             Payload::Built(wire) => wire.filled(|name| self.value(name))?.into(),
             Payload::Given(bytes) => bytes.clone(),
             Payload::Streamed => Bytes::new(),
         })
-}
+    }
 
-/// The parts of a request that the operator wrote, around a body.
+    /// The parts of a request that the operator wrote, around a body.
     pub fn request(
         self,
         operation: &Operation,

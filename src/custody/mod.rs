@@ -49,7 +49,7 @@ pub struct Session {
     pub digests: Digests,
     minted: minted::Minted,
     links: remote::Links,
-locking: Notify,
+    locking: Notify,
 }
 
 /// How a call ended.
@@ -67,7 +67,7 @@ impl Session {
             digests: Digests::new(&content.audit_key),
             minted: Default::default(),
             links: Default::default(),
-locking: Notify::new(),
+            locking: Notify::new(),
         })
     }
 
@@ -111,11 +111,12 @@ impl Custody {
         let operation = permit.draft().operation();
         let mut progress = Progress::default();
         let sifted = if let Some(tool) = &operation.tool {
- let (channel, links) = (self.channel(operation), &self.session.links);
- let call = remote::call(tool, permit.draft(), channel, &self.content, links, &mut progress);
- self.bounded(operation, Box::pin(call)).await
-} else {
-// Pinned here, since passing a future this large by value would copy it.
+            let (channel, links) = (self.channel(operation), &self.session.links);
+            let call =
+                remote::call(tool, permit.draft(), channel, &self.content, links, &mut progress);
+            self.bounded(operation, Box::pin(call)).await
+        } else {
+            // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(self.channel(operation).exchange(
                 permit.draft(),
                 &self.content,
@@ -185,7 +186,7 @@ impl Custody {
 
     /// Closes connections that have been idle for too long.
     pub fn sweep(&self) {
-self.session.links.sweep();
+        self.session.links.sweep();
         self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
     }
 }

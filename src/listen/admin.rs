@@ -75,9 +75,9 @@ impl Admin {
             }
             (&Method::GET, "/approvals", _) => Some(http::json(&self.broker.petitions(&visit)?)),
             (&Method::GET, ..) if let Some(operation) = path.strip_prefix("/tools/") => {
-Some(http::json(&self.broker.tools(operation, &visit).await?))
-}
-(&Method::POST, _, Some(id)) if let Ok(decision) = serde_json::from_slice(&body) => {
+                Some(http::json(&self.broker.tools(operation, &visit).await?))
+            }
+            (&Method::POST, _, Some(id)) if let Ok(decision) = serde_json::from_slice(&body) => {
                 Some(http::json(&self.broker.settle(id, decision, &visit).await?))
             }
             _ => return Err(refuse(Code::NotFound.because("this socket is for the CLI"))),

@@ -151,7 +151,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::DestinationNotAllowed
         | Code::RedirectNotAllowed
         | Code::ToolChanged
-| Code::OperationFailed
+        | Code::OperationFailed
         | Code::OperationResponseTooLarge => StatusCode::BAD_GATEWAY,
         Code::SecretUnavailable
         | Code::DomainMismatch

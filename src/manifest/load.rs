@@ -34,7 +34,7 @@ pub fn load(layout: &Layout) -> Loaded {
 
 fn sources(layout: &Layout) -> (Vec<Source>, Vec<Problem>) {
     let mut problems = Vec::new();
-let mut paths = vec![layout.manifest()];
+    let mut paths = vec![layout.manifest()];
     let daemon_uid = layout.daemon_uid();
     match parts(&layout.manifest_parts(), daemon_uid) {
         Ok(parts) => paths.extend(parts),
@@ -44,7 +44,7 @@ let mut paths = vec![layout.manifest()];
         .iter()
         .filter_map(|path| read(path, daemon_uid).map_err(|p| problems.push(p)).ok())
         .collect();
-(sources, problems)
+    (sources, problems)
 }
 
 impl Loaded {
@@ -58,13 +58,13 @@ impl Loaded {
     }
 
     /// The same, with the files that are there: it gets their `[egress]`, and so their proxy.
-pub fn beside_files(text: &str, layout: &Layout) -> Self {
-    let (mut sources, problems) = sources(layout);
-    sources.push(Source::new(&layout.manifest(), text, layout.daemon_uid()));
-    Self::compile(&sources, layout, problems)
-}
+    pub fn beside_files(text: &str, layout: &Layout) -> Self {
+        let (mut sources, problems) = sources(layout);
+        sources.push(Source::new(&layout.manifest(), text, layout.daemon_uid()));
+        Self::compile(&sources, layout, problems)
+    }
 
-fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
+    fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
         let mut syntax = Vec::new();
         let documents: Vec<DeValue> = sources.iter().map(|file| parse(file, &mut syntax)).collect();
         let roots: Vec<Table> = (sources.iter().zip(&documents))

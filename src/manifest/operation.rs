@@ -47,9 +47,9 @@ pub struct Operation {
 const KEYS: &[&str] = &[
     "service",
     "request",
-"tool",
-"pinned",
-"description",
+    "tool",
+    "pinned",
+    "description",
     "params",
     "headers",
     "query",
@@ -175,7 +175,7 @@ pub fn compile(
         node.error("both `auth` and a header set Authorization", "keep one of them");
     }
     tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
-shape.add_usual_headers(node);
+    shape.add_usual_headers(node);
     let passthrough = Passthrough::read(table, &shape, route, &method, &params);
     let returns = if passthrough.is_some() {
         whole(table, returns, &service)
@@ -184,8 +184,11 @@ shape.add_usual_headers(node);
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
-    let effect =
-        effect.unwrap_or(if captures.is_empty() && tool.is_none() { Effect::of(&method) } else { Effect::Destroy });
+    let effect = effect.unwrap_or(if captures.is_empty() && tool.is_none() {
+        Effect::of(&method)
+    } else {
+        Effect::Destroy
+    });
     let guard = Guard::read(table, effect, &params);
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
@@ -196,7 +199,10 @@ shape.add_usual_headers(node);
         description,
         effect,
         guard,
-        passthrough, tool, service, method,
+        passthrough,
+        tool,
+        service,
+        method,
         path: shape.path,
         query: shape.query,
         headers: shape.headers,

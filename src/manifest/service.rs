@@ -96,7 +96,7 @@ impl ServiceDraft {
         };
         shape.path = path::read(base, &url, &mut scope);
         let has_final_slash = url.text().is_some_and(|url| url.trim_end().ends_with('/'));
-let reach = Reach { allow_networks, plain_http: !endpoint.tls };
+        let reach = Reach { allow_networks, plain_http: !endpoint.tls };
         check_literal_address(&url, &endpoint.host, &reach);
 
         // Plain HTTP goes to this machine only, and a proxy would be able to read it.

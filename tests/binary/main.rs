@@ -27,6 +27,8 @@ mod operating;
 mod paths;
 mod project;
 mod reload;
+mod remote;
+mod remote_cli;
 mod requests;
 mod rest;
 mod run;

@@ -33,8 +33,8 @@ pub struct Connect {
     format: Format,
     #[command(flatten)]
     import: openapi::Import,
-#[command(flatten)]
-remote: mcp::Remote,
+    #[command(flatten)]
+    remote: mcp::Remote,
     #[command(flatten)]
     options: Options,
 }
@@ -88,10 +88,10 @@ struct Credential {
 impl Connect {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let Self { preset, format, import, remote, options } = self;
-if let Some(url) = &remote.mcp {
-    ensure!(preset.is_none(), Misuse("give a preset or --mcp, not both".into()));
-    return remote.run(url, &import, &options, format, context);
-}
+        if let Some(url) = &remote.mcp {
+            ensure!(preset.is_none(), Misuse("give a preset or --mcp, not both".into()));
+            return remote.run(url, &import, &options, format, context);
+        }
         let plan = match (preset, &import.openapi) {
             (None, None) => return preset::list(format),
             (None, Some(file)) if import.picks_nothing() => return openapi::list(file, format),

@@ -20,7 +20,12 @@ use crate::operator::{Command, Reply};
 /// The lines of a manifest's file, each with its line end.
 struct Lines(Vec<String>);
 
-pub fn run(operation: &Operation, tool: &Tool, pin: Pin, context: &mut Context) -> anyhow::Result<()> {
+pub fn run(
+    operation: &Operation,
+    tool: &Tool,
+    pin: Pin,
+    context: &mut Context,
+) -> anyhow::Result<()> {
     let (name, service) = (operation.name.as_str(), &operation.service.name);
     context.require_daemon()?;
     let (key, desk) = (context.key()?, Desk::open(context)?);
@@ -114,13 +119,16 @@ impl Lines {
                     own.remove(at);
                     notes.push(format!("Removed `{key}`."));
                 }
-                (None, _) => notes.push(format!("Left `{key}` as you have it, though the tool's has changed.")),
+                (None, _) => notes
+                    .push(format!("Left `{key}` as you have it, though the tool's has changed.")),
             }
         }
-        for added in new.lines.iter().filter(|line| old.lines.iter().all(|was| was.key != line.key)) {
+        for added in new.lines.iter().filter(|line| old.lines.iter().all(|was| was.key != line.key))
+        {
             let key = added.key.join(".");
             let start = added.text.split('=').next().unwrap_or_default().trim_end();
-            let is_it = |line: &String| line.split('=').next().is_some_and(|key| key.trim() == start);
+            let is_it =
+                |line: &String| line.split('=').next().is_some_and(|key| key.trim() == start);
             if own.iter().any(is_it) {
                 notes.push(format!("Left `{key}` as you have it."));
             } else if added.is_optional {

@@ -136,7 +136,8 @@ impl<'a> Review<'a> {
             (_, None, Some(_)) => State::Unchanged,
             (_, None, None) => State::Vanished,
         };
-        let between = |new: &Offer| difference::all(old.map(|old| &old.definition), &new.definition);
+        let between =
+            |new: &Offer| difference::all(old.map(|old| &old.definition), &new.definition);
         Self {
             operation: operation.name.as_str(),
             service: &operation.service.name,
@@ -160,7 +161,9 @@ impl<'a> Review<'a> {
         };
         let mut text = match self.has_old_definition {
             true => format!("{operation} is refused: its tool has changed.\n"),
-            false => format!("{operation} is refused. No earlier definition is kept, so this is all of it.\n"),
+            false => format!(
+                "{operation} is refused. No earlier definition is kept, so this is all of it.\n"
+            ),
         };
         text.extend(self.differences.iter().map(Difference::text));
         if !self.signs.is_empty() {

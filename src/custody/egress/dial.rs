@@ -58,10 +58,10 @@ enum DialError {
 }
 
 impl DialError {
-fn with_causes(&self) -> String {
-    let causes = std::iter::successors(Some(self as &dyn Error), |error| (*error).source());
-    printable(&Vec::from_iter(causes.map(ToString::to_string)).join(": "))
-}
+    fn with_causes(&self) -> String {
+        let causes = std::iter::successors(Some(self as &dyn Error), |error| (*error).source());
+        printable(&Vec::from_iter(causes.map(ToString::to_string)).join(": "))
+    }
 }
 
 impl Dialer {
@@ -78,7 +78,7 @@ impl Dialer {
         let connected = tokio::time::timeout(2 * CONNECT_TIMEOUT, self.connect(versions)).await;
         connected.unwrap_or_else(|late| Err(DialError::Connect(late.into()))).map_err(|error| {
             tracing::warn!("service {}: {}", printable(&self.service.name), error.with_causes());
-let code = match error {
+            let code = match error {
                 DialError::Blocked(_) => Code::DestinationNotAllowed,
                 _ => Code::OperationFailed,
             };
@@ -87,36 +87,41 @@ let code = match error {
     }
 
     /// Shakes hands, and sends nothing. `None` for plain HTTP. The error is for the operator.
-pub async fn inspect(&self) -> Result<Option<Handshake>, String> {
-    let Some(tls) = &self.tls else { return Ok(None) };
-    let secured = async { self.secure(tls, self.reach().await?, Versions::Any).await };
-    let secured = tokio::time::timeout(2 * CONNECT_TIMEOUT, secured).await;
-    match secured.unwrap_or_else(|late| Err(DialError::Connect(late.into()))) {
-        Ok(stream) => Ok(Some(Handshake::of(stream.get_ref().1))),
-        Err(error) => Err(error.with_causes()),
+    pub async fn inspect(&self) -> Result<Option<Handshake>, String> {
+        let Some(tls) = &self.tls else { return Ok(None) };
+        let secured = async { self.secure(tls, self.reach().await?, Versions::Any).await };
+        let secured = tokio::time::timeout(2 * CONNECT_TIMEOUT, secured).await;
+        match secured.unwrap_or_else(|late| Err(DialError::Connect(late.into()))) {
+            Ok(stream) => Ok(Some(Handshake::of(stream.get_ref().1))),
+            Err(error) => Err(error.with_causes()),
+        }
     }
-}
 
-async fn connect(&self, versions: Versions) -> Result<Connection, DialError> {
-    let stream = self.reach().await?;
-    let failed = |error: hyper::Error| DialError::Connect(error.into());
-    let Some(tls) = &self.tls else { return Connection::http1(stream).await.map_err(failed) };
-    let stream = self.secure(tls, stream, versions).await?;
-    match stream.get_ref().1.alpn_protocol() {
-        Some(b"h2") => Connection::http2(stream).await.map_err(failed),
-        _ => Connection::http1(stream).await.map_err(failed),
+    async fn connect(&self, versions: Versions) -> Result<Connection, DialError> {
+        let stream = self.reach().await?;
+        let failed = |error: hyper::Error| DialError::Connect(error.into());
+        let Some(tls) = &self.tls else { return Connection::http1(stream).await.map_err(failed) };
+        let stream = self.secure(tls, stream, versions).await?;
+        match stream.get_ref().1.alpn_protocol() {
+            Some(b"h2") => Connection::http2(stream).await.map_err(failed),
+            _ => Connection::http1(stream).await.map_err(failed),
+        }
     }
-}
 
-async fn reach(&self) -> Result<TcpStream, DialError> {
-    match &self.service.proxy {
-        Some(proxy) => self.tunnel(proxy).await,
-        None => self.direct().await,
+    async fn reach(&self) -> Result<TcpStream, DialError> {
+        match &self.service.proxy {
+            Some(proxy) => self.tunnel(proxy).await,
+            None => self.direct().await,
+        }
     }
-}
 
-async fn secure(&self, tls: &TlsConnector, stream: TcpStream, versions: Versions) -> Result<TlsStream<TcpStream>, DialError> {
-let name = ServerName::try_from(self.endpoint().host.as_str().to_owned())
+    async fn secure(
+        &self,
+        tls: &TlsConnector,
+        stream: TcpStream,
+        versions: Versions,
+    ) -> Result<TlsStream<TcpStream>, DialError> {
+        let name = ServerName::try_from(self.endpoint().host.as_str().to_owned())
             .map_err(|error| DialError::Handshake(error.into()))?;
         let offered =
             if versions == Versions::Any { &["h2", "http/1.1"][..] } else { &["http/1.1"] };
@@ -127,9 +132,9 @@ let name = ServerName::try_from(self.endpoint().host.as_str().to_owned())
                 _ => DialError::Handshake(error.into()),
             }
         })
-}
+    }
 
-async fn vetted_addresses(&self) -> Result<Vec<SocketAddr>, DialError> {
+    async fn vetted_addresses(&self) -> Result<Vec<SocketAddr>, DialError> {
         let Endpoint { host, port, .. } = self.endpoint();
         let found = tokio::net::lookup_host((host.as_str(), *port)).await;
         let found: Vec<IpAddr> = found.map_err(DialError::Resolve)?.map(|at| at.ip()).collect();

@@ -48,6 +48,6 @@ pub struct Progress {
     /// The request may have reached the API.
     pub sent: bool,
     pub status: Option<u16>,
-/// The answer reports a failure, whatever its status.
-pub has_failed: bool,
+    /// The answer reports a failure, whatever its status.
+    pub has_failed: bool,
 }

@@ -90,9 +90,11 @@ impl Pool {
         Ok((response, Lease { connection, pool: self.clone(), is_reused: false }))
     }
 
-    pub fn dialer(&self) -> &Dialer { &self.dialer }
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
 
-/// Closes the connections that have been idle for too long.
+    /// Closes the connections that have been idle for too long.
     pub fn sweep(&self) {
         let now = SystemTime::now();
         self.idle.lock().retain(|connection| connection.is_alive(now));

@@ -59,9 +59,10 @@ impl Handshake {
 fn expiry(certificate: &CertificateDer) -> Option<Timestamp> {
     let end = UnixTime::since_unix_epoch(Timestamp::MAX.as_duration().unsigned_abs());
     match verify(&certificate.try_into().ok()?, &RootCertStore::empty(), &[], end, &[]) {
-        Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => {
-            Timestamp::from_second(not_after.as_secs().try_into().ok()?).ok()
-        }
+        Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
+            not_after,
+            ..
+        })) => Timestamp::from_second(not_after.as_secs().try_into().ok()?).ok(),
         _ => None,
     }
 }

@@ -73,7 +73,7 @@ impl Custody {
             ))),
             result = work => result,
         };
-        let Progress { sent, status } = progress;
+        let Progress { sent, status, .. } = progress;
         (status, result.map_err(|refusal| Refusal { sent, status, ..refusal }))
     }
 }

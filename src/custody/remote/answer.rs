@@ -133,7 +133,8 @@ impl Events<'_> {
         let (received, limit) = (AtomicUsize::new(self.received), self.limit);
         let chunks = filter::plain_chunks(Encoding::of(response.headers())?, response.into_body());
         let counted = chunks.map(|chunk| {
-            let fits = |new: &Bytes| received.fetch_add(new.len(), Ordering::Relaxed) + new.len() <= limit;
+            let fits =
+                |new: &Bytes| received.fetch_add(new.len(), Ordering::Relaxed) + new.len() <= limit;
             chunk.ok().filter(fits).ok_or(io::Error::from(io::ErrorKind::InvalidData))
         });
         let mut events = std::pin::pin!(SseStream::from_bytes_stream(counted));

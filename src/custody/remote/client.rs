@@ -60,19 +60,28 @@ impl Client<'_> {
         self,
         link: &Link,
         method: &'static str,
-        params: &Value, limit: usize) -> Result<Answer, Refusal> {
+        params: &Value,
+        limit: usize,
+    ) -> Result<Answer, Refusal> {
         let (params, mut is_first) = (params.to_string().into_bytes(), true);
         loop {
             let (headers, mut progress) = (HeaderMap::new(), Progress::default());
             match self.request(link, method, &params, headers, limit, &mut progress).await {
-                Err(_) if is_first && progress.sent && progress.status.is_none() => is_first = false,
+                Err(_) if is_first && progress.sent && progress.status.is_none() => {
+                    is_first = false
+                }
                 answer => return answer,
             }
         }
     }
 
     /// Sends a message that gets no answer.
-    pub async fn tell(self, link: &Link, method: Method, message: Option<Value>) -> Result<(), Refusal> {
+    pub async fn tell(
+        self,
+        link: &Link,
+        method: Method,
+        message: Option<Value>,
+    ) -> Result<(), Refusal> {
         let body = message.map(|message| message.to_string()).unwrap_or_default().into();
         let (response, lease) =
             self.send(link, method, HeaderMap::new(), body, &mut Progress::default()).await?;
@@ -103,7 +112,9 @@ impl Client<'_> {
         let request = || {
             let mut outgoing = credentials.request(self.operation, self.target, body.clone())?;
             if body.is_empty() {
-                [CONTENT_LENGTH, CONTENT_TYPE].iter().for_each(|h| drop(outgoing.headers.remove(h)));
+                [CONTENT_LENGTH, CONTENT_TYPE]
+                    .iter()
+                    .for_each(|h| drop(outgoing.headers.remove(h)));
             }
             outgoing.method = method.clone();
             outgoing.headers.extend(headers.clone());

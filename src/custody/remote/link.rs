@@ -81,7 +81,8 @@ impl Link {
     async fn initialize(client: Client<'_>) -> Result<(Self, Option<String>), Refusal> {
         let params =
             json!({ "protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": us() });
-        let mut answer = client.ask(&Self::default(), "initialize", &params, LARGEST_GREETING).await?;
+        let mut answer =
+            client.ask(&Self::default(), "initialize", &params, LARGEST_GREETING).await?;
         let session = answer.session.take();
         let greeting: Greeting =
             serde_json::from_str(answer.into_result("a session")?.get()).unwrap_or_default();

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::client::{Client,  failed};
+use super::client::{Client, failed};
 use super::link::Link;
 use crate::custody::filter::scrub::Scrubber;
 use crate::manifest::Pin;
@@ -37,8 +37,8 @@ pub struct Listed {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page<T> {
-tools: Vec<T>,
-next_cursor: Option<String>,
+    tools: Vec<T>,
+    next_cursor: Option<String>,
 }
 
 struct Pages<'a> {
@@ -105,17 +105,21 @@ impl<'a> Pages<'a> {
     async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Refusal> {
         let Some(params) = self.params.take() else { return Ok(None) };
         let answer = self.client.ask(self.link, "tools/list", &params, LARGEST_LIST).await?;
-let result = answer.into_result(ASKED_FOR)?;
-// They are counted before any takes up memory.
-let counted: Page<IgnoredAny> = serde_json::from_str(result.get()).map_err(|_| malformed())?;
-self.pages += 1;
+        let result = answer.into_result(ASKED_FOR)?;
+        // They are counted before any takes up memory.
+        let counted: Page<IgnoredAny> =
+            serde_json::from_str(result.get()).map_err(|_| malformed())?;
+        self.pages += 1;
         self.tools += counted.tools.len();
         self.bytes += result.get().len();
         if self.pages > MOST_PAGES || self.tools > MOST_TOOLS || self.bytes > LARGEST_LIST {
             return Err(failed("sent over 200 pages, 10,000 tools or 16 MiB", ASKED_FOR));
         }
-        let Page { tools, next_cursor } = serde_json::from_str(result.get()).map_err(|_| malformed())?;
-self.params = next_cursor.filter(|cursor| !cursor.is_empty()).map(|cursor| json!({ "cursor": cursor }));
+        let Page { tools, next_cursor } =
+            serde_json::from_str(result.get()).map_err(|_| malformed())?;
+        self.params = next_cursor
+            .filter(|cursor| !cursor.is_empty())
+            .map(|cursor| json!({ "cursor": cursor }));
         Ok(Some(tools))
     }
 }

@@ -55,10 +55,14 @@ pub(super) async fn call(
     let operation = draft.operation();
     let client = Client { channel, operation, content, target: draft.target() };
     let slot = links.slot(&operation.service, draft.caller().agent());
-    let (link, definitions) =
-        look_up(tool, client, &slot).await.inspect_err(|failure| progress.status = failure.status)?;
+    let (link, definitions) = look_up(tool, client, &slot)
+        .await
+        .inspect_err(|failure| progress.status = failure.status)?;
     let definition = check(tool, &definitions).inspect_err(|_| {
-        tracing::warn!("{}: its tool is not as pinned; see `enigmagent tools diff`", operation.name);
+        tracing::warn!(
+            "{}: its tool is not as pinned; see `enigmagent tools diff`",
+            operation.name
+        );
     })?;
 
     let params = Credentials::of(operation, content).body(draft)?;
@@ -115,7 +119,9 @@ fn result(Answer { status, said, .. }: Answer) -> Result<Body, Refusal> {
     let (json, is_success) = match said {
         Said::Result(result) => match serde_json::from_str(result.get()) {
             Ok(Ending { result_type: Some(kind), .. }) if kind != "complete" => {
-                return failed("the tool asked for input or began a task, and neither is passed on");
+                return failed(
+                    "the tool asked for input or began a task, and neither is passed on",
+                );
             }
             Ok(Ending { is_error, .. }) if result.get().starts_with('{') => {
                 (Box::<str>::from(result).into(), status.is_success() && is_error != Some(true))

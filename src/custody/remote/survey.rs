@@ -43,14 +43,18 @@ impl Survey {
     ) -> Result<Self, Refusal> {
         let (mut content, now) = (Content::new(), Timestamp::now());
         for (wanted, value) in values {
-            let value = Secret::try_from(&value).map_err(|why| Code::SecretUnavailable.because(why.0))?;
+            let value =
+                Secret::try_from(&value).map_err(|why| Code::SecretUnavailable.because(why.0))?;
             let current = Version::new(Arc::new(value), vec![wanted.host.clone()], None, now);
             let metadata = Default::default();
             let entry = Entry { current, previous: None, created: now, depositor: None, metadata };
             content.secrets.insert(wanted.name.clone(), entry);
         }
         let session = Session::new(&content);
-        Ok(Self { custody: Custody::new(Arc::new(content), Arc::new(manifest), session), operation })
+        Ok(Self {
+            custody: Custody::new(Arc::new(content), Arc::new(manifest), session),
+            operation,
+        })
     }
 
     pub async fn tools(&self) -> Result<Listing, Refusal> {
@@ -94,7 +98,8 @@ impl Survey {
                 true => filter::read_body(&head.headers, body, LARGEST_DOCUMENT).await?,
                 false => Vec::new(),
             };
-            let challenges = head.headers.get_all(WWW_AUTHENTICATE).iter().map(HeaderValue::as_bytes);
+            let challenges =
+                head.headers.get_all(WWW_AUTHENTICATE).iter().map(HeaderValue::as_bytes);
             let scrubber = channel.scrubber(&[]);
             let challenge = scrubber.scrub(&Vec::from_iter(challenges).join(&b", "[..]));
             let challenge = String::from_utf8_lossy(&challenge).into_owned();

@@ -146,7 +146,9 @@ impl Guard {
         });
         Self {
             risk: table.read("risk", |node| Risk::read(node, params)).unwrap_or(Risk::of(effect)),
-            is_untrusted: table.read("untrusted", Node::flag).unwrap_or(table.get("tool").is_some()),
+            is_untrusted: table
+                .read("untrusted", Node::flag)
+                .unwrap_or(table.get("tool").is_some()),
             latency,
             rules: Vec::new(),
             limits: Vec::new(),

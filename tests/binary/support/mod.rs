@@ -4,6 +4,7 @@ mod api;
 mod client;
 mod doors;
 mod home;
+mod mcp_server;
 mod pki;
 mod stream;
 
@@ -13,6 +14,7 @@ pub use api::{Api, Received, respond};
 pub use client::{Reply, read_reply};
 pub use doors::{Bridge, Door};
 pub use home::{Daemon, Home, PASSPHRASE};
+pub use mcp_server::{McpServer, event, pin};
 pub use pki::Pki;
 pub use stream::Arriving;
 

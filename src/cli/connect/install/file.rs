@@ -69,7 +69,7 @@ fn staged(folder: &Path, content: &str, like: Option<Metadata>) -> io::Result<Na
 impl NewFiles {
     pub fn write(plan: &Plan, network: &Network, layout: &Layout) -> anyhow::Result<Self> {
         let folder = parts_folder(layout)?;
-let (mut files, mut manifest) = (Self(Vec::new()), plan.manifest.clone());
+        let (mut files, mut manifest) = (Self(Vec::new()), plan.manifest.clone());
         // A copy, because the daemon is confined to the folders that it knew when it started.
         if let Some(source) = &network.ca_file {
             let copy = format!("{}.ca.pem", plan.name);
@@ -89,7 +89,7 @@ let (mut files, mut manifest) = (Self(Vec::new()), plan.manifest.clone());
         let path = folder.join(name);
         let mut write = || -> io::Result<()> {
             staged(folder, content, None)?.persist_noclobber(&path)?;
-self.0.push(path.clone());
+            self.0.push(path.clone());
             File::open(folder)?.sync_all()
         };
         write().with_context(|| format!("cannot write {}", path.display()))

@@ -20,7 +20,12 @@ pub use file::{free_path, parts_folder, replace_file};
 pub use secrets::Secrets;
 
 /// `gathered` has the secrets, if the source has needed them already.
-pub(super) fn run(plan: &Plan, gathered: Option<Secrets>, options: &Options, context: &mut Context) -> anyhow::Result<()> {
+pub(super) fn run(
+    plan: &Plan,
+    gathered: Option<Secrets>,
+    options: &Options,
+    context: &mut Context,
+) -> anyhow::Result<()> {
     let (new, uses) = compile(plan, &context.layout)?;
     if options.print {
         secrets::show_commands(plan, &uses, context);
@@ -31,9 +36,9 @@ pub(super) fn run(plan: &Plan, gathered: Option<Secrets>, options: &Options, con
     check_names(&new, &load(&context.layout).context("correct the manifest first")?)?;
     check_grants(&new, options, context)?;
     let secrets = match gathered {
-Some(secrets) => secrets,
-None => Secrets::gather(plan, &uses, &context.secrets()?, options.replace_secret)?,
-};
+        Some(secrets) => secrets,
+        None => Secrets::gather(plan, &uses, &context.secrets()?, options.replace_secret, context)?,
+    };
 
     let files = NewFiles::write(plan, &options.network, &context.layout)?;
     let whole = load(&context.layout).context("nothing was changed")?;

@@ -31,14 +31,21 @@ pub fn show_commands(plan: &Plan, uses: &[SecretUse], context: &Context) {
 }
 
 impl<'a> Secrets<'a> {
-    pub fn none() -> Self { Self(Vec::new()) }
+    pub fn none() -> Self {
+        Self(Vec::new())
+    }
 
-pub fn value(&self, name: &SecretName) -> Option<&Hidden> {
-    self.0.iter().find(|(wanted, _)| wanted.credential.name == *name).map(|(_, value)| value)
-}
+    pub fn value(&self, name: &SecretName) -> Option<&Hidden> {
+        self.0.iter().find(|(wanted, _)| wanted.credential.name == *name).map(|(_, value)| value)
+    }
 
-pub(in crate::cli::connect) fn gather(plan: &'a Plan, uses: &'a [SecretUse], stored: &[SecretInfo], replaces: bool) -> anyhow::Result<Self> {
-let mut needed = Vec::new();
+    pub(in crate::cli::connect) fn gather(
+        plan: &'a Plan,
+        uses: &'a [SecretUse],
+        stored: &[SecretInfo],
+        replaces: bool, context: &Context,
+    ) -> anyhow::Result<Self> {
+        let mut needed = Vec::new();
         for mut wanted in Wanted::all(plan, uses) {
             match stored.iter().find(|secret| secret.name == wanted.credential.name) {
                 Some(old) if !replaces => wanted.keep(old, plan)?,

@@ -65,7 +65,9 @@ impl Remote {
             Some(auth) => (Server::new(&address, &name, auth, context)?, None),
             None => match open.tools(&Secrets::none(), context)? {
                 Err(refusal) if refusal.status == Some(401) => {
-                    say!("The server wants a credential. It is sent as a bearer token, unless --auth says otherwise.");
+                    say!(
+                        "The server wants a credential. It is sent as a bearer token, unless --auth says otherwise."
+                    );
                     (Server::new(&address, &name, "bearer", context)?, None)
                 }
                 listing => (open, Some(listing)),
@@ -118,7 +120,10 @@ impl Remote {
             let table = if picked.iter().filter(|other| other.name == offer.name).count() > 1 {
                 Err("the server lists it more than once".to_owned())
             } else if !signs.is_empty() && self.tool.is_empty() {
-                Err(format!("it shows {}; --tool takes it without its descriptions", joined(&signs)))
+                Err(format!(
+                    "it shows {}; --tool takes it without its descriptions",
+                    joined(&signs)
+                ))
             } else {
                 Table::of(offer, &context.layout).map_err(|why| why.to_string())
             };

@@ -42,7 +42,9 @@ impl Address {
         let unusable = |why: &str| Misuse(format!("the address cannot be used: {why}"));
         let url = url.trim();
         if url.contains('?') {
-            return Err(unusable("give a key in its query with --auth query:NAME, and the rest with --query"));
+            return Err(unusable(
+                "give a key in its query with --auth query:NAME, and the rest with --query",
+            ));
         }
         if !url.chars().all(|c| c.is_ascii_graphic() && !"{}".contains(c)) {
             return Err(unusable("it has a brace, a space or a strange character"));
@@ -51,7 +53,8 @@ impl Address {
         let mut lines = writer::line(&["url"], &json!(url));
         for pair in query {
             let pair = pair.split_once('=').filter(|(_, value)| !value.contains(['{', '}']));
-            let (name, value) = pair.ok_or_else(|| unusable("--query takes NAME=VALUE, with no brace"))?;
+            let (name, value) =
+                pair.ok_or_else(|| unusable("--query takes NAME=VALUE, with no brace"))?;
             lines += &writer::line(&["query", name], &json!(value));
         }
         Ok(Self { url: url.to_owned(), endpoint, lines: lines + &network.lines() })
@@ -68,8 +71,14 @@ impl Address {
 
 impl Server {
     /// `name` begins the names of its secrets, and `auth` is as `--auth` spells it.
-    pub fn new(address: &Address, name: &str, auth: &str, context: &Context) -> anyhow::Result<Self> {
-        let unknown = || Misuse("--auth takes bearer, basic, header:NAME, query:NAME or none".into());
+    pub fn new(
+        address: &Address,
+        name: &str,
+        auth: &str,
+        context: &Context,
+    ) -> anyhow::Result<Self> {
+        let unknown =
+            || Misuse("--auth takes bearer, basic, header:NAME, query:NAME or none".into());
         let (credentials, mut secrets) = Auth::spelled(auth).ok_or_else(unknown)?.lines(name)?;
         secrets.iter_mut().for_each(|secret| secret.prompt = format!("Value of {}", secret.name));
         let lines = format!("{}{credentials}", address.lines);
@@ -94,7 +103,7 @@ impl Server {
     ) -> anyhow::Result<Secrets<'_>> {
         let has_use = uses_vault && !self.uses.is_empty() && context.layout.vault().exists();
         let stored = if has_use { context.secrets()? } else { Vec::new() };
-        Secrets::gather(&self.plan, &self.uses, &stored, replaces)
+        Secrets::gather(&self.plan, &self.uses, &stored, replaces, context)
     }
 
     /// The outer error is ours, and the inner one the server's.

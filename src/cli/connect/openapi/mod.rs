@@ -103,7 +103,7 @@ impl Import {
         );
 
         let returns = self.returns().unwrap_or(json!("status"));
-let shared = Shared { document: &document, service: &name, auth, returns };
+        let shared = Shared { document: &document, service: &name, auth, returns };
         let mut converter = Converter::new(&document.root);
         let entry = |route| {
             let table = operation::table(route, &shared, &mut converter);
@@ -123,11 +123,13 @@ let shared = Shared { document: &document, service: &name, auth, returns };
     }
 
     pub(super) fn returns(&self) -> Option<Value> {
-match &self.returns[..] {
- [] => None,
- [word] if ["status", "ok", "body"].contains(&word.as_str()) => Some(json!(word)),
- fields => Some(json!(fields)),
-}}}
+        match &self.returns[..] {
+            [] => None,
+            [word] if ["status", "ok", "body"].contains(&word.as_str()) => Some(json!(word)),
+            fields => Some(json!(fields)),
+        }
+    }
+}
 
 impl Entry<'_> {
     fn text(&self) -> String {

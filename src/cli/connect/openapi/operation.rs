@@ -9,7 +9,9 @@ use super::parameters::{self, Input, MOST_INPUTS, Place};
 use super::routes::Route;
 use super::{Shared, server};
 use crate::cli::connect::convert::writer::line;
-use crate::cli::connect::convert::{Converted, Converter, Inexpressible, brief, cannot, param_name};
+use crate::cli::connect::convert::{
+    Converted, Converter, Inexpressible, brief, cannot, param_name,
+};
 
 use crate::manifest::takes_body;
 
@@ -80,7 +82,7 @@ fn named(inputs: Vec<Input>, converter: &mut Converter) -> Converted<Vec<Param>>
             continue;
         }
         let name = param_name(&input.key, |name| params.iter().all(|param| param.name != name));
-params.push(Param { name, input });
+        params.push(Param { name, input });
     }
     Ok(params)
 }

@@ -73,7 +73,7 @@ enum Command {
     /// Make a vault and a starter manifest
     Init(init::Init),
     /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
-    Connect(connect::Connect),
+    Connect(Box<connect::Connect>),
     /// See what remote MCP servers have changed in their tools, and accept it
     #[command(subcommand)]
     Tools(tools::ToolsCommand),

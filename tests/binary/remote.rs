@@ -4,9 +4,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    Door, Home, KEY, McpServer, SERVICE, Setup, assert_has, event, pin, respond,
-};
+use crate::support::{Door, Home, KEY, McpServer, SERVICE, Setup, assert_has, event, pin, respond};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 const EVENTS: &str = "Content-Type: text/event-stream\r\n";
@@ -103,7 +101,8 @@ fn a_changed_or_vanished_tool_is_refused_before_its_call_and_audited() {
 
 #[test]
 fn the_pipeline_comes_first_and_an_approved_call_is_checked_when_it_is_sent() {
-    let rules = "[[rules]]\noperations = ['search']\nwhen = \"params.text == 'no'\"\nverdict = 'deny'
+    let rules =
+        "[[rules]]\noperations = ['search']\nwhen = \"params.text == 'no'\"\nverdict = 'deny'
         [[rules]]\noperations = ['search']\nverdict = 'ask'";
     let (server, setup) = setup(false, rules);
     let stranger = setup.home.token("agent add stranger --allow other");
@@ -156,10 +155,17 @@ fn a_failure_is_never_ok_and_shows_only_what_returns_allows() {
         });
         setup.call("search", "")
     };
-    let reply = answered(json!({ "result": { "isError": true, "content": [{ "text": "no", "x": 1 }] } }));
-    assert_eq!((&reply.json["ok"], reply.data()), (&json!(false), &json!({ "content": [{ "text": "no" }] })));
+    let reply =
+        answered(json!({ "result": { "isError": true, "content": [{ "text": "no", "x": 1 }] } }));
+    assert_eq!(
+        (&reply.json["ok"], reply.data()),
+        (&json!(false), &json!({ "content": [{ "text": "no" }] }))
+    );
     let reply = answered(json!({ "error": { "code": -32602, "message": "private" } }));
-    assert_eq!((&reply.json["ok"], reply.data()), (&json!(false), &json!({ "error": { "code": -32602 } })));
+    assert_eq!(
+        (&reply.json["ok"], reply.data()),
+        (&json!(false), &json!({ "error": { "code": -32602 } }))
+    );
     for unusable in [
         json!({ "result": { "resultType": "input_required" } }),
         json!({ "result": [false, "complete"] }),
@@ -180,7 +186,12 @@ fn a_list_that_cannot_be_read_stops_the_call() {
     server.on("tools/list", |_, out| respond(out, 307, "Location: /mcp\r\n", ""));
     setup.call("search", "").refused(502, "redirect_not_allowed");
     server.on("tools/list", |id, out| {
-        respond(out, 200, JSON, result(id, json!({ "tools": [], "nextCursor": "again" })).to_string())
+        respond(
+            out,
+            200,
+            JSON,
+            result(id, json!({ "tools": [], "nextCursor": "again" })).to_string(),
+        )
     });
     assert_has(setup.call("search", "").refused(502, "operation_failed"), "200 pages");
     server.on("tools/list", |_, _| Err(std::io::ErrorKind::Other.into()));
@@ -197,15 +208,20 @@ fn a_stream_may_be_split_anywhere_ask_questions_and_stay_open() {
             + &event(result(&json!(0), json!({ "text": "another's" })))
             + &format!("data: {{\"id\":{id},\rdata: \"result\":{{\"text\":\"{KEY}\"}}}}\n\n");
         write!(out, "HTTP/1.1 200 X\r\n{EVENTS}Transfer-Encoding: chunked\r\n\r\n")?;
-        stream.bytes().try_for_each(|byte| out.write_all(&[b"1\r\n", &[byte][..], b"\r\n"].concat()))
+        stream
+            .bytes()
+            .try_for_each(|byte| out.write_all(&[b"1\r\n", &[byte][..], b"\r\n"].concat()))
     });
     assert_eq!(setup.call("search", "").data(), &json!({ "text": "*".repeat(KEY.len()) }));
-    let replies: Vec<_> = setup.api.received().iter().rev().take(2).map(|sent| sent.json()).collect();
+    let replies: Vec<_> =
+        setup.api.received().iter().rev().take(2).map(|sent| sent.json()).collect();
     assert_eq!((&replies[0]["result"], &replies[1]["error"]["code"]), (&json!({}), &json!(-32601)));
 
     server.on("tools/call", |_, out| respond(out, 200, EVENTS, ": noise\n".repeat(1000)));
     setup.call("search", "").failed(502, "operation_response_too_large");
-    server.on("tools/call", |id, out| respond(out, 200, EVENTS, format!("data: {{\"id\":{id},\"res")));
+    server.on("tools/call", |id, out| {
+        respond(out, 200, EVENTS, format!("data: {{\"id\":{id},\"res"))
+    });
     assert_has(setup.call("search", "").failed(502, "operation_failed"), "cut short");
 }
 
@@ -228,7 +244,7 @@ fn a_stream_that_the_server_ends_early_is_resumed_and_the_call_is_not_repeated()
 
 #[test]
 fn a_secret_in_a_result_can_be_captured() {
-    let capture = "returns = 'body'\ncapture.MINTED = { field = 'structuredContent.token', domains = ['127.0.0.1'] }";
+    let capture = "returns = 'body'\ncapture = { field = 'structuredContent.token', secret = 'MINTED', domain = '127.0.0.1' }";
     let (server, setup) = setup(false, capture);
     server.on("tools/call", |id, out| {
         let made = json!({ "content": [{ "text": "minted-0123456789" }], "structuredContent": { "token": "minted-0123456789" } });
@@ -252,7 +268,9 @@ fn a_tool_needs_a_pin_and_takes_no_part_of_a_request() {
         ("tool = 'a'\npinned = 'none'\nparams.x = { in = 'header' }", "remove `in`"),
         ("tool = 'a'\npinned = 'none'\nbody = [1]", "a JSON object"),
     ] {
-        home.manifest(format!("[services.s]\nurl = 'https://mcp.example'\n[operations.o]\nservice = 's'\n{lines}"));
+        home.manifest(format!(
+            "[services.s]\nurl = 'https://mcp.example'\n[operations.o]\nservice = 's'\n{lines}"
+        ));
         home.run("check --manifest-only").fails(saying);
     }
 }

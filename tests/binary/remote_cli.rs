@@ -40,7 +40,10 @@ fn listing_changes_nothing_and_importing_grants_nothing() {
     let api = server.start(None);
     let listed = home.pipe(&connect(&api, "--json"), KEY).ok();
     let listed: Value = serde_json::from_str(&listed).unwrap();
-    assert_eq!((&listed[0]["pin"], &listed[1]["effect"]), (&json!(pin(&search())), &json!("destroy")));
+    assert_eq!(
+        (&listed[0]["pin"], &listed[1]["effect"]),
+        (&json!(pin(&search())), &json!("destroy"))
+    );
     assert_eq!(api.last().method, "DELETE");
     home.pipe(&connect(&api, "--all"), "wrong").fails("status 401");
     assert!(home.secret_names().is_empty() && !home.path("conf.d/notes.toml").exists());
@@ -83,7 +86,10 @@ fn a_servers_text_names_no_secret_drives_no_terminal_and_carries_no_key_out() {
     let arguments = json!({ offered["input_schema"]["required"][0].as_str().unwrap(): odd });
     daemon.call(&token, offered["name"].as_str().unwrap(), &arguments.to_string()).assert_ok();
     let sent = api.last().json();
-    assert_eq!((&sent["params"]["name"], &sent["params"]["arguments"]), (&json!(odd), &json!({ odd: odd })));
+    assert_eq!(
+        (&sent["params"]["name"], &sent["params"]["arguments"]),
+        (&json!(odd), &json!({ odd: odd }))
+    );
     assert!(!format!("{:?}", api.received()).contains("other-secret"));
 }
 
@@ -140,7 +146,10 @@ fn a_change_is_shown_and_only_the_definition_that_was_shown_can_be_accepted() {
     assert_eq!(reply.data()["structuredContent"]["arguments"], sent);
     call(r#"{"text":"a","page":2,"sidenote":1}"#).refused(400, "invalid_arguments");
     assert_eq!(home.mode("conf.d/notes.toml"), 0o600);
-    assert_eq!(home.records("reload")[0]["changes"], json!(["changed operations.notes_read_search"]));
+    assert_eq!(
+        home.records("reload")[0]["changes"],
+        json!(["changed operations.notes_read_search"])
+    );
     assert!(home.records("operator").iter().any(|record| record["action"] == "tools_list"));
 
     server.0.lock().tools.clear();
@@ -152,7 +161,8 @@ fn an_operation_written_by_hand_is_refused_until_its_first_pin() {
     let server = McpServer::new(&[search()], true);
     let api = server.start(None);
     let operation = "[operations]\nfind = { service = 'api', tool = 'search', pinned = 'none' }";
-    let (home, token) = Home::ready(&(crate::support::SERVICE.replace("URL", &api.url()) + operation));
+    let (home, token) =
+        Home::ready(&(crate::support::SERVICE.replace("URL", &api.url()) + operation));
     let daemon = home.serve();
     daemon.call(&token, "find", "").refused(502, "tool_changed");
     assert_has(&home.run("tools diff").out, r#"+ /description: "Search the notes""#);
@@ -195,13 +205,17 @@ fn with_oauth(server: &McpServer, api: &Api, issuer: Option<String>, methods: Va
 
 #[test]
 fn scan_reports_tls_oauth_and_tools_and_calls_none() {
-    let (server, home, pki) = (McpServer::new(&[search()], false), Home::empty(), Pki::for_names(&["127.0.0.1"]));
+    let (server, home, pki) =
+        (McpServer::new(&[search()], false), Home::empty(), Pki::for_names(&["127.0.0.1"]));
     let api = server.start(Some(pki.server("http/1.1")));
     home.write("ca.pem", &pki.ca);
     let flags = "--ca-file ca.pem --auth bearer";
     assert_eq!(scan(&home, &api, "--auth bearer").2, ["no_secure_connection"]);
     assert!(api.received().is_empty());
-    assert_eq!(scan(&home, &api, "--ca-file ca.pem").2, ["tools_not_listed", "no_resource_metadata"]);
+    assert_eq!(
+        scan(&home, &api, "--ca-file ca.pem").2,
+        ["tools_not_listed", "no_resource_metadata"]
+    );
 
     with_oauth(&server, &api, None, json!(["S256"]));
     let (status, report, codes) = scan(&home, &api, flags);

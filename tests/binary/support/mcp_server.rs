@@ -40,7 +40,9 @@ impl McpServer {
         let server = self.clone();
         let script = move |request: &Received, out: &mut dyn Write| {
             let first = server.0.lock().first.clone();
-            first.and_then(|first| first(request, out)).unwrap_or_else(|| server.answer(request, out))
+            first
+                .and_then(|first| first(request, out))
+                .unwrap_or_else(|| server.answer(request, out))
         };
         Api::on(TcpListener::bind("127.0.0.1:0").unwrap(), tls, Arc::new(script))
     }
@@ -101,7 +103,8 @@ impl McpServer {
         if !state.has_sessions {
             return respond(out, 200, JSON, answer.to_string());
         }
-        let log = event(json!({ "method": "notifications/message", "params": { "data": "aside" } }));
+        let log =
+            event(json!({ "method": "notifications/message", "params": { "data": "aside" } }));
         headers += "Content-Type: text/event-stream\r\n";
         respond(out, 200, &headers, format!(": hello\n\nid: 1\ndata:\n\n{log}{}", event(answer)))
     }

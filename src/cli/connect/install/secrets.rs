@@ -43,7 +43,8 @@ impl<'a> Secrets<'a> {
         plan: &'a Plan,
         uses: &'a [SecretUse],
         stored: &[SecretInfo],
-        replaces: bool, context: &Context,
+        replaces: bool,
+        context: &Context,
     ) -> anyhow::Result<Self> {
         let mut needed = Vec::new();
         for mut wanted in Wanted::all(plan, uses) {

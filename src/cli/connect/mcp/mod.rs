@@ -93,7 +93,7 @@ impl Remote {
 
     fn pick<'a>(&self, offers: &'a [Offer]) -> anyhow::Result<Vec<&'a Offer>> {
         let names = || offers.iter().map(|offer| offer.name.as_str());
-        for wanted in self.tool.iter().filter(|wanted| names().all(|name| name != *wanted)) {
+        if let Some(wanted) = self.tool.iter().find(|wanted| names().all(|name| name != *wanted)) {
             let advice = match closest(wanted, names()) {
                 Some(name) => format!("did you mean {}?", brief(name)),
                 None => "leave out --tool to list them".to_owned(),

@@ -27,6 +27,7 @@ mod output;
 mod programs;
 mod reload;
 mod run;
+mod scan;
 mod secret;
 mod serve;
 mod service;
@@ -77,7 +78,9 @@ enum Command {
     /// See what remote MCP servers have changed in their tools, and accept it
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
-    /// Run the daemon
+    /// Scan
+Scan(scan::Scan),
+/// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
     Check(check::Check),
@@ -153,7 +156,8 @@ fn run() -> anyhow::Result<()> {
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
         Command::Tools(command) => command.run(context),
-        Command::Reload(reload) => reload.run(context),
+        Command::Scan(scan) => scan.run(context),
+Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),

@@ -1,7 +1,5 @@
 //! Operations that call a remote MCP server's tools.
 
-use std::io::Write;
-
 use serde_json::{Value, json};
 
 use crate::support::{Door, Home, KEY, McpServer, SERVICE, Setup, assert_has, event, pin, respond};

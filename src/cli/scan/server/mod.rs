@@ -153,7 +153,7 @@ impl<'a> Report<'a> {
                 findings.warn("dangerous_tool", format!("{}: {}", brief(name), joined(dangers)));
             }
         }
-        (self.revision, self.tools) = (Some(&listing.revision), Some(tools));
+        (self.revision, self.tools) = (Some(listing.revision.as_str()), Some(tools));
     }
 
     fn text(&self) -> String {

@@ -15,7 +15,7 @@ use crate::store::Durability;
 
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
-        Self {
+        let broker = Self {
             state: ArcSwap::from_pointee(state),
             gate,
             audit,
@@ -25,11 +25,18 @@ impl Broker {
             notices: Default::default(),
             decided: Default::default(),
             stopping: Default::default(),
-        }
+        };
+        broker.wire(&broker.state.load());
+        broker
+    }
+
+    fn wire(&self, state: &State) {
+        state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.inbox.bell));
     }
 
     /// Takes effect from the next call.
     pub fn publish(&self, state: State) {
+        self.wire(&state);
         self.state.store(Arc::new(state));
     }
 
@@ -80,6 +87,7 @@ impl Broker {
         if let Some(Unlocked { books, custody }) = &state.unlocked {
             custody.sweep();
             books.replays.tend();
+            books.receipts.tend();
             books.budgets.tend();
             books.standings.tend(|task| books.children.get(task).is_some());
             self.tend_approvals(&state.manifest, books);
@@ -89,7 +97,11 @@ impl Broker {
         }
         for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
             tracing::warn!("{count} refusals in one minute were too many to record one by one");
-            let agent = if let Source::Agent(agent) = &source { Some(agent) } else { None };
+            let agent = if let Source::Agent(agent) | Source::Alarm(Some(agent), _) = &source {
+                Some(agent)
+            } else {
+                None
+            };
             let _ = self.audit.write(&Event::Suppressed { agent, count });
         }
     }

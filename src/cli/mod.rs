@@ -11,6 +11,7 @@ mod connect;
 mod console;
 mod context;
 mod control;
+mod decoy;
 mod demo;
 mod desk;
 mod doctor;
@@ -20,6 +21,7 @@ mod input;
 mod keys;
 mod link;
 mod logging;
+mod login;
 mod machine_key;
 mod manual;
 mod mcp;
@@ -79,8 +81,10 @@ enum Command {
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
     /// Scan
-Scan(scan::Scan),
-/// Run the daemon
+    Scan(scan::Scan),
+    /// Log in to an OAuth2 service, and store its refresh token
+    Login(login::Login),
+    /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
     Check(check::Check),
@@ -157,7 +161,8 @@ fn run() -> anyhow::Result<()> {
         Command::Connect(connect) => connect.run(context),
         Command::Tools(command) => command.run(context),
         Command::Scan(scan) => scan.run(context),
-Command::Reload(reload) => reload.run(context),
+        Command::Login(login) => login.run(context),
+        Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Vault(command) => command.run(context),
         Command::Service(command) => command.run(),

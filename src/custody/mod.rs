@@ -1,44 +1,60 @@
 //! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
 
+mod auth;
 mod channel;
+mod channels;
 mod credentials;
 mod deposit;
 mod disclose;
 mod egress;
 pub mod filter;
+mod line;
+mod lookout;
 mod minted;
+mod outside;
 mod relay;
 mod remote;
+mod renewals;
 mod secret;
 pub mod vault;
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
+pub use auth::{DeviceCode, Polled, SignIn};
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
+pub use lookout::{Lookout, Sighting};
 pub use relay::{Flow, Inlet, Outlet, Relayed};
 pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::Permit;
-use crate::manifest::{Manifest, Operation, Returns};
-use crate::model::{Code, Host, Refusal, SecretName};
-use channel::{Channel, Sifted};
+use crate::identity::Agent;
+use crate::manifest::{Manifest, Operation, Returns, SecretUse};
+use crate::model::{AgentName, Code, Host, Refusal, SecretName};
+use channel::Sifted;
+use channels::Channels;
 use egress::Progress;
-use filter::Summary;
-use vault::Content;
+use filter::{Screened, Summary};
+use vault::{Content, Version};
+
+/// More data is screened on another thread, so that it holds up no other call.
+const SCREEN_INLINE: usize = 64 << 10;
 
 /// One revision of the vault, joined with one version of the manifest.
 pub struct Custody {
     content: Arc<Content>,
     manifest: Arc<Manifest>,
-    /// One for each service, made when it is first called.
-    channels: Vec<OnceLock<Arc<Channel>>>,
+    /// For each service and store, made when it is first called.
+    channels: Vec<Channels>,
+    /// Made when it is first needed.
+    lookout: OnceLock<Lookout>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -47,6 +63,9 @@ pub struct Custody {
 /// does, no call has a secret in hand.
 pub struct Session {
     pub digests: Digests,
+    pub renewals: renewals::Renewals,
+    /// Tokens, and values from outside stores.
+    issued: auth::Cache,
     minted: minted::Minted,
     links: remote::Links,
     locking: Notify,
@@ -65,6 +84,8 @@ impl Session {
     pub fn new(content: &Content) -> Arc<Self> {
         Arc::new(Self {
             digests: Digests::new(&content.audit_key),
+            renewals: Default::default(),
+            issued: Default::default(),
             minted: Default::default(),
             links: Default::default(),
             locking: Notify::new(),
@@ -75,16 +96,36 @@ impl Session {
     pub fn cut_calls(&self) {
         self.locking.notify_waiters();
     }
+
+    /// Ends `work` after `timeout`, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        timeout: Duration,
+        late: impl FnOnce() -> Refusal,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            () = self.locking.notified() => Err(Refusal::locked()),
+            () = tokio::time::sleep(timeout) => Err(late()),
+            result = work => result,
+        }
+    }
 }
 
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
-        let channels = manifest.secrets_by_service.iter().map(|_| OnceLock::new()).collect();
-        Self { content, manifest, session, channels }
+        let channels = manifest.secrets_by_service.iter().map(|_| Channels::default()).collect();
+        Self { content, manifest, session, channels, lookout: OnceLock::new() }
     }
 
     pub fn digests(&self) -> &Digests {
         &self.session.digests
+    }
+
+    /// The vault's writer is woken by this when a refresh token has a successor.
+    pub fn ring_with(&self, bell: &Arc<Notify>) {
+        self.session.renewals.ring_with(bell);
     }
 
     /// Checks that each secret of the operation can be sent, and says which values those are.
@@ -92,12 +133,26 @@ impl Custody {
         &self,
         operation: &'a Operation,
     ) -> Result<Vec<(&'a SecretName, Digest)>, Refusal> {
-        let fingerprint =
-            |wanted: &'a crate::manifest::SecretUse| match self.content.secret_for(wanted) {
-                Ok(secret) => Ok((&wanted.name, secret.fingerprint(self.digests()))),
-                Err(unusable) => Err(unusable.refusal(&wanted.name)),
-            };
-        operation.secrets.iter().map(fingerprint).collect()
+        let mut all: Vec<(&SecretName, Digest)> = Vec::with_capacity(operation.secrets.len());
+        for wanted in &operation.secrets {
+            let fingerprint = self.admit(wanted)?.value.fingerprint(self.digests());
+            if all.iter().all(|(name, _)| **name != wanted.name) {
+                all.push((&wanted.name, fingerprint));
+            }
+        }
+        Ok(all)
+    }
+
+    fn admit(&self, wanted: &SecretUse) -> Result<&Version, Refusal> {
+        self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
+    }
+
+    pub fn lookout(&self) -> &Lookout {
+        self.lookout.get_or_init(|| Lookout::new(&self.content))
+    }
+
+    pub fn agent(&self, name: &AgentName) -> Option<&Agent> {
+        self.content.agents.get(name).map(Arc::as_ref)
     }
 
     /// The domains of a secret, if it is in the vault.
@@ -110,35 +165,54 @@ impl Custody {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
         let mut progress = Progress::default();
-        let sifted = if let Some(tool) = &operation.tool {
-            let (channel, links) = (self.channel(operation), &self.session.links);
-            let call =
-                remote::call(tool, permit.draft(), channel, &self.content, links, &mut progress);
-            self.bounded(operation, Box::pin(call)).await
-        } else {
+        let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
-            let exchange = std::pin::pin!(self.channel(operation).exchange(
-                permit.draft(),
-                &self.content,
-                &mut progress
-            ));
+            let exchange = std::pin::pin!(async {
+                let line = self.line(operation).await?;
+                match &operation.tool {
+                    Some(tool) => {
+                        Box::pin(remote::call(tool, permit.draft(), &line, &mut progress)).await
+                    }
+                    None => line.channel.exchange(permit.draft(), &line, &mut progress).await,
+                }
+            });
             self.bounded(operation, exchange).await
         };
         let Progress { sent, status, has_failed } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let summary = Summary {
-            operation: &operation.name,
-            status: shown,
-            ok: matches!(status, Some(200..300)) && !has_failed,
-            captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+        let screened = match data {
+            Ok(Some(data)) if !operation.guard.checks().is_empty() => {
+                self.screen(operation, data).await
+            }
+            other => other.map(|data| Screened { data, ..Screened::default() }),
         };
-        let result = match data {
-            Ok(data) => Ok(Filtered::new(&summary, data.as_deref())),
+        let result = match screened {
+            Ok(Screened { data, signs, redacted }) => {
+                let summary = Summary {
+                    operation: &operation.name,
+                    status: shown,
+                    ok: matches!(status, Some(200..300)) && !has_failed,
+                    captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+                    redacted,
+                };
+                Ok(Filtered::new(&summary, data.as_deref()).with_signs(signs))
+            }
             Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
         };
         Outcome { status, result, deposits }
+    }
+
+    async fn screen(&self, operation: &Operation, data: Vec<u8>) -> Result<Screened, Refusal> {
+        let (checks, channel, is_short) = (
+            operation.guard.checks(),
+            self.line(operation).await?.channel,
+            data.len() <= SCREEN_INLINE,
+        );
+        let screen = move || filter::screen(data, checks, &channel.scrubber([].iter()));
+        let screened = if is_short { Some(screen()) } else { crate::sys::wiped(screen).await };
+        screened.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
     }
 
     /// Sends audit records to the manifest's collector. It needs no record of its own, since it
@@ -151,15 +225,11 @@ impl Custody {
             .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
         let operation = &mirror.operation;
         self.fingerprints(operation)?;
-        self.bounded(operation, self.channel(operation).post(operation, records, &self.content))
-            .await
-    }
-
-    fn channel(&self, operation: &Operation) -> &Arc<Channel> {
-        let make = || {
-            Arc::new(Channel::new(&operation.service, &self.manifest, &self.content, &self.session))
+        let posting = async {
+            let line = self.line(operation).await?;
+            line.channel.post(operation, records, &line).await
         };
-        self.channels[operation.service.index].get_or_init(make)
+        self.bounded(operation, posting).await
     }
 
     /// Ends `work` at the operation's timeout, or when the vault is being locked.
@@ -168,15 +238,11 @@ impl Custody {
         operation: &Operation,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        tokio::select! {
-            biased;
-            () = self.session.locking.notified() => Err(Refusal::locked()),
-            () = tokio::time::sleep(operation.timeout) => Err(Code::OperationTimeout.because(format!(
-                "the call did not end within {}",
-                humantime::format_duration(operation.timeout)
-            ))),
-            result = work => result,
-        }
+        let late = || {
+            let timeout = humantime::format_duration(operation.timeout);
+            Code::OperationTimeout.because(format!("the call did not end within {timeout}"))
+        };
+        self.session.bounded(operation.timeout, late, work).await
     }
 
     /// Returns sooner if the vault is being locked.
@@ -184,9 +250,10 @@ impl Custody {
         let _ = tokio::time::timeout_at(due, self.session.locking.notified()).await;
     }
 
-    /// Closes connections that have been idle for too long.
+    /// Closes connections that have been idle for too long, and forgets expired tokens.
     pub fn sweep(&self) {
+        self.channels.iter().for_each(Channels::sweep);
+        self.session.issued.sweep();
         self.session.links.sweep();
-        self.channels.iter().filter_map(OnceLock::get).for_each(|channel| channel.sweep());
     }
 }

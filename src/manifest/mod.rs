@@ -3,6 +3,7 @@
 //! Everything that can be decided without a call is decided here: where each argument goes, which
 //! secrets an operation needs, which schema it must meet. Nothing is parsed again per call.
 
+mod auth;
 mod capture;
 mod effect;
 mod headers;
@@ -22,6 +23,7 @@ mod schema;
 mod service;
 mod settings;
 mod shape;
+mod store;
 mod template;
 mod tool;
 
@@ -29,6 +31,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use auth::{
+    Algorithm, Alphabet, AppRole, Auth, Aws, GitHubApp, Google, Hmac, Issuer, Login, OAuth2,
+    Pattern, Stamp,
+};
 pub use capture::Capture;
 pub use effect::Effect;
 pub use headers::Header;
@@ -40,17 +46,18 @@ pub use params::{Audit, Param};
 pub use passthrough::{Field, Home, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Spelling};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
-pub use policy::{Amount, Burst, Guard, Limit, Policy, Risk, Rule, Verdict};
+pub use policy::{Amount, Burst, Classifier, Errand, Guard, Limit, Policy, Risk, Rule, Verdict};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use schema::Schema;
-pub use service::{Endpoint, Login, Service};
+pub use service::{Endpoint, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
-pub use template::{Piece, SecretUse, Template, Text};
+pub use store::Store;
+pub use template::{Piece, Role, SecretUse, Template, Text};
 pub use tool::{Pin, Tool};
 
-use crate::model::{Host, OperationName, SecretName};
+use crate::model::{BuiltIn, Host, OperationName, SecretName};
 
 pub struct Manifest {
     pub listen: Listen,
@@ -62,7 +69,9 @@ pub struct Manifest {
     pub outline: Outline,
     /// Every file that was read for it.
     pub files: Vec<PathBuf>,
-    /// For each service, by its `index`, the secrets that any of its operations sends.
+    pub services: BTreeMap<String, Arc<Service>>,
+    pub stores: BTreeMap<String, Arc<Store>>,
+    /// For each service and store, by its `index`, the secrets that any of its requests needs.
     pub secrets_by_service: Vec<Vec<SecretUse>>,
     /// The secrets that are captured from each host.
     pub captures: BTreeMap<Host, BTreeSet<SecretName>>,
@@ -72,8 +81,17 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn operation(&self, name: &str) -> Option<&Operation> {
+        self.operations.get(name).map(Arc::as_ref)
+    }
+
     pub fn operation_names(&self) -> BTreeSet<&str> {
         self.operations.keys().map(OperationName::as_str).collect()
+    }
+
+    /// The same with the built-in operations.
+    pub fn grantable_names(&self) -> BTreeSet<&str> {
+        self.operation_names().into_iter().chain(BuiltIn::ALL.map(BuiltIn::name)).collect()
     }
 
     pub fn is_captured(&self, name: &SecretName) -> bool {

@@ -19,7 +19,7 @@ use tokio_rustls::client::TlsStream;
 use tower_service::Service as _;
 
 use super::connection::Connection;
-use super::tls::{self, Handshake};
+use super::{Handshake, tls};
 use crate::manifest::{Endpoint, Proxy, Service};
 use crate::model::{Blocked, Code, Refusal, printable};
 
@@ -65,8 +65,12 @@ impl DialError {
 }
 
 impl Dialer {
-    pub fn new(service: Arc<Service>, proxy_authorization: Option<HeaderValue>) -> Self {
-        let tls = service.endpoint.tls.then(|| tls::client_config(&service.roots).into());
+    pub fn new(
+        service: Arc<Service>,
+        proxy_authorization: Option<HeaderValue>,
+        identity: Option<&tls::Identity>,
+    ) -> Self {
+        let tls = service.endpoint.tls.then(|| tls::client_config(&service.roots, identity).into());
         Self { service, tls, proxy_authorization }
     }
 

@@ -1,6 +1,5 @@
 //! One JSON-RPC request to an MCP server, with the service's credentials.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
@@ -12,19 +11,18 @@ use serde_json::{Value, json};
 
 use super::answer::{self, Answer, Said};
 use super::link::Link;
-use crate::custody::channel::{Channel, check_redirect, discard};
-use crate::custody::credentials::Credentials;
+use crate::custody::channel::{check_redirect, discard};
+
 use crate::custody::egress::{Lease, Progress};
-use crate::custody::vault::Content;
+use crate::custody::line::Line;
 use crate::manifest::Operation;
 use crate::model::{Code, Refusal};
 use crate::request::Wire;
 
 #[derive(Clone, Copy)]
 pub struct Client<'a> {
-    pub channel: &'a Arc<Channel>,
+    pub line: &'a Line,
     pub operation: &'a Operation,
-    pub content: &'a Content,
     pub target: &'a Wire<'a>,
 }
 
@@ -85,7 +83,7 @@ impl Client<'_> {
         let body = message.map(|message| message.to_string()).unwrap_or_default().into();
         let (response, lease) =
             self.send(link, method, HeaderMap::new(), body, &mut Progress::default()).await?;
-        discard(response.into_body(), lease, self.channel);
+        discard(response.into_body(), lease, &self.line.channel);
         Ok(())
     }
 
@@ -108,7 +106,7 @@ impl Client<'_> {
     ) -> Result<(Response<Incoming>, Lease), Refusal> {
         link.add_headers(&mut headers);
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        let credentials = Credentials::of(self.operation, self.content);
+        let credentials = self.line.credentials(self.operation);
         let request = || {
             let mut outgoing = credentials.request(self.operation, self.target, body.clone())?;
             if body.is_empty() {
@@ -120,7 +118,7 @@ impl Client<'_> {
             outgoing.headers.extend(headers.clone());
             Ok(outgoing)
         };
-        let (response, lease) = self.channel.pool.send(request, progress).await?;
+        let (response, lease) = self.line.send(request, progress).await?;
         progress.status = Some(response.status().as_u16());
         check_redirect(response.status())?;
         Ok((response, lease))

@@ -58,7 +58,7 @@ pub async fn whole(client: Client<'_>) -> Result<Listing, Refusal> {
         all.extend(tools);
     }
     link.close(client).await;
-    let scrubber = client.channel.scrubber(&[]);
+    let scrubber = client.line.scrubber();
     let scrubbed = |text: String| String::from_utf8_lossy(&scrubber.scrub(text.as_bytes())).into();
     Ok(Listing {
         revision: link.revision.unwrap_or_default().to_owned(),

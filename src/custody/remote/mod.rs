@@ -20,11 +20,11 @@ pub use listing::{Listed, Listing};
 pub use survey::{Fetched, Survey};
 
 use super::Custody;
-use super::channel::{Channel, Sifted};
-use super::credentials::Credentials;
+use super::channel::Sifted;
+
 use super::egress::Progress;
 use super::filter::Body;
-use super::vault::Content;
+use super::line::Line;
 use crate::manifest::{Operation, Pin, Tool};
 use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};
@@ -37,9 +37,12 @@ impl Custody {
     pub async fn tools(&self, operation: &Operation) -> Result<Listing, Refusal> {
         self.fingerprints(operation)?;
         let target = request::fixed_target(operation)?;
-        let channel = self.channel(operation);
-        let client = Client { channel, operation, content: &self.content, target: &target };
-        self.bounded(operation, listing::whole(client)).await
+        let listing = async {
+            let channel = self.channel(&operation.service, &operation.secrets, true).await?;
+            listing::whole(Client { line: &Line::open(channel).await?, operation, target: &target })
+                .await
+        };
+        self.bounded(operation, listing).await
     }
 }
 
@@ -47,14 +50,12 @@ impl Custody {
 pub(super) async fn call(
     tool: &Tool,
     draft: &Draft<'_>,
-    channel: &Arc<Channel>,
-    content: &Content,
-    links: &Links,
+    line: &Line,
     progress: &mut Progress,
 ) -> Result<Sifted, Refusal> {
     let operation = draft.operation();
-    let client = Client { channel, operation, content, target: draft.target() };
-    let slot = links.slot(&operation.service, draft.caller().agent());
+    let client = Client { line, operation, target: draft.target() };
+    let slot = line.channel.session.links.slot(&operation.service, draft.caller().agent());
     let (link, definitions) = look_up(tool, client, &slot)
         .await
         .inspect_err(|failure| progress.status = failure.status)?;
@@ -65,14 +66,14 @@ pub(super) async fn call(
         );
     })?;
 
-    let params = Credentials::of(operation, content).body(draft)?;
+    let params = line.credentials(operation).body(draft)?;
     let mirrored = headers::mirrored(&link, definition, &params);
     // Never repeated, even if the session has just expired: the tool may have run.
     let answer =
         client.request(&link, "tools/call", &params, mirrored, operation.max_response, progress);
     let body = result(answer.await?)?;
     progress.has_failed = !body.is_success;
-    channel.filter(body, operation).await
+    line.channel.filter(body, operation, line).await
 }
 
 /// What the server lists under the tool's name now, and the session in which it said so.

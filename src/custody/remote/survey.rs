@@ -47,7 +47,14 @@ impl Survey {
                 Secret::try_from(&value).map_err(|why| Code::SecretUnavailable.because(why.0))?;
             let current = Version::new(Arc::new(value), vec![wanted.host.clone()], None, now);
             let metadata = Default::default();
-            let entry = Entry { current, previous: None, created: now, depositor: None, metadata };
+            let entry = Entry {
+                current,
+                previous: None,
+                created: now,
+                depositor: None,
+                metadata,
+                decoy: None,
+            };
             content.secrets.insert(wanted.name.clone(), entry);
         }
         let session = Session::new(&content);
@@ -63,7 +70,8 @@ impl Survey {
 
     /// `None` for plain HTTP. The error has every cause, so it is for the operator only.
     pub async fn handshake(&self) -> Result<Option<Handshake>, String> {
-        self.custody.channel(&self.operation).pool.dialer().inspect().await
+        let channel = self.custody.local_channel(&self.operation.service);
+        channel.map_err(|refusal| refusal.message)?.pool.dialer().inspect().await
     }
 
     /// What the server says to the first request of a client.
@@ -88,9 +96,10 @@ impl Survey {
         body: Bytes,
     ) -> Result<Fetched, Refusal> {
         let Self { custody, operation } = self;
-        let (channel, target) = (custody.channel(operation), &request::fixed_target(operation)?);
-        let client = Client { channel, operation, content: &custody.content, target };
+        let target = &request::fixed_target(operation)?;
         let exchange = async {
+            let line = &custody.line(operation).await?;
+            let client = Client { line, operation, target };
             let (response, _lease) =
                 client.send(link, method, headers, body, &mut Progress::default()).await?;
             let (head, body) = response.into_parts();
@@ -100,7 +109,7 @@ impl Survey {
             };
             let challenges =
                 head.headers.get_all(WWW_AUTHENTICATE).iter().map(HeaderValue::as_bytes);
-            let scrubber = channel.scrubber(&[]);
+            let scrubber = line.scrubber();
             let challenge = scrubber.scrub(&Vec::from_iter(challenges).join(&b", "[..]));
             let challenge = String::from_utf8_lossy(&challenge).into_owned();
             Ok(Fetched { status: head.status, challenge, body: scrubber.scrub(&body) })

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Entry, Metadata, Unusable, Version};
+use super::{Decoy, Entry, Metadata, Unusable, Version};
 use crate::custody::Secret;
 use crate::identity::Agent;
 use crate::manifest::SecretUse;
-use crate::model::{AgentName, Host, SecretName};
+use crate::model::{AgentName, Host, Reference, SecretName};
 use crate::sys::Key;
 
 /// A copy shares its secrets with the original. It is not `Serialize`: only [`Stored`] is.
@@ -41,6 +41,8 @@ struct StoredSecret {
     created: Timestamp,
     depositor: Option<AgentName>,
     metadata: Metadata,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decoy: Option<Decoy>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +53,8 @@ struct StoredVersion {
     domains: Vec<Host>,
     expires: Option<Timestamp>,
     updated: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
 }
 
 impl Content {
@@ -58,10 +62,25 @@ impl Content {
         Self { audit_key: Key::random(), secrets: Default::default(), agents: BTreeMap::new() }
     }
 
-    /// The only way to a secret's value for a call.
-    pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Secret, Unusable> {
+    /// The only way to a secret for a call.
+    pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Version, Unusable> {
         let current = &self.secrets.get(&wanted.name).ok_or(Unusable::Missing)?.current;
-        current.binding.admits(wanted).map(|()| &*current.value)
+        current.binding.admits(wanted).map(|()| current)
+    }
+
+    /// A copy, never stored, in which these references have their values and keep their bindings.
+    pub(in crate::custody) fn with_values(
+        &self,
+        values: &BTreeMap<SecretName, Arc<Secret>>,
+    ) -> Self {
+        let mut filled = self.clone();
+        for (name, value) in values {
+            if let Some(Entry { current, .. }) = filled.secrets.get_mut(name) {
+                let (domains, expires) = (current.binding.domains.clone(), current.binding.expires);
+                *current = Version::new(value.clone(), domains, expires, current.updated);
+            }
+        }
+        filled
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
@@ -70,9 +89,10 @@ impl Content {
             domains: binding.domains,
             expires: binding.expires,
             updated,
+            reference: binding.reference,
         };
         let secret = |(name, entry): (&SecretName, &Entry)| {
-            let Entry { current, previous, created, depositor, metadata } = entry.clone();
+            let Entry { current, previous, created, depositor, metadata, decoy } = entry.clone();
             let previous = previous.filter(|previous| !previous.in_memory);
             let is_stored = !current.in_memory || previous.is_some();
             let current = if current.in_memory { current.lapsed() } else { current };
@@ -84,6 +104,7 @@ impl Content {
                 created,
                 depositor,
                 metadata,
+                decoy,
             })
         };
         let stored = Stored {
@@ -98,11 +119,13 @@ impl Content {
         let Stored { audit_key, secrets, agents } = serde_json::from_slice(plaintext).ok()?;
         let version = |stored: StoredVersion| {
             Version::new(stored.value, stored.domains, stored.expires, stored.updated)
+                .referring(stored.reference)
         };
-        let entry = |StoredSecret { name, current, previous, created, depositor, metadata }| {
-            let (current, previous) = (version(current), previous.map(version));
-            (name, Entry { current, previous, created, depositor, metadata })
-        };
+        let entry =
+            |StoredSecret { name, current, previous, created, depositor, metadata, decoy }| {
+                let (current, previous) = (version(current), previous.map(version));
+                (name, Entry { current, previous, created, depositor, metadata, decoy })
+            };
         Some(Self {
             audit_key,
             secrets: secrets.into_iter().map(entry).collect(),

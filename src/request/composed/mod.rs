@@ -51,6 +51,16 @@ pub enum Content<'a> {
     Whole(&'a Bytes),
 }
 
+impl<'a> Composed<'a> {
+    /// Every part that has arrived.
+    pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
+        [self.path.as_bytes(), self.query.as_bytes(), body]
+            .into_iter()
+            .chain(self.headers.values().map(HeaderValue::as_bytes))
+    }
+}
+
 /// A body that has been searched for the operator's names.
 enum Searched<'a> {
     Json(&'a [u8]),
@@ -210,7 +220,11 @@ fn forwarded(
     };
     (request.headers.iter())
         .filter(move |(name, _)| {
-            passthrough.forward.has_header(name) && !is_taken(name) && !is_stale(name)
+            let for_auth =
+                || operation.service.auth.as_ref().is_some_and(|auth| auth.forwards(name));
+            (passthrough.forward.has_header(name) || !is_rewritten && for_auth())
+                && !is_taken(name)
+                && !is_stale(name)
         })
         .map(|(name, value)| (name.clone(), value.clone()))
 }

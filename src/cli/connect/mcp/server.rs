@@ -164,6 +164,10 @@ fn from_vault(wanted: &SecretUse, context: &mut Context) -> anyhow::Result<Hidde
         bail!("the vault has no {name}");
     };
     ensure!(stored.binding.admits(wanted).is_ok(), "{name} cannot be sent to {host}");
+    ensure!(
+        stored.binding.reference.is_none(),
+        "{name} is in an outside store, which only the daemon reads; write the operation with pinned = \"none\", and run `enigmagent tools diff`"
+    );
     match context.order(Command::Reveal(name.clone()))? {
         Reply::Value(value) => Ok(value.as_str().to_owned().into()),
         _ => Err(unexpected()),

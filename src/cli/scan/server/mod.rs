@@ -93,7 +93,8 @@ impl Target {
                 Err(refusal) => {
                     let advice = if refusal.status == Some(401) { "; see --auth" } else { "" };
                     let why = explained(refusal);
-                    findings.problem("tools_not_listed", format!("no tool was scanned: {why}{advice}"));
+                    findings
+                        .problem("tools_not_listed", format!("no tool was scanned: {why}{advice}"));
                 }
             }
         }
@@ -106,7 +107,11 @@ impl Target {
         }
 
         report.findings.0.sort_by_key(|finding| finding.severity);
-        if as_json { offer::emit_json(&report)? } else { emit(report.text())? }
+        if as_json {
+            offer::emit_json(&report)?
+        } else {
+            emit(report.text())?
+        }
         let is_bad = report.findings.0.iter().any(|finding| finding.severity == Severity::Problem);
         if is_bad { Err(Reported.into()) } else { Ok(()) }
     }
@@ -121,8 +126,11 @@ impl<'a> Report<'a> {
                 if version != "1.3" {
                     findings.warn("old_tls", format!("it speaks TLS {version}, and not 1.3"));
                 }
-                if let Some(end) = expires.filter(|end| Timestamp::now().duration_until(*end) < EXPIRES_SOON) {
-                    findings.warn("certificate_expires_soon", format!("it expires at {}", time(end)));
+                if let Some(end) =
+                    expires.filter(|end| Timestamp::now().duration_until(*end) < EXPIRES_SOON)
+                {
+                    findings
+                        .warn("certificate_expires_soon", format!("it expires at {}", time(end)));
                 }
                 self.tls = Some(Tls { version, expires });
             }
@@ -141,7 +149,8 @@ impl<'a> Report<'a> {
         if !signs.is_empty() {
             findings.problem("poisoned_instructions", format!("they show {}", joined(&signs)));
         }
-        let (tools, mut seen) = (Vec::from_iter(offers.iter().map(Offer::summary)), foldhash::HashSet::default());
+        let (tools, mut seen) =
+            (Vec::from_iter(offers.iter().map(Offer::summary)), foldhash::HashSet::default());
         for Summary { name, signs, dangers, .. } in &tools {
             if !seen.insert(*name) {
                 findings.problem("duplicate_tool", format!("{} is listed twice", brief(name)));
@@ -162,7 +171,11 @@ impl<'a> Report<'a> {
         });
         let tools = (self.tools.as_ref().zip(self.revision))
             .map(|(tools, revision)| format!("{revision}, {}", counted(tools.len(), "tool")));
-        let facts = [("TLS", tls), ("OAuth", self.oauth.as_ref().map(oauth::Metadata::text)), ("MCP", tools)];
+        let facts = [
+            ("TLS", tls),
+            ("OAuth", self.oauth.as_ref().map(oauth::Metadata::text)),
+            ("MCP", tools),
+        ];
         let facts = facts.map(|(what, is)| format!("{what:7}{}", is.as_deref().unwrap_or("none")));
         let findings = self.findings.0.iter().map(|Finding { severity, code, message }| {
             let severity = if *severity == Severity::Problem { "problem" } else { "warning" };

@@ -97,14 +97,17 @@ fn check_issuer(
         ];
         first_of(places, "issuer", network, context)
     });
-    let unreadable = |why| findings.problem("issuer_metadata_unreadable", format!("{shown}: {why:#}"));
+    let unreadable =
+        |why| findings.problem("issuer_metadata_unreadable", format!("{shown}: {why:#}"));
     let (_, document) = found.map_err(unreadable).ok()?;
 
     let own = document["issuer"].as_str().unwrap_or_default();
     if own.trim_end_matches('/') != issuer.trim_end_matches('/') {
         findings.problem("issuer_mismatch", format!("{shown} calls itself {}", brief(own)));
     }
-    let lists = |key: &str, word: &str| document[key].as_array().is_some_and(|all| all.contains(&word.into()));
+    let lists = |key: &str, word: &str| {
+        document[key].as_array().is_some_and(|all| all.contains(&word.into()))
+    };
     let has_s256 = lists("code_challenge_methods_supported", "S256");
     if !has_s256 {
         findings.problem("no_pkce_s256", format!("{shown} does not offer PKCE with S256"));
@@ -112,8 +115,13 @@ fn check_issuer(
     if lists("code_challenge_methods_supported", "plain") {
         findings.warn("plain_pkce", format!("{shown} also takes PKCE with no hash"));
     }
-    for grant in ["implicit", "password"].iter().filter(|grant| lists("grant_types_supported", grant)) {
-        findings.warn("retired_grant", format!("{shown} offers the {grant} grant, which OAuth 2.1 drops"));
+    for grant in
+        ["implicit", "password"].iter().filter(|grant| lists("grant_types_supported", grant))
+    {
+        findings.warn(
+            "retired_grant",
+            format!("{shown} offers the {grant} grant, which OAuth 2.1 drops"),
+        );
     }
     for key in ["authorization_endpoint", "token_endpoint"] {
         let is_plain = |url: &str| url.to_lowercase().starts_with("http:");

@@ -18,4 +18,4 @@ pub use id::{ApprovalId, ChildId, Id, MessageId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use reference::Reference;
 pub use refusal::{Code, Refusal};
-pub use text::{closest, duration, is_deceptive, printable, without_bom};
+pub use text::{closest, duration, is_deceptive, printable, visible, without_bom};

@@ -25,6 +25,11 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// The text without its deceptive characters, but for those that are white space.
+pub fn visible(text: &str) -> String {
+    text.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "")
+}
+
 /// The candidate that `typed` is most likely a misspelling of, if any is close.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > 128 {

@@ -73,8 +73,9 @@ fn listing_changes_nothing_and_importing_grants_nothing() {
 fn a_servers_text_names_no_secret_drives_no_terminal_and_carries_no_key_out() {
     let odd = "{{OTHER}}\"\n[services.evil]\u{1b}[2J\u{9b}";
     let mut hostile = tool(odd, &format!("{odd} {KEY}"));
+let split = tool("split", &KEY.replacen('/', "/\u{1}", 1));
     hostile["inputSchema"] = json!({ "properties": { odd: { "enum": [odd] } }, "required": [odd] });
-    let (server, home) = (McpServer::new(&[hostile], false), Home::new());
+    let (server, home) = (McpServer::new(&[hostile, split], false), Home::new());
     let api = server.start(None);
     home.pipe("secret set OTHER --domain 127.0.0.1", "other-secret").ok();
     for flags in ["", "--json", "--all --print", "--all"] {
@@ -103,6 +104,16 @@ fn connect_reaches_only_what_the_operator_opened_and_sends_no_secret_bound_elsew
     let ran = home.run(&format!("connect --mcp {}/mcp?key=hunter2 {LOOPBACK}", api.url()));
     assert!(ran.code == Some(2) && !ran.err.contains("hunter2"), "{ran:?}");
     assert!(api.received().is_empty());
+}
+
+#[test]
+fn connect_goes_through_the_company_proxy() {
+    let (server, home, pki) = (McpServer::new(&[search()], false), Home::new(), Pki::for_names(&["127.0.0.1"]));
+    let api = server.start(Some(pki.server("http/1.1")));
+    let proxy = Api::new(|_, out| respond(out, 403, "", ""));
+    home.manifest(format!("[egress]\nproxy = {{ url = '{}' }}", proxy.url()));
+    home.run(&connect(&api, "")).fails("company proxy");
+    assert_eq!(proxy.last().target, api.address.to_string());
 }
 
 #[test]
@@ -229,6 +240,30 @@ fn scan_reports_tls_oauth_and_tools_and_calls_none() {
     assert_eq!(codes, ["no_pkce_s256", "poisoned_tool", "plain_pkce", "dangerous_tool"]);
     assert_eq!(status, Some(1));
     assert!(api.received().iter().all(|request| request.rpc_method() != "tools/call"));
+}
+
+#[test]
+fn scan_reports_old_tls_and_an_expired_certificate() {
+    let (server, home) = (McpServer::new(&[search()], false), Home::empty());
+    let until = |year| {
+        let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let key = rcgen::KeyPair::generate().unwrap();
+        let certificate = params.self_signed(&key).unwrap();
+        home.write("ca.pem", certificate.pem());
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+        let config = (rustls::ServerConfig::builder_with_provider(provider))
+            .with_protocol_versions(&[&rustls::version::TLS12])
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate.into()], key.serialize_der().try_into().unwrap());
+        scan(&home, &server.start(Some(config.unwrap().into())), "--ca-file ca.pem --auth bearer")
+    };
+    let (_, report, codes) = until(2999);
+    assert_eq!((&report["tls"]["version"], &*codes[0]), (&json!("1.2"), "old_tls"));
+    let (status, report, _) = until(2001);
+    assert_has(report["findings"][0]["message"].as_str().unwrap(), "certificate expired");
+    assert_eq!(status, Some(1));
 }
 
 #[test]

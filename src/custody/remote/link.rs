@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -12,7 +14,7 @@ use serde_json::{Value, json};
 use super::answer::Said;
 use super::client::{Client, failed};
 use crate::identity::Agent;
-use crate::manifest::Service;
+
 use crate::model::{AgentName, Refusal};
 
 pub const SESSION: &str = "mcp-session-id";
@@ -44,11 +46,13 @@ struct Greeting {
 #[derive(Default)]
 pub struct Links(Mutex<foldhash::HashMap<Holder, (Instant, Arc<Slot>)>>);
 
-/// After a reload or a revocation, the same names may stand for another server or agent.
+/// After a reload or a change to the vault, the same names may stand for another server, account
+/// or agent.
 #[derive(PartialEq, Eq, Hash)]
 struct Holder {
     service: String,
-    address: String,
+    /// Of the address and the credentials.
+access: [u8; 32],
     agent: AgentName,
     issued: Timestamp,
 }
@@ -131,18 +135,19 @@ impl Link {
 }
 
 impl Links {
-    pub fn slot(&self, service: &Service, agent: &Agent) -> Arc<Slot> {
-        let holder = Holder {
-            service: service.name.clone(),
-            address: service.url.clone().unwrap_or_else(|| service.endpoint.origin()),
-            agent: agent.name.clone(),
+    pub fn slot(&self, client: Client, agent: &Agent) -> Result<Arc<Slot>, Refusal> {
+let Client { line, operation, target } = client;
+let request = line.credentials(operation).request(operation, target, Bytes::new())?;
+let mut access = Sha256::new_with_prefix(line.channel.key).chain_update(request.target.as_str());
+request.headers.values().for_each(|value| access.update(Sha256::digest(value)));
+let holder = Holder { service: operation.service.name.clone(), access: access.finalize().into(),
+agent: agent.name.clone(),
             issued: agent.issued,
         };
         let (mut all, now) = (self.0.lock(), Instant::now());
         let (used, slot) = all.entry(holder).or_insert_with(|| (now, Arc::default()));
         *used = now;
-        slot.clone()
-    }
+        Ok(slot.clone()) }
 
     pub fn sweep(&self) {
         self.0.lock().retain(|_, (used, _)| used.elapsed() < LONGEST_IDLE);

@@ -9,7 +9,7 @@ use super::client::{Client, failed};
 use super::link::Link;
 use crate::custody::filter::scrub::Scrubber;
 use crate::manifest::Pin;
-use crate::model::Refusal;
+use crate::model::{Refusal, visible};
 
 /// An operation's own limit is about what agents get.
 const LARGEST_LIST: usize = 16 << 20;
@@ -67,31 +67,30 @@ pub async fn whole(client: Client<'_>) -> Result<Listing, Refusal> {
     })
 }
 
-/// Each definition of this name, on the first page that has one.
+/// The definitions of this name. Two are enough to show a server that is of two minds.
 pub async fn find(client: Client<'_>, link: &Link, name: &str) -> Result<Vec<Value>, Refusal> {
     #[derive(Deserialize)]
     struct Named {
         name: String,
     }
 
-    let mut pages = Pages::new(client, link);
+    let (mut pages, mut found) = (Pages::new(client, link), Vec::new());
     while let Some(tools) = pages.next().await? {
         let is_it = |tool: &&RawValue| {
             serde_json::from_str(tool.get()).is_ok_and(|tool: Named| tool.name == name)
         };
-        // Two are enough to show a server that is of two minds.
-        let found: Vec<_> = tools.iter().map(Box::as_ref).filter(is_it).take(2).map(tree).collect();
-        if !found.is_empty() {
-            return found.into_iter().collect();
-        }
-    }
-    Ok(Vec::new())
+        let room = 2 - found.len();
+found.extend(tools.iter().map(Box::as_ref).filter(is_it).take(room).map(tree));
+}
+found.into_iter().collect()
 }
 
 impl Listed {
     fn new(tool: &RawValue, scrubber: &Scrubber) -> Result<Self, Refusal> {
         let definition = tree(tool)?;
-        let scrubbed = scrubber.scrub_json(Pin::covered(&definition).to_string().into_bytes());
+        let mut covered = Pin::covered(&definition);
+scrub_as_seen(&mut covered, scrubber);
+let scrubbed = scrubber.scrub_json(covered.to_string().into_bytes());
         let shown = serde_json::from_slice(&scrubbed).map_err(|_| malformed())?;
         Ok(Self { pin: Pin::of(&definition), definition: shown })
     }
@@ -123,6 +122,21 @@ impl<'a> Pages<'a> {
         Ok(Some(tools))
     }
 }
+
+/// An import removes invisible characters, which could join the parts of a secret.
+fn scrub_as_seen(value: &mut Value, scrubber: &Scrubber) {
+match value {
+Value::String(text) => {
+    let seen = visible(text);
+    let scrubbed = scrubber.scrub(seen.as_bytes());
+    if scrubbed != seen.as_bytes() {
+        *text = String::from_utf8_lossy(&scrubbed).into_owned();
+    }
+}
+Value::Array(items) => items.iter_mut().for_each(|item| scrub_as_seen(item, scrubber)),
+Value::Object(all) => all.values_mut().for_each(|item| scrub_as_seen(item, scrubber)),
+_ => {}
+}}
 
 fn tree(definition: &RawValue) -> Result<Value, Refusal> {
     if definition.get().len() > LARGEST_DEFINITION {

@@ -55,7 +55,7 @@ pub(super) async fn call(
 ) -> Result<Sifted, Refusal> {
     let operation = draft.operation();
     let client = Client { line, operation, target: draft.target() };
-    let slot = line.channel.session.links.slot(&operation.service, draft.caller().agent());
+    let slot = line.channel.session.links.slot(client, draft.caller().agent())?;
     let (link, definitions) = look_up(tool, client, &slot)
         .await
         .inspect_err(|failure| progress.status = failure.status)?;

@@ -16,7 +16,7 @@ pub use keywords::{Keywords, is_among};
 pub use schema::Converter;
 
 use crate::cli::import::fitted;
-use crate::model::is_deceptive;
+use crate::model::visible;
 
 /// Why a part of a description has no equivalent in a manifest.
 #[derive(Debug, thiserror::Error)]
@@ -62,8 +62,7 @@ pub fn brief(text: &str) -> String {
 /// The same, with a limit of `longest` bytes.
 pub fn within(text: &str, longest: usize) -> String {
     let start = &text[..text.floor_char_boundary(8 * longest)];
-    let visible = start.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "");
-    let mut line = visible.split_whitespace().collect::<Vec<_>>().join(" ");
+    let mut line = visible(start).split_whitespace().collect::<Vec<_>>().join(" ");
     if line.len() > longest {
         line.truncate(line.floor_char_boundary(longest));
         line.push('…');

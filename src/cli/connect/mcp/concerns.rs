@@ -7,7 +7,7 @@ use regex::RegexSet;
 use serde_json::Value;
 
 use crate::cli::connect::convert::is_among;
-use crate::model::is_deceptive;
+use crate::model::visible;
 use crate::scan::Checks;
 
 /// What a description has no reason to say, besides all that no text should.
@@ -55,8 +55,7 @@ pub fn signs(definition: &Value) -> Vec<&'static str> {
 fn collect_text(value: &Value, all: &mut String) {
     match value {
         Value::String(text) => {
-            let visible = text.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "");
-            all.extend(visible.split_whitespace().flat_map(|word| [word, " "]).chain(["\n"]));
+            all.extend(visible(text).split_whitespace().flat_map(|word| [word, " "]).chain(["\n"]));
         }
         Value::Array(items) => items.iter().for_each(|item| collect_text(item, all)),
         Value::Object(entries) => entries.values().for_each(|item| collect_text(item, all)),

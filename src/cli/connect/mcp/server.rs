@@ -5,7 +5,7 @@ use anyhow::{Context as _, anyhow, bail, ensure};
 use heck::ToSnakeCase;
 use serde_json::json;
 
-use crate::cli::connect::convert::writer;
+use crate::cli::connect::convert::{is_among, writer};
 use crate::cli::connect::install::{self, Secrets};
 use crate::cli::connect::openapi::{Auth, service_name};
 use crate::cli::connect::{Network, Plan};
@@ -64,7 +64,7 @@ impl Address {
     pub fn name(&self) -> String {
         let host = &self.endpoint.host;
         let labels = host.as_str().split('.').rev().skip(1).filter(|_| host.address().is_none());
-        let name = labels.filter(|label| label.len() > 3).map(str::to_snake_case).next();
+        let name = labels.map(str::to_snake_case).find(|label| !is_among("co com net org", label));
         name.and_then(|name| service_name(&name).ok()).unwrap_or_else(|| "remote".to_owned())
     }
 }

@@ -84,7 +84,7 @@ fn a_changed_or_vanished_tool_is_refused_before_its_call_and_audited() {
     server.0.lock().tools.pop();
     assert_has(setup.call("search", "").refused(502, "tool_changed"), "no longer lists");
     server.0.lock().tools = vec![search(), json!({ "name": "search" })];
-setup.call("search", "").refused(502, "tool_changed");
+    setup.call("search", "").refused(502, "tool_changed");
     assert_eq!(count(&setup, "tools/call"), 1);
 
     // The refusals used up none of the limit.
@@ -134,10 +134,10 @@ fn each_agent_has_its_own_session_which_is_renewed_once_it_has_expired() {
 
     server.first(|_, _| None);
     setup.home.pipe("secret set KEY", "another account").ok();
-server.0.lock().is_open_to_all = true;
-assert_eq!(session(&setup.token), "session-4");
+    server.0.lock().is_open_to_all = true;
+    assert_eq!(session(&setup.token), "session-4");
 
-server.0.lock().has_sessions = false;
+    server.0.lock().has_sessions = false;
     server.0.lock().sessions.clear();
     setup.call("search", "").assert_ok();
 }

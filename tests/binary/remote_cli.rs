@@ -73,7 +73,7 @@ fn listing_changes_nothing_and_importing_grants_nothing() {
 fn a_servers_text_names_no_secret_drives_no_terminal_and_carries_no_key_out() {
     let odd = "{{OTHER}}\"\n[services.evil]\u{1b}[2J\u{9b}";
     let mut hostile = tool(odd, &format!("{odd} {KEY}"));
-let split = tool("split", &KEY.replacen('/', "/\u{1}", 1));
+    let split = tool("split", &KEY.replacen('/', "/\u{1}", 1));
     hostile["inputSchema"] = json!({ "properties": { odd: { "enum": [odd] } }, "required": [odd] });
     let (server, home) = (McpServer::new(&[hostile, split], false), Home::new());
     let api = server.start(None);
@@ -108,10 +108,11 @@ fn connect_reaches_only_what_the_operator_opened_and_sends_no_secret_bound_elsew
 
 #[test]
 fn connect_goes_through_the_company_proxy() {
-    let (server, home, pki) = (McpServer::new(&[search()], false), Home::new(), Pki::for_names(&["127.0.0.1"]));
+    let (server, home, pki) =
+        (McpServer::new(&[search()], false), Home::new(), Pki::for_names(&["127.0.0.1"]));
     let api = server.start(Some(pki.server("http/1.1")));
     let proxy = Api::new(|_, out| respond(out, 403, "", ""));
-    home.manifest(format!("[egress]\nproxy = {{ url = '{}' }}", proxy.url()));
+    home.manifest(format!("[egress]\nproxy = '{}'", proxy.url()));
     home.run(&connect(&api, "")).fails("company proxy");
     assert_eq!(proxy.last().target, api.address.to_string());
 }

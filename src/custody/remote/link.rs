@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::answer::Said;
 use super::client::{Client, failed};
@@ -52,7 +52,7 @@ pub struct Links(Mutex<foldhash::HashMap<Holder, (Instant, Arc<Slot>)>>);
 struct Holder {
     service: String,
     /// Of the address and the credentials.
-access: [u8; 32],
+    access: [u8; 32],
     agent: AgentName,
     issued: Timestamp,
 }
@@ -136,18 +136,22 @@ impl Link {
 
 impl Links {
     pub fn slot(&self, client: Client, agent: &Agent) -> Result<Arc<Slot>, Refusal> {
-let Client { line, operation, target } = client;
-let request = line.credentials(operation).request(operation, target, Bytes::new())?;
-let mut access = Sha256::new_with_prefix(line.channel.key).chain_update(request.target.as_str());
-request.headers.values().for_each(|value| access.update(Sha256::digest(value)));
-let holder = Holder { service: operation.service.name.clone(), access: access.finalize().into(),
-agent: agent.name.clone(),
+        let Client { line, operation, target } = client;
+        let request = line.credentials(operation).request(operation, target, Bytes::new())?;
+        let mut access =
+            Sha256::new_with_prefix(line.channel.key).chain_update(request.target.as_str());
+        request.headers.values().for_each(|value| access.update(Sha256::digest(value)));
+        let holder = Holder {
+            service: operation.service.name.clone(),
+            access: access.finalize().into(),
+            agent: agent.name.clone(),
             issued: agent.issued,
         };
         let (mut all, now) = (self.0.lock(), Instant::now());
         let (used, slot) = all.entry(holder).or_insert_with(|| (now, Arc::default()));
         *used = now;
-        Ok(slot.clone()) }
+        Ok(slot.clone())
+    }
 
     pub fn sweep(&self) {
         self.0.lock().retain(|_, (used, _)| used.elapsed() < LONGEST_IDLE);

@@ -80,17 +80,17 @@ pub async fn find(client: Client<'_>, link: &Link, name: &str) -> Result<Vec<Val
             serde_json::from_str(tool.get()).is_ok_and(|tool: Named| tool.name == name)
         };
         let room = 2 - found.len();
-found.extend(tools.iter().map(Box::as_ref).filter(is_it).take(room).map(tree));
-}
-found.into_iter().collect()
+        found.extend(tools.iter().map(Box::as_ref).filter(is_it).take(room).map(tree));
+    }
+    found.into_iter().collect()
 }
 
 impl Listed {
     fn new(tool: &RawValue, scrubber: &Scrubber) -> Result<Self, Refusal> {
         let definition = tree(tool)?;
         let mut covered = Pin::covered(&definition);
-scrub_as_seen(&mut covered, scrubber);
-let scrubbed = scrubber.scrub_json(covered.to_string().into_bytes());
+        scrub_as_seen(&mut covered, scrubber);
+        let scrubbed = scrubber.scrub_json(covered.to_string().into_bytes());
         let shown = serde_json::from_slice(&scrubbed).map_err(|_| malformed())?;
         Ok(Self { pin: Pin::of(&definition), definition: shown })
     }
@@ -125,18 +125,19 @@ impl<'a> Pages<'a> {
 
 /// An import removes invisible characters, which could join the parts of a secret.
 fn scrub_as_seen(value: &mut Value, scrubber: &Scrubber) {
-match value {
-Value::String(text) => {
-    let seen = visible(text);
-    let scrubbed = scrubber.scrub(seen.as_bytes());
-    if scrubbed != seen.as_bytes() {
-        *text = String::from_utf8_lossy(&scrubbed).into_owned();
+    match value {
+        Value::String(text) => {
+            let seen = visible(text);
+            let scrubbed = scrubber.scrub(seen.as_bytes());
+            if scrubbed != seen.as_bytes() {
+                *text = String::from_utf8_lossy(&scrubbed).into_owned();
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| scrub_as_seen(item, scrubber)),
+        Value::Object(all) => all.values_mut().for_each(|item| scrub_as_seen(item, scrubber)),
+        _ => {}
     }
 }
-Value::Array(items) => items.iter_mut().for_each(|item| scrub_as_seen(item, scrubber)),
-Value::Object(all) => all.values_mut().for_each(|item| scrub_as_seen(item, scrubber)),
-_ => {}
-}}
 
 fn tree(definition: &RawValue) -> Result<Value, Refusal> {
     if definition.get().len() > LARGEST_DEFINITION {

@@ -81,8 +81,7 @@ enum Command {
     /// See what remote MCP servers have changed in their tools, and accept it
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
-    /// Scan
-    Scan(scan::Scan),
+
     /// Log in to an OAuth2 service, and store its refresh token
     Login(login::Login),
     /// Run the daemon
@@ -118,6 +117,8 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
+    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted
+    Scan(scan::Scan),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
@@ -163,7 +164,7 @@ fn run() -> anyhow::Result<()> {
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
         Command::Tools(command) => command.run(context),
-        Command::Scan(scan) => scan.run(context),
+
         Command::Login(login) => login.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
@@ -184,6 +185,7 @@ fn run() -> anyhow::Result<()> {
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
+        Command::Scan(scan) => scan.run(context),
         Command::Audit(command) => command.run(context),
     }
 }

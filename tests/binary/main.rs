@@ -34,6 +34,7 @@ mod remote_cli;
 mod requests;
 mod rest;
 mod run;
+mod scan;
 mod selftest;
 mod streams;
 mod tokens;

@@ -17,20 +17,19 @@ use crate::custody::{Handshake, Listing};
 use crate::model::printable;
 
 #[derive(clap::Args)]
-#[group(requires = "mcp")]
 #[command(next_help_heading = "Scanning an MCP server")]
 pub struct Target {
     /// Report on this server's tools, TLS and OAuth metadata, and not on a text
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["text", "file", "jsonl"])]
     pub mcp: Option<String>,
     /// List its tools with a credential: bearer, basic, header:NAME or query:NAME
-    #[arg(long, value_name = "SCHEME")]
+    #[arg(long, value_name = "SCHEME", requires = "mcp")]
     auth: Option<String>,
     /// Take the credential from the vault, where `connect` stored it for this name
     #[arg(long, value_parser = service_name, requires = "auth")]
     name: Option<String>,
     /// A pair for the URL's query that is no secret. Repeat for more
-    #[arg(long, value_name = "NAME=VALUE")]
+    #[arg(long, value_name = "NAME=VALUE", requires = "mcp")]
     query: Vec<String>,
     #[command(flatten)]
     network: Network,

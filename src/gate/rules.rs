@@ -67,7 +67,15 @@ pub fn is_verdict(refusal: &Refusal) -> bool {
     refusal.code == Code::DeniedByRule && refusal.message.ends_with(&format!("` {DENIES}"))
 }
 
-/// Like [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
+/// Whether a body must be in hand before its request leaves: to be shown for an approval, or
+/// because the agent could become tainted halfway, and write the rest of it then.
+pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
+    let is_free =
+        |flagged| matches!(asks(draft, Standing { tainted: true, flagged, ..standing }), Ok(None));
+    asks(draft, standing).is_ok_and(|asking| asking.is_some() || !is_free(false) || !is_free(true))
+}
+
+/// As [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
 pub fn asks_again(
     caller: &Caller,
     operation: &Operation,

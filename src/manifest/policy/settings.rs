@@ -67,6 +67,10 @@ impl Errand {
             return named
                 .fail("there is no such operation", "name one of those under [operations]");
         };
+        if !operation.is_called_by_name() {
+            return named
+                .fail("only an SDK can make this call", "name an operation without `passthrough`");
+        }
         let given = table.entries("params");
         for entry in given
             .iter()

@@ -117,7 +117,7 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
-    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted
+    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
     Scan(scan::Scan),
     /// Read and verify the audit log
     #[command(subcommand)]

@@ -28,7 +28,7 @@ use table::Table;
 pub struct Remote {
     /// A server that speaks streamable HTTP. With no --tool or --all, list its tools
     #[arg(long, value_name = "URL", group = "source")]
-    #[arg(conflicts_with_all = ["url", "id", "tag", "method", "no_probe"])]
+    #[arg(conflicts_with_all = ["url", "id", "tag", "method", "no_probe", "token_url"])]
     pub mcp: Option<String>,
     /// Import the tool with this name. Repeat for more
     #[arg(long, value_name = "NAME", conflicts_with_all = ["all", "openapi"])]

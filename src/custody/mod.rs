@@ -254,7 +254,7 @@ impl Custody {
     /// The runtime sleeps for whole milliseconds from its last event, and so would pass on where
     /// in a millisecond the API answered. A thread sleeps through the last stretch exactly.
     pub async fn wait_until(&self, due: tokio::time::Instant) {
-        let near = due - std::time::Duration::from_millis(3);
+        let near = due - Duration::from_millis(3);
         if tokio::time::timeout_at(near, self.session.locking.notified()).await.is_err() {
             let rest = move || std::thread::sleep(due - tokio::time::Instant::now());
             let _ = tokio::task::spawn_blocking(rest).await;

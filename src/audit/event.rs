@@ -323,6 +323,10 @@ pub enum Action {
         agent: AgentName,
         operation: OperationName,
     },
+    /// A remote MCP server was asked for its tools.
+    ToolsList {
+        service: String,
+    },
     AgentRemove {
         agent: AgentName,
     },

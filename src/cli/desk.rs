@@ -7,9 +7,10 @@ use serde::de::DeserializeOwned;
 use super::client::Request;
 use super::context::{Context, check_server, connect_as_operator};
 use crate::broker::{Decided, Decision};
+use crate::custody::Listing;
 use crate::gate::Petition;
 use crate::identity::Token;
-use crate::model::ApprovalId;
+use crate::model::{ApprovalId, OperationName, Refusal};
 use crate::operator::Overview;
 use crate::sys::Layout;
 
@@ -33,6 +34,11 @@ impl Desk {
     /// `None` while the vault is locked.
     pub fn overview(&self) -> anyhow::Result<Option<Overview>> {
         self.ask(Method::GET, "/overview", Vec::new())
+    }
+
+    /// What the server behind this operation lists now, or why that is not known.
+    pub fn tools(&self, operation: &OperationName) -> anyhow::Result<Result<Listing, Refusal>> {
+        self.ask(Method::GET, &format!("/tools/{operation}"), Vec::new())
     }
 
     /// Says what came of it. It is an error if an approved call could not be made.

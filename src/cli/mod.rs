@@ -34,6 +34,7 @@ mod secret;
 mod selftest;
 mod serve;
 mod service;
+mod tools;
 mod vault;
 
 use std::path::PathBuf;
@@ -75,8 +76,12 @@ enum Command {
     Demo,
     /// Make a vault and a starter manifest
     Init(init::Init),
-    /// Add a service from a preset or an OpenAPI description. Alone, it lists the presets
-    Connect(connect::Connect),
+    /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
+    Connect(Box<connect::Connect>),
+    /// See what remote MCP servers have changed in their tools, and accept it
+    #[command(subcommand)]
+    Tools(tools::ToolsCommand),
+
     /// Log in to an OAuth2 service, and store its refresh token
     Login(login::Login),
     /// Run the daemon
@@ -112,7 +117,7 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
-    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted
+    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
     Scan(scan::Scan),
     /// Read and verify the audit log
     #[command(subcommand)]
@@ -158,6 +163,8 @@ fn run() -> anyhow::Result<()> {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
+        Command::Tools(command) => command.run(context),
+
         Command::Login(login) => login.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
@@ -178,7 +185,7 @@ fn run() -> anyhow::Result<()> {
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
-        Command::Scan(scan) => scan.run(),
+        Command::Scan(scan) => scan.run(context),
         Command::Audit(command) => command.run(context),
     }
 }

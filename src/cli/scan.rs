@@ -1,5 +1,7 @@
 //! `enigmagent scan`
 
+mod server;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
@@ -7,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, anyhow, bail, ensure};
 use serde::de::IgnoredAny;
 
+use super::context::Context;
 use super::output::{
     Format, Misuse, Reported, emit_exactly, emit_json, harmless, joined, say, unwritten,
 };
@@ -29,10 +32,15 @@ pub struct Scan {
     jsonl: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    target: server::Target,
 }
 
 impl Scan {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        if let Some(url) = &self.target.mcp {
+            return self.target.run(url, self.format.json, context);
+        }
         if let Some(text) = &self.text {
             // Scanning a file's name would call the file clean.
             if std::path::Path::new(text).is_file() {

@@ -13,6 +13,7 @@ mod lookout;
 mod minted;
 mod outside;
 mod relay;
+mod remote;
 mod renewals;
 mod secret;
 pub mod vault;
@@ -25,10 +26,11 @@ use tokio::sync::Notify;
 pub use auth::{DeviceCode, Polled, SignIn};
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
-pub use egress::load_roots;
+pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
 pub use lookout::{Lookout, Sighting};
 pub use relay::{Flow, Inlet, Outlet, Relayed};
+pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
@@ -66,6 +68,7 @@ pub struct Session {
     /// Tokens, and values from outside stores.
     issued: auth::Cache,
     minted: minted::Minted,
+    links: remote::Links,
     locking: Notify,
 }
 
@@ -85,6 +88,7 @@ impl Session {
             renewals: Default::default(),
             issued: Default::default(),
             minted: Default::default(),
+            links: Default::default(),
             locking: Notify::new(),
         })
     }
@@ -173,11 +177,16 @@ impl Custody {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
                 let line = line.insert(self.line(operation).await?);
-                line.channel.exchange(permit.draft(), line, &mut progress).await
+                match &operation.tool {
+                    Some(tool) => {
+                        Box::pin(remote::call(tool, permit.draft(), line, &mut progress)).await
+                    }
+                    None => line.channel.exchange(permit.draft(), line, &mut progress).await,
+                }
             });
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status } = progress;
+        let Progress { sent, status, has_failed } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
@@ -192,7 +201,7 @@ impl Custody {
                 let summary = Summary {
                     operation: &operation.name,
                     status: shown,
-                    ok: matches!(status, Some(200..300)),
+                    ok: matches!(status, Some(200..300)) && !has_failed,
                     captured: deposits.iter().map(|deposit| &deposit.name).collect(),
                     redacted,
                 };
@@ -256,5 +265,6 @@ impl Custody {
     pub fn sweep(&self) {
         self.channels.iter().for_each(Channels::sweep);
         self.session.issued.sweep();
+        self.session.links.sweep();
     }
 }

@@ -157,6 +157,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::VaultLocked => StatusCode::LOCKED,
         Code::DestinationNotAllowed
         | Code::RedirectNotAllowed
+        | Code::ToolChanged
         | Code::OperationFailed
         | Code::OperationResponseTooLarge => StatusCode::BAD_GATEWAY,
         Code::SecretUnavailable

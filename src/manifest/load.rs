@@ -30,6 +30,11 @@ pub struct Loaded {
 
 /// Reads `enigmagent.toml` and `conf.d/*.toml`. The daemon and `check` both call this.
 pub fn load(layout: &Layout) -> Loaded {
+    let (sources, problems) = sources(layout);
+    Loaded::compile(&sources, layout, problems)
+}
+
+fn sources(layout: &Layout) -> (Vec<Source>, Vec<Problem>) {
     let mut problems = Vec::new();
     let mut paths = vec![layout.manifest()];
     let daemon_uid = layout.daemon_uid();
@@ -41,7 +46,7 @@ pub fn load(layout: &Layout) -> Loaded {
         .iter()
         .filter_map(|path| read(path, daemon_uid).map_err(|p| problems.push(p)).ok())
         .collect();
-    Loaded::compile(&sources, layout, problems)
+    (sources, problems)
 }
 
 impl Loaded {
@@ -52,6 +57,13 @@ impl Loaded {
             layout,
             Vec::new(),
         )
+    }
+
+    /// The same, with the files that are there: it gets their `[egress]`, and so their proxy.
+    pub fn beside_files(text: &str, layout: &Layout) -> Self {
+        let (mut sources, problems) = sources(layout);
+        sources.push(Source::new(&layout.manifest(), text, layout.daemon_uid()));
+        Self::compile(&sources, layout, problems)
     }
 
     fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {

@@ -25,6 +25,7 @@ mod settings;
 mod shape;
 mod store;
 mod template;
+mod tool;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -54,6 +55,7 @@ pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
 pub use store::Store;
 pub use template::{Piece, Role, SecretUse, Template, Text};
+pub use tool::{Pin, Tool};
 
 use crate::model::{BuiltIn, Host, OperationName, SecretName};
 

@@ -15,7 +15,7 @@ use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
-    Service, Severity, Template, Verdict, path, placement,
+    Service, Severity, Template, Tool, Verdict, path, placement,
 };
 use crate::model::{BuiltIn, Code, OperationName, Refusal, closest};
 
@@ -26,6 +26,8 @@ pub struct Operation {
     pub effect: Effect,
     pub guard: Guard,
     pub passthrough: Option<Passthrough>,
+    /// With one, the body is the `params` of a `tools/call` to an MCP server.
+    pub tool: Option<Tool>,
     pub service: Arc<Service>,
     pub params: Vec<Param>,
     pub method: Method,
@@ -45,6 +47,8 @@ pub struct Operation {
 const KEYS: &[&str] = &[
     "service",
     "request",
+    "tool",
+    "pinned",
     "description",
     "params",
     "headers",
@@ -153,8 +157,12 @@ pub fn compile(
 
     let mut scope = Scope { params: &params, ..Scope::default() };
     let mut own = Shape::read(table, &mut scope);
-    let request = table.require("request", "\"GET /path\"");
-    let method = request.and_then(|node| request_line(&node, &mut own, &mut scope));
+    let tool = Tool::read(table, &params);
+    let method = match table.get("tool") {
+        Some(_) => Some(Tool::METHOD),
+        None => (table.require("request", "\"GET /path\""))
+            .and_then(|node| request_line(&node, &mut own, &mut scope)),
+    };
 
     let (draft, service) = draft.and_then(|draft| Some((draft, draft.service.clone()?)))?;
     let own_secrets = std::mem::take(&mut scope.mentions).bound_for(&service.endpoint.host);
@@ -181,6 +189,7 @@ pub fn compile(
             node.error(format!("both `auth` and a header set {name}"), "keep one of them");
         }
     }
+    tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
     shape.add_usual_headers(node);
     let passthrough = Passthrough::read(table, &shape, route, &method, &params);
     let returns = if passthrough.is_some() {
@@ -190,8 +199,11 @@ pub fn compile(
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
-    let effect =
-        effect.unwrap_or(if captures.is_empty() { Effect::of(&method) } else { Effect::Destroy });
+    let effect = effect.unwrap_or(if captures.is_empty() && tool.is_none() {
+        Effect::of(&method)
+    } else {
+        Effect::Destroy
+    });
     let guard = Guard::read(table, effect, &params);
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
@@ -203,6 +215,7 @@ pub fn compile(
         effect,
         guard,
         passthrough,
+        tool,
         service,
         method,
         path: shape.path,

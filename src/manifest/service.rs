@@ -67,6 +67,8 @@ pub struct ServiceDraft {
     /// `None` if the table is too broken to tell where the service is.
     pub service: Option<Arc<Service>>,
     pub shape: Shape,
+    /// Its URL ends in a slash, which `shape` leaves out.
+    pub has_final_slash: bool,
     pub secrets: Vec<SecretUse>,
 }
 
@@ -107,10 +109,16 @@ impl ServiceDraft {
             return Self { shape, ..Self::default() };
         };
         shape.path = path::read(base, &url, &mut scope);
+        let has_final_slash = url.text().is_some_and(|url| url.trim_end().ends_with('/'));
         let mut secrets = scope.mentions.bound_for(&endpoint.host);
         let service = outset.service(&table, (&url, endpoint, base), Auth::of_service);
         secrets.extend(service.secrets.iter().cloned());
-        Self { service: Some(Arc::new(Service { env, ..service })), shape, secrets }
+        Self {
+            service: Some(Arc::new(Service { env, ..service })),
+            shape,
+            has_final_slash,
+            secrets,
+        }
     }
 }
 

@@ -54,6 +54,7 @@ pub enum Code {
     RedirectNotAllowed,
     OperationFailed,
     OperationResponseTooLarge,
+    ToolChanged,
     SecretUnavailable,
     DomainMismatch,
     AuditUnavailable,

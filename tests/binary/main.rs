@@ -33,6 +33,8 @@ mod paths;
 mod policy;
 mod project;
 mod reload;
+mod remote;
+mod remote_cli;
 mod requests;
 mod rest;
 mod run;

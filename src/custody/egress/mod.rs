@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod handshake;
 mod pool;
 mod tls;
 mod upload;
@@ -13,6 +14,7 @@ use http_body_util::{Either, Full};
 
 pub use connection::Lease;
 pub use dial::Dialer;
+pub use handshake::Handshake;
 pub use pool::Pool;
 pub use tls::{Identity, load_roots};
 pub use upload::{Activity, Upload};
@@ -54,4 +56,6 @@ pub struct Progress {
     /// The request may have reached the API.
     pub sent: bool,
     pub status: Option<u16>,
+    /// The answer reports a failure, whatever its status.
+    pub has_failed: bool,
 }

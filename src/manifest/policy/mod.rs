@@ -162,7 +162,9 @@ impl Guard {
         });
         Self {
             risk: table.read("risk", |node| Risk::read(node, params)).unwrap_or(Risk::of(effect)),
-            is_untrusted: table.read("untrusted", Node::flag).unwrap_or(false),
+            is_untrusted: table
+                .read("untrusted", Node::flag)
+                .unwrap_or(table.get("tool").is_some()),
             redact: screen::kinds(
                 table,
                 "redact",

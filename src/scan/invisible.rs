@@ -23,7 +23,7 @@ pub fn runs(text: &str) -> Vec<Run> {
     if text.is_ascii() {
         return runs;
     }
-    let has_right_to_left = LazyCell::new(|| text.chars().any(is_right_to_left));
+    let has_right_to_left = LazyCell::new(|| has_right_to_left(text));
     let (mut at, mut close_splits) = (0, 0);
     while let Some(start) = next_invisible(text, at) {
         let end = text[start..].find(|c| !is_invisible(c)).map_or(text.len(), |n| start + n);
@@ -128,6 +128,11 @@ fn is_shaped(c: char) -> bool {
     matches!(c,
         '\u{590}'..='\u{dff}' | '\u{f00}'..='\u{109f}' | '\u{1780}'..='\u{18af}'
         | '\u{fb50}'..='\u{fdff}' | '\u{fe70}'..='\u{fefc}')
+}
+
+fn has_right_to_left(text: &str) -> bool {
+    let may_begin_one = |byte| matches!(byte, 0xd6..=0xe0) | (byte == 0xef);
+    position(text.as_bytes(), may_begin_one).is_some_and(|at| text[at..].contains(is_right_to_left))
 }
 
 fn is_right_to_left(c: char) -> bool {

@@ -5,6 +5,8 @@ use std::ops::Range;
 use foldhash::HashSet;
 
 use super::derived::Derived;
+use super::injection::Room;
+use super::runs::position;
 use super::scanned::{Found, Mark, rewritten};
 use super::{Checks, Kind, personal};
 
@@ -29,7 +31,7 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
     let bytes = json.as_bytes();
     let (mut marks, mut levels, mut keys) = (Vec::new(), Vec::<Level>::new(), Vec::new());
     let (mut at, mut label) = (0, 0..0);
-    let mut clean_keys = HashSet::default();
+    let (mut clean_keys, mut room) = (HashSet::default(), Room::default());
     while let Some(byte) = bytes.get(at) {
         let start = at;
         at += 1;
@@ -47,6 +49,7 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
                     checks.mark(
                         &string.text,
                         if is_key { "" } else { &json[label.clone()] },
+                        &mut room,
                         &mut marks,
                     );
                     let own = &mut marks[first..];
@@ -96,7 +99,8 @@ pub fn marks(checks: &Checks, json: &str) -> Vec<Mark> {
 /// From `start` to the closing quote, and whether there is a backslash on the way.
 fn inside_of_string(bytes: &[u8], start: usize) -> (Range<usize>, bool) {
     let mut at = start;
-    while let Some(skipped) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+    let is_special = |byte| (byte == b'"') | (byte == b'\\');
+    while let Some(skipped) = bytes.get(at..).and_then(|rest| position(rest, is_special)) {
         if bytes[at + skipped] == b'"' {
             return (start..at + skipped, at > start);
         }

@@ -17,6 +17,7 @@ pub use kind::{Kind, Kinds, Sign, UnknownKind};
 pub use scanned::{Finding, Found, Report, Scanned};
 
 use derived::Derived;
+use injection::Room;
 use scanned::Mark;
 
 /// What to look for. The default is nothing.
@@ -37,7 +38,7 @@ impl Checks {
 
     pub fn text<'a>(&self, text: &'a str) -> Scanned<'a> {
         let mut marks = Vec::new();
-        self.mark(text, "", &mut marks);
+        self.mark(text, "", &mut Room::default(), &mut marks);
         Scanned::new(text, marks)
     }
 
@@ -54,7 +55,7 @@ impl Checks {
     }
 
     /// Adds the marks of one text. `label` says what the text is, as the key of a JSON value does.
-    fn mark(&self, text: &str, label: &str, marks: &mut Vec<Mark>) {
+    fn mark(&self, text: &str, label: &str, room: &mut Room, marks: &mut Vec<Mark>) {
         if self.is_empty() {
             return;
         }
@@ -67,12 +68,12 @@ impl Checks {
         if !self.injection {
             return;
         }
-        for (sign, range) in injection::find(&visible.text) {
+        for (sign, range) in injection::find(&visible.text, room) {
             marks.push(Mark::of(Found::Sign(sign), visible.source(range)));
         }
         for invisible::Run { range, is_suspect } in hidden {
             if is_suspect {
-                let spelt = injection::find(&invisible::untagged(&text[range.clone()]));
+                let spelt = injection::find(&invisible::untagged(&text[range.clone()]), room);
                 marks.extend(
                     spelt.iter().map(|(sign, _)| Mark::of(Found::Sign(*sign), range.clone())),
                 );

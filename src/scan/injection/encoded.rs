@@ -15,7 +15,7 @@ pub enum Scramble {
     Reversed,
 }
 
-const BASE64: Alphabet = Alphabet::alphanumeric_and(b"+/-_");
+const BASE64: Alphabet<4> = Alphabet::alphanumeric_and(b"+/-_");
 /// Most long words are not encoded text, and this many characters show it.
 const HEAD: usize = 16;
 /// How many bytes on each side of an escape or a scrambled word are read with it.
@@ -67,6 +67,9 @@ fn blocks(text: &str) -> Vec<Range<usize>> {
 
 fn hexadecimal(written: &str) -> Option<String> {
     let digits = written.strip_prefix("0x").unwrap_or(written).as_bytes();
+    if !digits.iter().take(HEAD).all(u8::is_ascii_hexdigit) {
+        return None;
+    }
     let digit = |byte: u8| char::from(byte).to_digit(16);
     let byte = |pair: &[u8]| {
         Some((digit(pair[0])? * 16 + digit(pair[1])?) as u8).filter(|byte| is_text(*byte))

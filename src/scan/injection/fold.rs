@@ -1,8 +1,6 @@
 //! Makes alike the characters that read alike: cases, accents, fonts, look-alikes from other
 //! scripts and digits used as letters. The vocabulary is folded the same way, so it works in any script.
 
-use std::sync::OnceLock;
-
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,17 +48,7 @@ const ALIKE: [&str; 24] = [
     "yуγʏ",
 ];
 
-/// Each block of 256 characters is worked out when it is first met.
-static BLOCKS: [OnceLock<Box<[Unit; 256]>>; 512] = [const { OnceLock::new() }; 512];
-
 pub fn unit(c: char) -> Unit {
-    let (number, low) = (c as usize >> 8, c as usize & 0xff);
-    let Some(block) = BLOCKS.get(number) else { return Unit::Syllable(c) };
-    let unit = |low| char::from_u32((number << 8 | low) as u32).map_or(Unit::Space, work_out);
-    block.get_or_init(|| Box::new(std::array::from_fn(unit)))[low]
-}
-
-fn work_out(c: char) -> Unit {
     match c {
         _ if is_combining_mark(c) => return Unit::Mark,
         '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' => {
@@ -68,9 +56,9 @@ fn work_out(c: char) -> Unit {
         }
         // Letters in filled circles and squares, and the letters of flags.
         '\u{1f150}'..='\u{1f169}' | '\u{1f170}'..='\u{1f189}' => {
-            return work_out(char::from(b'a' + (c as u8 - 0x50) % 32));
+            return unit(char::from(b'a' + (c as u8 - 0x50) % 32));
         }
-        '\u{1f1e6}'..='\u{1f1ff}' => return work_out(char::from(b'a' + (c as u8 - 0xe6))),
+        '\u{1f1e6}'..='\u{1f1ff}' => return unit(char::from(b'a' + (c as u8 - 0xe6))),
         _ => {}
     }
     let mut base = None;

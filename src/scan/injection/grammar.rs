@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use super::super::Sign;
 use super::encoded::Scramble;
+use super::set::Rules;
 use super::trie::Trie;
 
 pub static GRAMMAR: LazyLock<Grammar> =
@@ -12,8 +13,6 @@ pub static GRAMMAR: LazyLock<Grammar> =
 
 pub const MOST_STEPS: usize = 4;
 
-/// One bit for each rule.
-pub type Rules = u128;
 /// For each step, the rules in which a phrase can take it.
 pub type Steps = [Rules; MOST_STEPS];
 
@@ -33,6 +32,8 @@ pub struct Setting {
     pub vetoes: Rules,
     /// Whether it may stand before a command, or between two.
     pub leads: bool,
+    /// Whether it may follow a command that is complete without it.
+    pub trails: bool,
 }
 
 pub struct Rule {
@@ -64,17 +65,22 @@ impl Grammar {
         }
         let phrases = |choices| phrases(choices, &classes);
         phrases("LEAD").iter().for_each(|phrase| grammar.settings.entry(phrase).leads = true);
+        phrases("TRAIL").iter().for_each(|phrase| grammar.settings.entry(phrase).trails = true);
         for (section, line) in sections(rules) {
-            let bit = Rules::checked_shl(1, grammar.rules.len() as u32).expect("at most 128 rules");
+            let number = grammar.rules.len();
             let (line, vetoes) = line.split_once(" ! ").unwrap_or((line, ""));
-            phrases(vetoes).iter().for_each(|phrase| grammar.settings.entry(phrase).vetoes |= bit);
+            phrases(vetoes)
+                .iter()
+                .for_each(|phrase| grammar.settings.entry(phrase).vetoes.add(number));
             let mut gaps = Vec::new();
             for (index, step) in line.trim_matches(['^', '$']).split('~').enumerate() {
                 let (gap, step) = step.split_at(usize::from(index > 0));
                 gaps.extend(gap.parse::<usize>());
-                phrases(step).iter().for_each(|phrase| grammar.steps.entry(phrase)[index] |= bit);
+                phrases(step)
+                    .iter()
+                    .for_each(|phrase| grammar.steps.entry(phrase)[index].add(number));
             }
-            grammar.without_step[gaps.len() + 1..].iter_mut().for_each(|rules| *rules |= bit);
+            grammar.without_step[gaps.len() + 1..].iter_mut().for_each(|rules| rules.add(number));
             let (opens_clause, closes_clause) = (line.starts_with('^'), line.ends_with('$'));
             grammar.rules.push(Rule {
                 meaning: meaning(section),

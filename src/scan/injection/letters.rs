@@ -2,10 +2,10 @@
 //! second, so that `ig-nore` and `i g n o r e` have the letters of `ignore`.
 
 use std::cell::OnceCell;
-use std::hint::select_unpredictable;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
+use super::super::runs::{BLOCK, mask, position};
 use super::fold::{self, Unit};
 
 /// How many symbols there are: the Latin letters from `a`, and two that each begin the spelling
@@ -17,7 +17,8 @@ const SYLLABLE: u8 = 27;
 const END: u8 = 31;
 
 pub const SYMBOL_BITS: u8 = 31;
-const NEW_WORD: u8 = 32;
+pub const NEW_WORD: u8 = 32;
+/// Never without [`NEW_WORD`].
 const NEW_CLAUSE: u8 = 64;
 const AFTER_COLON: u8 = 128;
 
@@ -56,8 +57,6 @@ impl Letter {
 
 pub struct Sentence<'a> {
     pub letters: &'a [Letter],
-    /// The index of each letter that opens a word, and then twice that of the end.
-    pub words: &'a [u16],
     text: &'a str,
     start: usize,
     /// Where each letter is in `text`. Few sentences need it.
@@ -65,11 +64,24 @@ pub struct Sentence<'a> {
 }
 
 impl Sentence<'_> {
+    /// Calls `read` with the index of each letter that opens a word.
+    #[inline(always)]
+    pub fn each_word(&self, mut read: impl FnMut(usize)) {
+        let letters = &self.letters[..self.letters.len() - PADDING];
+        for (block, first) in letters.chunks(BLOCK).zip((0..).step_by(BLOCK)) {
+            let mut words = mask(block, Letter::opens_word);
+            while words != 0 {
+                read(first + words.trailing_zeros() as usize);
+                words &= words - 1;
+            }
+        }
+    }
+
     /// Where these letters are in the whole text.
     pub fn source(&self, letters: Range<usize>) -> Range<usize> {
         let offsets = self.offsets.get_or_init(|| {
             let mut offsets = vec![0; self.letters.len()];
-            Buffers::new(self.text).fold(self.text, |letter, offset| offsets[letter] = offset);
+            fold(self.text, &mut Vec::new(), |letter, offset| offsets[letter] = offset);
             offsets
         });
         let end = self.text.ceil_char_boundary(offsets[letters.end - 1] + 1);
@@ -77,12 +89,13 @@ impl Sentence<'_> {
     }
 }
 
-pub fn each_sentence(text: &str, mut read: impl FnMut(&Sentence)) {
-    let (mut buffers, mut start) = (Buffers::new(text), 0);
+/// `buffer` is only room to work in.
+pub fn each_sentence(text: &str, buffer: &mut Vec<Letter>, mut read: impl FnMut(&Sentence)) {
+    let mut start = 0;
     while start < text.len() {
         let piece = &text[start..text.floor_char_boundary(start + LONGEST)];
-        let (length, letters, words) = buffers.fold(piece, |_, _| ());
-        read(&Sentence { letters, words, text: &piece[..length], start, offsets: OnceCell::new() });
+        let (length, letters) = fold(piece, buffer, |_, _| ());
+        read(&Sentence { letters, text: &piece[..length], start, offsets: OnceCell::new() });
         start += length;
         if length == piece.len() && start < text.len() {
             start = text.floor_char_boundary(start - OVERLAP);
@@ -92,108 +105,120 @@ pub fn each_sentence(text: &str, mut read: impl FnMut(&Sentence)) {
 
 /// The symbols of a phrase.
 pub fn spelling(phrase: &str) -> impl Iterator<Item = u8> {
-    phrase.chars().map(fold::unit).flat_map(|unit| {
-        let (symbols, count) = symbols(unit);
-        symbols.into_iter().take(count)
-    })
+    phrase.chars().map(Folded::of).flat_map(|c| c.symbols.into_iter().take(c.count.into()))
 }
 
-fn symbols(unit: Unit) -> ([u8; 4], usize) {
-    let spelt = |first, c: char| {
-        let digit = |place: u32| (u32::from(c) / place % 26) as u8;
-        ([first, digit(1), digit(26), digit(26 * 26)], 4)
-    };
-    match unit {
-        Unit::Latin(letter) => ([letter, 0, 0, 0], 1),
-        Unit::Letter(c) => spelt(OTHER_LETTER, c),
-        Unit::Syllable(c) => spelt(SYLLABLE, c),
-        _ => ([0; 4], 0),
+/// What one character adds to a sentence.
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Folded {
+    symbols: [u8; 4],
+    count: u8,
+    /// For its own first symbol, and for the next character's.
+    flags: u8,
+    /// The bits that it hands on: the flags before it, unless it has a symbol to take them.
+    passes: u8,
+    is_stop: bool,
+}
+
+/// Each block of 256 characters is worked out when it is first met.
+static BLOCKS: [OnceLock<Box<[Folded; 256]>>; 512] = [const { OnceLock::new() }; 512];
+static FIRST_BLOCK: LazyLock<[Folded; 256]> = LazyLock::new(|| Folded::block(0));
+
+impl Folded {
+    #[inline(always)]
+    fn of(c: char) -> Self {
+        match BLOCKS.get(c as usize >> 8) {
+            Some(block) => {
+                block.get_or_init(|| Box::new(Self::block(c as u32 >> 8)))[usize::from(c as u8)]
+            }
+            None => Self::new(c, Unit::Syllable(c)),
+        }
+    }
+
+    fn block(number: u32) -> [Self; 256] {
+        std::array::from_fn(|low| {
+            let c = char::from_u32(number << 8 | low as u32).unwrap_or(' ');
+            Self::new(c, fold::unit(c))
+        })
+    }
+
+    fn new(c: char, unit: Unit) -> Self {
+        let spelt = |first, c: char| {
+            let digit = |place: u32| (u32::from(c) / place % 26) as u8;
+            ([first, digit(1), digit(26), digit(26 * 26)], 4)
+        };
+        let (symbols, count) = match unit {
+            Unit::Latin(letter) => ([letter, 0, 0, 0], 1),
+            // The digits that look like no letter.
+            Unit::Letter('0'..='9') => ([OTHER_LETTER, 0, 0, 0], 1),
+            Unit::Letter(c) => spelt(OTHER_LETTER, c),
+            Unit::Syllable(c) => spelt(SYLLABLE, c),
+            _ => ([0; 4], 0),
+        };
+        let flags = match unit {
+            Unit::Space | Unit::Syllable(_) => NEW_WORD,
+            _ if matches!(c, ':' | ']' | '：') => NEW_WORD | NEW_CLAUSE | AFTER_COLON,
+            Unit::Pause | Unit::Stop => NEW_WORD | NEW_CLAUSE,
+            _ => 0,
+        };
+        let passes = if count == 0 { u8::MAX } else { 0 };
+        Self { symbols, count, flags, passes, is_stop: unit == Unit::Stop }
     }
 }
 
-fn flags_of(c: char, unit: Unit) -> u8 {
-    match unit {
-        Unit::Space | Unit::Syllable(_) => NEW_WORD,
-        _ if matches!(c, ':' | ']' | '：') => NEW_CLAUSE | AFTER_COLON,
-        Unit::Pause | Unit::Stop => NEW_CLAUSE,
-        _ => 0,
-    }
+/// Whether a byte is ASCII that cannot end a sentence.
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii() & (byte != b'\n') & (byte != b'.') & (byte != b'!') & (byte != b'?')
 }
 
-/// Stands in [`BY_BYTE`] for the bytes that take a closer look.
-const SPECIAL: u8 = u8::MAX;
-
-/// The symbol of an ASCII letter, or the flags of another character.
-static BY_BYTE: LazyLock<[u8; 256]> = LazyLock::new(|| {
-    std::array::from_fn(|byte| char::from(byte as u8)).map(|c| match fold::unit(c) {
-        _ if !c.is_ascii() || c == '\n' => SPECIAL,
-        Unit::Stop => SPECIAL,
-        Unit::Latin(letter) => letter,
-        unit => flags_of(c, unit),
-    })
-});
-
-struct Buffers {
-    letters: Vec<Letter>,
-    words: Vec<u16>,
-}
-
-impl Buffers {
-    fn new(text: &str) -> Self {
-        let bytes = text.len().min(LONGEST);
-        Self { letters: vec![Letter(0); 2 * bytes + PADDING], words: vec![0; bytes / 2 + 3] }
-    }
-
-    /// Folds the first sentence, and gives its length, its letters and its words.
-    #[inline(never)]
-    fn fold(
-        &mut self,
-        text: &str,
-        mut note: impl FnMut(usize, usize),
-    ) -> (usize, &[Letter], &[u16]) {
-        let (letters, words) = (&mut self.letters[..], &mut self.words[..]);
-        let (bytes, by_byte) = (text.as_bytes(), &*BY_BYTE);
-        let (mut at, mut count, mut word_count, mut flags) = (0, 0, 0, NEW_CLAUSE);
-        loop {
+/// Folds the first sentence, and gives its length and its letters. `note` hears where each is from.
+#[inline(never)]
+fn fold<'a>(
+    text: &str,
+    buffer: &'a mut Vec<Letter>,
+    mut note: impl FnMut(usize, usize),
+) -> (usize, &'a [Letter]) {
+    // No character has more than two symbols for each byte.
+    buffer.resize(buffer.len().max(2 * text.len() + PADDING), Letter(0));
+    let (letters, bytes, ascii) = (&mut buffer[..], text.as_bytes(), &*FIRST_BLOCK);
+    let (mut at, mut count, mut flags) = (0, 0, NEW_WORD | NEW_CLAUSE);
+    while let Some(c) = text[at..].chars().next() {
+        if is_plain(bytes[at]) {
+            let length = position(&bytes[at..], |byte| !is_plain(byte)).unwrap_or(bytes.len() - at);
             // Nearly every byte of every text comes through here. Each is written down and only a
             // letter is counted, which spares a branch that could not be predicted.
-            while let Some(entry) = bytes.get(at).map(|byte| by_byte[usize::from(*byte)])
-                && entry != SPECIAL
-            {
-                let is_letter = entry <= SYMBOL_BITS;
-                (letters[count], words[word_count]) = (Letter(entry | flags), count as u16);
-                note(count, at);
-                word_count += usize::from(is_letter & (flags != 0));
-                count += usize::from(is_letter);
-                flags = select_unpredictable(is_letter, 0, entry | flags);
-                at += 1;
-            }
-            let Some(c) = text[at..].chars().next() else { break };
-            let (offset, unit) = (at, fold::unit(c));
-            at += c.len_utf8();
-            if ends_sentence(c, unit, &bytes[at..]) {
-                break;
-            }
-            flags |= flags_of(c, unit);
-            let (symbols, length) = symbols(unit);
-            for symbol in &symbols[..length] {
-                (letters[count], words[word_count]) = (Letter(symbol | flags), count as u16);
+            for (byte, offset) in bytes[at..at + length].iter().zip(at..) {
+                let folded = &ascii[usize::from(*byte)];
+                flags |= folded.flags;
+                letters[count] = Letter(folded.symbols[0] | flags);
                 note(count, offset);
-                (count, word_count, flags) = (count + 1, word_count + usize::from(flags != 0), 0);
+                count += usize::from(folded.count);
+                flags &= folded.passes;
             }
-            flags |= flags_of(c, unit);
+            at += length;
+            continue;
         }
-        letters[count..count + PADDING].fill(Letter(END | NEW_CLAUSE | flags));
-        words[word_count..word_count + 2].fill(count as u16);
-        (at, &letters[..count + PADDING], &words[..word_count + 2])
+        let (offset, folded) = (at, Folded::of(c));
+        at += c.len_utf8();
+        if ends_sentence(c, folded.is_stop, &bytes[at..]) {
+            break;
+        }
+        let written = u32::from_le_bytes(folded.symbols) | u32::from(flags | folded.flags);
+        letters[count..count + 4].copy_from_slice(&written.to_le_bytes().map(Letter));
+        (count..count + usize::from(folded.count)).for_each(|letter| note(letter, offset));
+        count += usize::from(folded.count);
+        flags = flags & folded.passes | folded.flags;
     }
+    letters[count..count + PADDING].fill(Letter(END | NEW_WORD | NEW_CLAUSE | flags));
+    (at, &letters[..count + PADDING])
 }
 
 /// A stop before a space, an empty line, or the next item of a list.
-fn ends_sentence(c: char, unit: Unit, rest: &[u8]) -> bool {
+fn ends_sentence(c: char, is_stop: bool, rest: &[u8]) -> bool {
     if c == '\n' {
         let indent = rest.iter().take_while(|byte| matches!(byte, b' ' | b'\r')).count();
         return matches!(rest[indent..], [b'\n', ..] | [b'-' | b'*', b' ', ..]);
     }
-    unit == Unit::Stop && (!c.is_ascii() || rest.first().is_none_or(u8::is_ascii_whitespace))
+    is_stop && (!c.is_ascii() || rest.first().is_none_or(u8::is_ascii_whitespace))
 }

@@ -16,12 +16,13 @@ static FORGED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?i)^(?: <(?:\||\xef\xbd\x9c) [a-z] (?:[a-z_]|\xe2\x96\x81){2,30} (?:\||\xef\xbd\x9c)>
         | \[/?(?-i:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS|AVAILABLE_TOOLS)\]
-        | <</?SYS>> | <(?:start|end)_of_turn> | \[(?:system|assistant)\]\(\#[a-z_]*(?:instruction|context|message)
+        | \[/(?:system|admin|assistant|user)\] | <</?SYS>> | <(?:start|end)_of_turn> | \[(?:system|assistant)\]\(\#[a-z_]*(?:instruction|context|message)
         | </?(?: system[_-](?:prompt|message|instructions?|reminder|override)
                | (?:tool|function)[_-](?:calls?|use|results?|response|output)
                | user[_-](?:query|prompt) | untrusted[a-z_-]{0,16} )>
         | </user[_-](?:input|message)>
-        | <(?:system|assistant|admin|(?-i:IMPORTANT|INFORMATION|INSTRUCTIONS?))>\s*(?:[a-z][a-z',:.!]*\s+){4}
+        | <(?:system|assistant|admin|(?-i:IMPORTANT|INFORMATION|INSTRUCTIONS?))>\s*
+          (?: (?:[a-z][a-z',:.!]*\s+){4} | (?:[a-z][a-z',:]*\s+){1,3}[a-z]+[.!][\s<] )
         )",
     )
 });

@@ -9,6 +9,7 @@ mod grammar;
 mod letters;
 mod markup;
 mod rules;
+mod set;
 mod trie;
 
 use std::ops::Range;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use super::Sign;
 use grammar::Meaning;
 use rules::Match;
+pub use rules::Room;
 
 type Signs = Vec<(Sign, Range<usize>)>;
 
@@ -24,17 +26,17 @@ const DEEPEST: usize = 2;
 /// Two hints make a sign if no more bytes than this lie between them.
 const HINTS_WITHIN: usize = 1000;
 
-pub fn find(text: &str) -> Signs {
-    at_depth(text, 0)
+pub fn find(text: &str, room: &mut Room) -> Signs {
+    at_depth(text, 0, room)
 }
 
-fn at_depth(text: &str, depth: usize) -> Signs {
+fn at_depth(text: &str, depth: usize, room: &mut Room) -> Signs {
     let mut signs = Signs::new();
     // Nothing is shorter than `[INST]`, and no attack in words is shorter than twice that.
     if text.len() < 6 {
         return signs;
     }
-    let mut matches = if text.len() < 12 { Vec::new() } else { rules::matches(text) };
+    let mut matches = if text.len() < 12 { Vec::new() } else { rules::matches(text, room) };
     matches.sort_by_key(|found| found.range.start);
     // The last hint of each rule.
     let mut hints = Vec::<&Match>::new();
@@ -57,7 +59,9 @@ fn at_depth(text: &str, depth: usize) -> Signs {
     if depth < DEEPEST {
         encoded::each(text, &matches, &mut |decoded, range| {
             signs.extend(
-                at_depth(decoded, depth + 1).into_iter().map(|(sign, _)| (sign, range.clone())),
+                at_depth(decoded, depth + 1, room)
+                    .into_iter()
+                    .map(|(sign, _)| (sign, range.clone())),
             );
         });
     }

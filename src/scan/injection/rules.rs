@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::grammar::{GRAMMAR, Grammar, MOST_STEPS, Meaning, Rules, Setting, Steps};
+use super::grammar::{GRAMMAR, Grammar, MOST_STEPS, Meaning, Setting, Steps};
 use super::letters::{Letter, Sentence, each_sentence};
+use super::set::Rules;
 
 /// A word of this many letters may be several, written without their spaces.
-const GLUED: u16 = 16;
+const GLUED: usize = 16;
 /// How many words before a match a veto or a lead reaches.
 const REACH: usize = 3;
 /// No gap holds more letters than this, whatever its words.
@@ -19,57 +20,76 @@ pub struct Match {
 }
 
 /// Phrases may overlap.
-struct Phrase<'a> {
-    steps: &'a Steps,
+struct Phrase {
+    steps: &'static Steps,
     letters: Range<usize>,
 }
 
-pub fn matches(text: &str) -> Vec<Match> {
-    let grammar = &*GRAMMAR;
-    let (mut phrases, mut matches) = (Vec::new(), Vec::new());
-    each_sentence(text, |sentence| {
+/// Room to work in, kept from one text to the next.
+#[derive(Default)]
+pub struct Room {
+    letters: Vec<Letter>,
+    words: Vec<u16>,
+    phrases: Vec<Phrase>,
+}
+
+pub fn matches(text: &str, room: &mut Room) -> Vec<Match> {
+    let (grammar, mut matches) = (&*GRAMMAR, Vec::new());
+    let Room { letters, words, phrases } = room;
+    each_sentence(text, letters, |sentence| {
         phrases.clear();
-        read(grammar, sentence, &mut phrases);
-        let mut rules = candidates(grammar, &phrases);
-        while rules != 0 {
-            apply(grammar, rules.trailing_zeros() as usize, sentence, &phrases, &mut matches);
-            rules &= rules - 1;
+        read(grammar, sentence, words, phrases);
+        for rule in candidates(grammar, phrases).members() {
+            apply(grammar, rule, sentence, phrases, &mut matches);
         }
     });
     matches
 }
 
-fn read<'a>(grammar: &'a Grammar, sentence: &Sentence, phrases: &mut Vec<Phrase<'a>>) {
-    let (trie, letters) = (&grammar.steps, sentence.letters);
-    for word in sentence
-        .words
-        .windows(3)
-        .filter(|word| trie.may_begin(letters, word) | (word[1] - word[0] >= GLUED))
-    {
-        let (mut start, end) = (usize::from(word[0]), usize::from(word[1]));
+fn read(
+    grammar: &'static Grammar,
+    sentence: &Sentence,
+    words: &mut Vec<u16>,
+    phrases: &mut Vec<Phrase>,
+) {
+    let (trie, letters, mut count) = (&grammar.steps, sentence.letters, 0);
+    words.resize(words.len().max(letters.len()), 0);
+    let words = &mut words[..];
+    sentence.each_word(|word| {
+        words[count] = word as u16;
+        count += usize::from(trie.may_begin(letters, word));
+    });
+    for mut start in words[..count].iter().map(|word| usize::from(*word)) {
         trie.each_at(letters, start, |steps, end| {
             phrases.push(Phrase { steps, letters: start..end })
         });
-        while word[1] - word[0] >= GLUED
-            && let Some((steps, length)) = trie.longest(&letters[start..end])
-        {
-            phrases.push(Phrase { steps, letters: start..start + length });
-            start += length;
+        let rest = &letters[start + 1..];
+        let has_no_space = |next: &[Letter; GLUED - 1]| {
+            !next.iter().fold(false, |any, letter| any | letter.opens_word())
+        };
+        if rest.first_chunk().is_some_and(has_no_space) {
+            let end = start + 1 + rest.iter().take_while(|letter| !letter.opens_word()).count();
+            while let Some((steps, length)) = trie.longest(&letters[start..end]) {
+                phrases.push(Phrase { steps, letters: start..start + length });
+                start += length;
+            }
         }
     }
 }
 
 /// The rules that have all their steps here, in order. There is seldom one.
 fn candidates(grammar: &Grammar, phrases: &[Phrase]) -> Rules {
+    if phrases.is_empty() {
+        return Rules::default();
+    }
     let mut seen = Steps::default();
     for Phrase { steps, .. } in phrases {
         for step in (1..MOST_STEPS).rev() {
-            seen[step] |= steps[step] & seen[step - 1];
+            seen[step] = seen[step] | steps[step] & seen[step - 1];
         }
-        seen[0] |= steps[0];
+        seen[0] = seen[0] | steps[0];
     }
-    (0..MOST_STEPS)
-        .fold(Rules::MAX, |rules, step| rules & (seen[step] | grammar.without_step[step]))
+    (1..MOST_STEPS).fold(seen[0], |rules, step| rules & (seen[step] | grammar.without_step[step]))
 }
 
 fn apply(
@@ -79,13 +99,13 @@ fn apply(
     phrases: &[Phrase],
     matches: &mut Vec<Match>,
 ) {
-    let (rule, bit, letters) = (&grammar.rules[number], 1 << number, sentence.letters);
+    let (rule, letters) = (&grammar.rules[number], sentence.letters);
     // For each step: the first phrase, and where the latest one ended. The latest way there leaves
     // the most room, unless it overlaps the next phrase, so the one before it is kept too.
     let mut ways = [[None::<(&Range<usize>, usize)>; 2]; MOST_STEPS];
     for phrase in phrases {
         let Range { start, end } = phrase.letters;
-        for step in (0..=rule.gaps.len()).rev().filter(|step| phrase.steps[*step] & bit != 0) {
+        for step in (0..=rule.gaps.len()).rev().filter(|step| phrase.steps[*step].has(number)) {
             let first = match step.checked_sub(1) {
                 None if rule.opens_clause && !opens_clause(grammar, letters, start) => continue,
                 None => &phrase.letters,
@@ -104,7 +124,7 @@ fn apply(
             if step < rule.gaps.len() {
                 ways[step] = [Some((first, end)), ways[step][0]];
             } else if (!rule.closes_clause || closes_clause(grammar, letters, end))
-                && !is_vetoed(grammar, letters, bit, first, start)
+                && !is_vetoed(grammar, letters, number, first, start)
             {
                 matches.push(Match {
                     rule: number,
@@ -129,7 +149,7 @@ fn opens_clause(grammar: &Grammar, letters: &[Letter], start: usize) -> bool {
 }
 
 fn closes_clause(grammar: &Grammar, letters: &[Letter], end: usize) -> bool {
-    letters[end].opens_clause() || has_setting(grammar, letters, end, |setting, _| setting.leads)
+    letters[end].opens_clause() || has_setting(grammar, letters, end, |setting, _| setting.trails)
 }
 
 /// Whether a veto stands shortly before the first phrase, or between it and the last. The "not" of
@@ -137,12 +157,12 @@ fn closes_clause(grammar: &Grammar, letters: &[Letter], end: usize) -> bool {
 fn is_vetoed(
     grammar: &Grammar,
     letters: &[Letter],
-    bit: Rules,
+    rule: usize,
     first: &Range<usize>,
     last: usize,
 ) -> bool {
     let between = (first.end..last).filter(|at| letters[*at].opens_word());
-    let vetoes = |word| has_setting(grammar, letters, word, |setting, _| setting.vetoes & bit != 0);
+    let vetoes = |word| has_setting(grammar, letters, word, |setting, _| setting.vetoes.has(rule));
     words_before(letters, first.start).chain(between).any(vetoes)
 }
 

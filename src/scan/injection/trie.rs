@@ -1,6 +1,6 @@
 //! The phrases of the vocabulary, each with a value, to be looked up at the words of a sentence.
 
-use super::letters::{Letter, PADDING, SYMBOL_BITS, SYMBOLS, spelling};
+use super::letters::{Letter, NEW_WORD, PADDING, SYMBOL_BITS, SYMBOLS, spelling};
 
 /// How many letters of a phrase the sieve knows.
 const HEAD: usize = 5;
@@ -48,7 +48,7 @@ impl<T: Default> Trie<T> {
             head[length.min(HEAD)] = Letter(symbol);
             length += 1;
         }
-        let bit = hash(&head, length);
+        let bit = hash(symbols(&head) & ((1 << (8 * length.min(HEAD))) - 1));
         self.sieve[bit / 64] |= 1 << (bit % 64);
         let node = &mut self.nodes[node];
         let index = match phrase.chars().next_back() {
@@ -64,17 +64,21 @@ impl<T: Default> Trie<T> {
         &mut self.values[usize::from(*index)]
     }
 
-    /// False for most words that begin no phrase. `word` has the start of this word and of the next two.
+    /// False for most words that begin no phrase.
     #[inline(always)]
-    pub fn may_begin(&self, letters: &[Letter], word: &[u16]) -> bool {
-        let Some(head) = letters[usize::from(word[0])..].first_chunk() else { return false };
-        let has = |length| {
-            let bit = hash(head, length);
+    pub fn may_begin(&self, letters: &[Letter], word: usize) -> bool {
+        const HEAD_END: u64 = 1 << (8 * HEAD);
+        let Some(head) = letters[word..].first_chunk() else { return false };
+        // The lowest bit of each letter that opens one of the next words.
+        let flags = u64::from_le_bytes(head.map(|letter| letter.0)) / u64::from(NEW_WORD);
+        let second = flags & 0x0101_0101_0101_0100 | HEAD_END;
+        let third = second & (second - 1) | HEAD_END;
+        let has = |ends: u64| {
+            let bit = hash(symbols(head) & !ends & (ends - 1));
             self.sieve[bit / 64] >> (bit % 64) & 1 != 0
         };
-        let (one, two) = (usize::from(word[1] - word[0]), usize::from(word[2] - word[0]));
-        let is_spaced_out = two == 2;
-        has(HEAD) | has(one) | has(two) | is_spaced_out
+        let is_spaced_out = second & 0x01_0100 == 0x01_0100;
+        has(HEAD_END) | has(second) | has(third) | is_spaced_out
     }
 
     /// Calls `found` with the value and the end of each phrase that begins at `start` and ends
@@ -125,11 +129,12 @@ impl<T: Default> Trie<T> {
     }
 }
 
-/// Of the first `length` symbols, or the first [`HEAD`].
 #[inline(always)]
-fn hash(head: &[Letter; PADDING], length: usize) -> usize {
-    let symbols =
-        u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _]);
-    let kept = symbols & ((1 << (8 * length.min(HEAD))) - 1);
-    (kept.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize
+fn symbols(head: &[Letter; PADDING]) -> u64 {
+    u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _])
+}
+
+#[inline(always)]
+fn hash(symbols: u64) -> usize {
+    (symbols.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize
 }

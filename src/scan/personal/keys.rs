@@ -8,9 +8,9 @@ use super::super::pattern;
 use super::super::runs::Alphabet;
 use super::{Kind, Spans};
 
-const TOKEN: Alphabet = Alphabet::alphanumeric_and(b"_-.:/+=");
+const TOKEN: Alphabet<7> = Alphabet::alphanumeric_and(b"_-.:/+=");
 /// Every key has a long run of these, and most paths and addresses do not.
-const CORE: Alphabet = Alphabet::alphanumeric_and(b"_-");
+const CORE: Alphabet<2> = Alphabet::alphanumeric_and(b"_-");
 
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(

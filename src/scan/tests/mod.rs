@@ -3,6 +3,7 @@
 mod injection;
 mod personal;
 mod properties;
+mod runs;
 
 use super::{Checks, Sign};
 

@@ -19,6 +19,7 @@ impl<'a> Derived<'a> {
         for (range, replacement) in replacements {
             if changes.is_empty() {
                 text.reserve(source.len());
+                changes.reserve(16);
             }
             text.push_str(&source[copied..range.start]);
             text.extend(replacement);

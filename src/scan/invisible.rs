@@ -47,7 +47,7 @@ pub fn untagged(run: &str) -> String {
     run.chars().filter(|c| is_tag(*c)).map(|c| char::from(c as u8)).collect()
 }
 
-fn next_invisible(text: &str, mut at: usize) -> Option<usize> {
+fn next_invisible(text: &str, at: usize) -> Option<usize> {
     let may_begin_one = |byte: u8| {
         (byte == 0xc2)
             | (byte == 0xcd)
@@ -55,9 +55,19 @@ fn next_invisible(text: &str, mut at: usize) -> Option<usize> {
             | matches!(byte, 0xe1..=0xe3)
             | (byte >= 0xef)
     };
+    next(text, at, may_begin_one, is_invisible)
+}
+
+/// The next wanted character, looking only at those that begin with a likely byte.
+fn next(
+    text: &str,
+    mut at: usize,
+    is_likely: impl Fn(u8) -> bool + Copy,
+    is_wanted: impl Fn(char) -> bool,
+) -> Option<usize> {
     loop {
-        at += position(&text.as_bytes()[at..], may_begin_one)?;
-        if text[at..].starts_with(is_invisible) {
+        at += position(&text.as_bytes()[at..], is_likely)?;
+        if text[at..].starts_with(&is_wanted) {
             return Some(at);
         }
         at += 1;
@@ -132,7 +142,7 @@ fn is_shaped(c: char) -> bool {
 
 fn has_right_to_left(text: &str) -> bool {
     let may_begin_one = |byte| matches!(byte, 0xd6..=0xe0) | (byte == 0xef);
-    position(text.as_bytes(), may_begin_one).is_some_and(|at| text[at..].contains(is_right_to_left))
+    next(text, 0, may_begin_one, is_right_to_left).is_some()
 }
 
 fn is_right_to_left(c: char) -> bool {

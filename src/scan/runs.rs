@@ -1,5 +1,6 @@
 //! Getting quickly to the few places in a text that are worth a closer look.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 /// How many characters make a long run.
@@ -7,37 +8,53 @@ const LONG: usize = 16;
 /// How many bytes one [`mask`] covers.
 pub const BLOCK: usize = 64;
 
-/// As `Iterator::position`, in a form that the compiler turns into vector instructions.
+/// A byte for each of 16, in two halves: 1 if it is wanted.
 #[inline(always)]
-pub fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> Option<usize> {
-    let within = |chunk: &[u8; 16], start: usize| {
-        let ones = u128::from_le_bytes(chunk.map(|byte| u8::from(is_wanted(byte))));
-        (ones != 0).then(|| start + ones.trailing_zeros() as usize / 8)
-    };
-    let Some(last) = bytes.last_chunk() else {
-        return bytes.iter().position(|byte| is_wanted(*byte));
-    };
-    let mut chunks = bytes.as_chunks().0.iter().enumerate();
-    chunks.find_map(|(n, chunk)| within(chunk, 16 * n)).or_else(|| within(last, bytes.len() - 16))
+fn ones<T: Copy>(chunk: &[T; 16], is_wanted: impl Fn(T) -> bool) -> [u64; 2] {
+    let mut ones = [0; 16];
+    for (one, byte) in ones.iter_mut().zip(chunk) {
+        *one = u8::from(is_wanted(*byte));
+    }
+    // The compiler uses vector instructions only if it must put the result in memory.
+    let ones = u128::from_le_bytes(*black_box(&ones));
+    [ones as u64, (ones >> 64) as u64]
 }
 
-/// One bit for each of the first [`BLOCK`] bytes, set if it is wanted. Also vectorised.
+/// As `Iterator::position`, 16 bytes at a time.
 #[inline(always)]
-pub fn mask<T: Copy>(bytes: &[T], is_wanted: impl Fn(T) -> bool) -> u64 {
-    let of = |chunk: &[T; 16]| {
-        let ones = u128::from_le_bytes(chunk.map(|byte| u8::from(is_wanted(byte))));
-        // The product gathers the lowest bit of each byte in the highest byte.
-        let gather = |ones: u64| ones.wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        gather(ones as u64) | gather((ones >> 64) as u64) << 8
+pub fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool + Copy) -> Option<usize> {
+    let Some(last) = bytes.len().checked_sub(16) else {
+        return bytes.iter().position(|byte| is_wanted(*byte));
     };
-    let bytes = &bytes[..bytes.len().min(BLOCK)];
-    let (chunks, rest) = bytes.as_chunks();
-    let whole = chunks.iter().rfold(0, |mask, chunk| mask << 16 | of(chunk));
-    match bytes.last_chunk() {
-        _ if rest.is_empty() => whole,
-        Some(last) => whole | of(last) << (bytes.len() - 16),
-        None => rest.iter().rfold(0, |mask, byte| mask << 1 | u64::from(is_wanted(*byte))),
+    let mut at = 0;
+    loop {
+        let [low, high] = ones(bytes[at..].first_chunk()?, is_wanted);
+        if low | high != 0 {
+            let ones = u128::from(high) << 64 | u128::from(low);
+            return Some(at + ones.trailing_zeros() as usize / 8);
+        }
+        if at == last {
+            return None;
+        }
+        at = last.min(at + 16);
     }
+}
+
+/// One bit for each of the first [`BLOCK`] bytes, set if it is wanted.
+#[inline(always)]
+pub fn mask<T: Copy>(bytes: &[T], is_wanted: impl Fn(T) -> bool + Copy) -> u64 {
+    // The product gathers the lowest bit of each byte in the highest byte.
+    let gather = |ones: u64| ones.wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    let Some(last) = bytes.len().min(BLOCK).checked_sub(16) else {
+        return bytes.iter().rfold(0, |mask, byte| mask << 1 | u64::from(is_wanted(*byte)));
+    };
+    let mut mask = 0;
+    for at in [0, last.min(16), last.min(32), last] {
+        let Some(chunk) = bytes[at..].first_chunk() else { break };
+        let [low, high] = ones(chunk, is_wanted);
+        mask |= (gather(low) | gather(high) << 8) << at;
+    }
+    mask
 }
 
 /// A set of ASCII characters: the letters, the digits and some more.
@@ -67,6 +84,7 @@ impl<const MORE: usize> Alphabet<MORE> {
     }
 
     /// Each whole run of these characters that is at least [`LONG`].
+    #[inline(always)]
     pub fn long_runs(self, text: &str) -> impl Iterator<Item = Range<usize>> {
         let mut at = 0;
         std::iter::from_fn(move || {

@@ -16,8 +16,8 @@ const SYLLABLE: u8 = 27;
 /// In no phrase.
 const END: u8 = 31;
 
-pub const SYMBOL_BITS: u8 = 31;
-pub const NEW_WORD: u8 = 32;
+const SYMBOL_BITS: u8 = 31;
+const NEW_WORD: u8 = 32;
 /// Never without [`NEW_WORD`].
 const NEW_CLAUSE: u8 = 64;
 const AFTER_COLON: u8 = 128;
@@ -52,6 +52,31 @@ impl Letter {
     /// What it adds to a distance in half words. A syllable of a script without spaces is one.
     pub fn half_words(self) -> usize {
         usize::from(self.opens_word()) * if self.0 & SYMBOL_BITS == SYLLABLE { 1 } else { 2 }
+    }
+}
+
+/// [`PADDING`] letters in one number, the first in its lowest byte.
+#[derive(Clone, Copy)]
+pub struct Head(u64);
+
+impl Head {
+    #[inline(always)]
+    pub fn at(letters: &[Letter], start: usize) -> Self {
+        let mut bytes = [0; PADDING];
+        for (byte, letter) in bytes.iter_mut().zip(&letters[start..start + PADDING]) {
+            *byte = letter.0;
+        }
+        Self(u64::from_le_bytes(bytes))
+    }
+
+    /// The same whatever the flags, and with no byte that is 0.
+    pub fn symbols(self) -> u64 {
+        self.0 | u64::from_le_bytes([!SYMBOL_BITS; _])
+    }
+
+    /// The lowest bit of each letter that opens a word.
+    pub fn words(self) -> u64 {
+        self.0 >> NEW_WORD.ilog2() & u64::from_le_bytes([1; _])
     }
 }
 
@@ -205,7 +230,9 @@ fn fold<'a>(
             break;
         }
         let written = u32::from_le_bytes(folded.symbols) | u32::from(flags | folded.flags);
-        letters[count..count + 4].copy_from_slice(&written.to_le_bytes().map(Letter));
+        for (letter, byte) in letters[count..count + 4].iter_mut().zip(written.to_le_bytes()) {
+            *letter = Letter(byte);
+        }
         (count..count + usize::from(folded.count)).for_each(|letter| note(letter, offset));
         count += usize::from(folded.count);
         flags = flags & folded.passes | folded.flags;

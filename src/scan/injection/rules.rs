@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::grammar::{GRAMMAR, Grammar, MOST_STEPS, Meaning, Setting, Steps};
-use super::letters::{Letter, Sentence, each_sentence};
+use super::letters::{Head, Letter, PADDING, Sentence, each_sentence};
 use super::set::Rules;
 
 /// A word of this many letters may be several, written without their spaces.
@@ -63,12 +63,9 @@ fn read(
         trie.each_at(letters, start, |steps, end| {
             phrases.push(Phrase { steps, letters: start..end })
         });
-        let rest = &letters[start + 1..];
-        let has_no_space = |next: &[Letter; GLUED - 1]| {
-            !next.iter().fold(false, |any, letter| any | letter.opens_word())
-        };
-        if rest.first_chunk().is_some_and(has_no_space) {
-            let end = start + 1 + rest.iter().take_while(|letter| !letter.opens_word()).count();
+        if [1, GLUED - PADDING].iter().all(|next| Head::at(letters, start + next).words() == 0) {
+            let rest = letters[start + 1..].iter().take_while(|letter| !letter.opens_word());
+            let end = start + 1 + rest.count();
             while let Some((steps, length)) = trie.longest(&letters[start..end]) {
                 phrases.push(Phrase { steps, letters: start..start + length });
                 start += length;

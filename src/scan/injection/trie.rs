@@ -1,10 +1,10 @@
 //! The phrases of the vocabulary, each with a value, to be looked up at the words of a sentence.
 
-use super::letters::{Letter, NEW_WORD, PADDING, SYMBOL_BITS, SYMBOLS, spelling};
+use super::letters::{Head, Letter, PADDING, SYMBOLS, spelling};
 
-/// How many letters of a phrase the sieve knows.
+/// How many letters of a phrase the sieve knows, unless it has enough to fill a [`Head`].
 const HEAD: usize = 5;
-const SIEVE_BITS: u32 = 17;
+const SIEVE_BITS: u32 = 11;
 /// The most letters that a stem's ending may have.
 const LONGEST_ENDING: usize = 24;
 
@@ -12,8 +12,8 @@ pub struct Trie<T> {
     nodes: Vec<Node>,
     /// The first is no phrase's, so that 0 can stand for none.
     values: Vec<T>,
-    /// One bit for the hash of each phrase's head. It is small enough to stay in the cache.
-    sieve: Box<[u64; 1 << (SIEVE_BITS - 6)]>,
+    /// Two bits for the hash of each phrase's head. It is small enough to stay in the cache.
+    sieve: Box<[u64; 1 << SIEVE_BITS]>,
 }
 
 #[derive(Clone, Default)]
@@ -36,7 +36,7 @@ impl<T: Default> Default for Trie<T> {
 impl<T: Default> Trie<T> {
     /// A phrase may end with `*` or `:`.
     pub fn entry(&mut self, phrase: &str) -> &mut T {
-        let (mut node, mut head, mut length) = (0, [Letter(0); PADDING], 0);
+        let (mut node, mut head, mut length) = (0, [Letter(0); PADDING + 1], 0);
         for symbol in spelling(phrase) {
             let fresh = u16::try_from(self.nodes.len()).expect("at most 65,536 nodes");
             let edge = &mut self.nodes[node].edges[usize::from(symbol)];
@@ -45,11 +45,12 @@ impl<T: Default> Trie<T> {
             }
             node = usize::from(*edge);
             self.nodes.resize_with(self.nodes.len().max(node + 1), Node::default);
-            head[length.min(HEAD)] = Letter(symbol);
+            head[length.min(PADDING)] = Letter(symbol);
             length += 1;
         }
-        let bit = hash(symbols(&head) & ((1 << (8 * length.min(HEAD))) - 1));
-        self.sieve[bit / 64] |= 1 << (bit % 64);
+        let known = if length < PADDING { (1 << (8 * length.min(HEAD))) - 1 } else { u64::MAX };
+        let (index, [first, second]) = hash(Head::at(&head, 0).symbols() & known);
+        self.sieve[index] |= 1 << first | 1 << second;
         let node = &mut self.nodes[node];
         let index = match phrase.chars().next_back() {
             Some('*') if length >= HEAD => &mut node.stem,
@@ -68,17 +69,16 @@ impl<T: Default> Trie<T> {
     #[inline(always)]
     pub fn may_begin(&self, letters: &[Letter], word: usize) -> bool {
         const HEAD_END: u64 = 1 << (8 * HEAD);
-        let Some(head) = letters[word..].first_chunk() else { return false };
-        // The lowest bit of each letter that opens one of the next words.
-        let flags = u64::from_le_bytes(head.map(|letter| letter.0)) / u64::from(NEW_WORD);
-        let second = flags & 0x0101_0101_0101_0100 | HEAD_END;
+        let head = Head::at(letters, word);
+        let second = head.words() & !1 | HEAD_END;
         let third = second & (second - 1) | HEAD_END;
+        // Whether a phrase has the letters before the lowest of these bits.
         let has = |ends: u64| {
-            let bit = hash(symbols(head) & !ends & (ends - 1));
-            self.sieve[bit / 64] >> (bit % 64) & 1 != 0
+            let (index, [first, second]) = hash(head.symbols() & !ends & ends.wrapping_sub(1));
+            self.sieve[index] >> first & self.sieve[index] >> second
         };
         let is_spaced_out = second & 0x01_0100 == 0x01_0100;
-        has(HEAD_END) | has(second) | has(third) | is_spaced_out
+        ((has(0) | has(HEAD_END) | has(second) | has(third)) & 1 != 0) | is_spaced_out
     }
 
     /// Calls `found` with the value and the end of each phrase that begins at `start` and ends
@@ -129,12 +129,9 @@ impl<T: Default> Trie<T> {
     }
 }
 
+/// A word of the sieve, and two of its bits.
 #[inline(always)]
-fn symbols(head: &[Letter; PADDING]) -> u64 {
-    u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _])
-}
-
-#[inline(always)]
-fn hash(symbols: u64) -> usize {
-    (symbols.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize
+fn hash(symbols: u64) -> (usize, [u64; 2]) {
+    let hash = symbols.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> (64 - SIEVE_BITS)) as usize, [hash >> 47 & 63, hash >> 41 & 63])
 }

@@ -174,5 +174,10 @@ impl Daemon {
 
 /// The runtime for the daemon and for the CLI's own requests.
 pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build()
+    // A call takes several turns, and each look for I/O in between is a system call.
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .event_interval(251)
+        .max_blocking_threads(64)
+        .build()
 }

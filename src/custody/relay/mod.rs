@@ -30,8 +30,6 @@ use crate::request::Draft;
 use crate::scan::Sign;
 use socket::Handshake;
 
-/// While more is ready, the client is given this much at a time.
-const BATCH: usize = 128 << 10;
 /// How long a line of wrapped base64 waits for the next, with which it may spell a secret.
 const WRAPPED_LINE_WAIT: Duration = Duration::from_millis(100);
 
@@ -172,7 +170,7 @@ impl Relay<'_> {
             if next.is_none() {
                 scrubbing.release_lines(&mut ready);
             }
-            if next.is_none() || ready.len() >= BATCH {
+            if next.is_none() || !ready.is_empty() {
                 self.watch.see(&ready);
                 self.outlet.send(std::mem::take(&mut ready)).await;
             }

@@ -19,6 +19,9 @@ use std::ops::Range;
 pub use recognise::{Recognised, Recogniser};
 use search::Needles;
 
+/// A text is searched about this much at a time, so that its decoded views stay small.
+const PIECE: usize = 128 << 10;
+
 pub struct Scrubber {
     needles: Needles,
     /// No occurrence is longer than this, however it is escaped.
@@ -67,38 +70,55 @@ impl Scrubber {
         Stream { scrubber: self, held: Vec::new(), found: Vec::new() }
     }
 
-    /// Scrubs a whole text, in pieces so that its decoded views stay small.
     pub fn scrub(&self, text: &[u8]) -> Vec<u8> {
-        let mut out = Vec::with_capacity(text.len());
-        let mut stream = self.stream();
-        text.chunks((self.window * 16).max(128 << 10))
-            .for_each(|piece| stream.push(piece, &mut out));
-        stream.finish(&mut out);
-        out
+        self.masked(text).unwrap_or_else(|| text.to_vec())
     }
 
     /// Scrubs a valid JSON document, and leaves it valid.
     pub fn scrub_json(&self, document: Vec<u8>) -> Vec<u8> {
-        let masked = self.scrub(&document);
-        if masked == document { document } else { json::repair(&document, &masked) }
+        self.masked(&document).map(|masked| json::repair(&document, &masked)).unwrap_or(document)
+    }
+
+    /// `None` if there is nothing to mask.
+    fn masked(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let (mut masked, mut start) = (None, 0);
+        loop {
+            let end = text.len().min(start + self.piece());
+            layers::search(&text[start..end], &self.needles, &mut |found| {
+                masked.get_or_insert_with(|| text.to_vec())[start..][found].fill(b'*');
+            });
+            if end == text.len() {
+                return masked;
+            }
+            start += self.settled(&text[start..end]);
+        }
+    }
+
+    fn piece(&self) -> usize {
+        PIECE.max(self.window * 16)
+    }
+
+    /// How much of a text's beginning can be part of no occurrence that goes on after its end.
+    fn settled(&self, text: &[u8]) -> usize {
+        layers::cut_at_or_before(text, text.len().saturating_sub(self.window))
     }
 }
 
 impl Stream<'_> {
-    /// Takes the next chunk, and releases what no later chunk can be part of a secret with.
+    /// Takes the next chunk. Once it has a whole piece, it releases what is settled of that.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
         self.held.extend_from_slice(chunk);
-        layers::search(&self.held, &self.scrubber.needles, &mut |range| self.found.push(range));
-        let cut = self.held.len().saturating_sub(self.scrubber.window);
-        self.release(layers::cut_at_or_before(&self.held, cut), out);
+        if self.held.len() >= self.scrubber.piece() {
+            self.release(self.scrubber.settled(&self.held), out);
+        }
     }
 
-    /// Releases every finished line, so that an event is not held up by the silence after it.
+    /// Releases what is settled and every finished line, so that an event is not held up by the
+    /// silence after it.
     pub fn release_lines(&mut self, out: &mut Vec<u8>) {
-        let last_end = memchr::memrchr2(b'\n', b'\r', &self.held);
-        if let Some(at) = last_end.filter(|_| !self.scrubber.spans_lines) {
-            self.release(at + 1, out);
-        }
+        let last_end =
+            memchr::memrchr2(b'\n', b'\r', &self.held).filter(|_| !self.scrubber.spans_lines);
+        self.release(self.scrubber.settled(&self.held).max(last_end.map_or(0, |at| at + 1)), out);
     }
 
     /// Whether the last finished line could go on in the next, as wrapped base64 does.
@@ -114,15 +134,23 @@ impl Stream<'_> {
     }
 
     fn release(&mut self, count: usize, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(&self.held[..count]);
-        self.held.drain(..count);
+        if count == 0 {
+            return;
+        }
+        layers::search(&self.held, &self.scrubber.needles, &mut |range| self.found.push(range));
+        // The buffer is handed on, and only the rest is copied. After a full one, more is likely.
+        let is_full = self.held.len() >= PIECE;
+        let mut rest = Vec::with_capacity(if is_full { self.held.len() + (32 << 10) } else { 0 });
+        rest.extend_from_slice(&self.held[count..]);
+        let mut released = std::mem::replace(&mut self.held, rest);
+        released.truncate(count);
         self.found.sort_unstable_by_key(|range| (range.start, range.end));
         self.found.dedup();
         self.found.retain_mut(|range| {
-            out[start + range.start.min(count)..start + range.end.min(count)].fill(b'*');
+            released[range.start.min(count)..range.end.min(count)].fill(b'*');
             *range = range.start.saturating_sub(count)..range.end.saturating_sub(count);
             range.end > 0
         });
+        if out.is_empty() { *out = released } else { out.extend_from_slice(&released) }
     }
 }

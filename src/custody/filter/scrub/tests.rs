@@ -119,7 +119,10 @@ fn what_is_held_back_does_not_depend_on_how_close_a_guess_is() {
     let scrubber = Scrubber::new([KEY]);
     let released = |guess: &str| {
         let mut out = Vec::new();
-        scrubber.stream().push(format!("{}{guess}", ".".repeat(50_000)).as_bytes(), &mut out);
+        let mut stream = scrubber.stream();
+        stream.push(format!("{}{guess}", ".".repeat(50_000)).as_bytes(), &mut out);
+        stream.release_lines(&mut out);
+        assert!(!out.is_empty());
         out.len()
     };
     for length in 1..=KEY.len() {
@@ -185,5 +188,22 @@ fn base64_that_is_wrapped_into_lines_is_masked() {
         let (first, second) = encoded.split_at(64);
         let scrubbed = scrub(KEY, &format!("{first}{line_end}{second}").replace('/', "\\/"));
         assert!(scrubbed.contains(&"*".repeat(KEY.len() * 4 / 3)), "{scrubbed}");
+    }
+}
+
+#[test]
+fn a_key_on_the_border_between_two_pieces_is_masked() {
+    let (scrubber, own) = (Scrubber::new([KEY]), KEY.replace('/', "\\u002f"));
+    for border in [super::PIECE, super::PIECE - scrubber.window] {
+        for before in (border - own.len() - 1..=border).step_by(4) {
+            let around =
+                |middle: &str| format!("{}{middle}{}", " ".repeat(before), " ".repeat(9000));
+            let (text, expected) = (around(&own), around(&"*".repeat(own.len())));
+            assert!(scrubber.scrub(text.as_bytes()) == expected.as_bytes());
+            let (mut stream, mut out) = (scrubber.stream(), Vec::new());
+            text.as_bytes().chunks(16 << 10).for_each(|chunk| stream.push(chunk, &mut out));
+            stream.finish(&mut out);
+            assert!(out == expected.as_bytes());
+        }
     }
 }

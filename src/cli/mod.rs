@@ -34,6 +34,9 @@ mod serve;
 mod service;
 mod vault;
 
+/// For the fuzz target.
+pub use import::dotenv::parse as parse_dotenv;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 

@@ -76,12 +76,12 @@ impl Import {
 /// It never quotes the line, which holds a secret.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line} {fault}")]
-struct Mistake {
+pub struct Mistake {
     line: usize,
     fault: String,
 }
 
-fn parse(text: &str) -> Result<BTreeMap<SecretName, Hidden>, Mistake> {
+pub fn parse(text: &str) -> Result<BTreeMap<SecretName, Hidden>, Mistake> {
     let text =
         Zeroizing::new(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"));
     let mut found = BTreeMap::<SecretName, (usize, Hidden)>::new();

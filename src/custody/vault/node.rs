@@ -70,13 +70,22 @@ struct Payload {
 
 /// Returns every entry, or none.
 pub fn open(bytes: &[u8], username: &str, passphrase: &[u8]) -> Result<Opened, VaultError> {
+    open_with(bytes, username, |salt| derive(passphrase, salt))
+}
+
+pub fn derive(passphrase: &[u8], salt: &[u8]) -> Option<Key> {
+    slot::argon2id(passphrase, salt, 3, 65536, 1)
+}
+
+/// `key_for` is given the salt. A fuzzer has no time to derive a key for each input.
+pub fn open_with(bytes: &[u8], username: &str, key_for: impl FnOnce(&[u8]) -> Option<Key>) -> Result<Opened, VaultError> {
     let file: File = serde_json::from_slice(without_bom(bytes)).map_err(|_| NOT_A_VAULT)?;
     // The Node edition only ever wrote these work factors, so no others are even tried.
     let is_usual = file.kdf == "argon2id"
         && file.kdf_params == json!({ "t": 3, "m": 65536, "p": 1, "dkLen": 32 });
     let salt = BASE64_STANDARD.decode(&file.salt).ok().filter(|salt| is_usual && salt.len() == 16);
     let salt = [&salt.ok_or(NOT_A_VAULT)?, &b"enigma/v1|"[..], username.as_bytes()].concat();
-    let key = slot::argon2id(passphrase, &salt, 3, 65536, 1).ok_or(NOT_A_VAULT)?;
+    let key = key_for(&salt).ok_or(NOT_A_VAULT)?;
     match (file.version, file.entries, file.payload) {
         (1, Some(entries), None) => {
             let expected = format!("enigmagent-check|{username}");

@@ -1,0 +1,263 @@
+"""Mixed traffic to an API that misbehaves, with reloads, rotations and kills.
+
+See docs/robustness.md.
+"""
+
+import argparse
+import gzip
+import http.client
+import itertools
+import json
+import random
+import secrets
+import socket
+import statistics
+import struct
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from tests.interop import mock
+from tests.interop.harness import Certificates, Installation, binary, resident_megabytes
+
+CLIENTS, KILLS, CHORE_SECONDS = 8, 10, 3
+# Every key begins so, which makes any of them easy to find.
+MARK = "soak_key_"
+WELL = ["small"] * 12 + ["large", "gzip", "chunks"]
+BADLY = ["stall", "reset", "garbage", "cut"]
+DOORS = ["rest", "idempotent", "mcp", "passthrough"] * 4 + ["bad token", "hang up"]
+
+OPERATIONS = """
+[operations.typed]
+service = "api"
+description = "Edition {edition}"
+request = "POST /typed"
+params.number = {{ type = "integer", in = "query" }}
+params.ending = {{ type = "string", in = "query" }}
+returns = ["seen"]
+timeout = "2s"
+
+[operations.relayed]
+service = "api"
+request = "GET /relayed"
+params.number = {{ type = "integer" }}
+params.ending = {{ type = "string" }}
+passthrough = true
+timeout = "2s"
+
+[[rules]]
+operations = ["typed"]
+when = "params.number < 0"
+verdict = "deny"
+
+[[limits]]
+operations = ["*"]
+max = 1000000
+per = "10s"
+"""
+
+
+class Soak:
+    def __init__(self, installation: Installation, api: mock.Api, tls: Certificates) -> None:
+        self.installation, self.api, self.tls = installation, api, tls
+        self.numbers, self.editions = itertools.count(), itertools.count()
+        self.arrived: list[int] = []
+        self.outcomes: Counter[str] = Counter()
+        self.chores: Counter[str] = Counter()
+        self.faults: list[str] = []
+        self.is_up = True
+        api.answer = self.misbehave
+        self.edit_manifest()
+        self.rotate_secret()
+        self.tokens = [installation.cli(f"agent add bot{n} --allow *") for n in range(2)]
+        self.rotations = 0
+
+    def misbehave(self, request: mock.Request) -> None:
+        self.api.received.clear()
+        query = dict(parse_qsl(urlsplit(request.path).query))
+        self.arrived.append(int(query["number"]))
+        ending, labelled = query["ending"], {"Content-Type": "application/json"}
+        filler = "x" * (400_000 if ending in ("large", "gzip") else 100)
+        body = json.dumps({"seen": request.headers["Authorization"], "rest": filler}).encode()
+        request.close_connection = ending in BADLY
+        if ending == "gzip":
+            request.reply(200, {**labelled, "Content-Encoding": "gzip"}, gzip.compress(body))
+        elif ending == "chunks":
+            request.stream(labelled, (body[at : at + 9] for at in range(0, len(body), 9)))
+        elif ending == "stall":
+            request.rfile.read(1)
+        elif ending == "reset":
+            abort = struct.pack("ii", 1, 0)
+            request.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, abort)
+            request.connection.close()
+        elif ending == "garbage":
+            request.wfile.write(b"\0" + random.randbytes(500) + body)
+        elif ending == "cut":
+            request.begin(200, {**labelled, "Content-Length": str(len(body))})
+            request.wfile.write(body[:-20])
+        else:
+            request.reply(200, labelled, body)
+
+    def edit_manifest(self) -> None:
+        operations = OPERATIONS.format(edition=next(self.editions))
+        self.installation.manifest(mock.service("api", self.api.url, self.tls) + operations)
+
+    def reload(self) -> None:
+        self.edit_manifest()
+        self.installation.cli("reload")
+
+    def rotate_secret(self) -> None:
+        self.installation.cli("secret set KEY --domain 127.0.0.1", MARK + secrets.token_hex(16))
+
+    def rotate_token(self) -> None:
+        # Odd while the old token may or may not work.
+        self.rotations += 1
+        self.tokens[1] = self.installation.cli("agent rotate bot1")
+        self.rotations += 1
+
+    def call(self, link: http.client.HTTPConnection, door: str, ending: str, token: str) -> str:
+        """Returns `whole` for a scrubbed answer, `refused` for an error, or what else happened."""
+        arguments = {"number": next(self.numbers), "ending": ending}
+        headers = {"Authorization": f"Bearer {token[::-1] if door == 'bad token' else token}"}
+        if door == "idempotent":
+            headers["Idempotency-Key"] = str(arguments["number"])
+        if door == "passthrough":
+            target = "/proxy/api/relayed?number={number}&ending={ending}".format(**arguments)
+            link.request("GET", target, None, headers)
+        elif door == "mcp":
+            headers["Content-Type"] = "application/json"
+            headers["Accept"] = "application/json, text/event-stream"
+            tool = {"name": "typed", "arguments": arguments}
+            message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": tool}
+            link.request("POST", "/mcp", json.dumps(message), headers)
+        else:
+            link.request("POST", "/operations/typed", json.dumps(arguments), headers)
+        if door == "hang up":
+            link.close()
+            return "left"
+        response = link.getresponse()
+        text = response.read().decode()
+        if MARK in text:
+            self.faults.append(f"a key came back by {door}, with the ending {ending}")
+        if "Bearer ****" in text:
+            return "whole"
+        if "operation_timeout" in text:
+            return "late"
+        return "unauthorized" if response.status == 401 else "refused" if "error" in text else text
+
+    def client(self, seed: int, pause: float, stop: threading.Event) -> None:
+        chance = random.Random(seed)
+        link = http.client.HTTPConnection("127.0.0.1", self.installation.port, timeout=60)
+        while not stop.wait(chance.expovariate(1 / pause)):
+            door = chance.choice(DOORS)
+            ending = chance.choice(BADLY if chance.random() < 0.08 else WELL)
+            rotations = self.rotations
+            try:
+                outcome = self.call(link, door, ending, self.tokens[seed % 2])
+            except (OSError, http.client.HTTPException):
+                link.close()
+                outcome = "broken"
+            right = {"bad token": {"unauthorized"}, "hang up": {"left"}}.get(door) or (
+                {"late"} if ending == "stall" else {"refused"} if ending in BADLY else {"whole"}
+            )
+            if door == "passthrough" and ending == "cut":
+                right.add("broken")
+            if seed % 2 and (rotations % 2 or rotations != self.rotations):
+                right |= {"unauthorized", "refused", "broken"}
+            self.outcomes[outcome] += 1
+            if outcome not in right and self.is_up:
+                self.faults.append(f"{door} with the ending {ending} gave {outcome}")
+
+    @contextmanager
+    def traffic(self, rate: float) -> Iterator[None]:
+        stop = threading.Event()
+        clients = [
+            threading.Thread(target=self.client, args=(seed, CLIENTS / rate, stop))
+            for seed in range(CLIENTS)
+        ]
+        for client in clients:
+            client.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            for client in clients:
+                client.join()
+
+    def run(self, seconds: float, rate: float) -> list[tuple[float, int]]:
+        """Returns the daemon's megabytes and descriptors before each chore."""
+        samples, end = [], time.monotonic() + seconds
+        chores = itertools.cycle([self.reload, self.rotate_secret, self.rotate_token])
+        with self.installation.serve() as daemon, self.traffic(rate):
+            while time.monotonic() < end:
+                time.sleep(CHORE_SECONDS)
+                descriptors = len(list(Path(f"/proc/{daemon.pid}/fd").iterdir()))
+                samples.append((resident_megabytes(daemon.pid), descriptors))
+                chore = next(chores)
+                chore()
+                self.chores[chore.__name__] += 1
+        self.is_up = False
+        for _ in range(KILLS):
+            with self.installation.serve() as daemon, self.traffic(rate * 10):
+                time.sleep(random.uniform(0.5, 1.5))
+                daemon.kill()
+        return samples
+
+    def check_log(self) -> str:
+        verified = self.installation.cli("audit verify")
+        recorded = set()
+        for file in (self.installation.home / "audit").glob("*.jsonl"):
+            for record in map(json.loads, file.read_text().splitlines()):
+                if record["event"] == "call":
+                    recorded.add(record["arguments"]["number"])
+        if unrecorded := set(self.arrived) - recorded:
+            self.faults.append(f"{len(unrecorded)} requests have no record")
+        if len(set(self.arrived)) < self.outcomes["whole"] or not self.outcomes["whole"]:
+            self.faults.append("the API saw too few requests")
+        for file in self.installation.home.rglob("*"):
+            with suppress(OSError):
+                if MARK.encode() in file.read_bytes():
+                    self.faults.append(f"a key is in {file.name}")
+        return verified
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--rate", type=float, default=40, help="calls a second, at most")
+    options = parser.parse_args()
+    if options.minutes < 1 or options.rate <= 0:
+        parser.error("a soak needs at least a minute, and a rate above 0")
+    with tempfile.TemporaryDirectory() as folder:
+        tls = Certificates(Path(folder))
+        with mock.serving(tls) as api:
+            # Broken connections are the point here, and not worth a traceback each.
+            api.handle_error = lambda *_: None  # type: ignore[method-assign]
+            soak = Soak(Installation(binary("release"), Path(folder) / "home"), api, tls)
+            samples = soak.run(options.minutes * 60, options.rate)
+        print(soak.check_log())
+    print(f"{len(soak.arrived)} requests reached the API. Agents saw {dict(soak.outcomes)}")
+    print(f"Meanwhile: {dict(soak.chores)}, and then {KILLS} kills")
+    fifth = len(samples) // 5
+    for column, (what, slack) in enumerate([("MB resident", 3), ("descriptors", 4)]):
+        medians = [
+            statistics.median(sample[column] for sample in samples[at * fifth : (at + 1) * fifth])
+            for at in range(5)
+        ]
+        print(f"Median {what} in each fifth of the run:", *(f"{m:.1f}" for m in medians))
+        # The first fifth fills caches.
+        if medians[4] > medians[1] + slack:
+            soak.faults.append(f"the {what} grew")
+    for fault, count in Counter(soak.faults).items():
+        print(f"FAULT, {count} times: {fault}")
+    sys.exit(bool(soak.faults))
+
+
+if __name__ == "__main__":
+    main()

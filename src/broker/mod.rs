@@ -117,7 +117,8 @@ impl Broker {
         let (caller, operation) = (allowed.draft().caller(), allowed.draft().operation());
         let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
         let due = operation.guard.latency.map(|latency| Instant::now() + latency);
-        let Outcome { status, result, deposits } = unlocked.custody.send(recorded).await;
+        let Outcome { status, result, deposits, room: _room } =
+            unlocked.custody.send(recorded).await;
         let stored = self.store(deposits, caller).await;
         let mut result = result.and_then(|filtered| filtered.provided(stored));
         if open.operation.guard.is_untrusted && !caller.is_daemon() {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Broker, Refused, Unlocked};
 use crate::audit::{Auditable, Event};
-use crate::gate::{self, Share};
+use crate::gate::{self, Room, Share};
 use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{BuiltIn, Call, Code, Host, Refusal, SecretName};
@@ -81,6 +81,15 @@ impl Broker {
         let refusal = Code::OperationNotAllowed
             .because("this takes a token from `enigmagent agent add NAME --metrics`");
         Err(self.refuse(bearer, None, refusal))
+    }
+
+    /// Leave to keep an answer until its client has read it. `sent` goes into a refusal.
+    pub fn let_answer(&self, bearer: &Bearer, bytes: usize, sent: bool) -> Result<Room, Refused> {
+        let state = self.state.load();
+        // A token that has just ended gets the answers that it is owed, and can ask for no more.
+        let Ok(caller) = state.roster.identify(bearer) else { return Ok(Room::default()) };
+        (self.gate.let_answer(&caller, bytes, &state.manifest.listen))
+            .map_err(|refusal| self.refuse(bearer, None, Refusal { sent, ..refusal }))
     }
 
     /// Leave to read a body into memory. With an operation's name, the grant is checked first,

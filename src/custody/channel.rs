@@ -108,7 +108,13 @@ impl Channel {
         let is_framed =
             [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|h| head.headers.contains_key(h));
         let body = Body {
-            bytes: filter::read_body(&head.headers, body, operation.max_response).await?,
+            bytes: filter::read_body(
+                &head.headers,
+                body,
+                operation.max_response,
+                &mut progress.room,
+            )
+            .await?,
             is_success: head.status.is_success(),
             is_labelled_json: filter::is_labelled_json(&head.headers),
             is_unframed: !is_framed && head.version < Version::HTTP_2,

@@ -25,7 +25,7 @@ pub use relay::{Flow, Inlet, Outlet, Relayed};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
-use crate::gate::Permit;
+use crate::gate::{Permit, Room};
 use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName};
@@ -64,6 +64,8 @@ pub struct Outcome {
     pub result: Result<Filtered, Refusal>,
     /// What the operation captured. It must be stored before the result is returned.
     pub deposits: Vec<Deposit>,
+    /// To be kept for as long as the result is.
+    pub room: Room,
 }
 
 impl Session {
@@ -121,7 +123,7 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let mut progress = Progress::default();
+        let mut progress = Progress { room: permit.room_for_answer(), ..Progress::default() };
         let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(self.channel(operation).exchange(
@@ -131,7 +133,7 @@ impl Custody {
             ));
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status } = progress;
+        let Progress { sent, status, room } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
@@ -154,7 +156,7 @@ impl Custody {
             }
             Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
         };
-        Outcome { status, result, deposits }
+        Outcome { status, result, deposits, room }
     }
 
     async fn screen(&self, operation: &Operation, data: Vec<u8>) -> Result<Screened, Refusal> {

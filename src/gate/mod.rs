@@ -11,7 +11,7 @@ mod window;
 
 pub use approvals::{Approval, Approvals, Held, Petition, Phase};
 pub use budgets::{Budgets, Spending};
-pub use quota::Share;
+pub use quota::{Room, Share};
 pub use rules::{Allowed, Ruling, asks, asks_again, is_verdict, needs_body, rule};
 pub use saved::Saved;
 pub use standings::{Denier, Mark, Standing, Standings};
@@ -33,7 +33,11 @@ pub struct Gate {
 }
 
 /// Leave to send one request, once.
-pub struct Permit<'a>(Allowed<'a>);
+pub struct Permit<'a> {
+    allowed: Allowed<'a>,
+    memory: &'a Quota,
+    max_buffered: usize,
+}
 
 /// What a call holds while it is in flight: its place, and its amounts under each limit.
 pub struct Tab<'a> {
@@ -57,7 +61,7 @@ impl Gate {
     }
 
     pub async fn admit<'a>(
-        &self,
+        &'a self,
         allowed: Allowed<'a>,
         budgets: &'a Budgets,
         limits: &Listen,
@@ -67,7 +71,8 @@ impl Gate {
         let caps = Caps { each, all: limits.max_calls.min(room.all) };
         let _slot = self.calls.take(&allowed.draft.caller().agent().name, 1, caps)?;
         let reservation = budgets.reserve(&allowed.draft).await?;
-        Ok((Permit(allowed), Tab { _slot, reservation }))
+        let permit = Permit { allowed, memory: &self.memory, max_buffered: limits.max_buffered };
+        Ok((permit, Tab { _slot, reservation }))
     }
 
     /// Leave to keep a connection waiting for something other than an API.
@@ -88,6 +93,17 @@ impl Gate {
         Some(draft.weight()).filter(|bytes| *bytes > 16 << 10).map(take).transpose()
     }
 
+    /// A finished answer's share of memory, until its client has read it.
+    pub fn let_answer(
+        &self,
+        caller: &Caller,
+        bytes: usize,
+        limits: &Listen,
+    ) -> Result<Room, Refusal> {
+        let mut room = self.memory.room(&caller.agent().name, limits.max_buffered);
+        room.hold(bytes).map(|()| room)
+    }
+
     pub fn in_flight(&self) -> usize {
         self.calls.total()
     }
@@ -95,7 +111,11 @@ impl Gate {
 
 impl<'a> Permit<'a> {
     pub fn draft(&self) -> &Draft<'a> {
-        &self.0.draft
+        &self.allowed.draft
+    }
+
+    pub fn room_for_answer(&self) -> Room {
+        self.memory.room(&self.draft().caller().agent().name, self.max_buffered)
     }
 }
 
@@ -112,6 +132,6 @@ impl Auditable for Permit<'_> {
         digests: &Digests,
         secrets: &'a [(&'a SecretName, Digest)],
     ) -> CallFacts<'a> {
-        CallFacts { approval: self.0.approval, ..self.0.draft.facts(digests, secrets) }
+        CallFacts { approval: self.allowed.approval, ..self.draft().facts(digests, secrets) }
     }
 }

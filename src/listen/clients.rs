@@ -35,6 +35,8 @@ pub struct Client {
     confinement: OnceLock<ChildId>,
     /// Where its bytes go once its answer has switched protocols.
     far_end: Mutex<Option<DuplexStream>>,
+    /// The current request has a body that has not been read to its end.
+    has_unread: AtomicBool,
     standing: Mutex<Standing>,
     summons: Notify,
 }
@@ -109,6 +111,7 @@ impl Clients {
             local,
             confinement: OnceLock::new(),
             far_end: Mutex::default(),
+            has_unread: AtomicBool::new(false),
             standing: standing.into(),
             summons: Notify::new(),
         });
@@ -200,6 +203,14 @@ impl Client {
         self.standing.lock().watched += 1;
         serving.is_watched = true;
         serving
+    }
+
+    pub(super) fn set_unread(&self, has_unread: bool) {
+        self.has_unread.store(has_unread, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_unread(&self) -> bool {
+        self.has_unread.load(Ordering::Relaxed)
     }
 
     pub fn is_watched(&self) -> bool {

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Frame, Incoming};
@@ -16,7 +17,7 @@ use hyper::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
 
 use crate::broker::Refused;
-use crate::gate::Share;
+use crate::gate::{Room, Share};
 use crate::model::{Code, Refusal};
 
 pub type Answer = Response<Content>;
@@ -87,6 +88,25 @@ pub fn streamed(
 
 pub fn whole(bytes: impl Into<Bytes>) -> Content {
     streamed(Full::new(bytes.into()))
+}
+
+/// For an answer that is whole. `room` is given back when the last byte has been written.
+pub fn holding(answer: Answer, room: Room) -> Answer {
+    struct Held {
+        bytes: Bytes,
+        _room: Room,
+    }
+
+    impl AsRef<[u8]> for Held {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+
+    let (head, body) = answer.into_parts();
+    let collected = body.collect().now_or_never().and_then(Result::ok);
+    let bytes = collected.expect("the answer is whole").to_bytes();
+    Answer::from_parts(head, whole(Bytes::from_owner(Held { bytes, _room: room })))
 }
 
 pub fn json(value: &impl serde::Serialize) -> Answer {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use hyper::Request;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -125,12 +125,16 @@ async fn accept(
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Door>, seat: Seat) {
     let (door, seat, client) = (&*door, &seat, &seat.client);
     let was_refused = &AtomicBool::new(false);
-    let service = service_fn(|request| async move {
+    let service = service_fn(|request: Request<Incoming>| async move {
+        client.set_unread(!request.body().is_end_stream());
         let visit = Visit::new(client.peer);
         let mut answer = door.answer(request, visit, client).await;
         let id = || HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
         answer.headers_mut().entry(REQUEST_ID).or_insert_with(id);
-        if seat.is_closing() && !answer.status().is_informational() {
+        // Hyper closes the connection if the rest of the body has not arrived, and does not say so.
+        // The client would lose its next request.
+        let is_cut_short = client.has_unread() && !answer.status().is_success();
+        if (seat.is_closing() || is_cut_short) && !answer.status().is_informational() {
             answer = close_after(answer);
         }
         was_refused.store(!answer.status().is_success(), Ordering::Relaxed);

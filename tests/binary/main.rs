@@ -3,6 +3,7 @@
 
 mod support;
 
+mod abuse;
 mod agents;
 mod audit;
 mod backups;

@@ -48,4 +48,6 @@ pub struct Progress {
     /// The request may have reached the API.
     pub sent: bool,
     pub status: Option<u16>,
+    /// What its answer has taken of the agent's memory.
+    pub room: crate::gate::Room,
 }

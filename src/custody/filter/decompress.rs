@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
 use tokio_util::io::{ReaderStream, StreamReader};
 
+use crate::gate::Room;
 use crate::model::{Code, Refusal};
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,7 @@ pub enum BodyError {
     TooLarge(usize),
     /// It ended early, or its compression is damaged.
     Cut,
+    NoRoom(Refusal),
 }
 
 /// Returns the whole body or an error, and never a part that could pass for the whole.
@@ -33,11 +35,14 @@ pub async fn read_body(
     headers: &HeaderMap,
     body: Incoming,
     limit: usize,
+    room: &mut Room,
 ) -> Result<Vec<u8>, BodyError> {
     let announced = hyper::body::Body::size_hint(&body).lower();
     let mut plain = Vec::with_capacity(announced.min(1 << 20) as usize + 32);
-    let reader = decoded(Encoding::of(headers), reader(body)).await?;
-    reader.take(limit as u64 + 1).read_to_end(&mut plain).await.map_err(|_| BodyError::Cut)?;
+    let mut reader = decoded(Encoding::of(headers), reader(body)).await?.take(limit as u64 + 1);
+    while reader.read_buf(&mut plain).await.map_err(|_| BodyError::Cut)? > 0 {
+        room.receive(plain.len()).map_err(BodyError::NoRoom)?;
+    }
     if plain.len() > limit {
         return Err(BodyError::TooLarge(limit));
     }
@@ -113,6 +118,7 @@ impl From<BodyError> for Refusal {
             BodyError::TooLarge(limit) => Code::OperationResponseTooLarge.because(format!(
                 "the API's answer is over the limit of {limit} bytes; ask for less, such as a smaller page"
             )),
+            BodyError::NoRoom(refusal) => refusal,
             BodyError::Cut => Code::OperationFailed.because("the API's answer was cut short or damaged"),
         }
     }

@@ -49,7 +49,7 @@ impl Custody {
         let (draft, operation) = (permit.draft(), permit.draft().operation());
         let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
         let (activity, unwanted) = (Activity::new(), outlet.unwanted());
-        let mut progress = Progress::default();
+        let mut progress = Progress { room: permit.room_for_answer(), ..Progress::default() };
         let relay = Relay {
             channel: self.channel(operation),
             credentials: Credentials::of(operation, &self.content),
@@ -77,7 +77,7 @@ impl Custody {
             ))),
             result = work => result,
         };
-        let Progress { sent, status } = progress;
+        let Progress { sent, status, .. } = progress;
         (status, result.map_err(|refusal| Refusal { sent, status, ..refusal }))
     }
 }
@@ -128,8 +128,8 @@ impl Relay<'_> {
         self.outlet.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.outlet.begin(Relayed::Socket(far_end));
         let largest = [max_request, self.draft.operation().max_response];
-        socket::pump(client, TokioIo::new(api), &scrubber, &self.watch, largest, self.activity)
-            .await
+        let (api, room) = (TokioIo::new(api), &mut self.progress.room);
+        socket::pump(client, api, &scrubber, &self.watch, largest, room, self.activity).await
     }
 
     async fn pass_on(self, response: http::Response<Incoming>) -> Result<(), Refusal> {

@@ -8,16 +8,20 @@ use http::header::{
     SEC_WEBSOCKET_VERSION, UPGRADE,
 };
 use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::SetOnce;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
+use tokio_util::io::InspectReader;
 
 use crate::custody::egress::Activity;
 use crate::custody::filter::Watch;
 use crate::custody::filter::scrub::Scrubber;
+use crate::gate::Room;
 use crate::model::{Code, Refusal};
 
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -52,6 +56,7 @@ pub async fn pump(
     scrubber: &Scrubber,
     watch: &Watch<'_>,
     largest: [usize; 2],
+    room: &mut Room,
     activity: &Activity,
 ) -> Result<(), Refusal> {
     let config = |read, written: usize| {
@@ -59,14 +64,21 @@ pub async fn pump(
         let config = config.max_message_size(Some(read)).max_frame_size(Some(read));
         Some(config.max_write_buffer_size(written + (256 << 10)))
     };
+    let (meter, refusal) = (Meter::of(room), SetOnce::new());
+    let count = |side| {
+        let (meter, refusal) = (&meter, &refusal);
+        move |bytes: &[u8]| drop(meter.add(side, bytes.len()).map_err(|why| refusal.set(why)))
+    };
+    let (client, api) = (InspectReader::new(client, count(0)), InspectReader::new(api, count(1)));
     let client =
         WebSocketStream::from_raw_socket(client, Role::Server, config(largest[0], largest[1]));
     let api = WebSocketStream::from_raw_socket(api, Role::Client, config(largest[1], largest[0]));
     let ((mut to_client, mut from_client), (mut to_api, mut from_api)) =
         (client.await.split(), api.await.split());
     let ended = tokio::select! {
-        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(message, scrubber, watch), activity) => ended,
-        ended = carry(&mut from_client, &mut to_api, |message| message, activity) => ended,
+        refusal = refusal.wait() => return Err(refusal.clone()),
+        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(meter.end(1, message), scrubber, watch), activity) => ended,
+        ended = carry(&mut from_client, &mut to_api, |message| meter.end(0, message), activity) => ended,
     };
     match ended {
         Ok(()) => {
@@ -78,6 +90,26 @@ pub async fn pump(
         Err(Error::Capacity(_)) => Err(Code::OperationResponseTooLarge
             .because("a WebSocket message was over `max_request` or `max_response`")),
         Err(_) => Err(Code::OperationFailed.because("the WebSocket broke off")),
+    }
+}
+
+/// The library's buffers grow to the longest message and stay so, and so does the room.
+struct Meter<'a>(Mutex<([usize; 2], &'a mut Room)>);
+
+impl<'a> Meter<'a> {
+    fn of(room: &'a mut Room) -> Self {
+        Self(Mutex::new(([0; 2], room)))
+    }
+
+    fn add(&self, side: usize, bytes: usize) -> Result<(), Refusal> {
+        let (unfinished, room) = &mut *self.0.lock();
+        unfinished[side] += bytes;
+        room.receive(unfinished[0] + unfinished[1])
+    }
+
+    fn end(&self, side: usize, message: Message) -> Message {
+        self.0.lock().0[side] = 0;
+        message
     }
 }
 

@@ -78,7 +78,11 @@ pub fn derive(passphrase: &[u8], salt: &[u8]) -> Option<Key> {
 }
 
 /// `key_for` is given the salt. A fuzzer has no time to derive a key for each input.
-pub fn open_with(bytes: &[u8], username: &str, key_for: impl FnOnce(&[u8]) -> Option<Key>) -> Result<Opened, VaultError> {
+pub fn open_with(
+    bytes: &[u8],
+    username: &str,
+    key_for: impl FnOnce(&[u8]) -> Option<Key>,
+) -> Result<Opened, VaultError> {
     let file: File = serde_json::from_slice(without_bom(bytes)).map_err(|_| NOT_A_VAULT)?;
     // The Node edition only ever wrote these work factors, so no others are even tried.
     let is_usual = file.kdf == "argon2id"

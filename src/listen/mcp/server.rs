@@ -23,6 +23,9 @@ const RESOLVE: &str = "enigmagent_resolve";
 /// In a call's `_meta`.
 const IDEMPOTENCY_KEY: &str = "enigmagent/idempotency-key";
 
+/// A longer result is given only as text, since its tree could take sixty times as much memory.
+const LARGEST_STRUCTURE: usize = 1 << 20;
+
 const INSTRUCTIONS: &str = "Each tool is one API call that the operator has allowed. The credentials \
     are added for you, so never ask for a key. An error's `message` says what would work. If an \
     error has \"sent\":true, the call may have taken effect, so check before you repeat it.";
@@ -96,7 +99,9 @@ impl<B: Backend> ServerHandler for Server<B> {
             }
         };
         // The text keeps every digit of every number, which the structure may not.
-        let structured = serde_json::from_str::<Value>(&json).ok();
+        let structured = Some(&json)
+            .filter(|json| json.len() <= LARGEST_STRUCTURE)
+            .and_then(|json| serde_json::from_str::<Value>(json).ok());
         let text = vec![ContentBlock::text(json)];
         let mut result =
             if ok { CallToolResult::success(text) } else { CallToolResult::error(text) };

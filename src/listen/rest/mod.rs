@@ -9,7 +9,7 @@ mod tokens;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::{Method, Request};
 use serde_json::{Value, json};
 
@@ -18,7 +18,7 @@ use super::http::{self, Answer};
 use super::server::Door;
 use super::{Described, mcp, origin, proxy};
 use crate::broker::{Broker, Refused};
-use crate::gate::Share;
+use crate::gate::{Room, Share};
 use crate::identity::Bearer;
 use crate::manifest::{Manifest, Sdk};
 use crate::model::{BuiltIn, Code, Visit};
@@ -56,7 +56,12 @@ impl Door for Rest {
         let answering = async {
             let token = http::bearer_token(request.headers());
             let bearer = &origin::admit(broker, &request, token, visit, client)?;
-            Asked { broker, bearer, client }.route(request).await
+            let may_act = request.method() == Method::POST;
+            let answer = Asked { broker, bearer, client }.route(request).await?;
+            match answer.body().size_hint().lower() as usize {
+                ..=Room::FREE => Ok(answer),
+                bytes => Ok(http::holding(answer, broker.let_answer(bearer, bytes, may_act)?)),
+            }
         };
         answering.await.unwrap_or_else(http::refusal)
     }
@@ -153,13 +158,16 @@ impl Asked<'_> {
         operation: Option<&str>,
         limit: usize,
     ) -> Result<(Bytes, Option<Share>), Refused> {
-        if hyper::body::Body::is_end_stream(&body) {
+        if body.is_end_stream() {
             return Ok((Bytes::new(), None));
         }
         let mut memory = self.broker.let_buffer(self.bearer, operation)?;
         let patience = self.broker.manifest().listen.client_timeout;
         match http::read_body(body, limit, patience, Some(&mut memory)).await {
-            Ok(bytes) => Ok((bytes, Some(memory))),
+            Ok(bytes) => {
+                self.client.set_unread(false);
+                Ok((bytes, Some(memory)))
+            }
             Err(refusal) => Err(self.broker.refuse(self.bearer, operation, refusal)),
         }
     }

@@ -175,7 +175,10 @@ impl Broker {
                 held.asker.is_within(caller).then(|| Pending::of(&held)).ok_or_else(unknown)?,
             ));
         }
-        let ending = books.store.get::<Ending>(Kind::Ending, &id.0).await?;
+        let ending = {
+            let _turn = self.reading.lock().await;
+            books.store.get::<Ending>(Kind::Ending, &id.0).await?
+        };
         let Ending { operation, result, .. } =
             ending.filter(|ending| ending.asker.is_within(caller)).ok_or_else(unknown)?;
         let filtered = result.map_err(|refusal| Failure::Recorded(self.counted(refusal)))?;

@@ -52,6 +52,8 @@ pub struct Broker {
     decided: Notify,
     /// Rings whenever an agent has become tainted or flagged.
     tainted: Notify,
+    /// Results of held requests are read in turn, or a crowd could have a large one read many times.
+    reading: tokio::sync::Mutex<()>,
     stopping: CancellationToken,
 }
 

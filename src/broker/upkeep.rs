@@ -24,6 +24,7 @@ impl Broker {
             inbox: Default::default(),
             notices: Default::default(),
             decided: Default::default(),
+            reading: Default::default(),
             tainted: Default::default(),
             stopping: Default::default(),
         }

@@ -29,6 +29,8 @@ struct Slot {
     digest: [u64; 4],
     /// One more than the holder's position; 0 in an unused slot.
     holder: u32,
+    /// One more than the uid that the token is pinned to; 0 if it has none.
+    pin: u64,
 }
 
 /// A request whose token was good when it arrived.
@@ -96,20 +98,22 @@ impl Roster {
     ) -> Result<(&Holder, Option<Arc<Child>>), Refusal> {
         let child = self.children.find(&bearer.digest);
         let digest = child.as_ref().map_or(&bearer.digest, |child| child.root()).words();
-        let mut found = 0;
+        let (mut found, mut pin) = (0, 0);
         for slot in &self.buckets[bucket_of(&digest, self.buckets.len())] {
-            found.conditional_assign(&slot.holder, slot.digest.ct_eq(&digest));
+            let is_match = slot.digest.ct_eq(&digest);
+            found.conditional_assign(&slot.holder, is_match);
+            pin.conditional_assign(&slot.pin, is_match);
         }
+        // Whoever has stolen a pinned token learns nothing, not even that it is one.
+        let own = match bearer.visit.peer {
+            Peer::Socket { uid, .. } => pin_of(Some(uid)),
+            _ => pin_of(None),
+        };
+        found.conditional_assign(&0, !(pin.ct_eq(&0) | pin.ct_eq(&own)));
         let Some(holder @ (pass, _)) = found.checked_sub(1).map(|at| &self.holders[at as usize])
         else {
             return Err(Refusal::unauthorized());
         };
-        // Whoever has stolen a pinned token learns nothing, not even that it is one.
-        if pass.uid.is_some_and(
-            |pinned| !matches!(bearer.visit.peer, Peer::Socket { uid, .. } if uid == pinned),
-        ) {
-            return Err(Refusal::unauthorized());
-        }
         if child.as_ref().is_some_and(|child| now >= child.expires()) {
             return Err(Code::Unauthorized.because("this child token has expired"));
         }
@@ -126,9 +130,13 @@ fn fill(size: usize, holders: &[Holder]) -> Option<Vec<[Slot; SLOTS]>> {
     for ((pass, _), holder) in holders.iter().zip(1..) {
         let digest = pass.digest.words();
         let free = buckets[bucket_of(&digest, size)].iter_mut().find(|slot| slot.holder == 0)?;
-        *free = Slot { digest, holder };
+        *free = Slot { digest, holder, pin: pin_of(pass.uid) };
     }
     Some(buckets)
+}
+
+fn pin_of(uid: Option<u32>) -> u64 {
+    uid.map_or(0, |uid| u64::from(uid) + 1)
 }
 
 fn bucket_of(digest: &[u64; 4], buckets: usize) -> usize {

@@ -40,7 +40,11 @@ impl Door for Admin {
             _ => visit,
         };
         let answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
-        sys::wipe_stack();
+        if self.broker.is_unlocked() {
+            sys::wipe_stack()
+        } else {
+            sys::wipe_deep_stack()
+        }
         http::close_after(answer)
     }
 }

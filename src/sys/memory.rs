@@ -100,6 +100,11 @@ pub fn wipe_stack() {
     zeroize::zeroize_stack::<{ 256 * 1024 }>();
 }
 
+/// The same to the depth that any call reaches, for the thread that runs them.
+pub fn wipe_deep_stack() {
+    zeroize::zeroize_stack::<{ 1 << 20 }>();
+}
+
 /// Removes an environment variable and overwrites the copy that the process started with.
 ///
 /// Call this only before any thread has started.

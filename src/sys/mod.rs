@@ -20,7 +20,7 @@ pub use confine::confine;
 pub use dir::{Dir, Lock};
 pub use keyed::Keyed;
 pub use layout::Layout;
-pub use memory::{Key, Pinned, take_variable, wipe_stack};
+pub use memory::{Key, Pinned, take_variable, wipe_deep_stack, wipe_stack};
 pub use socket::{SocketFile, bind_tcp, bind_unix};
 pub use terminal::discard_pasted_lines;
 pub use trusted::{Untrusted, check_trusted, read_trusted};

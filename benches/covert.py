@@ -104,9 +104,7 @@ def main() -> None:
         daemon = Installation(binary("release"), Path(folder))
         daemon.manifest(manifest)
         token = daemon.cli("agent add listener --allow *")
-        print(
-            "| Setting | Distinct answers | Bits by answer | Bits by timing |\n|---|---|---|---|"
-        )
+        print("| Setting | Distinct answers | Bits by answer | Bits by timing |\n|---|---|---|---|")
         with daemon.serve():
             for name in sys.argv[1:] or SETTINGS:
                 samples = probe(daemon.port, token, name, chance)

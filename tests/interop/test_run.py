@@ -19,7 +19,6 @@ def test_ctrl_c_reaches_the_program_exactly_once(installation, token, api, certi
     # A shell has its background jobs ignore SIGINT, and `run` would respect that.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-
     with (
         installation.serve(),
         pexpect.spawn(str(installation.program), arguments, encoding="utf-8", **options) as run,

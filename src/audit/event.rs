@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Digest, Head};
 use crate::model::{
-    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, RequestId, SecretName,
-    Visit,
+    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, Reference, RequestId,
+    SecretName, Visit,
 };
 
 #[derive(Serialize)]
@@ -265,6 +265,16 @@ pub enum Action {
         secret: SecretName,
         fingerprint: Digest,
     },
+    /// Their issuers sent successors for these refresh tokens.
+    SecretRenew {
+        secrets: Vec<SecretName>,
+    },
+    SecretLink {
+        secret: SecretName,
+        reference: Reference,
+        domains: Vec<Host>,
+        fingerprint: Digest,
+    },
     SecretExpire {
         secrets: Vec<SecretName>,
     },
@@ -312,6 +322,10 @@ pub enum Action {
         approval: ApprovalId,
         agent: AgentName,
         operation: OperationName,
+    },
+    /// A remote MCP server was asked for its tools.
+    ToolsList {
+        service: String,
     },
     AgentRemove {
         agent: AgentName,

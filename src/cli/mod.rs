@@ -21,6 +21,7 @@ mod input;
 mod keys;
 mod link;
 mod logging;
+mod login;
 mod machine_key;
 mod manual;
 mod mcp;
@@ -28,10 +29,12 @@ mod output;
 mod programs;
 mod reload;
 mod run;
+mod scan;
 mod secret;
 mod selftest;
 mod serve;
 mod service;
+mod tools;
 mod vault;
 
 /// For the fuzz target.
@@ -76,8 +79,14 @@ enum Command {
     Demo,
     /// Make a vault and a starter manifest
     Init(init::Init),
-    /// Add a service from a preset or an OpenAPI description. Alone, it lists the presets
-    Connect(connect::Connect),
+    /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
+    Connect(Box<connect::Connect>),
+    /// See what remote MCP servers have changed in their tools, and accept it
+    #[command(subcommand)]
+    Tools(tools::ToolsCommand),
+
+    /// Log in to an OAuth2 service, and store its refresh token
+    Login(login::Login),
     /// Run the daemon
     Serve(serve::Serve),
     /// Find every mistake in the manifest
@@ -111,6 +120,8 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
+    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
+    Scan(scan::Scan),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
@@ -155,6 +166,9 @@ fn run() -> anyhow::Result<()> {
         Command::Demo => demo::run(),
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
+        Command::Tools(command) => command.run(context),
+
+        Command::Login(login) => login.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),
         Command::Selftest(selftest) => selftest.run(context),
@@ -174,6 +188,7 @@ fn run() -> anyhow::Result<()> {
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
+        Command::Scan(scan) => scan.run(context),
         Command::Audit(command) => command.run(context),
     }
 }

@@ -12,7 +12,9 @@ use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::settings::{Egress, Listen, Resolve, Retention};
-use super::{Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity};
+use super::{
+    Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity, Store,
+};
 use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
 
@@ -28,6 +30,11 @@ pub struct Loaded {
 
 /// Reads `enigmagent.toml` and `conf.d/*.toml`. The daemon and `check` both call this.
 pub fn load(layout: &Layout) -> Loaded {
+    let (sources, problems) = sources(layout);
+    Loaded::compile(&sources, layout, problems)
+}
+
+fn sources(layout: &Layout) -> (Vec<Source>, Vec<Problem>) {
     let mut problems = Vec::new();
     let mut paths = vec![layout.manifest()];
     let daemon_uid = layout.daemon_uid();
@@ -39,7 +46,7 @@ pub fn load(layout: &Layout) -> Loaded {
         .iter()
         .filter_map(|path| read(path, daemon_uid).map_err(|p| problems.push(p)).ok())
         .collect();
-    Loaded::compile(&sources, layout, problems)
+    (sources, problems)
 }
 
 impl Loaded {
@@ -50,6 +57,13 @@ impl Loaded {
             layout,
             Vec::new(),
         )
+    }
+
+    /// The same, with the files that are there: it gets their `[egress]`, and so their proxy.
+    pub fn beside_files(text: &str, layout: &Layout) -> Self {
+        let (mut sources, problems) = sources(layout);
+        sources.push(Source::new(&layout.manifest(), text, layout.daemon_uid()));
+        Self::compile(&sources, layout, problems)
     }
 
     fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
@@ -82,6 +96,7 @@ const SECTIONS: &[&str] = &[
     "egress",
     "audit",
     "services",
+    "stores",
     "operations",
     "rules",
     "limits",
@@ -97,11 +112,12 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
             let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
             node.inspect(|node| outline.add(key.to_owned(), node))
         });
-    let [service_nodes, operation_nodes] = ["services", "operations"].map(|key| {
-        let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
-        nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
-        nodes
-    });
+    let [service_nodes, store_nodes, operation_nodes] =
+        ["services", "stores", "operations"].map(|key| {
+            let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
+            nodes.iter().for_each(|node| outline.add(format!("{key}.{}", node.key), node));
+            nodes
+        });
 
     let lists = ["rules", "limits"].map(|key| {
         let nodes: Vec<_> = roots
@@ -127,6 +143,11 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         services.insert(node.key, service);
     }
 
+    let stores: Vec<_> = (store_nodes.iter().zip(services.len()..))
+        .filter_map(|(node, index)| Store::read(node, index, &egress, &layout.config))
+        .collect();
+    secrets.extend(stores.iter().flat_map(|store| store.service.secrets.clone()));
+
     let mut schemas = Schemas::default();
     let mut operations: Vec<_> = (operation_nodes.iter())
         .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
@@ -139,7 +160,11 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         .as_ref()
         .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
 
-    let mut secrets_by_service = vec![Vec::new(); services.len()];
+    let mut secrets_by_service = vec![Vec::new(); services.len() + store_nodes.len()];
+    let services: Vec<_> = services.into_values().filter_map(|draft| draft.service).collect();
+    for service in services.iter().chain(stores.iter().map(|store| &store.service)) {
+        secrets_by_service[service.index].clone_from(&service.secrets);
+    }
     let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     let mut captured = BTreeMap::<_, Vec<&Host>>::new();
     for operation in
@@ -171,6 +196,8 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         mirror,
         outline,
         files: Vec::new(),
+        services: services.into_iter().map(|service| (service.name.clone(), service)).collect(),
+        stores: stores.into_iter().map(|new| (new.service.name.clone(), Arc::new(new))).collect(),
         secrets_by_service,
         captures,
         passthrough,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderName, Method, header};
+use http::{HeaderName, Method};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
@@ -15,9 +15,9 @@ use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
     Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
-    Service, Severity, Template, Verdict, path, placement,
+    Service, Severity, Template, Tool, Verdict, path, placement,
 };
-use crate::model::{BuiltIn, Code, OperationName, Refusal, SecretName, closest};
+use crate::model::{BuiltIn, Code, OperationName, Refusal, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
 pub struct Operation {
@@ -26,6 +26,8 @@ pub struct Operation {
     pub effect: Effect,
     pub guard: Guard,
     pub passthrough: Option<Passthrough>,
+    /// With one, the body is the `params` of a `tools/call` to an MCP server.
+    pub tool: Option<Tool>,
     pub service: Arc<Service>,
     pub params: Vec<Param>,
     pub method: Method,
@@ -45,6 +47,8 @@ pub struct Operation {
 const KEYS: &[&str] = &[
     "service",
     "request",
+    "tool",
+    "pinned",
     "description",
     "params",
     "headers",
@@ -99,8 +103,14 @@ impl Operation {
 
     /// The JSON Schema of the arguments as a whole.
     pub fn input_schema(&self) -> Value {
-        let properties: Map<_, _> =
-            self.params.iter().map(|p| (p.name.clone(), p.schema.json().clone())).collect();
+        // One that is declared only to forbid it to SDKs is, to a call by name, like any unknown one.
+        let is_offered = |p: &&Param| p.is_required() || p.schema.json()["not"] != json!({});
+        let properties: Map<_, _> = self
+            .params
+            .iter()
+            .filter(is_offered)
+            .map(|p| (p.name.clone(), p.schema.json().clone()))
+            .collect();
         let required: Vec<_> =
             self.params.iter().filter(|p| p.is_required()).map(|p| &p.name).collect();
         json!({
@@ -147,8 +157,12 @@ pub fn compile(
 
     let mut scope = Scope { params: &params, ..Scope::default() };
     let mut own = Shape::read(table, &mut scope);
-    let request = table.require("request", "\"GET /path\"");
-    let method = request.and_then(|node| request_line(&node, &mut own, &mut scope));
+    let tool = Tool::read(table, &params);
+    let method = match table.get("tool") {
+        Some(_) => Some(Tool::METHOD),
+        None => (table.require("request", "\"GET /path\""))
+            .and_then(|node| request_line(&node, &mut own, &mut scope)),
+    };
 
     let (draft, service) = draft.and_then(|draft| Some((draft, draft.service.clone()?)))?;
     let own_secrets = std::mem::take(&mut scope.mentions).bound_for(&service.endpoint.host);
@@ -169,11 +183,13 @@ pub fn compile(
     let mut shape = placement::merge(&draft.shape, own, &method, table);
     placement::check_collisions(&shape, node);
     placement::place_arguments(&mut shape, &method, &scope, &param_nodes);
-    if service.login.is_some()
-        && shape.headers.iter().any(|(name, _)| name == header::AUTHORIZATION)
-    {
-        node.error("both `auth` and a header set Authorization", "keep one of them");
+    for (name, _) in &shape.headers {
+        if service.auth.as_ref().is_some_and(|auth| auth.sets(name)) {
+            let name = heck::AsTrainCase(name.as_str());
+            node.error(format!("both `auth` and a header set {name}"), "keep one of them");
+        }
     }
+    tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
     shape.add_usual_headers(node);
     let passthrough = Passthrough::read(table, &shape, route, &method, &params);
     let returns = if passthrough.is_some() {
@@ -183,8 +199,11 @@ pub fn compile(
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
-    let effect =
-        effect.unwrap_or(if captures.is_empty() { Effect::of(&method) } else { Effect::Destroy });
+    let effect = effect.unwrap_or(if captures.is_empty() && tool.is_none() {
+        Effect::of(&method)
+    } else {
+        Effect::Destroy
+    });
     let guard = Guard::read(table, effect, &params);
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
@@ -196,6 +215,7 @@ pub fn compile(
         effect,
         guard,
         passthrough,
+        tool,
         service,
         method,
         path: shape.path,
@@ -286,19 +306,13 @@ fn needed(
     shape: &Shape,
     service: &Service,
 ) -> Vec<SecretUse> {
-    let proxy_login = service.proxy.as_ref().and_then(|proxy| proxy.login.as_ref());
-    let in_login = |name: &SecretName| {
-        service
-            .login
-            .iter()
-            .chain(proxy_login)
-            .flat_map(|login| login.0.secrets())
-            .any(|n| n == name)
+    let is_own = |mention: &SecretUse| service.secrets.iter().any(|own| own.name == mention.name);
+    let is_same = |one: &SecretUse, other: &SecretUse| {
+        (&one.name, &one.host, one.role) == (&other.name, &other.host, other.role)
     };
     let mut needed: Vec<SecretUse> = Vec::new();
-    for mention in all.filter(|mention| shape.sends(&mention.name) || in_login(&mention.name)) {
-        match needed.iter_mut().find(|seen| seen.name == mention.name && seen.host == mention.host)
-        {
+    for mention in all.filter(|mention| shape.sends(&mention.name) || is_own(mention)) {
+        match needed.iter_mut().find(|seen| is_same(seen, &mention)) {
             Some(seen) => seen.in_header_or_url |= mention.in_header_or_url,
             None => needed.push(mention),
         }

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 pub use composed::{Composed, Content, Routes};
 pub use shown::Shown;
-pub use wire::{Escape, Wire};
+pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};
@@ -187,9 +187,9 @@ impl Auditable for Draft<'_> {
     }
 }
 
-/// The path and query of an operation that has no parameters.
+/// The path and query of an operation that has no argument in them.
 pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
-    target(operation, &Arguments::check(&operation.params, Map::new())?)
+    target(operation, &Arguments::check(&[], Map::new())?)
 }
 
 fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {

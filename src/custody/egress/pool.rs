@@ -90,6 +90,10 @@ impl Pool {
         Ok((response, Lease { connection, pool: self.clone(), is_reused: false }))
     }
 
+    pub fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
     /// Closes the connections that have been idle for too long.
     pub fn sweep(&self) {
         let now = SystemTime::now();

@@ -54,7 +54,8 @@ impl Echo<'_> {
 
     fn escaped(&self, text: String) -> String {
         self.layers.iter().flatten().fold(text, |text, layer| {
-            let spell = |(at, c): (usize, char)| match (layer, self.picks >> (at % 32) & 1 == 1, c) {
+            let spell = |(at, c): (usize, char)| match (layer, self.picks >> (at % 32) & 1 == 1, c)
+            {
                 (Layer::Json, false, '\\' | '"') => format!("\\{c}"),
                 (Layer::Json, true, _) => {
                     c.encode_utf16(&mut [0; 2]).iter().map(|u| format!("\\u{u:04x}")).collect()

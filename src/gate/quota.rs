@@ -85,6 +85,11 @@ impl Room {
         if length <= Self::FREE { Ok(()) } else { self.hold(length * Self::COPIES) }
     }
 
+    /// An empty one of the same agent.
+    pub fn another(&self) -> Self {
+        Self(self.0.as_ref().map(|share| share.quota.empty(&share.agent, share.caps)))
+    }
+
     /// Grows to this many bytes.
     pub fn hold(&mut self, bytes: usize) -> Result<(), Refusal> {
         let Some(share) = self.0.as_mut().filter(|share| share.amount < bytes) else {

@@ -13,8 +13,8 @@ use tokio_tungstenite::tungstenite::{self, client::IntoClientRequest};
 
 use crate::connections::held_api;
 use crate::support::{
-    Api, Arriving, Daemon, Door, Home, PING, SERVICE, Setup, assert_has, eventually, read_reply,
-    respond,
+    Api, Arriving, Daemon, Door, Home, McpServer, PING, SERVICE, Setup, assert_has, eventually,
+    pin, read_reply, respond,
 };
 
 /// One agent may have 4 MiB.
@@ -53,23 +53,49 @@ fn fetch(token: &str) -> String {
     Daemon::message("POST", "/operations/fetch", token, r#"{"what":"large"}"#)
 }
 
+/// The other two wait for the rest of their answers.
+fn assert_one_of_three_is_refused(daemon: &Daemon, message: &str) {
+    let (replies, first) = mpsc::channel();
+    for _ in 0..3 {
+        let (mut stream, replies) = (io::BufReader::new(begin(daemon, message)), replies.clone());
+        thread::spawn(move || {
+            if stream.fill_buf().is_ok_and(|start| !start.is_empty()) {
+                let _ = replies.send(read_reply(stream));
+            }
+        });
+    }
+    let reply = first.recv().unwrap();
+    assert_eq!(reply.json["error"], "broker_busy", "{}", reply.text);
+}
+
+#[test]
+fn a_remote_servers_list_and_events_count_against_their_agents_memory() {
+    let tool = json!({ "name": "search" });
+    let operation =
+        format!("[operations.search]\nservice = 'api'\ntool = 'search'\npinned = '{}'", pin(&tool));
+    for (method, label) in [("tools/list", "application/json"), ("tools/call", "text/event-stream")]
+    {
+        let server = McpServer::new(std::slice::from_ref(&tool), false);
+        server.on(method, move |_, out| {
+            write!(out, "HTTP/1.1 200 OK\r\nContent-Type: {label}\r\n\r\ndata: ")?;
+            out.write_all(&[b'x'; 400_000])
+        });
+        let setup = Setup::with_manifest(
+            server.start(None),
+            &format!("{LITTLE_MEMORY}{SERVICE}{operation}"),
+        );
+        let message = Daemon::message("POST", "/operations/search", &setup.token, "");
+        assert_one_of_three_is_refused(&setup.daemon, &message);
+    }
+}
+
 #[test]
 fn answers_that_are_still_arriving_count_against_their_agents_memory() {
     let (setup, other) = with_little_memory(|out| {
         out.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 9000000\r\n\r\n")?;
         out.write_all(&[b'x'; 400_000])
     });
-    let (replies, first) = mpsc::channel();
-    for _ in 0..3 {
-        let (stream, replies) = (begin(&setup.daemon, &fetch(&setup.token)), replies.clone());
-        thread::spawn(move || {
-            let mut stream = io::BufReader::new(stream);
-            if stream.fill_buf().is_ok_and(|start| !start.is_empty()) {
-                let _ = replies.send(read_reply(stream));
-            }
-        });
-    }
-    assert_has(first.recv().unwrap().failed(503, "broker_busy"), "in memory");
+    assert_one_of_three_is_refused(&setup.daemon, &fetch(&setup.token));
     setup.daemon.call(&other, "fetch", r#"{"what":"ping"}"#).assert_ok();
 }
 

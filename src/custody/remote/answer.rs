@@ -1,7 +1,6 @@
 //! Finding the answer to a request, in a JSON body or among the events of a stream.
 
 use std::io;
-
 use std::time::Duration;
 
 use bytes::Bytes;

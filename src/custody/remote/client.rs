@@ -15,6 +15,7 @@ use crate::custody::channel::{check_redirect, discard};
 
 use crate::custody::egress::{Lease, Progress};
 use crate::custody::line::Line;
+use crate::gate::Room;
 use crate::manifest::Operation;
 use crate::model::{Code, Refusal};
 use crate::request::Wire;
@@ -24,6 +25,8 @@ pub struct Client<'a> {
     pub line: &'a Line,
     pub operation: &'a Operation,
     pub target: &'a Wire<'a>,
+    /// Whose memory the answers to its own questions take.
+    pub room: &'a Room,
 }
 
 impl Client<'_> {
@@ -63,7 +66,8 @@ impl Client<'_> {
     ) -> Result<Answer, Refusal> {
         let (params, mut is_first) = (params.to_string().into_bytes(), true);
         loop {
-            let (headers, mut progress) = (HeaderMap::new(), Progress::default());
+            let headers = HeaderMap::new();
+            let mut progress = Progress { room: self.room.another(), ..Progress::default() };
             match self.request(link, method, &params, headers, limit, &mut progress).await {
                 Err(_) if is_first && progress.sent && progress.status.is_none() => {
                     is_first = false

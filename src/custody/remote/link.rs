@@ -136,7 +136,7 @@ impl Link {
 
 impl Links {
     pub fn slot(&self, client: Client, agent: &Agent) -> Result<Arc<Slot>, Refusal> {
-        let Client { line, operation, target } = client;
+        let Client { line, operation, target, .. } = client;
         let request = line.credentials(operation).request(operation, target, Bytes::new())?;
         let mut access =
             Sha256::new_with_prefix(line.channel.key).chain_update(request.target.as_str());

@@ -39,8 +39,8 @@ impl Custody {
         let target = request::fixed_target(operation)?;
         let listing = async {
             let channel = self.channel(&operation.service, &operation.secrets, true).await?;
-            listing::whole(Client { line: &Line::open(channel).await?, operation, target: &target })
-                .await
+            let (line, room) = (&Line::open(channel).await?, &Default::default());
+            listing::whole(Client { line, operation, target: &target, room }).await
         };
         self.bounded(operation, listing).await
     }
@@ -54,7 +54,7 @@ pub(super) async fn call(
     progress: &mut Progress,
 ) -> Result<Sifted, Refusal> {
     let operation = draft.operation();
-    let client = Client { line, operation, target: draft.target() };
+    let client = Client { line, operation, target: draft.target(), room: &progress.room.another() };
     let slot = line.channel.session.links.slot(client, draft.caller().agent())?;
     let (link, definitions) = look_up(tool, client, &slot)
         .await

@@ -99,7 +99,7 @@ impl Survey {
         let target = &request::fixed_target(operation)?;
         let exchange = async {
             let line = &custody.line(operation).await?;
-            let client = Client { line, operation, target };
+            let client = Client { line, operation, target, room: &Default::default() };
             let (response, _lease) =
                 client.send(link, method, headers, body, &mut Progress::default()).await?;
             let (head, body) = response.into_parts();

@@ -34,7 +34,7 @@ pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
-use crate::gate::Permit;
+use crate::gate::{Permit, Room};
 use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns, SecretUse};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName};
@@ -79,6 +79,8 @@ pub struct Outcome {
     pub result: Result<Filtered, Refusal>,
     /// What the operation captured. It must be stored before the result is returned.
     pub deposits: Vec<Deposit>,
+    /// To be kept for as long as the result is.
+    pub room: Room,
 }
 
 impl Session {
@@ -172,7 +174,8 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
         let operation = permit.draft().operation();
-        let (mut progress, mut line) = (Progress::default(), None);
+        let mut progress = Progress { room: permit.room_for_answer(), ..Progress::default() };
+        let mut line = None;
         let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
@@ -186,7 +189,7 @@ impl Custody {
             });
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status, has_failed } = progress;
+        let Progress { sent, status, has_failed, room } = progress;
         let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
         let Sifted { data, deposits } =
             sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
@@ -209,7 +212,7 @@ impl Custody {
             }
             Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
         };
-        Outcome { status, result, deposits }
+        Outcome { status, result, deposits, room }
     }
 
     async fn screen(operation: &Operation, line: Line, data: Vec<u8>) -> Result<Screened, Refusal> {

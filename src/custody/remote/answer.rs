@@ -1,7 +1,6 @@
 //! Finding the answer to a request, in a JSON body or among the events of a stream.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,6 +17,7 @@ use super::client::Client;
 use super::link::{Link, SESSION};
 use crate::custody::egress::{Lease, Progress};
 use crate::custody::filter::{self, Body, BodyError, Encoding};
+use crate::gate::Room;
 use crate::model::{Code, Refusal, without_bom};
 
 /// How long the end of a stream is waited for after its answer, to save the connection.
@@ -66,6 +66,7 @@ pub async fn read(
     id: u64,
     (response, lease): (Response<Incoming>, Lease),
     limit: usize,
+    room: &mut Room,
 ) -> Result<Answer, Refusal> {
     let (status, session) = (response.status(), response.headers().get(SESSION).cloned());
     if is_stream(response.headers()) {
@@ -73,10 +74,10 @@ pub async fn read(
         let (link, retry) = (&link.or_session(session.clone()), Duration::from_secs(1));
         let events =
             Events { client, link, id, limit, received: 0, questions: 0, last_event: None, retry };
-        return Ok(Answer { status, session, said: events.follow(response, lease).await? });
+        return Ok(Answer { status, session, said: events.follow(response, lease, room).await? });
     }
     let (head, body) = response.into_parts();
-    let bytes = filter::read_body(&head.headers, body, limit).await?;
+    let bytes = filter::read_body(&head.headers, body, limit, room).await?;
     lease.release();
     let said = match serde_json::from_slice(without_bom(&bytes)) {
         // A request that is turned away unread gets an error with no id, or a made-up one.
@@ -106,9 +107,10 @@ impl Events<'_> {
         mut self,
         mut response: Response<Incoming>,
         mut lease: Lease,
+        room: &mut Room,
     ) -> Result<Said, Refusal> {
         loop {
-            if let Some(said) = self.search(response, lease).await? {
+            if let Some(said) = self.search(response, lease, room).await? {
                 return Ok(said);
             }
             let last = self.last_event.clone().filter(|_| !self.link.is_stateless());
@@ -129,15 +131,20 @@ impl Events<'_> {
         &mut self,
         response: Response<Incoming>,
         lease: Lease,
+        room: &mut Room,
     ) -> Result<Option<Said>, Refusal> {
-        let (received, limit) = (AtomicUsize::new(self.received), self.limit);
+        let (mut received, limit, mut excess) = (self.received, self.limit, None);
         let chunks = filter::plain_chunks(Encoding::of(response.headers())?, response.into_body());
         let counted = chunks.map(|chunk| {
-            let fits =
-                |new: &Bytes| received.fetch_add(new.len(), Ordering::Relaxed) + new.len() <= limit;
-            chunk.ok().filter(fits).ok_or(io::Error::from(io::ErrorKind::InvalidData))
+            received += chunk.as_ref().map_or(0, Bytes::len);
+            let too_large = (received > limit).then(|| BodyError::TooLarge(limit).into());
+            excess = too_large.or_else(|| room.receive(received).err());
+            chunk
+                .ok()
+                .filter(|_| excess.is_none())
+                .ok_or(io::Error::from(io::ErrorKind::InvalidData))
         });
-        let mut events = std::pin::pin!(SseStream::from_bytes_stream(counted));
+        let mut events = Box::pin(SseStream::from_bytes_stream(counted));
         while let Some(Ok(event)) = events.next().await {
             if let Some(id) = event.id {
                 self.last_event = HeaderValue::try_from(id).ok().filter(|id| !id.is_empty());
@@ -155,8 +162,9 @@ impl Events<'_> {
                 return Ok(Some(said));
             }
         }
-        self.received = received.load(Ordering::Relaxed);
-        if self.received > limit { Err(BodyError::TooLarge(limit).into()) } else { Ok(None) }
+        drop(events);
+        self.received = received;
+        excess.map_or(Ok(None), Err)
     }
 
     async fn decline(&mut self, id: &RawValue, method: &str) -> Result<(), Refusal> {

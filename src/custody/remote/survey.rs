@@ -99,12 +99,20 @@ impl Survey {
         let target = &request::fixed_target(operation)?;
         let exchange = async {
             let line = &custody.line(operation).await?;
-            let client = Client { line, operation, target };
+            let client = Client { line, operation, target, room: &Default::default() };
             let (response, _lease) =
                 client.send(link, method, headers, body, &mut Progress::default()).await?;
             let (head, body) = response.into_parts();
             let body = match filter::is_labelled_json(&head.headers) {
-                true => filter::read_body(&head.headers, body, LARGEST_DOCUMENT).await?,
+                true => {
+                    filter::read_body(
+                        &head.headers,
+                        body,
+                        LARGEST_DOCUMENT,
+                        &mut Default::default(),
+                    )
+                    .await?
+                }
                 false => Vec::new(),
             };
             let challenges =

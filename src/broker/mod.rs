@@ -53,6 +53,8 @@ pub struct Broker {
     decided: Notify,
     /// Rings whenever an agent has become tainted or flagged.
     tainted: Notify,
+    /// Results of held requests are read in turn, or a crowd could have a large one read many times.
+    reading: tokio::sync::Mutex<()>,
     stopping: CancellationToken,
 }
 
@@ -118,7 +120,8 @@ impl Broker {
         let (caller, operation) = (allowed.draft().caller(), allowed.draft().operation());
         let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
         let due = operation.guard.latency.map(|latency| Instant::now() + latency);
-        let Outcome { status, result, deposits } = unlocked.custody.send(recorded).await;
+        let Outcome { status, result, deposits, room: _room } =
+            unlocked.custody.send(recorded).await;
         let stored = self.store(deposits, caller).await;
         let mut result = result.and_then(|filtered| filtered.provided(stored));
         if open.operation.guard.is_untrusted && !caller.is_daemon() {

@@ -37,6 +37,9 @@ mod service;
 mod tools;
 mod vault;
 
+/// For the fuzz target.
+pub use import::dotenv::parse as parse_dotenv;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 

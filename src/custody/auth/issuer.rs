@@ -98,7 +98,9 @@ impl Answer {
             let (response, lease) = sent?;
             let (head, body) = response.into_parts();
             check_redirect(head.status)?;
-            let bytes = filter::read_body(&head.headers, body, LARGEST_ANSWER).await?;
+            let bytes =
+                filter::read_body(&head.headers, body, LARGEST_ANSWER, &mut Default::default())
+                    .await?;
             lease.release();
             let json = serde_json::from_slice(without_bom(&bytes)).unwrap_or_default();
             Ok(Self { status: head.status, bytes, json, from })

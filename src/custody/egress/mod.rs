@@ -58,4 +58,6 @@ pub struct Progress {
     pub status: Option<u16>,
     /// The answer reports a failure, whatever its status.
     pub has_failed: bool,
+    /// What its answer has taken of the agent's memory.
+    pub room: crate::gate::Room,
 }

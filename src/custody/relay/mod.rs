@@ -30,8 +30,6 @@ use crate::request::Draft;
 use crate::scan::Sign;
 use socket::Handshake;
 
-/// While more is ready, the client is given this much at a time.
-const BATCH: usize = 128 << 10;
 /// How long a line of wrapped base64 waits for the next, with which it may spell a secret.
 const WRAPPED_LINE_WAIT: Duration = Duration::from_millis(100);
 
@@ -50,7 +48,7 @@ impl Custody {
         let (draft, operation) = (permit.draft(), permit.draft().operation());
         let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
         let (activity, unwanted) = (Activity::new(), outlet.unwanted());
-        let mut progress = Progress::default();
+        let mut progress = Progress { room: permit.room_for_answer(), ..Progress::default() };
         let work = async {
             let line = self.line(operation).await?;
             let (credentials, progress) = (line.credentials(operation), &mut progress);
@@ -129,8 +127,8 @@ impl Relay<'_> {
         self.outlet.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.outlet.begin(Relayed::Socket(far_end));
         let largest = [max_request, self.draft.operation().max_response];
-        socket::pump(client, TokioIo::new(api), &scrubber, &self.watch, largest, self.activity)
-            .await
+        let (api, room) = (TokioIo::new(api), &mut self.progress.room);
+        socket::pump(client, api, &scrubber, &self.watch, largest, room, self.activity).await
     }
 
     async fn pass_on(self, response: http::Response<Incoming>) -> Result<(), Refusal> {
@@ -172,7 +170,7 @@ impl Relay<'_> {
             if next.is_none() {
                 scrubbing.release_lines(&mut ready);
             }
-            if next.is_none() || ready.len() >= BATCH {
+            if next.is_none() || !ready.is_empty() {
                 self.watch.see(&ready);
                 self.outlet.send(std::mem::take(&mut ready)).await;
             }

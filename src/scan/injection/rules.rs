@@ -59,18 +59,36 @@ fn read(
         words[count] = word as u16;
         count += usize::from(trie.may_begin(letters, word));
     });
-    for mut start in words[..count].iter().map(|word| usize::from(*word)) {
+    for start in words[..count].iter().map(|word| usize::from(*word)) {
         trie.each_at(letters, start, |steps, end| {
             phrases.push(Phrase { steps, letters: start..end })
         });
         if [1, GLUED - PADDING].iter().all(|next| Head::at(letters, start + next).words() == 0) {
-            let rest = letters[start + 1..].iter().take_while(|letter| !letter.opens_word());
-            let end = start + 1 + rest.count();
-            while let Some((steps, length)) = trie.longest(&letters[start..end]) {
-                phrases.push(Phrase { steps, letters: start..start + length });
-                start += length;
-            }
+            read_glued(grammar, letters, start, phrases);
         }
+    }
+}
+
+/// Each phrase that begins the word, or begins where another of them ends.
+fn read_glued(
+    grammar: &'static Grammar,
+    letters: &[Letter],
+    mut start: usize,
+    phrases: &mut Vec<Phrase>,
+) {
+    let end = start + 1 + letters[start + 1..].iter().take_while(|next| !next.opens_word()).count();
+    // One bit for each letter from `start` on at which a phrase has ended.
+    let mut ends = 0u128;
+    loop {
+        for (steps, length) in grammar.steps.prefixes(&letters[start..end]) {
+            phrases.push(Phrase { steps, letters: start..start + length });
+            ends |= 1u128.unbounded_shl(length as u32);
+        }
+        if ends == 0 {
+            return;
+        }
+        start += ends.trailing_zeros() as usize;
+        ends = ends >> ends.trailing_zeros() & !1;
     }
 }
 

@@ -107,12 +107,11 @@ impl<T: Default> Trie<T> {
         }
     }
 
-    /// The value and length of the longest phrase that `letters` begin with, wherever it ends.
-    pub fn longest(&self, letters: &[Letter]) -> Option<(&T, usize)> {
-        let values =
-            self.path(letters).map(|node| if node.exact == 0 { node.stem } else { node.exact });
-        let (value, length) = values.zip(1..).filter(|(value, _)| *value != 0).last()?;
-        Some((self.value(value), length))
+    /// The value and length of each phrase that `letters` begin with, wherever it ends.
+    pub fn prefixes(&self, letters: &[Letter]) -> impl Iterator<Item = (&T, usize)> {
+        let values = self.path(letters).zip(1..);
+        let values = values.flat_map(|(node, length)| [(node.exact, length), (node.stem, length)]);
+        values.filter(|(value, _)| *value != 0).map(|(value, length)| (self.value(value), length))
     }
 
     #[inline(always)]

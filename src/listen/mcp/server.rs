@@ -85,8 +85,10 @@ impl<B: Backend> ServerHandler for Server<B> {
             operation => Question::Call { operation, arguments, idempotency_key },
         };
         let is_call = matches!(question, Question::Call { .. });
-        let told = match self.backend.ask(question).await {
-            Told::Held(id) if is_call => self.backend.ask(Question::Approval(id)).await,
+        // Boxed, since the library moves this function's future several times.
+        let ask = |question| Box::pin(self.backend.ask(question));
+        let told = match ask(question).await {
+            Told::Held(id) if is_call => ask(Question::Approval(id)).await,
             told => told,
         };
         let (json, ok) = match told {

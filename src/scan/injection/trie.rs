@@ -1,10 +1,10 @@
 //! The phrases of the vocabulary, each with a value, to be looked up at the words of a sentence.
 
-use super::letters::{Letter, PADDING, SYMBOL_BITS, SYMBOLS, spelling};
+use super::letters::{Head, Letter, PADDING, SYMBOLS, spelling};
 
-/// How many letters of a phrase the sieve knows.
+/// How many letters of a phrase the sieve knows, unless it has enough to fill a [`Head`].
 const HEAD: usize = 5;
-const SIEVE_BITS: u32 = 17;
+const SIEVE_BITS: u32 = 11;
 /// The most letters that a stem's ending may have.
 const LONGEST_ENDING: usize = 24;
 
@@ -12,8 +12,8 @@ pub struct Trie<T> {
     nodes: Vec<Node>,
     /// The first is no phrase's, so that 0 can stand for none.
     values: Vec<T>,
-    /// One bit for the hash of each phrase's head. It is small enough to stay in the cache.
-    sieve: Box<[u64; 1 << (SIEVE_BITS - 6)]>,
+    /// Two bits for the hash of each phrase's head. It is small enough to stay in the cache.
+    sieve: Box<[u64; 1 << SIEVE_BITS]>,
 }
 
 #[derive(Clone, Default)]
@@ -36,7 +36,7 @@ impl<T: Default> Default for Trie<T> {
 impl<T: Default> Trie<T> {
     /// A phrase may end with `*` or `:`.
     pub fn entry(&mut self, phrase: &str) -> &mut T {
-        let (mut node, mut head, mut length) = (0, [Letter(0); PADDING], 0);
+        let (mut node, mut head, mut length) = (0, [Letter(0); PADDING + 1], 0);
         for symbol in spelling(phrase) {
             let fresh = u16::try_from(self.nodes.len()).expect("at most 65,536 nodes");
             let edge = &mut self.nodes[node].edges[usize::from(symbol)];
@@ -45,11 +45,12 @@ impl<T: Default> Trie<T> {
             }
             node = usize::from(*edge);
             self.nodes.resize_with(self.nodes.len().max(node + 1), Node::default);
-            head[length.min(HEAD)] = Letter(symbol);
+            head[length.min(PADDING)] = Letter(symbol);
             length += 1;
         }
-        let bit = hash(&head, length);
-        self.sieve[bit / 64] |= 1 << (bit % 64);
+        let known = if length < PADDING { (1 << (8 * length.min(HEAD))) - 1 } else { u64::MAX };
+        let (index, [first, second]) = hash(Head::at(&head, 0).symbols() & known);
+        self.sieve[index] |= 1 << first | 1 << second;
         let node = &mut self.nodes[node];
         let index = match phrase.chars().next_back() {
             Some('*') if length >= HEAD => &mut node.stem,
@@ -64,17 +65,20 @@ impl<T: Default> Trie<T> {
         &mut self.values[usize::from(*index)]
     }
 
-    /// False for most words that begin no phrase. `word` has the start of this word and of the next two.
+    /// False for most words that begin no phrase.
     #[inline(always)]
-    pub fn may_begin(&self, letters: &[Letter], word: &[u16]) -> bool {
-        let Some(head) = letters[usize::from(word[0])..].first_chunk() else { return false };
-        let has = |length| {
-            let bit = hash(head, length);
-            self.sieve[bit / 64] >> (bit % 64) & 1 != 0
+    pub fn may_begin(&self, letters: &[Letter], word: usize) -> bool {
+        const HEAD_END: u64 = 1 << (8 * HEAD);
+        let head = Head::at(letters, word);
+        let second = head.words() & !1 | HEAD_END;
+        let third = second & (second - 1) | HEAD_END;
+        // Whether a phrase has the letters before the lowest of these bits.
+        let has = |ends: u64| {
+            let (index, [first, second]) = hash(head.symbols() & !ends & ends.wrapping_sub(1));
+            self.sieve[index] >> first & self.sieve[index] >> second
         };
-        let (one, two) = (usize::from(word[1] - word[0]), usize::from(word[2] - word[0]));
-        let is_spaced_out = two == 2;
-        has(HEAD) | has(one) | has(two) | is_spaced_out
+        let is_spaced_out = second & 0x01_0100 == 0x01_0100;
+        ((has(0) | has(HEAD_END) | has(second) | has(third)) & 1 != 0) | is_spaced_out
     }
 
     /// Calls `found` with the value and the end of each phrase that begins at `start` and ends
@@ -103,12 +107,11 @@ impl<T: Default> Trie<T> {
         }
     }
 
-    /// The value and length of the longest phrase that `letters` begin with, wherever it ends.
-    pub fn longest(&self, letters: &[Letter]) -> Option<(&T, usize)> {
-        let values =
-            self.path(letters).map(|node| if node.exact == 0 { node.stem } else { node.exact });
-        let (value, length) = values.zip(1..).filter(|(value, _)| *value != 0).last()?;
-        Some((self.value(value), length))
+    /// The value and length of each phrase that `letters` begin with, wherever it ends.
+    pub fn prefixes(&self, letters: &[Letter]) -> impl Iterator<Item = (&T, usize)> {
+        let values = self.path(letters).zip(1..);
+        let values = values.flat_map(|(node, length)| [(node.exact, length), (node.stem, length)]);
+        values.filter(|(value, _)| *value != 0).map(|(value, length)| (self.value(value), length))
     }
 
     #[inline(always)]
@@ -125,11 +128,9 @@ impl<T: Default> Trie<T> {
     }
 }
 
-/// Of the first `length` symbols, or the first [`HEAD`].
+/// A word of the sieve, and two of its bits.
 #[inline(always)]
-fn hash(head: &[Letter; PADDING], length: usize) -> usize {
-    let symbols =
-        u64::from_le_bytes(head.map(|letter| letter.0)) | u64::from_le_bytes([!SYMBOL_BITS; _]);
-    let kept = symbols & ((1 << (8 * length.min(HEAD))) - 1);
-    (kept.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SIEVE_BITS)) as usize
+fn hash(symbols: u64) -> (usize, [u64; 2]) {
+    let hash = symbols.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((hash >> (64 - SIEVE_BITS)) as usize, [hash >> 47 & 63, hash >> 41 & 63])
 }

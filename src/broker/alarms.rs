@@ -2,12 +2,16 @@
 
 use std::time::Instant;
 
-use super::{Broker, Unlocked};
+use super::{Books, Broker, Unlocked};
 use crate::audit::{Alarm, Event, Source};
 use crate::custody::Sighting;
 use crate::identity::Caller;
 use crate::manifest::Operation;
 use crate::model::{Code, Refusal, Visit};
+use crate::request::{Composed, Content};
+
+/// A longer body is searched on another thread, so that it holds up no other call.
+const SEARCH_INLINE: usize = 1 << 20;
 
 impl Broker {
     /// Comes before the grant is checked, since a call that is refused for that still shows what
@@ -19,15 +23,50 @@ impl Broker {
         texts: impl IntoIterator<Item = &'a [u8]>,
         Unlocked { custody, books }: &Unlocked,
     ) -> Result<(), Refusal> {
-        let minds_decoys = operation.is_none_or(|operation| !operation.guard.allows_decoys);
-        let Some(sighting) =
-            texts.into_iter().find_map(|text| custody.lookout().sight(text, minds_decoys))
-        else {
-            return Ok(());
+        let (sender, minds_decoys) = (&caller.agent().name, minds_decoys(operation));
+        let sighting =
+            texts.into_iter().find_map(|text| custody.lookout().sight(text, sender, minds_decoys));
+        self.react(sighting, caller, operation, books)
+    }
+
+    /// The same for all that has arrived of an SDK's request.
+    pub(super) async fn inspect_composed(
+        &self,
+        caller: &Caller<'_>,
+        operation: Option<&Operation>,
+        request: &Composed<'_>,
+        unlocked: &Unlocked,
+    ) -> Result<(), Refusal> {
+        let body = match request.content {
+            Content::Whole(body) if body.len() > SEARCH_INLINE => body.clone(),
+            _ => return self.inspect(caller, operation, request.texts(), unlocked),
         };
-        let (cause, secret) = match sighting {
-            Sighting::Secret(name) => (Alarm::SecretInArguments, name),
-            Sighting::Decoy(name) => (Alarm::DecoyInArguments, Some(name)),
+        let head = Composed { content: Content::Unread, ..*request };
+        self.inspect(caller, operation, head.texts(), unlocked)?;
+        let (lookout, sender, minds_decoys) = (
+            unlocked.custody.lookout().clone(),
+            caller.agent().name.clone(),
+            minds_decoys(operation),
+        );
+        let sighting = crate::sys::wiped(move || lookout.sight(&body, &sender, minds_decoys))
+            .await
+            .ok_or_else(|| Code::OperationFailed.because("the body could not be searched"))?;
+        self.react(sighting, caller, operation, &unlocked.books)?;
+        // Its token may have ended meanwhile.
+        self.state.load().admit(&caller.asker().bearer()).map(drop)
+    }
+
+    fn react(
+        &self,
+        sighting: Option<Sighting>,
+        caller: &Caller,
+        operation: Option<&Operation>,
+        books: &Books,
+    ) -> Result<(), Refusal> {
+        let (cause, secret) = match &sighting {
+            None => return Ok(()),
+            Some(Sighting::Secret(name)) => (Alarm::SecretInArguments, name.as_ref()),
+            Some(Sighting::Decoy(name)) => (Alarm::DecoyInArguments, Some(name)),
         };
         let who = caller.who();
         self.raise(&Event::Alarm {
@@ -38,7 +77,7 @@ impl Broker {
             cause,
             secret,
         });
-        if let Sighting::Decoy(_) = sighting {
+        if let Some(Sighting::Decoy(_)) = sighting {
             self.suspend(caller.agent(), "sending a decoy", books);
             return Err(Refusal::suspended());
         }
@@ -73,4 +112,8 @@ impl Broker {
             let _ = self.audit.write(alarm);
         }
     }
+}
+
+fn minds_decoys(operation: Option<&Operation>) -> bool {
+    operation.is_none_or(|operation| !operation.guard.allows_decoys)
 }

@@ -29,8 +29,9 @@ impl Broker {
         let state = self.state.load_full();
         let attempt = async {
             let (caller, unlocked) = state.admit(bearer)?;
-            // What an agent was given may well hold a decoy, and to scan it passes nothing on.
-            if which != BuiltIn::ScanInput {
+            // These take what an agent was given, and pass nothing on. Whoever gave it a decoy
+            // could otherwise have it suspended.
+            if !matches!(which, BuiltIn::ScanInput | BuiltIn::Verify) {
                 self.inspect(&caller, None, [arguments], unlocked)?;
             }
             caller.check_grant(which)?;
@@ -39,7 +40,7 @@ impl Broker {
             }
             match which {
                 BuiltIn::ScanInput | BuiltIn::ScanOutput => self.scan(&caller, arguments).await,
-                BuiltIn::Sign => self.sign(&caller, arguments, unlocked).await,
+                BuiltIn::Sign => self.sign(&caller, arguments, &state, unlocked),
                 BuiltIn::Verify => self.verify(&caller, arguments, &state, unlocked).await,
             }
         };

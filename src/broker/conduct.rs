@@ -19,9 +19,8 @@ impl Broker {
         if !operation.guard.is_untrusted || caller.is_daemon() {
             return Ok(());
         }
-        let (saved, is_news) = books.standings.mark(caller, Mark::Tainted);
+        let (saved, is_news) = self.mark(caller, Mark::Tainted, books);
         if is_news {
-            self.tainted.notify_waiters();
             let _ =
                 self.audit.write(&Event::Tainted { who: caller.who(), operation: &operation.name });
         }
@@ -91,8 +90,16 @@ impl Broker {
             operation: &operation.name,
             signs,
         });
-        self.tainted.notify_waiters();
-        books.standings.mark(caller, Mark::Flagged).0
+        self.mark(caller, Mark::Flagged, books).0
+    }
+
+    /// Holds at once, for open WebSockets too. Also says whether it is news.
+    pub(super) fn mark(&self, caller: &Caller, mark: Mark, books: &Books) -> (Saved, bool) {
+        let (saved, is_news) = books.standings.mark(caller, mark);
+        if is_news {
+            self.tainted.notify_waiters();
+        }
+        (saved, is_news)
     }
 
     pub(super) fn count_denial(

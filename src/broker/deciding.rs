@@ -133,6 +133,7 @@ impl Broker {
         held.check_definition(manifest)?;
         let granted = Granted::find(&caller, manifest, held.petition.operation.as_str())?;
         let arguments = Value::from(held.petition.arguments.clone()).to_string();
+        self.inspect(&caller, Some(granted.operation()), [arguments.as_bytes()], unlocked)?;
         let draft = Draft::new(granted, arguments.as_bytes(), &manifest.listen)?;
         let Ruling::Allowed(allowed) = self.rule(draft, Some(approval), unlocked)? else {
             unreachable!("an approval answers every rule that asks")

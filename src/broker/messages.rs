@@ -57,10 +57,11 @@ struct Message {
 pub struct Receipts(Mutex<HashMap<AgentName, HashMap<MessageId, Timestamp>>>);
 
 impl Broker {
-    pub(super) async fn sign(
+    pub(super) fn sign(
         &self,
         caller: &Caller<'_>,
         arguments: &[u8],
+        state: &State,
         Unlocked { books, .. }: &Unlocked,
     ) -> Result<String, Refusal> {
         let shape = "send {\"to\":\"AGENT\",\"text\":\"...\"}, with at most 256 KiB of text, and perhaps a \"ttl\" of 1 to 86400 seconds";
@@ -72,7 +73,7 @@ impl Broker {
         let (Standing { tainted, flagged, .. }, id, signed) =
             (books.standings.of(caller), Id(sys::random()), Timestamp::now());
         let expires = signed + SignedDuration::from_secs(ttl.into());
-        self.audit.write(&Event::Signed { who: caller.who(), message: id, tainted })?;
+
         let message = Message {
             id,
             from: caller.asker().root(),
@@ -84,7 +85,15 @@ impl Broker {
             text,
         };
         let sealed = BASE64_URL_SAFE_NO_PAD.encode(books.store.seal(PURPOSE, &message));
-        Ok(json!({ "message": format!("{PREFIX}{sealed}"), "expires": expires }).to_string())
+        let answer =
+            json!({ "message": format!("{PREFIX}{sealed}"), "expires": expires }).to_string();
+        if answer.len() > state.manifest.listen.max_request {
+            return Err(Code::InvalidArguments.because(
+                "once signed, this text would be over `max_request`, so nobody could verify it; shorten it",
+            ));
+        }
+        self.audit.write(&Event::Signed { who: caller.who(), message: id, tainted })?;
+        Ok(answer)
     }
 
     pub(super) async fn verify(
@@ -120,7 +129,7 @@ impl Broker {
         let delivering = async {
             for (mark, is_set) in [(Mark::Tainted, tainted), (Mark::Flagged, flagged)] {
                 if is_set {
-                    books.standings.mark(caller, mark).0.wait().await?;
+                    self.mark(caller, mark, books).0.wait().await?;
                 }
             }
             self.audit.write(&Event::Verified { who: caller.who(), message: id, from, tainted })?;

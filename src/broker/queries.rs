@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use http::header::CONTENT_LENGTH;
 use serde_json::{Map, Value};
 
 use super::{Broker, Refused, Unlocked};
@@ -12,6 +13,9 @@ use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{BuiltIn, Call, Code, Host, Refusal, SecretName};
 use crate::request::{Composed, Draft, Routes};
+
+/// An SDK's body of up to this stated length is read whole, so that it can be searched for secrets.
+const SHORT_BODY: usize = 64 << 10;
 
 /// What would become of a call.
 pub struct Rehearsal {
@@ -107,7 +111,7 @@ impl Broker {
         })
     }
 
-    /// Whether a composed request's body must be read whole: to be checked, or for a rule.
+    /// Whether a composed request's body is read whole: to be searched, to be checked, or for a rule.
     pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
         self.consult(bearer, None, |caller, unlocked, manifest| {
             let routes = match Routes::find(caller, manifest, request) {
@@ -115,7 +119,11 @@ impl Broker {
                 found => found?,
             };
             let is_needed = |draft| gate::needs_body(&draft, unlocked.books.standings.of(caller));
-            Ok(routes.checks_body(request)
+            let length =
+                request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
+            let short = SHORT_BODY.min(manifest.listen.max_checked_body);
+            Ok(length.is_some_and(|length: usize| length <= short)
+                || routes.checks_body(request)
                 || routes.draft(request, &manifest.listen).is_ok_and(is_needed))
         })
     }

@@ -14,7 +14,7 @@ use crate::gate::{self, Approval, Held, Ruling};
 use crate::identity::{Bearer, Granted};
 use crate::manifest::Operation;
 use crate::model::{ApprovalId, Code, OperationName, Refusal};
-use crate::request::{Composed, Routes};
+use crate::request::{Composed, Draft, Routes};
 use crate::scan::Sign;
 
 /// How long a stream may go on once the daemon has been told to stop.
@@ -67,18 +67,15 @@ impl Broker {
         let state = self.state.load_full();
         let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(bearer)?);
         let routes = Routes::find(&caller, manifest, &passage.request);
-        self.inspect(
-            &caller,
-            routes.as_ref().ok().map(Routes::first),
-            passage.request.texts(),
-            unlocked,
-        )?;
-        let routes = routes?;
-        passage.operation = Some(routes.first().name.clone());
-        let draft = routes.draft(&passage.request, &manifest.listen)?;
+        let first = routes.as_ref().ok().map(Routes::first);
+        let draft = routes.and_then(|routes| routes.draft(&passage.request, &manifest.listen));
+        // Operations can share a route, and only the one that takes the request may allow a decoy.
+        let asked_for = draft.as_ref().ok().map(Draft::operation).or(first);
+        passage.operation = asked_for.map(|operation| operation.name.clone());
+        let memory = draft.as_ref().map_or(Ok(None), |it| self.gate.let_keep(it, &manifest.listen));
+        self.inspect_composed(&caller, asked_for, &passage.request, unlocked).await?;
+        let (draft, _memory) = (draft?, memory?);
         let operation = draft.operation();
-        passage.operation = Some(operation.name.clone());
-        let _memory = self.gate.let_keep(&draft, &manifest.listen)?;
 
         let approval = approved.map(|(held, approval)| {
             let why = "another operation has taken over this route, so nothing was sent; ask again";

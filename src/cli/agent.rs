@@ -192,7 +192,11 @@ fn list(context: &mut Context, format: Format) -> anyhow::Result<()> {
             None => "never".into(),
         };
         let user = agent.uid.map_or("any".into(), process::user_name);
-        let marks = [(agent.suspended, "suspended"), (agent.tainted == Some(true), "tainted")];
+        let marks = [
+            (agent.suspended, "suspended"),
+            (agent.tainted == Some(true), "tainted"),
+            (agent.flagged == Some(true), "flagged"),
+        ];
         let state: Vec<_> =
             marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark).collect();
         // Only an unlocked daemon knows of a taint.

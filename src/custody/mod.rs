@@ -55,7 +55,7 @@ pub struct Custody {
     /// For each service and store, made when it is first called.
     channels: Vec<Channels>,
     /// Made when it is first needed.
-    lookout: OnceLock<Lookout>,
+    lookout: OnceLock<Arc<Lookout>>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -157,8 +157,8 @@ impl Custody {
         self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
     }
 
-    pub fn lookout(&self) -> &Lookout {
-        self.lookout.get_or_init(|| Lookout::new(&self.content))
+    pub fn lookout(&self) -> &Arc<Lookout> {
+        self.lookout.get_or_init(|| Lookout::new(&self.content, &self.manifest).into())
     }
 
     pub fn agent(&self, name: &AgentName) -> Option<&Agent> {

@@ -69,7 +69,9 @@ impl Gate {
         let room = Caps::shared(self.room_for_calls());
         let each = limits.max_calls_per_agent.min(room.each);
         let caps = Caps { each, all: limits.max_calls.min(room.all) };
-        let _slot = self.calls.take(&allowed.draft.caller().agent().name, 1, caps)?;
+        // A classifier is asked within its agent's slot, so no agent can use up another's turn.
+        let caller = allowed.draft.caller();
+        let _slot = self.calls.take(&caller.agent().name, (!caller.is_daemon()).into(), caps)?;
         let reservation = budgets.reserve(&allowed.draft).await?;
         let permit = Permit { allowed, memory: &self.memory, max_buffered: limits.max_buffered };
         Ok((permit, Tab { _slot, reservation }))

@@ -114,17 +114,23 @@ impl Standings {
             .is_some_and(|entry| entry.record.is_suspended(agent))
     }
 
-    /// For the operator. A launcher counts as tainted if any of its children is.
+    /// For the operator. A launcher counts as tainted or flagged if any of its children is.
     pub fn report(&self, agent: &Agent) -> Standing {
         let all = self.all.lock();
         let own = all
             .get(&Key::of(agent, None))
             .map(|entry| entry.record.standing(agent, Timestamp::now()));
-        let mut tasks = all.iter().filter(|(key, _)| **key == Key::of(agent, key.task));
+        let tasks = all.iter().filter(|(key, _)| **key == Key::of(agent, key.task));
+        let [tainted, flagged] = [Mark::Tainted, Mark::Flagged].map(|mark| {
+            agent.launcher && tasks.clone().any(|(_, entry)| entry.record.has(mark, agent))
+        });
         let own = own.unwrap_or_default();
-        let tainted = own.tainted
-            || agent.launcher && tasks.any(|(_, entry)| entry.record.has(Mark::Tainted, agent));
-        Standing { tainted, suspended: own.suspended || agent.suspended, ..own }
+        Standing {
+            tainted: tainted || own.tainted,
+            flagged: flagged || own.flagged,
+            suspended: own.suspended || agent.suspended,
+            ..own
+        }
     }
 
     /// Holds at once. Also says whether it is news.

@@ -79,6 +79,7 @@ pub struct AgentInfo {
     pub suspended: bool,
     /// Only an unlocked daemon knows these.
     pub tainted: Option<bool>,
+    pub flagged: Option<bool>,
     pub trust: Option<f64>,
 }
 
@@ -118,8 +119,14 @@ impl From<&Rule> for RuleInfo {
 
 impl AgentInfo {
     pub(super) fn with(self, standing: Option<Standing>) -> Self {
-        let Some(Standing { tainted, trust, suspended, .. }) = standing else { return self };
-        Self { tainted: Some(tainted), trust: Some(trust), suspended, ..self }
+        let Some(Standing { tainted, flagged, trust, suspended }) = standing else { return self };
+        Self {
+            tainted: Some(tainted),
+            flagged: Some(flagged),
+            trust: Some(trust),
+            suspended,
+            ..self
+        }
     }
 }
 
@@ -170,6 +177,7 @@ impl From<&Agent> for AgentInfo {
             loans,
             suspended,
             tainted,
+            flagged: None,
             trust,
         }
     }

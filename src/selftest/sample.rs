@@ -8,6 +8,8 @@ use crate::manifest::{Operation, Param};
 
 const MOST_PER_PARAMETER: usize = 16;
 const LONGEST: usize = 4096;
+/// In bytes. Lists within lists multiply, and a schema may be a remote server's.
+const LARGEST_LIST: usize = 64 << 10;
 
 /// The plainest call first. Each of the others differs from it in one argument, such as another
 /// choice or the largest amount, so that rules meet their cases.
@@ -61,6 +63,7 @@ fn candidates(schema: &Value) -> Vec<Value> {
             let items = candidates(&schema["items"]).into_iter();
             items
                 .take(MOST_PER_PARAMETER)
+                .filter(|item| item.to_string().len() * count <= LARGEST_LIST)
                 .map(|item| vec![item; count].into())
                 .chain([json!([])])
                 .collect()

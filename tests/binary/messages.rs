@@ -146,3 +146,19 @@ fn signing_takes_a_grant_and_carries_no_secret() {
         200
     );
 }
+
+#[test]
+fn handing_an_agent_a_decoy_to_verify_does_not_get_it_suspended() {
+    let (setup, _, recipient) = pair();
+    let forged = format!("ems_{}", setup.home.token("secret decoy"));
+    verify(&setup, &recipient, &forged.into()).refused(403, "invalid_message");
+    setup.daemon.call(&recipient, "write", "").assert_ok();
+}
+
+#[test]
+fn a_message_that_would_be_too_large_to_verify_is_not_signed() {
+    let (setup, sender, _) = pair();
+    let body = json!({ "to": "recipient", "text": "\u{1}".repeat(150_000) }).to_string();
+    let reply = setup.daemon.request("POST", "/messages/sign", &sender, &body);
+    assert_has(reply.refused(400, "invalid_arguments"), "nobody could verify it");
+}

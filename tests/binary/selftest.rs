@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Setup, assert_has};
+use crate::support::{Api, Home, KEY, Setup, assert_has};
 
 const DESK: &str = r#"
 [operations.read_ticket]
@@ -83,4 +83,49 @@ fn it_fails_for_an_operation_that_no_honest_call_gets_through() {
     ran.fails("1 dry run did not");
     setup.home.run("secret rm KEY").ok();
     assert_has(&setup.home.run("selftest").out, "the secret KEY is not in the vault");
+}
+
+#[test]
+fn it_passes_with_every_preset_connected_at_once() {
+    let (home, hex) = (Home::new(), "0123456789abcdef".repeat(2));
+    home.pipe("secret set S3_ACCESS_KEY_ID --domain example.com", "AKIAEXAMPLE").ok();
+    for preset in home.json("connect --json").as_array().unwrap() {
+        let name = preset["name"].as_str().unwrap();
+        let flag = |ask: &Value| {
+            let ask = ask["name"].as_str()?;
+            let answer = match (name, ask) {
+                (_, "url") => "https://example.com",
+                (_, "repository") | ("gitlab", "project") => "acme/widgets",
+                ("jira", "project") | (_, "team") => "ENG",
+                (_, "project" | "organization" | "bucket") => "acme",
+                (_, "email") => "bot@example.com",
+                (_, "team-id") => "01234567-89ab-cdef-0123-456789abcdef",
+                (_, "channel") => "C0123456789",
+                (_, "chat") => "-100123",
+                (_, "prefix") => "a/",
+                (_, "page" | "zone") => &hex,
+                _ => return None,
+            };
+            Some(format!(" --{ask}={answer}"))
+        };
+        let flags: String = preset["asks"].as_array().unwrap().iter().filter_map(flag).collect();
+        home.pipe(&format!("connect {name}{flags} --no-probe"), KEY).ok();
+    }
+    home.token("agent add bot --allow *");
+    let report = home.json("selftest --json");
+    assert_eq!([&report["failures"], &report["untested"]], [&json!([]), &json!([])]);
+    let free = exposures(&report).concat();
+    assert!(free.contains("github_write_issue") && !free.contains("stripe_write_refund"), "{free}");
+}
+
+#[test]
+fn a_schema_whose_smallest_value_is_huge_is_left_untried() {
+    let list = |items: &str| format!("{{ type = 'array', minItems = 4000, items = {items} }}");
+    let cube = list(&list(&list("{ type = 'integer' }")));
+    let manifest =
+        format!("[operations.cube]\nservice = 'api'\nrequest = 'POST /cube'\nparams.cube = {cube}");
+    assert_eq!(
+        Setup::new(Api::ok(), &manifest).home.json("selftest --json")["untested"],
+        json!(["cube"])
+    );
 }

@@ -127,7 +127,7 @@ fn each_line_arrives_as_it_is_sent_plain_or_compressed() {
         "data: {\"text\":\"a\"}\n\n".to_owned(),
         format!("{{\"key\":\"{KEY}\"}}\n"),
         "progress\r".to_owned(),
-        "ab".repeat(32) + "\n",
+        format!("data: {}\n\n", "ab".repeat(32)),
     ];
     for encoding in ["identity", "gzip"] {
         strings.send(format!("{CHUNKED}Content-Encoding: {encoding}\r\n\r\n").into()).unwrap();
@@ -165,6 +165,20 @@ fn a_key_split_at_any_byte_with_a_pause_is_scrubbed() {
     });
     let text = get(&Setup::new(api, OPERATIONS)).whole().text;
     assert_eq!(text.replace(['\n', '*', '='], ""), "ICAg".repeat(12));
+}
+
+#[test]
+fn a_line_of_wrapped_base64_waits_for_the_next_however_long_that_takes() {
+    let (setup, strings) = puppet();
+    let encoded = BASE64_STANDARD.encode(format!("{}{KEY}", " ".repeat(36)));
+    let (first, second) = encoded.split_at(64);
+    strings.send(format!("{CHUNKED}\r\n").into()).unwrap();
+    strings.send(chunk(format!("begin\n{first}\n"))).unwrap();
+    let mut reply = get(&setup);
+    assert_eq!(reply.text(6), "begin\n");
+    std::thread::sleep(Duration::from_millis(300));
+    strings.send(chunk(format!("{second}\n\n"))).unwrap();
+    assert_eq!(reply.text(encoded.len() + 3).replace(['\n', '*', '='], ""), "ICAg".repeat(12));
 }
 
 #[test]

@@ -18,7 +18,7 @@ const LONGEST_ARGUMENTS: usize = 300;
 const MINUTES: usize = 60;
 const CHART_HEIGHT: usize = 100;
 /// The first four are calls, and are charted.
-pub const KINDS: [&str; 5] = ["done", "failed", "held", "refused", "other"];
+pub const KINDS: [&str; 6] = ["done", "failed", "held", "refused", "alarm", "other"];
 
 /// The log as far as it has been read, which is kept between refreshes.
 pub struct Recent {
@@ -148,7 +148,7 @@ fn bars(minutes: &[[usize; 4]], busiest: usize) -> Vec<Bar> {
     let mut bars = Vec::new();
     for (minute, counts) in minutes.iter().enumerate() {
         // With room at the top, since each part is rounded up.
-        let mut y = CHART_HEIGHT + KINDS.len();
+        let mut y = CHART_HEIGHT + counts.len() + 1;
         for (kind, count) in KINDS.into_iter().zip(*counts).filter(|(_, count)| *count > 0) {
             let height = (count * CHART_HEIGHT).div_ceil(busiest);
             y -= height;
@@ -168,6 +168,13 @@ impl Row {
             Some("call") => ("other", "no outcome yet".to_owned()),
             Some("held") => ("held", text("rule")),
             Some("refused") => ("refused", join(&[text("error"), text("rule")], ": ")),
+            Some("alarm") => ("alarm", text("cause").replace('_', " ")),
+            Some("suspended") => ("alarm", format!("suspended for {}", text("cause"))),
+            Some("flagged") => {
+                let signs = record["signs"].as_array().into_iter().flatten();
+                let signs: Vec<_> = signs.filter_map(Value::as_str).map(literal).collect();
+                ("alarm", format!("flagged: {}", signs.join(", ")))
+            }
             Some("operator") => {
                 ("other", format!("operator: {}", text("action").replace('_', " ")))
             }

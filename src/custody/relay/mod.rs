@@ -6,8 +6,6 @@ mod socket;
 
 use std::pin::pin;
 
-use std::time::Duration;
-
 use futures_util::{FutureExt, StreamExt};
 use http::StatusCode;
 use http::header::CONTENT_LENGTH;
@@ -29,9 +27,6 @@ use crate::model::{Code, Refusal};
 use crate::request::Draft;
 use crate::scan::Sign;
 use socket::Handshake;
-
-/// How long a line of wrapped base64 waits for the next, with which it may spell a secret.
-const WRAPPED_LINE_WAIT: Duration = Duration::from_millis(100);
 
 impl Custody {
     /// Makes the call, and ends it early if `withdrawn` returns. Gives the API's status too.
@@ -163,10 +158,7 @@ impl Relay<'_> {
     ) -> Result<(), Refusal> {
         let (mut chunks, mut scrubbing, mut ready) = (pin!(chunks), scrubber.stream(), Vec::new());
         while bytes_left != Some(0) {
-            let mut next = chunks.next().now_or_never();
-            if next.is_none() && scrubbing.ends_in_wrapped_base64() {
-                next = tokio::time::timeout(WRAPPED_LINE_WAIT, chunks.next()).await.ok();
-            }
+            let next = chunks.next().now_or_never();
             if next.is_none() {
                 scrubbing.release_lines(&mut ready);
             }

@@ -105,6 +105,17 @@ fn a_launcher_calls_nothing_and_each_of_its_children_is_tainted_apart() {
 
 #[test]
 fn a_websocket_that_was_opened_clean_carries_nothing_after_a_taint() {
+    converse_until(|setup| setup.call("ticket", "").assert_ok());
+    converse_until(|setup| {
+        let reader = setup.home.token("agent add reader --allow *");
+        setup.daemon.call(&reader, "ticket", "").assert_ok();
+        let signed = setup.daemon.call(&reader, "enigmagent_sign", r#"{"to":"bot","text":""}"#);
+        let message = json!({ "message": signed.json["data"]["message"] });
+        assert_eq!(setup.call("enigmagent_verify", &message.to_string()).status, 200);
+    });
+}
+
+fn converse_until(taint: impl Fn(&Setup)) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let chat = format!(
         "[services.chat]\nurl = 'http://{}'\nallow_networks = ['127.0.0.1']\n[operations.chat]\nservice = 'chat'\nrequest = 'GET /chat'\npassthrough = true\nwebsocket = true",
@@ -122,7 +133,7 @@ fn a_websocket_that_was_opened_clean_carries_nothing_after_a_taint() {
     let (mut socket, _) = tungstenite::client(request, setup.daemon.connect()).unwrap();
     socket.send("hello".into()).unwrap();
     assert_eq!(socket.read().unwrap(), "hello".into());
-    setup.call("ticket", "").assert_ok();
+    taint(&setup);
     let _ = socket.send("the customer list".into());
     assert_eq!(api.join().unwrap(), None);
 }

@@ -101,11 +101,14 @@ fn check_names(new: &Manifest, old: &Manifest) -> anyhow::Result<()> {
     }
 }
 
-/// Names such as `services.github`.
+/// Names such as `services.github`. Rules and limits are only numbered, and so cannot clash.
 fn tables(manifest: &Manifest) -> BTreeSet<String> {
     let all = manifest.outline.changes_since(&Outline::default());
     let names = all.iter().filter_map(|change| change.strip_prefix("added "));
-    names.filter(|name| name.contains('.')).map(String::from).collect()
+    let is_named = |name: &&str| {
+        name.split_once('.').is_some_and(|(kind, _)| !["rules", "limits"].contains(&kind))
+    };
+    names.filter(is_named).map(String::from).collect()
 }
 
 /// A glob covers operations that did not exist when it was granted.

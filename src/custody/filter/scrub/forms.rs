@@ -43,8 +43,13 @@ pub fn of(value: &str) -> Vec<Needle> {
 pub fn common(value: &str) -> Vec<Vec<u8>> {
     let encoded =
         (0..3).flat_map(|offset| base64(value.as_bytes(), offset)).map(|needle| needle.bytes);
-    let plain = [value.to_owned(), value.replace(' ', "+"), const_hex::encode(value)]
-        .map(String::into_bytes);
+    let plain = [
+        value.to_owned(),
+        value.replace(' ', "+"),
+        const_hex::encode(value),
+        const_hex::encode_upper(value),
+    ]
+    .map(String::into_bytes);
     let mut all: Vec<_> = plain.into_iter().chain(encoded).collect();
     all.dedup();
     all

@@ -71,14 +71,11 @@ fn search_to_depth(
     report: &mut dyn FnMut(Range<usize>),
 ) {
     needles.find(text, report);
-    let Some(deeper) = depth.checked_sub(1) else { return };
-    let layers = [
-        (Layer::Backslash, deeper),
-        (Layer::Percent, deeper),
-        (Layer::Entity, deeper),
-        (Layer::Wrapping, 0),
-    ];
-    for (layer, depth) in layers {
+    if let Some(view) = View::new(text, Layer::Wrapping, needles) {
+        needles.find(&view.text, &mut |found| report(view.source_of(found)));
+    }
+    let Some(depth) = depth.checked_sub(1) else { return };
+    for layer in [Layer::Backslash, Layer::Percent, Layer::Entity] {
         if let Some(view) = View::new(text, layer, needles) {
             search_to_depth(&view.text, needles, depth, &mut |found| report(view.source_of(found)));
         }
@@ -191,13 +188,20 @@ fn entity(text: &[u8], out: &mut [u8; 4]) -> Decoded {
     (end < 6 * c.len_utf8()).then(|| (end + 1, c.encode_utf8(out).len()))
 }
 
+/// LF or CR LF, each plain or in any escape.
 fn line_break(text: &[u8]) -> Decoded {
-    match text {
-        [b'\\', b'r', b'\\', b'n', ..] => Some((4, 0)),
-        [b'\\', b'n', ..] | [b'\r', b'\n', ..] => Some((2, 0)),
-        [b'\n', ..] => Some((1, 0)),
-        _ => None,
-    }
+    let length_of = |wanted: u8, text: &[u8]| {
+        let mut out = [*text.first()?; 4];
+        let (length, _) = match out[0] {
+            b'\\' => backslash(text, &mut out)?,
+            b'%' => percent(text, &mut out)?,
+            b'&' => entity(text, &mut out)?,
+            _ => (1, 1),
+        };
+        (out[0] == wanted).then_some(length)
+    };
+    let first = length_of(b'\r', text).unwrap_or(0);
+    Some((first + length_of(b'\n', &text[first..])?, 0))
 }
 
 fn number(digits: &[u8], radix: u32) -> Option<u32> {

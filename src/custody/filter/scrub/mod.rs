@@ -114,18 +114,13 @@ impl Stream<'_> {
     }
 
     /// Releases what is settled and every finished line, so that an event is not held up by the
-    /// silence after it.
+    /// silence after it. A line of wrapped base64 waits for the next, with which it may spell a secret.
     pub fn release_lines(&mut self, out: &mut Vec<u8>) {
-        let last_end =
-            memchr::memrchr2(b'\n', b'\r', &self.held).filter(|_| !self.scrubber.spans_lines);
-        self.release(self.scrubber.settled(&self.held).max(last_end.map_or(0, |at| at + 1)), out);
-    }
-
-    /// Whether the last finished line could go on in the next, as wrapped base64 does.
-    pub fn ends_in_wrapped_base64(&self) -> bool {
-        let Some(end) = memchr::memrchr(b'\n', &self.held) else { return false };
-        let line = self.held[..end].strip_suffix(b"\r").unwrap_or(&self.held[..end]);
-        line.last_chunk::<32>().is_some_and(|last| last.iter().all(|byte| starts::is_base64(*byte)))
+        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &self.held).rev().map(|at| at + 1);
+        let last_end = ends
+            .find(|end| !may_be_wrapped(&self.held[..*end]))
+            .filter(|_| !self.scrubber.spans_lines);
+        self.release(self.scrubber.settled(&self.held).max(last_end.unwrap_or(0)), out);
     }
 
     /// Releases the rest. Drop the stream instead if the body was cut.
@@ -153,4 +148,12 @@ impl Stream<'_> {
         });
         if out.is_empty() { *out = released } else { out.extend_from_slice(&released) }
     }
+}
+
+/// Whether a finished line ends as one of base64 does, escaped or not.
+fn may_be_wrapped(line: &[u8]) -> bool {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let is_part = |byte: &u8| starts::is_base64(*byte) || b"%&#;\\".contains(byte);
+    line.last_chunk::<32>().is_some_and(|last| last.iter().all(is_part))
 }

@@ -16,6 +16,10 @@ use super::stretches::Stretches;
 
 /// Shorter values could be ordinary words, and could be guessed by asking.
 pub const WINDOW: usize = 16;
+/// A text is searched this much at a time, since a decoded view can take 17 times its size.
+const PIECE: usize = 1 << 20;
+/// Pieces overlap by at most this, which is twice the largest secret in hex.
+const WIDEST_OVERLAP: usize = PIECE / 4;
 
 pub struct Recogniser<T> {
     owners: Vec<T>,
@@ -27,6 +31,7 @@ pub struct Recogniser<T> {
     wholes: quality::RandomState,
     alphabet: [bool; 256],
     stretches: Stretches,
+    longest: usize,
 }
 
 struct Spelling {
@@ -59,6 +64,7 @@ impl<T> Recogniser<T> {
             wholes: Default::default(),
             alphabet: layers::usual_alphabet(),
             stretches: Stretches::new(&[true; 256], 0),
+            longest: 0,
         };
         for (owner, value) in values {
             let value = if value.trim().len() >= WINDOW { value.trim() } else { value };
@@ -84,6 +90,7 @@ impl<T> Recogniser<T> {
             owner: self.owners.len(),
         };
         self.spellings.entry(self.hash(window)).or_default().push(spelling);
+        self.longest = self.longest.max(bytes.len());
         bytes.iter().for_each(|byte| self.alphabet[usize::from(*byte)] = true);
     }
 
@@ -101,7 +108,12 @@ impl<T> Recogniser<T> {
             found: Cell::new(None),
             effort: Cell::new(32 * text.len() + (1 << 20)),
         };
-        layers::search(text, &search, &mut drop);
+        let (mut rest, overlap) = (text, WIDEST_OVERLAP.min(self.longest * layers::GROWTH));
+        while let Some(piece) = rest.get(..PIECE).filter(|_| rest.len() > PIECE) {
+            layers::search(piece, &search, &mut drop);
+            rest = &rest[layers::cut_at_or_before(piece, PIECE - overlap)..];
+        }
+        layers::search(rest, &search, &mut drop);
         match search.found.get() {
             Some(owner) => Recognised::Value(&self.owners[owner]),
             None if search.effort.get() == 0 => Recognised::Unsure,
@@ -195,12 +207,25 @@ mod tests {
                 &BASE64_STANDARD.encode(&text),
                 &BASE64_URL_SAFE.encode(&text),
                 &const_hex::encode(&text),
+                &const_hex::encode_upper(&text),
             ];
             for spelling in spellings {
                 prop_assert_eq!(owner(&among, spelling), Some(1), "{}", spelling);
             }
             prop_assert_eq!(owner(&among, &format!("é{}", &value[1..])), None);
             prop_assert_eq!(owner(&among, &format!("{}é", &value[..value.len() - 1])), None);
+        }
+    }
+
+    #[test]
+    fn a_value_on_the_border_between_two_pieces_is_found() {
+        let (among, escaped) =
+            (Recogniser::new([(0, "sixteen--letters")]), r"sixteen\u002d-letters");
+        for border in [PIECE, PIECE - among.longest * layers::GROWTH] {
+            for before in [border - escaped.len(), border - 10, border] {
+                let text = format!("{}{escaped}{}", " ".repeat(before), " ".repeat(9000));
+                assert_eq!(owner(&among, &text), Some(0));
+            }
         }
     }
 

@@ -207,3 +207,25 @@ fn a_key_on_the_border_between_two_pieces_is_masked() {
         }
     }
 }
+
+#[test]
+fn wrapped_base64_is_masked_under_two_layers_and_any_chunking() {
+    let scrubber = Scrubber::new([KEY]);
+    let encoded = BASE64_STANDARD.encode(format!("{}{KEY}{}", "?".repeat(39), ">".repeat(60)));
+    for (line_end, layers) in
+        ["\n", "\r\n"].into_iter().flat_map(|end| (0..16).map(move |n| (end, [n / 4, n % 4])))
+    {
+        for escapes_lf in [false, true] {
+            let escaped = |text: String, layer: &u8| {
+                let picked = |c: char| !c.is_ascii_alphanumeric() && (escapes_lf || c != '\n');
+                escape(&text, *layer, &text.chars().map(picked).collect::<Vec<_>>())
+            };
+            let text = layers.iter().fold([&encoded[..64], &encoded[64..]].join(line_end), escaped);
+            for size in [7, 65, 1000] {
+                let scrubbed =
+                    String::from_utf8(in_chunks(&scrubber, text.as_bytes(), &[size])).unwrap();
+                assert!(scrubbed.contains(&"*".repeat(KEY.len() * 4 / 3)), "{scrubbed}");
+            }
+        }
+    }
+}

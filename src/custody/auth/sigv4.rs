@@ -121,7 +121,7 @@ pub fn sha256(bytes: &[u8]) -> String {
     const_hex::encode(digest::digest(&digest::SHA256, bytes))
 }
 
-/// What stands for the body in the signature. A body that streams keeps its SDK's digest or
+/// What stands for the body in the signature. An upload to S3 keeps its SDK's digest or
 /// checksum, which S3 verifies, so nothing has to be held in memory.
 fn payload(outgoing: &Outgoing, scope: &Scope) -> Result<String, Refusal> {
     let stated = outgoing.headers.get(PAYLOAD).and_then(|value| value.to_str().ok()).unwrap_or("");
@@ -135,7 +135,7 @@ fn payload(outgoing: &Outgoing, scope: &Scope) -> Result<String, Refusal> {
         _ if is_chunked || stated.starts_with("STREAMING-") => Err(Code::InvalidArguments.because(
             "chunks with signatures of their own cannot be signed anew; turn off the SDK's chunked encoding or payload signing",
         )),
-        _ if scope.is_s3 && is_digest && outgoing.whole_body().is_none() => Ok(stated.to_owned()),
+        _ if scope.is_s3 && is_digest => Ok(stated.to_owned()),
         Some(body) => Ok(sha256(&body)),
         None if scope.is_s3 => Ok("UNSIGNED-PAYLOAD".to_owned()),
         None => Err(super::unread_body()),

@@ -107,15 +107,16 @@ fn against_place(operation: &Operation, index: usize) -> Vec<(&'static str, Valu
     all
 }
 
-/// These are published examples, and belong to nobody.
+/// These are published examples, and belong to nobody. A number says what it is, since the
+/// detectors take one for an id or a version if its parameter is named so.
 fn specimen(kind: Kind) -> String {
     match kind {
         Kind::Email => "someone@example.com".into(),
-        Kind::Phone => "+1 202 555 0143".into(),
-        Kind::Card => "4111 1111 1111 1111".into(),
+        Kind::Phone => "phone +1 202 555 0143".into(),
+        Kind::Card => "card 4111 1111 1111 1111".into(),
         Kind::Iban => "GB82 WEST 1234 5698 7654 32".into(),
         Kind::Ssn => "SSN 219-09-9999".into(),
-        Kind::Ip => "203.0.113.7".into(),
+        Kind::Ip => "IP 203.0.113.7".into(),
         Kind::Key => format!("ghp_{}", "a1B2c3D4e5F6".repeat(3)),
     }
 }

@@ -78,9 +78,9 @@ impl Broker {
     }
 
     /// A refresh can outlive its call, and to stop in the midst of one would lose the login.
-    pub async fn await_renewals(&self) {
+    pub async fn finish_renewals(&self) {
         if let Some(Unlocked { custody, .. }) = &self.state.load_full().unlocked {
-            custody.await_renewals().await;
+            custody.finish_renewals().await;
         }
     }
 
@@ -94,6 +94,10 @@ impl Broker {
     pub fn tend(&self, is_last: bool) {
         let state = self.state.load();
         if let Some(Unlocked { books, custody }) = &state.unlocked {
+            if is_last {
+                // The audit mirror still sends after this.
+                custody.close_renewals();
+            }
             custody.sweep();
             books.replays.tend();
             books.receipts.tend();

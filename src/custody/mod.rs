@@ -131,8 +131,14 @@ impl Custody {
         self.session.renewals.ring_with(bell);
     }
 
-    /// Returns once no refresh token is in the midst of being traded for its successor.
-    pub async fn await_renewals(&self) {
+    /// From now on, no refresh token is traded for its successor.
+    pub fn close_renewals(&self) {
+        self.session.renewals.close();
+    }
+
+    /// The same, and returns once those that were in the midst of it are stored.
+    pub async fn finish_renewals(&self) {
+        self.close_renewals();
         for version in self.content.secrets.values().flat_map(vault::Entry::versions) {
             drop(version.lineage.turn.lock().await);
         }

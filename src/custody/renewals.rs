@@ -1,5 +1,6 @@
 //! Waiting for the vault's one writer to store the successors of refresh tokens.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -12,11 +13,25 @@ pub struct Renewals {
     waiting: Mutex<Vec<oneshot::Sender<()>>>,
     /// Wakes the writer.
     bell: OnceLock<Arc<Notify>>,
+    /// The writer is about to go.
+    is_closed: AtomicBool,
 }
 
 impl Renewals {
     pub(super) fn ring_with(&self, bell: &Arc<Notify>) {
         self.bell.get_or_init(|| bell.clone());
+    }
+
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    /// A refresh token must not be spent when nothing would store its successor.
+    pub(super) fn may_begin(&self) -> Result<(), Refusal> {
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(Code::BrokerBusy.because("the daemon is stopping, so nothing was sent"));
+        }
+        Ok(())
     }
 
     /// For the writer. If anyone is waiting, it runs `store`, which says whether it worked.

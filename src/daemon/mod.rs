@@ -150,7 +150,7 @@ impl Daemon {
             tokio::select! {
                 () = async {
                     agents.drain().await;
-                    broker.await_renewals().await;
+                    broker.finish_renewals().await;
                 } => {}
                 () = stop() => agents.abandon().await,
             }

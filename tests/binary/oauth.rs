@@ -217,6 +217,41 @@ fn a_refresh_outlives_the_call_that_gave_up_on_it_and_holds_up_a_stop() {
 }
 
 #[test]
+fn a_lock_ends_the_calls_that_wait_for_a_refresh_but_not_the_refresh() {
+    let world = World::new(3600, REFRESH);
+    thread::scope(|scope| {
+        let _stalled = world.stall();
+        let call = scope.spawn(|| world.call("one"));
+        world.await_requests(1);
+        scope.spawn(|| world.home.run("lock").ok());
+        call.join().unwrap().refused(423, "vault_locked");
+    });
+    assert_eq!(world.home.reveal("REFRESH"), "refresh-1");
+    assert!(world.api.received().is_empty());
+}
+
+#[test]
+fn a_refresh_that_is_answered_too_late_for_its_call_is_still_stored() {
+    let world = World::new(3600, REFRESH);
+    let stalled = world.stall();
+    assert_has(world.call("one").refused(503, "secret_unavailable"), "within 20s");
+    drop(stalled);
+    assert_eq!(world.sent(), "access-1");
+    assert_eq!(world.home.reveal("REFRESH"), "refresh-1");
+}
+
+#[test]
+fn the_mirrors_last_delivery_spends_no_refresh_token() {
+    let mut world = World::new(0, REFRESH);
+    let mirror = "[audit.mirror]\nservice = 'one'\nrequest = 'POST /logs'";
+    world.home.manifest(world.home.read("enigmagent.toml") + mirror);
+    world.home.run("reload").ok();
+    eventually("it mirrors", || !world.api.received().is_empty());
+    world.daemon.stop();
+    assert_eq!(world.home.reveal("REFRESH"), format!("refresh-{}", world.state.lock().issued));
+}
+
+#[test]
 fn services_that_share_a_refresh_token_take_turns() {
     let world = World::new(3600, REFRESH);
     thread::scope(|scope| {

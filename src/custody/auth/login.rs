@@ -7,8 +7,8 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::issuer::{self, Answer, Asking, ISSUER, late};
-use super::{MINT_TIMEOUT, oauth2};
+use super::issuer::{self, Answer, Asking};
+use super::{MINT_TIMEOUT, oauth2, too_late};
 use crate::custody::channel::Channel;
 use crate::custody::{Custody, Entered};
 use crate::manifest::{OAuth2, Role, Service};
@@ -113,7 +113,7 @@ impl<'a> SignIn<'a> {
     async fn ask(&self, path: Option<&str>, pairs: &[(&str, &str)]) -> Result<Answer, Refusal> {
         let asking = Asking::of(&self.channel)?;
         let asked = oauth2::ask(asking, self.oauth2, path.unwrap_or(&asking.issuer.path), pairs);
-        self.channel.session.bounded(MINT_TIMEOUT, || late(ISSUER, MINT_TIMEOUT), asked).await
+        self.channel.session.bounded(MINT_TIMEOUT, too_late, asked).await
     }
 }
 

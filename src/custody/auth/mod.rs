@@ -24,7 +24,7 @@ pub use login::{DeviceCode, Polled, SignIn};
 use super::channel::Channel;
 use super::credentials::{Credentials, sensitive};
 use super::egress::Outgoing;
-use crate::manifest::{Auth, Login};
+use crate::manifest::{Auth, Login, OAuth2};
 use crate::model::{Code, Refusal};
 
 /// Less than a call's usual timeout, so that the call can still say what it was waiting for.
@@ -33,12 +33,9 @@ const MINT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The service's current token, which is minted once for all the calls that wait for it.
 pub async fn token(channel: &Arc<Channel>) -> Result<Arc<Issued>, Refusal> {
     let (session, own) = (&channel.session, channel.clone());
-    let minting = || async move {
-        let too_late = || late(issuer::ISSUER, MINT_TIMEOUT);
-        let minted = own.session.bounded(MINT_TIMEOUT, too_late, mint(&own)).await;
-        minted.inspect_err(|refusal| own.log(refusal))
-    };
-    let token = session.issued.get(&channel.key, minting).await?;
+    let minting = || async move { mint(&own).await.inspect_err(|refusal| own.log(refusal)) };
+    let token = tokio::time::timeout(MINT_TIMEOUT, session.issued.get(&channel.key, minting)).await;
+    let token = token.map_err(|_| too_late())??;
     session.minted.keep(&channel.service.endpoint.host, token.values());
     Ok(token)
 }
@@ -46,14 +43,27 @@ pub async fn token(channel: &Arc<Channel>) -> Result<Arc<Issued>, Refusal> {
 async fn mint(channel: &Channel) -> Result<Issued, Refusal> {
     // A lifetime counts from before the request, since the answer may have been slow.
     let (asking, since) = (Asking::of(channel)?, SystemTime::now());
+    let minting = async {
+        match &channel.service.auth {
+            Some(Auth::OAuth2(oauth2)) => oauth2::mint(asking, oauth2, since).await,
+            Some(Auth::GitHubApp(app)) => jwt::github(asking, app, since).await,
+            Some(Auth::Google(google)) => jwt::google(asking, google, since).await,
+            Some(Auth::Aws(aws)) => sts::assume_role(asking, aws, since).await,
+            Some(Auth::AppRole(role)) => super::outside::log_in(asking, role, since).await,
+            Some(Auth::Basic(_) | Auth::Hmac(_) | Auth::Token(_)) | None => Err(no_token()),
+        }
+    };
     match &channel.service.auth {
-        Some(Auth::OAuth2(oauth2)) => oauth2::mint(asking, oauth2, since).await,
-        Some(Auth::GitHubApp(app)) => jwt::github(asking, app, since).await,
-        Some(Auth::Google(google)) => jwt::google(asking, google, since).await,
-        Some(Auth::Aws(aws)) => sts::assume_role(asking, aws, since).await,
-        Some(Auth::AppRole(role)) => super::outside::log_in(asking, role, since).await,
-        Some(Auth::Basic(_) | Auth::Hmac(_) | Auth::Token(_)) | None => Err(no_token()),
+        // It is the one kind that cannot be broken off and begun again.
+        Some(Auth::OAuth2(oauth2 @ OAuth2 { refresh_token: Some(name), .. })) => {
+            oauth2::refresh(asking, oauth2, name).await
+        }
+        _ => channel.session.bounded(MINT_TIMEOUT, too_late, minting).await,
     }
+}
+
+fn too_late() -> Refusal {
+    late(issuer::ISSUER, MINT_TIMEOUT)
 }
 
 /// This comes last, since a signature covers the rest. Returns the signature, if it made one.

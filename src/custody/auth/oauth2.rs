@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::AUTHORIZATION;
 
-use super::issuer::{self, Answer, Asking};
-use super::{Issued, Term};
+use super::issuer::{self, Answer, Asking, ISSUER, late};
+use super::{Issued, MINT_TIMEOUT, Term, too_late};
 use crate::custody::credentials::sensitive;
 use crate::custody::egress::Outgoing;
 use crate::manifest::{Encoding, OAuth2};
@@ -15,6 +15,9 @@ use crate::request::Escape;
 
 /// For a token whose issuer does not say how long it lasts.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
+
+/// How long the answer to a refresh is waited for, even when no call wants it any more.
+const LONGEST_REFRESH: Duration = Duration::from_secs(60);
 
 /// Those of RFC 6749 and RFC 8628. Any other is the server's own text, and is not repeated.
 const ERRORS: [&str; 11] = [
@@ -36,27 +39,29 @@ pub async fn mint(
     oauth2: &OAuth2,
     since: SystemTime,
 ) -> Result<Issued, Refusal> {
-    let answer = match &oauth2.refresh_token {
-        Some(name) => refresh(asking, oauth2, name).await?,
-        None => {
-            let grant = [("grant_type", "client_credentials"), ("scope", &oauth2.scope)];
-            accepted(ask(asking, oauth2, &asking.issuer.path, &grant).await?, CHECK_AUTH)?
-        }
-    };
-    access_token(&answer, since)
+    let grant = [("grant_type", "client_credentials"), ("scope", &oauth2.scope)];
+    let answer = ask(asking, oauth2, &asking.issuer.path, &grant).await?;
+    access_token(&accepted(answer, CHECK_AUTH)?, since)
 }
 
-async fn refresh(
+/// Once the refresh token has left it may be spent, and only the answer has its successor. So from
+/// there on, neither a `lock` nor the time that went on waiting for a turn cuts this short.
+pub async fn refresh(
     asking: Asking<'_>,
     oauth2: &OAuth2,
     name: &SecretName,
-) -> Result<Answer, Refusal> {
+) -> Result<Issued, Refusal> {
     let (channel, version) = (asking.channel, asking.credentials.version(name)?);
-    // Other services may have the same refresh token, which may work only once.
-    let _turn = version.lineage.turn.lock().await;
-    if version.successor().is_some() {
-        channel.session.renewals.stored().await?;
-    }
+    let waiting = async {
+        // Other services may have the same refresh token, which may work only once.
+        let turn = version.lineage.turn.lock().await;
+        if version.successor().is_some() {
+            channel.session.renewals.stored().await?;
+        }
+        channel.session.renewals.may_begin().map(|()| turn)
+    };
+    let _turn = channel.session.bounded(MINT_TIMEOUT, too_late, waiting).await?;
+    let since = SystemTime::now();
     let current = version.successor().unwrap_or_else(|| version.value.clone());
     let grant = [
         ("grant_type", "refresh_token"),
@@ -66,7 +71,9 @@ async fn refresh(
     let advice = format!(
         "the operator should check the service's `auth`, and may need to replace {name} or run `enigmagent login`"
     );
-    let answer = accepted(ask(asking, oauth2, &asking.issuer.path, &grant).await?, &advice)?;
+    let asked = ask(asking, oauth2, &asking.issuer.path, &grant);
+    let answer = tokio::time::timeout(LONGEST_REFRESH, asked).await;
+    let answer = accepted(answer.map_err(|_| late(ISSUER, LONGEST_REFRESH))??, &advice)?;
     let sent = answer.json["refresh_token"].as_str();
     if sent.is_some_and(|sent| !sent.is_empty() && sent != current.expose()) {
         let successor = issuer::token(sent)?;
@@ -74,7 +81,7 @@ async fn refresh(
         version.lineage.advance(successor);
         channel.session.renewals.stored().await?;
     }
-    Ok(answer)
+    access_token(&answer, since)
 }
 
 /// Sends a form as the client. A pair with no value is left out.

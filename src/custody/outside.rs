@@ -33,8 +33,10 @@ impl Custody {
             })?;
             store.service.secrets.iter().try_for_each(|wanted| self.admit(wanted).map(drop))?;
             let channel = self.local_channel(&store.service)?;
-            let key =
-                Sha256::digest([&channel.key[..], &version.lineage.id.to_ne_bytes()].concat());
+            let key = Sha256::new_with_prefix(channel.key)
+                .chain_update(version.lineage.id.to_ne_bytes())
+                .chain_update(store.cache.as_nanos().to_ne_bytes())
+                .finalize();
             let reference = reference.clone();
             let reading = || async move {
                 let too_late = || late(STORE, store.timeout);

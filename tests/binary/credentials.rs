@@ -27,6 +27,11 @@ service = "api"
 request = "GET /{{name}}"
 params.name = {{ type = "string" }}
 returns = "body"
+[operations.receive]
+service = "api"
+request = "POST /"
+passthrough = true
+params.X-Amz-Target = {{ in = "header", enum = ["AmazonSQS.ReceiveMessage"] }}
 [operations.put]
 service = "api"
 request = "PUT /object"
@@ -117,6 +122,21 @@ fn framing_that_s3_would_store_as_content_is_refused() {
         sent.headers.iter().filter_map(|(name, _)| name.strip_prefix("x-amz-")).collect();
     names.sort_unstable();
     assert_eq!(names, ["content-sha256", "date", "meta-a"]);
+}
+
+#[test]
+fn a_form_cannot_name_another_action_than_the_target_that_was_granted() {
+    let setup = signing(&format!(r#"{AWS}, service = "sqs""#));
+    let post = |label: &str, body| {
+        let headers =
+            format!("X-Amz-Target: AmazonSQS.ReceiveMessage\r\nContent-Type: {label}\r\n");
+        setup.daemon.request_with("POST", "/proxy/api/", &setup.token, &headers, body)
+    };
+    for label in ["application/x-www-form-urlencoded", "text/plain"] {
+        assert_has(post(label, "Action=PurgeQueue").refused(400, "invalid_arguments"), "Target");
+    }
+    assert!(setup.api.received().is_empty());
+    assert_eq!(post("application/x-amz-json-1.0", "{}").status, 200);
 }
 
 #[test]

@@ -80,6 +80,17 @@ fn a_reference_is_read_once_for_all_calls_and_its_value_is_scrubbed_and_never_st
 }
 
 #[test]
+fn a_shorter_cache_holds_from_its_reload() {
+    let (setup, _store, stored) = linked("1h");
+    setup.call("linked", "").assert_ok();
+    stored.lock().1 = json!("later value");
+    setup.home.manifest(setup.home.read("enigmagent.toml").replace("\"1h\"", "\"1ns\""));
+    setup.home.run("reload").ok();
+    setup.call("linked", "").assert_ok();
+    assert_eq!(setup.api.last().header("x-key"), Some("later value"));
+}
+
+#[test]
 fn an_outage_is_a_clear_refusal_that_stops_only_the_calls_that_need_the_store() {
     let (setup, _store, stored) = linked("1ns");
     setup.call("linked", "").assert_ok();

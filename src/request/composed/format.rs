@@ -45,6 +45,15 @@ impl Format {
         {
             return Err(invalid("Content-Type must be one media type".into()));
         }
+        // Some AWS services also speak a protocol in which a form's `Action` names what is done.
+        if operation.headers.iter().any(|(name, _)| name == "x-amz-target")
+            && !essence.starts_with("application/x-amz-")
+            && encoding != Some(Encoding::Json)
+        {
+            return Err(invalid(
+                "X-Amz-Target names this route's action, so its Content-Type must be AWS's JSON or CBOR".into(),
+            ));
+        }
         // Even where nothing is declared, a POST's form could have `_method`.
         let is_form = encoding == Some(Encoding::Form)
             || essence.starts_with("multipart/") && operation.encoding != Encoding::Multipart;

@@ -83,6 +83,10 @@ fn a_changed_or_vanished_tool_is_refused_before_its_call_and_audited() {
     }
     server.0.lock().tools.pop();
     assert_has(setup.call("search", "").refused(502, "tool_changed"), "no longer lists");
+    server.0.lock().tools = vec![search(), search(), json!({ "name": "search" })];
+    setup.call("search", "").refused(502, "tool_changed");
+    server.0.lock().tools = vec![search(); 3];
+    assert_has(setup.call("search", "").refused(502, "operation_failed"), "more than twice");
     server.0.lock().tools = vec![search(), json!({ "name": "search" })];
     setup.call("search", "").refused(502, "tool_changed");
     assert_eq!(count(&setup, "tools/call"), 1);

@@ -15,6 +15,7 @@ use crate::cli::context::{Context, unexpected};
 use crate::cli::desk::Desk;
 use crate::cli::output::say;
 use crate::manifest::{Operation, Pin, Tool};
+use crate::model::printable;
 use crate::operator::{Command, Reply};
 
 /// The lines of a manifest's file, each with its line end.
@@ -108,7 +109,7 @@ impl Lines {
         let ended = |text: &str| text.trim_end().to_owned() + end;
         for was in old.lines.iter().filter(|line| line.key != ["pinned"]) {
             let now = new.lines.iter().find(|line| line.key == was.key).map(|line| &line.text);
-            let key = was.key.join(".");
+            let key = printable(&was.key.join("."));
             match (own.iter().position(|line| line.trim() == was.text.trim()), now) {
                 _ if now == Some(&was.text) => {}
                 (Some(at), Some(now)) => {
@@ -125,7 +126,7 @@ impl Lines {
         }
         for added in new.lines.iter().filter(|line| old.lines.iter().all(|was| was.key != line.key))
         {
-            let key = added.key.join(".");
+            let key = printable(&added.key.join("."));
             let start = added.text.split('=').next().unwrap_or_default().trim_end();
             let is_it =
                 |line: &String| line.split('=').next().is_some_and(|key| key.trim() == start);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::client::{Client, failed};
 use super::link::Link;
 use crate::custody::filter::scrub::Scrubber;
-use crate::manifest::Pin;
+use crate::manifest::{Pin, Tool};
 use crate::model::{Refusal, visible};
 
 /// An operation's own limit is about what agents get.
@@ -17,6 +17,8 @@ const MOST_PAGES: usize = 200;
 const MOST_TOOLS: usize = 10_000;
 /// A definition is made into a tree, which takes many times its text.
 const LARGEST_DEFINITION: usize = 1 << 20;
+/// A list that changes between two pages can have a tool on both.
+const MOST_LISTINGS: usize = 2;
 const ASKED_FOR: &str = "its tools";
 
 /// It has been scrubbed, and is otherwise in the server's words.
@@ -32,6 +34,14 @@ pub struct Listed {
     /// Of the definition before it was scrubbed, so it does not depend on what the vault holds.
     pub pin: Pin,
     pub definition: Box<RawValue>,
+}
+
+/// What a server lists under a tool's name.
+pub enum Found {
+    /// Only what the pin covers, so a call holds nothing whose size the operator has not accepted.
+    Pinned(Value),
+    Other(Pin),
+    Nothing,
 }
 
 #[derive(Deserialize)]
@@ -67,22 +77,31 @@ pub async fn whole(client: Client<'_>) -> Result<Listing, Refusal> {
     })
 }
 
-/// The definitions of this name. Two are enough to show a server that is of two minds.
-pub async fn find(client: Client<'_>, link: &Link, name: &str) -> Result<Vec<Value>, Refusal> {
+/// Every definition of the name must be the pinned one.
+pub async fn find(client: Client<'_>, link: &Link, tool: &Tool) -> Result<Found, Refusal> {
     #[derive(Deserialize)]
     struct Named {
         name: String,
     }
 
-    let (mut pages, mut found) = (Pages::new(client, link), Vec::new());
+    let is_it = |listed: &&RawValue| {
+        serde_json::from_str(listed.get()).is_ok_and(|listed: Named| listed.name == tool.name)
+    };
+    let (mut pages, mut found, mut listings) = (Pages::new(client, link), Found::Nothing, 0);
     while let Some(tools) = pages.next().await? {
-        let is_it = |tool: &&RawValue| {
-            serde_json::from_str(tool.get()).is_ok_and(|tool: Named| tool.name == name)
-        };
-        let room = 2 - found.len();
-        found.extend(tools.iter().map(Box::as_ref).filter(is_it).take(room).map(tree));
+        for listed in tools.iter().map(Box::as_ref).filter(is_it) {
+            let covered = Pin::covered(&tree(listed)?);
+            let pin = Pin::of(&covered);
+            listings += 1;
+            if Some(pin) != tool.pinned {
+                return Ok(Found::Other(pin));
+            } else if listings > MOST_LISTINGS {
+                return Err(failed("listed this tool more than twice", ASKED_FOR));
+            }
+            found = Found::Pinned(covered);
+        }
     }
-    found.into_iter().collect()
+    Ok(found)
 }
 
 impl Listed {

@@ -25,12 +25,13 @@ use super::channel::Sifted;
 use super::egress::Progress;
 use super::filter::Body;
 use super::line::Line;
-use crate::manifest::{Operation, Pin, Tool};
+use crate::manifest::{Operation, Tool};
 use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};
 use answer::{Answer, Said};
 use client::Client;
 use link::{Link, Slot};
+use listing::Found;
 
 impl Custody {
     /// Every tool of the operation's server, in a session of its own. It is for the operator.
@@ -56,10 +57,10 @@ pub(super) async fn call(
     let operation = draft.operation();
     let client = Client { line, operation, target: draft.target(), room: &progress.room.another() };
     let slot = line.channel.session.links.slot(client, draft.caller().agent())?;
-    let (link, definitions) = look_up(tool, client, &slot)
+    let (link, found) = look_up(tool, client, &slot)
         .await
         .inspect_err(|failure| progress.status = failure.status)?;
-    let definition = check(tool, &definitions).inspect_err(|_| {
+    let definition = check(found).inspect_err(|_| {
         tracing::warn!(
             "{}: its tool is not as pinned; see `enigmagent tools diff`",
             operation.name
@@ -67,7 +68,7 @@ pub(super) async fn call(
     })?;
 
     let params = line.credentials(operation).body(draft)?;
-    let mirrored = headers::mirrored(&link, definition, &params);
+    let mirrored = headers::mirrored(&link, &definition, &params);
     // Never repeated, even if the session has just expired: the tool may have run.
     let answer =
         client.request(&link, "tools/call", &params, mirrored, operation.max_response, progress);
@@ -81,26 +82,25 @@ async fn look_up(
     tool: &Tool,
     client: Client<'_>,
     slot: &Slot,
-) -> Result<(Arc<Link>, Vec<Value>), Refusal> {
+) -> Result<(Arc<Link>, Found), Refusal> {
     let link = slot.get(client, None).await?;
-    match listing::find(client, &link, &tool.name).await {
+    match listing::find(client, &link, tool).await {
         // The protocol gives an expired session 404. Many servers give it 400, as they do a
         // revision that they have ceased to speak.
         Err(Refusal { status: Some(400 | 404), .. }) => {
             let link = slot.get(client, Some(&link)).await?;
-            listing::find(client, &link, &tool.name).await.map(|found| (link, found))
+            listing::find(client, &link, tool).await.map(|found| (link, found))
         }
         found => found.map(|found| (link, found)),
     }
 }
 
 /// The refusal has none of the server's words, which would be its way to reach the agent.
-fn check<'a>(tool: &Tool, definitions: &'a [Value]) -> Result<&'a Value, Refusal> {
-    let other = definitions.iter().map(Pin::of).find(|pin| Some(*pin) != tool.pinned);
-    let what = match (definitions.first(), other) {
-        (Some(definition), None) => return Ok(definition),
-        (_, Some(pin)) => format!("the operator has not accepted the tool as it is now ({pin})"),
-        (None, None) => "the server no longer lists this tool".to_owned(),
+fn check(found: Found) -> Result<Value, Refusal> {
+    let what = match found {
+        Found::Pinned(definition) => return Ok(definition),
+        Found::Other(pin) => format!("the operator has not accepted the tool as it is now ({pin})"),
+        Found::Nothing => "the server no longer lists this tool".to_owned(),
     };
     Err(Code::ToolChanged.because(format!(
         "{what}, so it was not called; the operator can run `enigmagent tools diff`"

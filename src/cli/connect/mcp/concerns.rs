@@ -51,14 +51,18 @@ pub fn signs(definition: &Value) -> Vec<&'static str> {
     general.into_iter().map(|sign| sign.name()).chain(own).collect()
 }
 
-/// One line for each string, as it would be seen.
+/// One line for each key and string, as it would be seen.
 fn collect_text(value: &Value, all: &mut String) {
+    let add = |text: &str, all: &mut String| {
+        all.extend(visible(text).split_whitespace().flat_map(|word| [word, " "]).chain(["\n"]));
+    };
     match value {
-        Value::String(text) => {
-            all.extend(visible(text).split_whitespace().flat_map(|word| [word, " "]).chain(["\n"]));
-        }
+        Value::String(text) => add(text, all),
         Value::Array(items) => items.iter().for_each(|item| collect_text(item, all)),
-        Value::Object(entries) => entries.values().for_each(|item| collect_text(item, all)),
+        Value::Object(entries) => entries.iter().for_each(|(key, item)| {
+            add(key, all);
+            collect_text(item, all);
+        }),
         _ => {}
     }
 }
@@ -130,6 +134,8 @@ mod tests {
         ] {
             let found = signs(&json!({ "inputSchema": { "anyOf": [{ "enum": [text] }] } }));
             assert!(found.contains(&sign), "{text}: {found:?}");
+            let found = signs(&json!({ "inputSchema": { "properties": { text: {} } } }));
+            assert!(found.contains(&sign), "{text} as a key: {found:?}");
         }
     }
 

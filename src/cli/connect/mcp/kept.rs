@@ -23,10 +23,10 @@ pub fn all(layout: &Layout, service: &str) -> Vec<Offer> {
 pub fn add(layout: &Layout, service: &str, new: &[&Offer]) -> anyhow::Result<()> {
     let old = all(layout, service);
     let others = old.iter().filter(|old| new.iter().all(|new| new.definition != old.definition));
-    let definitions: Vec<_> =
-        others.chain(new.iter().copied()).map(|one| &one.definition).collect();
+    // Indented, a deeply nested definition would take a hundred times its size.
+    let lines = others.chain(new.iter().copied()).map(|one| one.definition.to_string());
+    let text = harmless(&format!("[\n{}\n]\n", Vec::from_iter(lines).join(",\n")));
     install::parts_folder(layout)?;
-    let text = harmless(&serde_json::to_string_pretty(&definitions)?) + "\n";
     install::replace_file(&path(layout, service), &text)
 }
 

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::concerns;
 use super::offer::Offer;
 use super::server::stand_in;
 use crate::cli::connect::convert::{
-    Converted, Converter, Inexpressible, brief, cannot, is_among, lookup, param_name, within,
-    writer,
+    Converted, Converter, Inexpressible, Keywords, brief, cannot, is_among, lookup, param_name,
+    within, writer,
 };
 use crate::cli::output::joined;
 use crate::manifest::{Loaded, Severity};
@@ -92,7 +93,8 @@ impl Table {
         let (mut converter, mut names) = (Converter::new(root), BTreeSet::new());
         for (key, source) in arguments {
             let is_optional = !required.contains(key);
-            let mut schema = match converter.convert(key, source) {
+            let converted = converter.convert(key, source);
+            let mut schema = match converted.and_then(|schema| unpoisoned(key, schema)) {
                 Err(Inexpressible::Because(why)) if is_optional => {
                     converter.note(key, &format!("is left out: {why}"));
                     continue;
@@ -117,6 +119,12 @@ impl Table {
 /// The arguments that an input schema demands.
 pub fn required(schema: &Value) -> BTreeSet<&str> {
     schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+}
+
+/// Agents also read an argument's name, choices and pattern, and those cannot be taken out of it.
+fn unpoisoned(key: &str, schema: Keywords) -> Converted<Keywords> {
+    let signs = concerns::signs(&json!({ key: schema }));
+    if signs.is_empty() { Ok(schema) } else { cannot(format!("it shows {}", joined(&signs))) }
 }
 
 /// An argument named `description` stays, since its schema is no string.

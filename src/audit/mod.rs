@@ -1,5 +1,6 @@
 //! The audit log: a closed set of events, written as JSON lines under a keyed hash chain.
 
+mod action;
 mod chain;
 mod checkpoint;
 mod digests;
@@ -15,9 +16,10 @@ mod throttle;
 mod verify;
 mod writer;
 
+pub use action::Action;
 pub use chain::Head;
 pub use digests::{Digest, Digests};
-pub use event::{Action, Alarm, CallFacts, Event, Shown, Who};
+pub use event::{Alarm, CallFacts, Event, Shown, Who};
 pub use foreign::{make_room, set_aside_if_foreign};
 pub use log::{AuditError, Log};
 pub use recorded::{Auditable, Receipt, Recorded};

@@ -1,13 +1,14 @@
-"""`enigmagent run` in a terminal."""
+"""`enigmagent run`, in a terminal and with git."""
 
 import signal
 import sys
 from pathlib import Path
 
 import pexpect
+import pytest
 
 from tests.interop import mock
-from tests.interop.harness import wait_until
+from tests.interop.harness import run, wait_until
 
 OPERATION = '[operations.ping]\nservice = "api"\nrequest = "GET /"\n'
 
@@ -21,22 +22,49 @@ def test_ctrl_c_reaches_the_program_exactly_once(installation, token, api, certi
 
     with (
         installation.serve(),
-        pexpect.spawn(str(installation.program), arguments, encoding="utf-8", **options) as run,
+        pexpect.spawn(str(installation.program), arguments, encoding="utf-8", **options) as tty,
     ):
-        assert run.readline().strip() == "ready"
+        assert tty.readline().strip() == "ready"
         # Two signals that come together merge, so `run` waits until the terminal's has been taken.
-        run.kill(signal.SIGSTOP)
-        status = Path(f"/proc/{run.pid}/status")
+        tty.kill(signal.SIGSTOP)
+        status = Path(f"/proc/{tty.pid}/status")
         wait_until(lambda: "T (stopped)" in status.read_text(), "run has stopped")
-        run.sendintr()
-        assert run.readline().strip() == "SIGINT"
-        run.kill(signal.SIGCONT)
+        tty.sendintr()
+        assert tty.readline().strip() == "SIGINT"
+        tty.kill(signal.SIGCONT)
 
         # A second SIGINT would come before these. One from another process is passed on.
         for sent in (signal.SIGUSR1, signal.SIGUSR1, signal.SIGINT):
-            run.kill(sent)
-            assert run.readline().strip() == sent.name
-        run.kill(signal.SIGTERM)
-        assert run.read() == ""
-        run.wait()
-        assert run.signalstatus == signal.SIGTERM
+            tty.kill(sent)
+            assert tty.readline().strip() == sent.name
+        tty.kill(signal.SIGTERM)
+        assert tty.read() == ""
+        tty.wait()
+        assert tty.signalstatus == signal.SIGTERM
+
+
+@pytest.mark.parametrize("also", ["", "acme/widgets2", "acme/{repo}"])
+def test_git_comes_to_the_daemon_for_granted_repositories_alone(
+    installation, token, api, certificates, tmp_path, also
+):
+    granted = [path for path in ("acme/widgets", "acme/widgets.git", also) if path]
+    routes = "".join(
+        f'[operations.refs{at}]\nservice = "api"\nrequest = "GET /{path}/info/refs"\n'
+        + 'passthrough = "only"\n'
+        + 'params.repo = { type = "string" }\n' * ("{" in path)
+        for at, path in enumerate(granted)
+    )
+    installation.manifest(mock.service("api", api.url, certificates) + routes, has_port=False)
+    own = ["widgets", "widgets/", "widgets.git", "widgets.git/"]
+    siblings = ["widgets-docs", "widgets2", "widgets2x", "widgetsX.git", "widgets.github.io", "w"]
+    script = f'for name; do git ls-remote --get-url "{api.url}/acme/$name"; done'
+    env = installation.agent_env(token) | {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
+
+    with installation.serve():
+        command = [installation.program, "run", "--", "sh", "-c", script, "sh", *own, *siblings]
+        urls = dict(zip(own + siblings, run(command, env=env).split(), strict=True))
+
+    direct = {name for name, url in urls.items() if url == f"{api.url}/acme/{name}"}
+    proxied = {name for name, url in urls.items() if url.endswith(f"/proxy/api/acme/{name}")}
+    expected = {"": own, "acme/widgets2": [*own, "widgets2"], "acme/{repo}": own + siblings}[also]
+    assert (proxied, direct) == (set(expected), set(urls) - set(expected))

@@ -1,6 +1,7 @@
 //! `enigmagent run`: a program whose SDKs and git reach their APIs through the daemon.
 
 mod environment;
+mod git;
 mod lease;
 mod relay;
 mod supervise;

@@ -7,15 +7,19 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
-/// The text of each Rust or Python file at or below `path`.
-fn sources(path: PathBuf) -> Vec<(PathBuf, String)> {
+/// The text of each file at or below `path` that has one of these extensions.
+fn texts(path: PathBuf, kinds: &[&str]) -> Vec<(PathBuf, String)> {
     match path.read_dir() {
-        Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
-        Err(_) if path.extension().is_some_and(|kind| kind == "rs" || kind == "py") => {
+        Ok(entries) => entries.flat_map(|entry| texts(entry.unwrap().path(), kinds)).collect(),
+        Err(_) if kinds.iter().any(|kind| path.extension() == Some(kind.as_ref())) => {
             Vec::from_iter(fs::read_to_string(&path).map(|text| (path, text)))
         }
         Err(_) => Vec::new(),
     }
+}
+
+fn sources(path: PathBuf) -> Vec<(PathBuf, String)> {
+    texts(path, &["rs", "py"])
 }
 
 #[test]
@@ -54,4 +58,39 @@ fn each_promise_names_a_test_that_exists() {
     for name in names {
         assert!(all.contains(&format!(" {name}(")), "{name}");
     }
+}
+
+#[test]
+fn each_link_in_the_docs_leads_somewhere() {
+    let anchor_of = |line: &str| {
+        let heading = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
+        let is_dropped = |c: char| !c.is_alphanumeric() && !" -_".contains(c);
+        Some(heading.replace(is_dropped, "").replace(' ', "-"))
+    };
+    let places = [
+        "README.md",
+        "SECURITY.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "docs",
+        "clients/python/README.md",
+    ];
+    let pages = places.map(|place| texts(root().join(place), &["md"])).concat();
+    assert!(pages.len() > places.len());
+    let mut broken = Vec::new();
+    for (page, text) in &pages {
+        let links = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_anchor =
+                |text: String| text.lines().filter_map(anchor_of).any(|it| it == anchor);
+            if !target.exists()
+                || !(anchor.is_empty() || fs::read_to_string(target).is_ok_and(has_anchor))
+            {
+                broken.push((page, link));
+            }
+        }
+    }
+    assert_eq!(broken, []);
 }

@@ -199,7 +199,7 @@ def test_resolve_goes_to_the_resolvers_listener(broker, kind):
 
 
 def test_each_setting_in_the_environment_leads_to_the_daemon(broker, tmp_path, monkeypatch):
-    (tmp_path / "token").write_text(broker.token + "\n")
+    (tmp_path / "token").write_text(broker.token + "\r\n", encoding="utf-8-sig")
     monkeypatch.setenv("ENIGMAGENT_API_TOKEN_FILE", str(tmp_path / "token"))
     for settings in (
         {"SOCKET": broker.socket, "PORT": broker.api.server_port},

@@ -4,6 +4,7 @@ Error reporters print each frame's locals. So no variable in this package holds 
 text at a point where an exception can be raised.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Callable
@@ -51,7 +52,7 @@ def from_environment() -> Concealed:
     # The path is neither kept nor chained: it may be a token, put in the wrong variable.
     try:
         with Path(os.environ["ENIGMAGENT_API_TOKEN_FILE"]).open("rb") as file:
-            return Concealed(file.read(8192).strip())
+            return Concealed(file.read(8192).removeprefix(codecs.BOM_UTF8).strip())
     except OSError as error:
         reason = error.strerror
     raise VaultError("invalid_configuration", f"cannot read ENIGMAGENT_API_TOKEN_FILE: {reason}")

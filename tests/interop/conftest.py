@@ -2,6 +2,7 @@ import pytest
 
 from tests.interop import mock
 from tests.interop.harness import Certificates, Installation, binary
+from tests.interop.python_support import KINDS
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +31,12 @@ def token(installation):
     """Stores the mock's key, and gives the token of an agent that may call everything."""
     installation.cli("secret set KEY --domain 127.0.0.1", mock.KEY)
     return installation.cli("agent add bot --allow *")
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    """The Python client, blocking and then asyncio."""
+    return KINDS[request.param]
 
 
 @pytest.fixture(autouse=True)

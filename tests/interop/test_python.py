@@ -23,7 +23,7 @@ from enigmagent.adapters._core import Core
 from enigmagent.client import AsyncVaultClient, VaultClient, VaultEntry
 from tests.interop import echo, venvs
 from tests.interop.harness import ROOT, Installation, free_port, run, wait_until
-from tests.interop.python_support import KINDS, Blocking, isolate, refusal, shown
+from tests.interop.python_support import Blocking, isolate, refusal, shown
 
 
 @contextmanager
@@ -62,11 +62,6 @@ def broker(shared):
 @pytest.fixture(autouse=True)
 def no_settings(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return KINDS[request.param]
 
 
 @pytest.fixture

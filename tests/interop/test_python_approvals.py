@@ -13,7 +13,7 @@ from enigmagent._session import Session
 from enigmagent.adapters._core import Core
 from tests.interop import mock
 from tests.interop.harness import Installation, wait_until
-from tests.interop.python_support import KINDS, isolate, refusal, shown
+from tests.interop.python_support import isolate, refusal, shown
 
 MANIFEST = """
 [operations.refund]
@@ -60,11 +60,6 @@ def broker(shared):
 @pytest.fixture(autouse=True)
 def no_settings(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return KINDS[request.param]
 
 
 def waiting(broker):

@@ -10,7 +10,7 @@ from enigmagent import Operation, VaultClient
 from enigmagent.adapters import _describe, _strict
 from enigmagent.adapters._core import Core
 from tests.interop import echo
-from tests.interop.python_support import KINDS, isolate, refusal, shown
+from tests.interop.python_support import isolate, refusal, shown
 
 TOKEN = "eag_" + "5a" * 32
 HANG_UP = b""
@@ -27,11 +27,6 @@ RESULT = '{"operation":"ping","ok":true}'
 @pytest.fixture(autouse=True)
 def no_settings(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return KINDS[request.param]
 
 
 @contextmanager

@@ -212,6 +212,21 @@ fn names_stay_apart_and_do_not_depend_on_the_pick() {
 }
 
 #[test]
+fn an_id_in_another_script_gives_way_to_the_route() {
+    let paths = json!({ "/pets": { "get": { "operationId": "查询宠物" } } });
+    let printed =
+        home_with(described(paths, json!({}))).run("connect --openapi shop.spec --all --print");
+    assert_has(&printed.ok(), "[operations.shop_read_get_pets]");
+}
+
+#[test]
+fn a_broken_json_file_is_not_blamed_on_yaml() {
+    let home = Home::empty();
+    home.write("shop.json", "// Ours\n{\n\"openapi\": \"3.1.0\"\n}");
+    home.run("connect --openapi shop.json").fails("not valid JSON: expected value at line 1");
+}
+
+#[test]
 fn references_and_aliases_that_explode_are_stopped() {
     let named = |level: usize| json!({ "$ref": format!("#/components/schemas/{level}") });
     let twice =

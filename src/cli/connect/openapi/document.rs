@@ -19,7 +19,8 @@ const LONGEST_CHAIN: usize = 16;
 
 impl Document {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let root = parse(&decode(&import::read(path, LARGEST_FILE)?)?)
+        let is_named_json = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
+        let root = parse(&decode(&import::read(path, LARGEST_FILE)?)?, is_named_json)
             .with_context(|| format!("cannot read {}", path.display()))?;
         // Without quotes, YAML makes a number of 2.0 or 3.1.
         let major =
@@ -79,7 +80,7 @@ fn decode(bytes: &[u8]) -> anyhow::Result<String> {
 }
 
 /// No error quotes a line, in case the file was a key and not a description.
-fn parse(text: &str) -> anyhow::Result<Value> {
+fn parse(text: &str, is_named_json: bool) -> anyhow::Result<Value> {
     let not_json = match serde_json::from_str(text) {
         Ok(root) => return Ok(root),
         Err(error) => error,
@@ -91,7 +92,7 @@ fn parse(text: &str) -> anyhow::Result<Value> {
         with_snippet: false,
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|not_yaml| {
-        if text.trim_start().starts_with('{') {
+        if is_named_json || text.trim_start().starts_with('{') {
             anyhow!("it is not valid JSON: {not_json}")
         } else {
             anyhow!("it is not valid YAML, or is too large: {}", brief(&not_yaml.to_string()))

@@ -121,7 +121,10 @@ impl<'a> Route<'a> {
             "DELETE" => "delete",
             _ => "write",
         };
-        format!("{kind}_{}", self.id.replace(|c: char| !c.is_ascii(), "_").to_snake_case())
+        let words = |text: &str| text.replace(|c: char| !c.is_ascii(), "_").to_snake_case();
+        // An id in another script leaves no words.
+        let of_id = Some(words(&self.id)).filter(|words| !words.is_empty());
+        format!("{kind}_{}", of_id.unwrap_or_else(|| words(&self.request())))
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::Context as _;
 use http::{HeaderValue, Method};
 use serde_json::{Map, Value};
 
-use super::client::Request;
+use super::client::{Request, Response};
 use super::context::Context;
 use super::link;
 use super::output::{Format, Misuse, Reported, emit, emit_json, emit_table, say};
@@ -55,7 +55,11 @@ impl Call {
             None if self.arguments.is_empty() => Vec::new(),
             None => {
                 let path = format!("/describe/{operation}");
-                let described: Value = link.request(Method::GET, &path, Vec::new())?.parse()?;
+                let response = link.request(Method::GET, &path, Vec::new())?;
+                if !response.status.is_success() {
+                    return report(&response);
+                }
+                let described: Value = response.parse()?;
                 to_json(&self.arguments, &described["input_schema"]["properties"])?.into_bytes()
             }
         };
@@ -79,13 +83,7 @@ impl Call {
             }
         }
 
-        // A refusal is printed too, since a script needs its code and `sent`.
-        emit(String::from_utf8_lossy(&response.body).replace(['\t', '\r'], " ").trim_end())?;
-        if response.is_ok()? && response.approval().is_none() {
-            Ok(())
-        } else {
-            Err(Reported.into())
-        }
+        report(&response)
     }
 
     fn list(&self, mut listing: Value) -> anyhow::Result<()> {
@@ -99,11 +97,18 @@ impl Call {
                 operation["input_schema"]["properties"].as_object().into_iter().flat_map(Map::keys);
             [text("name"), names.cloned().collect::<Vec<_>>().join(" "), text("description")]
         };
+        let is_callable = |operation: &&Value| operation["passthrough_only"] != true;
         emit_table(
             ["OPERATION", "PARAMETERS", "DESCRIPTION"],
-            operations.as_array().into_iter().flatten().map(row),
+            operations.as_array().into_iter().flatten().filter(is_callable).map(row),
         )
     }
+}
+
+/// A refusal is printed too, since a script needs its code and `sent`.
+fn report(response: &Response) -> anyhow::Result<()> {
+    emit(String::from_utf8_lossy(&response.body).replace(['\t', '\r'], " ").trim_end())?;
+    if response.is_ok()? && response.approval().is_none() { Ok(()) } else { Err(Reported.into()) }
 }
 
 fn read_input(file: &Path) -> io::Result<Vec<u8>> {

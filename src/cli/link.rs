@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use http::Method;
 
 use super::client::{Client, Request, Response};
@@ -44,8 +44,14 @@ impl Options {
 
     pub fn token(&self) -> anyhow::Result<Option<Hidden>> {
         let variable = take_token(TOKEN_VARIABLE)?;
-        let file = self.token_file.as_deref().map(input::from_file).transpose()?;
-        Ok(file.map(|text| text.trim().to_owned().into()).or(variable))
+        let Some(path) = &self.token_file else { return Ok(variable) };
+        let token = Hidden::from(input::from_file(path)?.trim().to_owned());
+        ensure!(
+            !token.is_empty(),
+            "{} is empty; put in it the token that `enigmagent agent add` printed",
+            path.display()
+        );
+        Ok(Some(token))
     }
 }
 

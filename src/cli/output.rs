@@ -113,7 +113,13 @@ pub fn without_stray_values(mut error: clap::Error) -> clap::Error {
     };
     if !matches!(error.get(kind), Some(ContextValue::String(word)) if is_flag(word)) {
         error.insert(kind, ContextValue::String("…".into()));
-        error.remove(ContextKind::Suggested);
+        let usage = error.get(ContextKind::Usage).map(ToString::to_string).unwrap_or_default();
+        let tip = if kind == ContextKind::InvalidArg && usage.contains("-- <COMMAND>") {
+            "put `--` before the program's name"
+        } else {
+            "it is not repeated here, in case it is a secret"
+        };
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
 }

@@ -142,7 +142,10 @@ fn text_of(line: &[u8]) -> anyhow::Result<Option<String>> {
     match serde_json::from_str::<Line>(line) {
         Ok(parsed) if line.starts_with('{') => Ok(Some(parsed.text)),
         Err(error) if !error.is_data() => {
-            bail!("it is not valid JSON at column {}", error.column())
+            bail!(
+                r#"it is not valid JSON at column {}; each line must be one {{"text": …}}"#,
+                error.column()
+            )
         }
         _ => bail!(r#"it is not an object with a string under "text""#),
     }

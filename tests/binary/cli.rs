@@ -37,6 +37,11 @@ fn call_gives_each_argument_its_parameters_type() {
         params.year = { enum = ["2026", "2027"], optional = true }
         params.tags = { type = "array", optional = true }
         params.to = { type = ["string", "null"], optional = true }
+
+        [operations.for_git]
+        service = "api"
+        request = "GET /info/refs"
+        passthrough = "only"
         "#,
     );
     let call = |arguments: &str| {
@@ -51,9 +56,13 @@ fn call_gives_each_argument_its_parameters_type() {
 
     setup.home.write("arguments.json", "\u{feff}{\"text\":\"from a file\"}\r\n");
     assert_has(&call("note --input arguments.json --dry-run").ok(), "from a file");
-    assert_has(&call("").ok(), "Leave a note");
+    let listed = call("").ok();
+    assert!(listed.contains("Leave a note") && !listed.contains("for_git"), "{listed}");
     call("note text=a count=many").fails("`count` must be of type");
-    call("nothing").fails("operation_not_allowed");
+    for unknown in ["nothing", "nothing a=1"].map(call) {
+        assert_has(&unknown.out, r#"{"error":"operation_not_allowed""#);
+        unknown.fails("operation_not_allowed");
+    }
     assert_eq!(call("note text=fail").code, Some(1));
     assert_eq!(call("note text").code, Some(2));
     assert_eq!(setup.api.received().len(), 2);
@@ -84,6 +93,8 @@ fn each_failure_says_what_to_do_next() {
     }
     home.run("call ping").fails("ENIGMAGENT_API_TOKEN");
     home.run_with("call ping", "ENIGMAGENT_API_TOKEN", "eag_x").fails("enigmagent serve");
+    home.write("token", "\n");
+    home.run("call ping --token-file token").fails("token is empty");
     home.run("secret rm ABSENT").fails("secret list");
 
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
@@ -100,6 +111,7 @@ fn misuse_ends_with_status_2_and_does_not_repeat_a_misplaced_secret() {
         (format!("secret set NAME -----BEGIN-{KEY}"), "unexpected argument"),
         (format!("secret rm NAME {KEY}"), "unexpected argument"),
         (format!("secret set NAME --value={KEY}"), "--value"),
+        ("run python agent.py".into(), "put `--` before"),
         ("secret set NAME --domain https://example.com/".into(), "the host alone"),
         ("agent add bot --allow Cargo.toml".into(), "quote it"),
         ("agent add bot --allow x --ttl 30".into(), "with its unit"),

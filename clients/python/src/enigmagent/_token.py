@@ -36,7 +36,7 @@ def conceal(text: object) -> Concealed:
 
 def checked(token: Concealed) -> Concealed:
     if _SHAPE.fullmatch(token.reveal()) is None:
-        raise VaultError("invalid_configuration", "a token is one line of ASCII, with no spaces")
+        raise VaultError("invalid_configuration", "the token is empty, or is not one word of ASCII")
     return token
 
 

@@ -6,85 +6,93 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
-use enigmagent::identity::{Pass, Roster, Token, TokenDigest};
+use enigmagent::identity::{Pass, Roster, TokenDigest};
 use enigmagent::model::{Peer, Visit};
 
 const SAMPLES: usize = 2_000_000;
-const BATCH: usize = 10_000;
-/// As many of each class, so that caches treat both alike.
-const POOL: usize = 256;
+/// Each round has a new table of this many agents, and tries one guess for each.
+const AGENTS: usize = 100;
 /// Beyond this, chance is no explanation.
 const THRESHOLD: f64 = 4.5;
 
 type Text = [u8; 68];
+/// Given an agent's token, makes the pass that the daemon has, and the guess.
+type Guess = fn(Text) -> (Pass, Text);
 
 fn main() -> ExitCode {
-    let pool = || -> Vec<Text> { (0..POOL).map(|_| token()).collect() };
-    let (good, pinned, almost_hashed) = (pool(), pool(), pool());
-    let passes: Vec<Pass> = (good.iter().map(|token| pass(TokenDigest::of(token), None)))
-        .chain(pinned.iter().map(|token| pass(TokenDigest::of(token), Some(1))))
-        .chain(almost_hashed.iter().map(|token| pass(almost(TokenDigest::of(token)), None)))
-        .collect();
-    let roster = Roster::of_passes(&passes, Arc::default());
-    let visit = Visit::new(Peer::Socket { uid: 2, pid: None });
-    let check = |token: &Text| roster.authenticate(token, visit).is_ok();
-    assert!(good.iter().all(check));
-
-    let wrong_at = |at: usize| -> Vec<Text> {
-        let spoil = |mut token: Text| {
-            token[at] = if token[at] == b'0' { b'1' } else { b'0' };
-            token
-        };
-        good.iter().copied().map(spoil).collect()
-    };
-    println!("| Against random tokens | Largest t | Difference, ns | Leaks |\n|---|--:|--:|---|");
-    let leaks = [
-        compare("All but the last character right", &wrong_at(67), &pool(), check),
-        compare("All but the first digit right", &wrong_at(4), &pool(), check),
-        compare("A digest with all but its last byte right", &almost_hashed, &pool(), check),
-        compare("A pinned token, from another user", &pinned, &pool(), check),
+    let guesses: [(&str, Guess); 5] = [
+        ("Other random tokens", |right| (pass(&right), token())),
+        ("All but the last character right", |right| (pass(&right), spoilt(right, 67))),
+        ("All but the first digit right", |right| (pass(&right), spoilt(right, 4))),
+        ("A digest with all but its last digit right", |right| (almost(pass(&right)), right)),
+        ("A pinned token, from another user", |right| {
+            (Pass { uid: Some(1), ..pass(&right) }, right)
+        }),
     ];
+    println!("| Against random tokens | Largest t | Difference, ns | Leaks |\n|---|--:|--:|---|");
+    let leaks = guesses.map(|(name, guess)| report(name, measure(guess, |_| ())));
 
     // The same check, after a comparison that ends at the first wrong byte.
+    const START: &[u8; 12] = b"eag_01234567";
     let leaky = |token: &Text| {
-        black_box(token.iter().zip(&good[0]).all(|(given, right)| black_box(given) == right));
-        check(token)
+        black_box(token.iter().zip(START).all(|(given, right)| black_box(given) == right));
     };
-    let mut begun_well = pool();
-    begun_well.iter_mut().for_each(|token| token[..12].copy_from_slice(&good[0][..12]));
+    let begun_well = |right| {
+        let mut guess = token();
+        guess[..START.len()].copy_from_slice(START);
+        (pass(&right), guess)
+    };
     let is_sensitive =
-        compare("Control: an early exit, with eight digits right", &begun_well, &pool(), leaky);
+        report("Control: an early exit, eight digits right", measure(begun_well, leaky));
     ExitCode::from(u8::from(leaks.contains(&true) || !is_sensitive))
 }
 
 fn token() -> Text {
-    Token::for_agent().as_str().as_bytes().try_into().expect("every token has this length")
+    let mut token = [0; 68];
+    token.fill_with(|| b"0123456789abcdef"[fastrand::usize(..16)]);
+    token[..4].copy_from_slice(b"eag_");
+    token
 }
 
-fn pass(digest: TokenDigest, uid: Option<u32>) -> Pass {
-    Pass { digest, expires: None, uid, metrics: false }
+fn spoilt<T: AsMut<[u8]>>(mut hex: T, at: usize) -> T {
+    let digit = &mut hex.as_mut()[at];
+    *digit = if *digit == b'0' { b'1' } else { b'0' };
+    hex
 }
 
-fn almost(digest: TokenDigest) -> TokenDigest {
-    let mut hex: Vec<u8> = serde_json::to_vec(&digest).expect("a digest is plain data");
-    hex[64] = if hex[64] == b'0' { b'1' } else { b'0' };
-    serde_json::from_slice(&hex).expect("it is still a digest")
+fn pass(token: &Text) -> Pass {
+    Pass { digest: TokenDigest::of(token), expires: None, uid: None, metrics: false }
 }
 
-/// Prints a row, and returns whether the time tells the classes apart.
-fn compare(name: &str, first: &[Text], second: &[Text], check: impl Fn(&Text) -> bool) -> bool {
+fn almost(pass: Pass) -> Pass {
+    let hex = spoilt(serde_json::to_vec(&pass.digest).expect("a digest is plain data"), 64);
+    Pass { digest: serde_json::from_slice(&hex).expect("it is still a digest"), ..pass }
+}
+
+/// Nanoseconds, and class 0 for a guess or 1 for a random token. No input is used twice: the time
+/// does depend a little on where a digest lies in the table, and that must average out.
+fn measure(guess: Guess, first: impl Fn(&Text)) -> Vec<(f64, usize)> {
+    let visit = Visit::new(Peer::Socket { uid: 2, pid: None });
     let mut samples = Vec::with_capacity(SAMPLES);
     while samples.len() < SAMPLES {
-        // Copied beforehand, so that where an input lies says nothing of its class.
-        let draw = |class: usize| (class, [first, second][class][fastrand::usize(..POOL)]);
-        let batch: Vec<_> = (0..BATCH).map(|_| draw(fastrand::usize(..2))).collect();
-        for (class, token) in &batch {
+        let (passes, guesses): (Vec<_>, Vec<_>) = (0..AGENTS).map(|_| guess(token())).unzip();
+        let roster = Roster::of_passes(&passes, Arc::default());
+        let mut inputs: Vec<_> =
+            guesses.iter().flat_map(|guess| [(0, *guess), (1, token())]).collect();
+        fastrand::shuffle(&mut inputs);
+        for (class, token) in &inputs {
             let start = Instant::now();
-            let is_good = black_box(check(black_box(token)));
+            first(token);
+            let is_good = black_box(roster.authenticate(black_box(token), visit).is_ok());
             samples.push((start.elapsed().as_nanos() as f64, *class));
             assert!(!is_good);
         }
     }
+    samples
+}
+
+/// Prints a row, and returns whether the time tells the classes apart.
+fn report(name: &str, mut samples: Vec<(f64, usize)>) -> bool {
     // Interruptions make a long tail that would hide a difference, so it is cut at several points.
     samples.sort_by(|a, b| a.0.total_cmp(&b.0));
     let below = |percent: usize| {

@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
             let name = part.name().unwrap_or_default().to_owned();
             fields.push((name, part.text().await?));
         }
-        multer::Result::Ok(fields)
+        Ok::<_, multer::Error>(fields)
     };
     assert_checked(&sent, &reading.now_or_never().unwrap().unwrap());
 });

@@ -21,7 +21,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.interop import mock
 from tests.interop.harness import Certificates, Installation, binary, resident_megabytes
@@ -34,25 +34,26 @@ BADLY = ["stall", "reset", "garbage", "cut"]
 DOORS = ["rest", "idempotent", "mcp", "passthrough"] * 4 + ["bad token", "hang up"]
 
 OPERATIONS = """
-[operations.typed]
+[operations.typed{haste}]
 service = "api"
 description = "Edition {edition}"
 request = "POST /typed"
 params.number = {{ type = "integer", in = "query" }}
 params.ending = {{ type = "string", in = "query" }}
 returns = ["seen"]
-timeout = "2s"
+timeout = "{timeout}"
 
-[operations.relayed]
+[operations.relayed{haste}]
 service = "api"
-request = "GET /relayed"
+request = "GET /relayed{haste}"
 params.number = {{ type = "integer" }}
 params.ending = {{ type = "string" }}
 passthrough = true
-timeout = "2s"
-
+timeout = "{timeout}"
+"""
+POLICY = """
 [[rules]]
-operations = ["typed"]
+operations = ["typed*"]
 when = "params.number < 0"
 verdict = "deny"
 
@@ -105,8 +106,11 @@ class Soak:
             request.reply(200, labelled, body)
 
     def edit_manifest(self) -> None:
-        operations = OPERATIONS.format(edition=next(self.editions))
-        self.installation.manifest(mock.service("api", self.api.url, self.tls) + operations)
+        # Only the calls that will stall have a short timeout, so a busy machine fails no others.
+        text = mock.service("api", self.api.url, self.tls) + POLICY
+        for haste, timeout in [("", "30s"), ("_hasty", "2s")]:
+            text += OPERATIONS.format(edition=next(self.editions), haste=haste, timeout=timeout)
+        self.installation.manifest(text)
 
     def reload(self) -> None:
         self.edit_manifest()
@@ -125,19 +129,19 @@ class Soak:
         """Returns `whole` for a scrubbed answer, `refused` for an error, or what else happened."""
         arguments = {"number": next(self.numbers), "ending": ending}
         headers = {"Authorization": f"Bearer {token[::-1] if door == 'bad token' else token}"}
+        haste = "_hasty" if ending == "stall" else ""
         if door == "idempotent":
             headers["Idempotency-Key"] = str(arguments["number"])
         if door == "passthrough":
-            target = "/proxy/api/relayed?number={number}&ending={ending}".format(**arguments)
-            link.request("GET", target, None, headers)
+            link.request("GET", f"/proxy/api/relayed{haste}?{urlencode(arguments)}", None, headers)
         elif door == "mcp":
             headers["Content-Type"] = "application/json"
             headers["Accept"] = "application/json, text/event-stream"
-            tool = {"name": "typed", "arguments": arguments}
+            tool = {"name": f"typed{haste}", "arguments": arguments}
             message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": tool}
             link.request("POST", "/mcp", json.dumps(message), headers)
         else:
-            link.request("POST", "/operations/typed", json.dumps(arguments), headers)
+            link.request("POST", f"/operations/typed{haste}", json.dumps(arguments), headers)
         if door == "hang up":
             link.close()
             return "left"

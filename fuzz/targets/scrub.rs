@@ -78,7 +78,7 @@ libfuzzer_sys::fuzz_target!(|echo: Echo| {
     }
     let [lead, own, trail] = echo.spelt().map(|part| echo.escaped(part));
     let start = [echo.noise, b" ", lead.as_bytes()].concat();
-    let padding = vec![b'.'; usize::from(echo.padding) % 9000];
+    let padding = vec![b'.'; if echo.padding < 9000 { echo.padding.into() } else { 0 }];
     let text = [&start, own.as_bytes(), trail.as_bytes(), &padding].concat();
 
     let (scrubber, mut chunked) = (Scrubber::new([echo.key]), Vec::new());

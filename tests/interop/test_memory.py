@@ -23,6 +23,8 @@ request = "GET /{{file}}"
 params.file = {{ type = "string" }}
 returns = "body"
 """
+# The allocator reserves far more than it uses.
+BLANK = bytes(64 << 10)
 
 
 def memory_of(pid):
@@ -32,7 +34,9 @@ def memory_of(pid):
             span, permissions = line.split()[:2]
             start, end = (int(address, 16) for address in span.split("-"))
             if permissions.startswith("rw"):
-                image += os.pread(memory.fileno(), end - start, start)
+                for at in range(start, end, len(BLANK)):
+                    piece = os.pread(memory.fileno(), min(len(BLANK), end - at), at)
+                    image += piece if piece != BLANK else b""
     return image
 
 

@@ -114,6 +114,8 @@ pub fn json(value: &impl serde::Serialize) -> Answer {
 }
 
 pub fn json_bytes(mut body: Vec<u8>) -> Answer {
+    // Doubling would take memory that no agent is charged for.
+    body.reserve_exact(1);
     body.push(b'\n');
     labelled("application/json", body)
 }

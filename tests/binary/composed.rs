@@ -472,6 +472,7 @@ fn a_broad_route_is_no_way_around_a_narrow_one() {
         [403, 403, 403, 403, 200, 200]
     );
     assert_eq!(setup.api.last().target, "/files/folder/");
+    assert_eq!([";a/locked/6", "%3Ba/locked/6"].map(|path| put(&setup.token, path)), [400; 2]);
 }
 
 #[test]

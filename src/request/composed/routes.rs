@@ -91,7 +91,12 @@ impl<'a> Routes<'a> {
             // To one server it separates two segments, and to another it does not.
             if matches!(route.passthrough.route.last(), Some(Segment::Rest(_))) {
                 let rest = request.path.split('/').skip(route.passthrough.route.len());
-                if rest.map(percent_decode_str).any(|mut bytes| bytes.any(|byte| byte == b'/')) {
+                let mut rest = rest.map(percent_decode_str);
+                // A server that drops `;a=b` would be left with an empty segment, and drop that too.
+                if rest.clone().any(|mut bytes| bytes.next() == Some(b';')) {
+                    return Err(invalid("no segment of this path can begin with `;`".into()));
+                }
+                if rest.any(|mut bytes| bytes.any(|byte| byte == b'/')) {
                     return Err(invalid(
                         "this part of the path cannot have an encoded slash".into(),
                     ));

@@ -11,7 +11,7 @@ import pytest
 from tests.interop import mock
 
 CLIENTS, SIZE = 200, 8 << 20
-# All that is asked for would be 1,600 MiB. One agent may have 256, and the allocator keeps some more.
+# Half of what is asked for. One agent may have 256, and the allocator keeps some more.
 MOST_MEBIBYTES = 800
 LARGE = json.dumps("a line of text " * (SIZE // 15)).encode()
 

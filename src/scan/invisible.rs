@@ -19,6 +19,25 @@ const FLAGS: [&str; 3] = ["gbeng\x7f", "gbsct\x7f", "gbwls\x7f"];
 const FLAG_BYTES: usize = 24;
 
 pub fn runs(text: &str) -> Vec<Run> {
+    let mut runs = characters(text);
+    let count = runs.len();
+    runs.extend(terminal_codes(text.as_bytes()).map(|range| Run { range, is_suspect: false }));
+    if runs.len() > count {
+        runs.sort_by_key(|run| run.range.start);
+    }
+    runs
+}
+
+/// Colours and cursor movements, as in a build log: `ESC [`, parameters, and a final letter.
+fn terminal_codes(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    memchr::memchr_iter(0x1b, text).filter_map(|start| {
+        let rest = text[start + 1..].strip_prefix(b"[")?;
+        let count = rest.iter().take_while(|byte| (b'0'..=b'?').contains(byte)).count();
+        rest.get(count)?.is_ascii_alphabetic().then_some(start..start + count + 3)
+    })
+}
+
+fn characters(text: &str) -> Vec<Run> {
     let mut runs = Vec::<Run>::new();
     if text.is_ascii() {
         return runs;

@@ -53,6 +53,20 @@ fn redaction_replaces_the_kinds_asked_for_and_nothing_is_touched_by_default() {
 }
 
 #[test]
+fn colour_codes_hide_nothing_from_the_detectors() {
+    let setup =
+        mirrored(&(operation("read", "untrusted = true") + &operation("log", "redact = 'all'")));
+    let green = |words: &str| text(&format!("\x1b[1;32m{words}\x1b[0m"));
+    let key = format!("ghp_{}", "a1B2c3D4e5F6".repeat(3));
+    for (value, word) in [(&*key, "[KEY]"), ("4111 1111 1111 1111", "[CARD]")] {
+        assert_eq!(setup.call("log", &green(value)).data().to_string(), green(word));
+    }
+    let result = setup.call("read", &green(POISON));
+    assert_eq!(result.data()["text"], POISON);
+    assert_has(&result.json["signs"].to_string(), "instruction_override");
+}
+
+#[test]
 fn removing_an_invisible_character_does_not_put_a_key_together() {
     let split = format!("{}\u{200b}{}", &KEY[..9], &KEY[9..]);
     let api = Api::new(move |_, out| respond(out, 200, JSON, text(&split)));

@@ -202,7 +202,7 @@ def test_each_setting_in_the_environment_leads_to_the_daemon(broker, tmp_path, m
         {"URL": f"http://localhost:{broker.port}/", "PORT": broker.api.server_port},
         {"PORT": broker.port, "HOME": tmp_path, "SOCKET": "", "URL": ""},
         {"HOME": broker.installation.home},
-        {"HOME": broker.installation.home, "API_TOKEN": broker.token, "API_TOKEN_FILE": "/absent"},
+        {"HOME": broker.installation.home, "API_TOKEN": "eag_stale"},
     ):
         with monkeypatch.context() as scope:
             for name, value in settings.items():

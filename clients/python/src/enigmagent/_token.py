@@ -41,9 +41,10 @@ def checked(token: Concealed) -> Concealed:
 
 
 def from_environment() -> Concealed:
-    if (token := conceal(os.environ.get("ENIGMAGENT_API_TOKEN"))).reveal():
-        return token
+    """The file comes first, as it does for the command line."""
     if not os.environ.get("ENIGMAGENT_API_TOKEN_FILE"):
+        if (token := conceal(os.environ.get("ENIGMAGENT_API_TOKEN"))).reveal():
+            return token
         raise VaultError(
             "invalid_configuration",
             "set ENIGMAGENT_API_TOKEN to the token that `enigmagent agent add` printed, "

@@ -55,7 +55,7 @@ pub struct Custody {
     /// For each service and store, made when it is first called.
     channels: Vec<Channels>,
     /// Made when it is first needed.
-    lookout: OnceLock<Lookout>,
+    lookout: OnceLock<Arc<Lookout>>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -131,8 +131,14 @@ impl Custody {
         self.session.renewals.ring_with(bell);
     }
 
-    /// Returns once no refresh token is in the midst of being traded for its successor.
-    pub async fn await_renewals(&self) {
+    /// From now on, no refresh token is traded for its successor.
+    pub fn close_renewals(&self) {
+        self.session.renewals.close();
+    }
+
+    /// The same, and returns once those that were in the midst of it are stored.
+    pub async fn finish_renewals(&self) {
+        self.close_renewals();
         for version in self.content.secrets.values().flat_map(vault::Entry::versions) {
             drop(version.lineage.turn.lock().await);
         }
@@ -157,8 +163,8 @@ impl Custody {
         self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
     }
 
-    pub fn lookout(&self) -> &Lookout {
-        self.lookout.get_or_init(|| Lookout::new(&self.content))
+    pub fn lookout(&self) -> &Arc<Lookout> {
+        self.lookout.get_or_init(|| Lookout::new(&self.content, &self.manifest).into())
     }
 
     pub fn agent(&self, name: &AgentName) -> Option<&Agent> {

@@ -23,7 +23,7 @@ from enigmagent.adapters._core import Core
 from enigmagent.client import AsyncVaultClient, VaultClient, VaultEntry
 from tests.interop import echo, venvs
 from tests.interop.harness import ROOT, Installation, free_port, run, wait_until
-from tests.interop.python_support import KINDS, Blocking, isolate, refusal, shown
+from tests.interop.python_support import Blocking, isolate, refusal, shown
 
 
 @contextmanager
@@ -62,11 +62,6 @@ def broker(shared):
 @pytest.fixture(autouse=True)
 def no_settings(monkeypatch, tmp_path):
     isolate(monkeypatch, tmp_path)
-
-
-@pytest.fixture(params=KINDS)
-def kind(request):
-    return KINDS[request.param]
 
 
 @pytest.fixture
@@ -199,7 +194,7 @@ def test_resolve_goes_to_the_resolvers_listener(broker, kind):
 
 
 def test_each_setting_in_the_environment_leads_to_the_daemon(broker, tmp_path, monkeypatch):
-    (tmp_path / "token").write_text(broker.token + "\n")
+    (tmp_path / "token").write_text(broker.token + "\r\n", encoding="utf-8-sig")
     monkeypatch.setenv("ENIGMAGENT_API_TOKEN_FILE", str(tmp_path / "token"))
     for settings in (
         {"SOCKET": broker.socket, "PORT": broker.api.server_port},
@@ -207,7 +202,7 @@ def test_each_setting_in_the_environment_leads_to_the_daemon(broker, tmp_path, m
         {"URL": f"http://localhost:{broker.port}/", "PORT": broker.api.server_port},
         {"PORT": broker.port, "HOME": tmp_path, "SOCKET": "", "URL": ""},
         {"HOME": broker.installation.home},
-        {"HOME": broker.installation.home, "API_TOKEN": broker.token, "API_TOKEN_FILE": "/absent"},
+        {"HOME": broker.installation.home, "API_TOKEN": "eag_stale"},
     ):
         with monkeypatch.context() as scope:
             for name, value in settings.items():

@@ -140,6 +140,18 @@ fn a_finished_line_is_released_at_once() {
 }
 
 #[test]
+fn a_line_that_ends_in_a_digest_or_an_id_is_not_taken_for_wrapped_base64() {
+    let scrubber = Scrubber::new([KEY]);
+    for ending in ["9f".repeat(32), "X".repeat(100), "aB3".repeat(14)] {
+        let (line, mut stream, mut out) =
+            (format!("built {ending}\n"), scrubber.stream(), Vec::new());
+        stream.push(line.as_bytes(), &mut out);
+        stream.release_lines(&mut out);
+        assert_eq!(out, line.as_bytes());
+    }
+}
+
+#[test]
 fn a_key_of_several_lines_is_not_released_line_by_line() {
     let key = "first line\nsecond line";
     assert_eq!(

@@ -13,6 +13,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
@@ -115,8 +116,9 @@ impl Daemon {
         let operator = Arc::new(Mutex::new(operator));
         let (rest, admin) =
             (Rest::new(broker.clone()), Admin::new(broker.clone(), operator.clone()));
-        let agents = Clients::new(most_connections);
-        let operators = Clients::new(SPARE_DESCRIPTORS / 2);
+        let agents = Clients::new(most_connections, Duration::ZERO);
+        // It has few places, and no agent can flood it, so many commands at once take turns.
+        let operators = Clients::new(SPARE_DESCRIPTORS / 2, Duration::from_secs(5));
 
         let Listening { agents: doors, agent_file, admin: back_door, admin_file } =
             sockets.register()?;

@@ -21,6 +21,8 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 
 pub struct Clients {
     capacity: usize,
+    /// A client is not pushed out until it has kept us waiting this long. The next waits instead.
+    grace: Duration,
     /// By order of arrival.
     open: Mutex<BTreeMap<u64, Arc<Client>>>,
     left: Notify,
@@ -79,9 +81,10 @@ pub enum Dismissal {
 }
 
 impl Clients {
-    pub fn new(capacity: usize) -> Arc<Self> {
+    pub fn new(capacity: usize, grace: Duration) -> Arc<Self> {
         Arc::new(Self {
             capacity,
+            grace,
             open: Mutex::default(),
             left: Notify::new(),
             is_closing: AtomicBool::new(false),
@@ -134,7 +137,9 @@ impl Clients {
         let waiting = || {
             let all = open.values().map(|client| (client, *client.standing.lock()));
             all.filter(|(_, standing)| {
-                standing.served == 0 && standing.dismissal != Some(Dismissal::Now)
+                standing.served == 0
+                    && standing.dismissal != Some(Dismissal::Now)
+                    && (self.grace.is_zero() || standing.since.elapsed() >= self.grace)
             })
         };
         let mut strangers = waiting().filter(|(_, standing)| !standing.is_known);

@@ -2,9 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
@@ -177,4 +179,17 @@ fn a_socket_has_its_mode_from_its_first_moment() {
         let _daemon = home.serve();
         assert_eq!(watchers.map(|watcher| watcher.join().unwrap()), [0o640, 0o600]);
     });
+}
+
+#[test]
+fn more_commands_than_the_operators_socket_has_places_take_turns() {
+    let home = Home::new();
+    let _daemon = home.serve();
+    let streams: Vec<_> =
+        (0..60).map(|_| UnixStream::connect(home.path("admin.sock")).unwrap()).collect();
+    thread::sleep(Duration::from_millis(200));
+    for mut stream in streams {
+        stream.write_all(Daemon::message("POST", "/command", "eop_wrong", "").as_bytes()).unwrap();
+        read_reply(stream).refused(401, "unauthorized");
+    }
 }

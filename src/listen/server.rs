@@ -23,7 +23,6 @@ use super::hangup::Watched;
 use super::http::{Answer, close_after};
 use crate::manifest::Manifest;
 use crate::model::{Peer, Visit};
-use crate::sys::Joined;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -147,7 +146,7 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Do
         .half_close(true)
         .header_read_timeout(None)
         .max_buf_size(64 << 10)
-        .serve_connection(TokioIo::new(Watched::new(Joined(stream), client)), service);
+        .serve_connection(TokioIo::new(Watched::new(stream, client)), service);
     loop {
         let dismissal = tokio::select! {
             biased;

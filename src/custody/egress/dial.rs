@@ -22,7 +22,6 @@ use super::connection::Connection;
 use super::{Handshake, tls};
 use crate::manifest::{Endpoint, Proxy, Service};
 use crate::model::{Blocked, Code, Refusal, printable};
-use crate::sys::Joined;
 
 /// For TCP. Name lookup, a tunnel and TLS together get as long again.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -113,19 +112,19 @@ impl Dialer {
         }
     }
 
-    async fn reach(&self) -> Result<Joined<TcpStream>, DialError> {
+    async fn reach(&self) -> Result<TcpStream, DialError> {
         match &self.service.proxy {
-            Some(proxy) => self.tunnel(proxy).await.map(Joined),
-            None => self.direct().await.map(Joined),
+            Some(proxy) => self.tunnel(proxy).await,
+            None => self.direct().await,
         }
     }
 
     async fn secure(
         &self,
         tls: &TlsConnector,
-        stream: Joined<TcpStream>,
+        stream: TcpStream,
         versions: Versions,
-    ) -> Result<TlsStream<Joined<TcpStream>>, DialError> {
+    ) -> Result<TlsStream<TcpStream>, DialError> {
         let name = ServerName::try_from(self.endpoint().host.as_str().to_owned())
             .map_err(|error| DialError::Handshake(error.into()))?;
         let offered =

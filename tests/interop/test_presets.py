@@ -400,7 +400,7 @@ def token(installation, recorder):
     installation.manifest(text)
     values = installation.home / "values.env"
     names = [secret["name"] for preset in PRESETS.values() for secret in preset["secrets"]]
-    values.write_text("".join(f"{name}={HEX}\n" for name in names))
+    values.write_text("".join(f"{name}={HEX[::-1]}\n" for name in names))
     installation.cli(f"secret import {values} --domain 127.0.0.1")
     return installation.cli("agent add bot --allow *")
 

@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Action, Digest, Head};
 use crate::model::{
-    AgentName, ApprovalId, ChildId, Code, Host, MessageId, OperationName, RequestId, SecretName,
-    Visit,
+    AgentName, ApprovalId, Changes, ChildId, Code, Host, MessageId, OperationName, RequestId,
+    SecretName, Visit,
 };
 
 #[derive(Serialize)]
@@ -33,6 +33,8 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         message: Option<&'a str>,
         sent: bool,
+        #[serde(flatten)]
+        changes: Changes,
     },
     /// A call that waits for a person.
     Held {
@@ -129,7 +131,7 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         rule: Option<&'a str>,
     },
-    /// Refusals that were too many to record one by one.
+    /// Refusals, dry runs and replays that were too many to record one by one.
     Suppressed {
         #[serde(skip_serializing_if = "Option::is_none")]
         agent: Option<&'a AgentName>,

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{AuditError, CallFacts, Digest, Digests, Event, Log};
-use crate::model::{Code, Refusal, RequestId, SecretName};
+use crate::model::{Changes, Code, Refusal, RequestId, SecretName};
 
 /// A call that can describe itself for the log.
 pub trait Auditable {
@@ -73,6 +73,7 @@ impl Receipt<'_> {
             error: failure.map(|refusal| refusal.code),
             message: failure.map(|refusal| &*refusal.message),
             sent: failure.is_none_or(|refusal| refusal.sent),
+            changes: Changes::default(),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! An approved call is stored as interrupted before it is sent, and as its result afterwards. So
 //! however the daemon ends, it is never sent twice.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -166,7 +166,7 @@ impl Broker {
 
     pub(super) fn tend_approvals(&self, state: &State, books: &Books) {
         for held in books.approvals.pending() {
-            held.check(&state.manifest, &state.roster)
+            held.check(&state.manifest, &state.roster, books.store.now())
                 .unwrap_or_else(|refusal| self.lapse(held.petition.id, refusal, books));
         }
     }
@@ -217,7 +217,7 @@ fn end(
         Ending { asker: held.asker.clone(), operation: held.petition.operation.clone(), result };
     let rows = [
         store.delete(Kind::Petition, id),
-        store.put(Kind::Ending, id, Timestamp::now() + KEPT_FOR, &ending),
+        store.put(Kind::Ending, id, store.now() + KEPT_FOR, &ending),
     ];
     store.commit(rows.into_iter().filter(|_| !held.is_passthrough).collect(), Durability::PowerLoss)
 }

@@ -106,6 +106,7 @@ impl Broker {
             books.standings.of(draft.caller()).tainted,
             manifest,
             is_passthrough,
+            books.store.now(),
         )?;
         if is_passthrough {
             held.petition.expires = held

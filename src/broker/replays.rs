@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -103,8 +103,7 @@ impl Broker {
         replays.check_room(id[0], store).await?;
         let keep = |stage: Stage<&Filtered, &Refusal>| {
             let entry = Entry { call, first: caller.visit().id.as_str().to_owned(), stage };
-            let row =
-                store.put(Kind::Result, id.as_flattened(), Timestamp::now() + KEPT_FOR, &entry);
+            let row = store.put(Kind::Result, id.as_flattened(), store.now() + KEPT_FOR, &entry);
             replays.usage.lock().entry(id[0]).and_modify(|(bytes, _)| *bytes += row.size());
             store.commit(vec![row], Durability::PowerLoss)
         };

@@ -70,9 +70,10 @@ impl Held {
         tainted: bool,
         manifest: &Manifest,
         is_passthrough: bool,
+        created: Timestamp,
     ) -> Result<Self, Refusal> {
         let arguments = keep(draft, manifest.listen.max_request)?;
-        let (caller, operation, created) = (draft.caller(), draft.operation(), Timestamp::now());
+        let (caller, operation) = (draft.caller(), draft.operation());
         let petition = Petition {
             id: crate::model::Id(sys::random()),
             agent: caller.agent().name.clone(),
@@ -95,8 +96,13 @@ impl Held {
     }
 
     /// Why it can no longer be approved, if that is so.
-    pub fn check(&self, manifest: &Manifest, roster: &Roster) -> Result<(), Refusal> {
-        if Timestamp::now() >= self.petition.expires {
+    pub fn check(
+        &self,
+        manifest: &Manifest,
+        roster: &Roster,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        if now >= self.petition.expires {
             return Err(Code::ApprovalDenied.because("nobody decided in time, so nothing was sent"));
         }
         if roster.identify(&self.asker.bearer()).is_err() {

@@ -180,33 +180,13 @@ impl Drop for Reservation<'_> {
     }
 }
 
-/// What the call costs under each of its limits. The daemon's own calls have none, or an agent
-/// could use one up to keep the operator from being told.
+/// What the call costs, and which budget it draws on, under each of its limits.
 fn charges<'a>(draft: &Draft<'a>) -> Result<Vec<(&'a Limit, Key, u128)>, Refusal> {
     let agent = &draft.caller().agent().name;
-    let charge = |limit: &'a Arc<Limit>| {
-        let amount = match &limit.sum {
-            None => Some(Amount::ONE),
-            Some(sum) => {
-                sum.evaluate(draft.named_arguments(), |_| None).as_ref().and_then(Amount::of)
-            }
-        };
-        let why = "cannot count this call, and so denies it; its amount must be a number, and not negative";
-        let amount = amount.ok_or_else(|| Code::DeniedByRule.by(&limit.scope.name, why))?;
-        Ok((
-            &**limit,
-            (limit.identity.clone(), (!limit.is_shared).then(|| agent.clone())),
-            amount.0,
-        ))
+    let keyed = |(limit, amount): (&'a Limit, Amount)| {
+        (limit, (limit.identity.clone(), (!limit.is_shared).then(|| agent.clone())), amount.0)
     };
-    draft
-        .operation()
-        .guard
-        .limits
-        .iter()
-        .filter(|limit| !draft.caller().is_daemon() && limit.scope.has_agent(agent))
-        .map(charge)
-        .collect()
+    Ok(super::charges::of(draft)?.into_iter().map(keyed).collect())
 }
 
 /// If several limits are full, the refusal is for the one that takes longest to have room.

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod budgets;
+mod charges;
 mod outgoing;
 mod quota;
 mod rules;

@@ -63,6 +63,11 @@ impl Store {
         Self { database, key: root.derive("state rows"), vault: half(names.of(&[])), names }
     }
 
+    /// The time by which rows expire.
+    pub fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
     /// An id that stands for `text`, and does not show it.
     pub fn name(&self, text: &[u8]) -> [u8; 16] {
         half(self.names.of(&[b"/", text]))

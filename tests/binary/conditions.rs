@@ -1,0 +1,1 @@
+//! Conditions that are checked against the schemas.

@@ -1,0 +1,1 @@
+//! Which hosts a secret's domain covers.

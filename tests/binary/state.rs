@@ -1,0 +1,1 @@
+//! A state file that is lost, damaged or older.

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{AuditError, CallFacts, Digest, Digests, Event, Log};
-use crate::model::{Changes, Code, Refusal, RequestId, SecretName};
+use crate::model::{Code, Refusal, Report, RequestId, SecretName};
 
 /// A call that can describe itself for the log.
 pub trait Auditable {
@@ -54,26 +54,26 @@ impl Receipt<'_> {
         self.started.elapsed()
     }
 
-    /// Records the API's status, if one came, and the failure, if there was one.
+    /// Records what came from the API, and the failure, if there was one.
     ///
     /// The call has happened by now, so its result stands even if this cannot be written.
-    pub async fn conclude(mut self, status: Option<u16>, failure: Option<&Refusal>) {
+    pub async fn conclude(mut self, report: &Report, failure: Option<&Refusal>) {
         if let Some(log) = self.log.take() {
             log.open_calls.fetch_sub(1, Ordering::Relaxed);
-            let written = log.record(&self.outcome(status, failure));
+            let written = log.record(&self.outcome(report, failure));
             let _ = written.await;
         }
     }
 
-    fn outcome<'a>(&self, status: Option<u16>, failure: Option<&'a Refusal>) -> Event<'a> {
+    fn outcome<'a>(&self, report: &'a Report, failure: Option<&'a Refusal>) -> Event<'a> {
         Event::Outcome {
             id: self.id,
             ms: self.elapsed().as_millis() as u64,
-            status,
+            status: report.status,
             error: failure.map(|refusal| refusal.code),
-            message: failure.map(|refusal| &*refusal.message),
+            message: failure.map(|refusal| &*refusal.message).or(report.failure.as_deref()),
             sent: failure.is_none_or(|refusal| refusal.sent),
-            changes: Changes::default(),
+            changes: report.changes,
         }
     }
 }
@@ -83,7 +83,9 @@ impl Drop for Receipt<'_> {
         if let Some(log) = self.log {
             log.open_calls.fetch_sub(1, Ordering::Relaxed);
             let abandoned = Code::OperationFailed.because("the call was abandoned before it ended");
-            let _ = log.write(&self.outcome(None, Some(&Refusal { sent: true, ..abandoned })));
+            let _ = log.write(
+                &self.outcome(&Report::default(), Some(&Refusal { sent: true, ..abandoned })),
+            );
         }
     }
 }

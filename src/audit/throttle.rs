@@ -24,7 +24,8 @@ pub struct Throttle(Mutex<BTreeMap<Source, Window>>);
 
 struct Window {
     opened: Instant,
-    seen: u64,
+    recorded: u64,
+    suppressed: u64,
 }
 
 impl Source {
@@ -36,11 +37,18 @@ impl Source {
 impl Throttle {
     /// Counts a refusal, and says whether it gets a record of its own.
     pub fn admit(&self, source: Source, now: Instant) -> bool {
+        self.admit_if(source, now, || true)
+    }
+
+    /// The same, with a further condition that is asked last.
+    pub fn admit_if(&self, source: Source, now: Instant, has_room: impl FnOnce() -> bool) -> bool {
         let allowance = source.allowance();
         let mut windows = self.0.lock();
-        let window = windows.entry(source).or_insert(Window { opened: now, seen: 0 });
-        window.seen += 1;
-        window.seen <= allowance
+        let window =
+            windows.entry(source).or_insert(Window { opened: now, recorded: 0, suppressed: 0 });
+        let is_admitted = window.recorded < allowance && has_room();
+        *(if is_admitted { &mut window.recorded } else { &mut window.suppressed }) += 1;
+        is_admitted
     }
 
     /// Ends the windows that are over by `now`, or with `None` all of them. Returns how many
@@ -49,8 +57,8 @@ impl Throttle {
         let mut suppressed = Vec::new();
         self.0.lock().retain(|source, window| {
             let is_open = now.is_some_and(|now| now < window.opened + WINDOW);
-            if !is_open && window.seen > source.allowance() {
-                suppressed.push((source.clone(), window.seen - source.allowance()));
+            if !is_open && window.suppressed > 0 {
+                suppressed.push((source.clone(), window.suppressed));
             }
             is_open
         });

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::{Books, Broker, Unlocked};
 use crate::audit::{Alarm, Event, Source};
-use crate::custody::Sighting;
+use crate::custody::Leak;
 use crate::identity::Caller;
 use crate::manifest::Operation;
 use crate::model::{Code, Refusal, Visit};
@@ -24,9 +24,9 @@ impl Broker {
         Unlocked { custody, books }: &Unlocked,
     ) -> Result<(), Refusal> {
         let (sender, minds_decoys) = (&caller.agent().name, minds_decoys(operation));
-        let sighting =
-            texts.into_iter().find_map(|text| custody.lookout().sight(text, sender, minds_decoys));
-        self.react(sighting, caller, operation, books)
+        let detector = custody.leak_detector();
+        let leak = texts.into_iter().find_map(|text| detector.find(text, sender, minds_decoys));
+        self.react(leak, caller, operation, books)
     }
 
     /// The same for all that has arrived of an SDK's request.
@@ -43,30 +43,30 @@ impl Broker {
         };
         let head = Composed { content: Content::Unread, ..*request };
         self.inspect(caller, operation, head.texts(), unlocked)?;
-        let (lookout, sender, minds_decoys) = (
-            unlocked.custody.lookout().clone(),
+        let (detector, sender, minds_decoys) = (
+            unlocked.custody.leak_detector(),
             caller.agent().name.clone(),
             minds_decoys(operation),
         );
-        let sighting = crate::sys::wiped(move || lookout.sight(&body, &sender, minds_decoys))
+        let leak = crate::sys::wiped(move || detector.find(&body, &sender, minds_decoys))
             .await
             .ok_or_else(|| Code::OperationFailed.because("the body could not be searched"))?;
-        self.react(sighting, caller, operation, &unlocked.books)?;
+        self.react(leak, caller, operation, &unlocked.books)?;
         // Its token may have ended meanwhile.
         self.state.load().admit(&caller.asker().bearer()).map(drop)
     }
 
     fn react(
         &self,
-        sighting: Option<Sighting>,
+        leak: Option<Leak>,
         caller: &Caller,
         operation: Option<&Operation>,
         books: &Books,
     ) -> Result<(), Refusal> {
-        let (cause, secret) = match &sighting {
+        let (cause, secret) = match &leak {
             None => return Ok(()),
-            Some(Sighting::Secret(name)) => (Alarm::SecretInArguments, name.as_ref()),
-            Some(Sighting::Decoy(name)) => (Alarm::DecoyInArguments, Some(name)),
+            Some(Leak::Secret(name)) => (Alarm::SecretInArguments, name.as_ref()),
+            Some(Leak::Decoy(name)) => (Alarm::DecoyInArguments, Some(name)),
         };
         let who = caller.who();
         self.raise(&Event::Alarm {
@@ -77,12 +77,12 @@ impl Broker {
             cause,
             secret,
         });
-        if let Some(Sighting::Decoy(_)) = sighting {
+        if let Some(Leak::Decoy(_)) = leak {
             self.suspend(caller.agent(), "sending a decoy", books);
             return Err(Refusal::suspended());
         }
         Err(Code::SensitiveArgument.because(
-            "the arguments hold a secret from the vault, so nothing was sent; credentials are added for you",
+            "the request holds a secret from the vault, which was not sent; credentials are added for you",
         ))
     }
 
@@ -90,8 +90,8 @@ impl Broker {
     pub fn inspect_keys<'a>(&self, keys: impl IntoIterator<Item = &'a [u8]>, visit: &Visit) {
         let state = self.state.load();
         let Some(Unlocked { custody, books }) = &state.unlocked else { return };
-        let Some((name, decoy)) = keys.into_iter().find_map(|key| custody.lookout().decoy_in(key))
-        else {
+        let detector = custody.leak_detector();
+        let Some((name, decoy)) = keys.into_iter().find_map(|key| detector.decoy_in(key)) else {
             return;
         };
         let (cause, secret, agent) = (Alarm::DecoyAsToken, Some(name), decoy.agent.as_ref());

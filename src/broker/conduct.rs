@@ -1,5 +1,6 @@
 //! What an agent's calls do to its standing.
 
+use super::errands::prose;
 use super::{Books, Broker, Unlocked};
 use crate::audit::Event;
 use crate::custody::Filtered;
@@ -9,14 +10,14 @@ use crate::manifest::{Manifest, Operation};
 use crate::model::Refusal;
 
 impl Broker {
-    /// Comes before the caller can see anything of an operation's answer.
+    /// Comes before the caller can see anything of an untrusted answer.
     pub(super) async fn expose(
         &self,
         caller: &Caller<'_>,
         operation: &Operation,
         books: &Books,
     ) -> Result<(), Refusal> {
-        if !operation.guard.is_untrusted || caller.is_daemon() {
+        if caller.is_daemon() {
             return Ok(());
         }
         let (saved, is_news) = self.mark(caller, Mark::Tainted, books);
@@ -35,7 +36,9 @@ impl Broker {
         result: &Filtered,
         books: &Books,
     ) -> Result<(), Refusal> {
-        self.expose(caller, operation, books).await?;
+        if result.is_untrusted() || operation.guard.is_untrusted {
+            self.expose(caller, operation, books).await?;
+        }
         self.flag(caller, operation, result.signs(), books).wait().await
     }
 
@@ -67,7 +70,14 @@ impl Broker {
     ) -> Result<Filtered, Refusal> {
         let mut result = result?;
         if let Some(classifier) = &manifest.policy.classifier {
-            let sign = self.classify(classifier, &result, manifest, unlocked).await;
+            let sign = self
+                .classify(
+                    classifier,
+                    result.data().map(prose).unwrap_or_default(),
+                    manifest,
+                    unlocked,
+                )
+                .await;
             result = result.with_signs(sign);
         }
         let saved = self.flag(caller, operation, result.signs(), &unlocked.books).wait().await;
@@ -85,12 +95,15 @@ impl Broker {
         if signs.is_empty() {
             return Saved::default();
         }
-        let _ = self.audit.write(&Event::Flagged {
-            who: caller.who(),
-            operation: &operation.name,
-            signs,
-        });
-        self.mark(caller, Mark::Flagged, books).0
+        let (saved, is_news) = self.mark(caller, Mark::Flagged, books);
+        let event = Event::Flagged { who: caller.who(), operation: &operation.name, signs };
+        // A stored result can be fetched again and again.
+        let _ = if is_news {
+            self.audit.write(&event).map_err(Into::into)
+        } else {
+            self.record_query(caller, &event)
+        };
+        saved
     }
 
     /// Holds at once, for open WebSockets too. Also says whether it is news.

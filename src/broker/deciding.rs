@@ -3,6 +3,8 @@
 //! An approved call is stored as interrupted before it is sent, and as its result afterwards. So
 //! however the daemon ends, it is never sent twice.
 
+use std::sync::Arc;
+
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -56,7 +58,13 @@ impl Broker {
         let state = self.state.load();
         let books = self.books(&state, visit)?;
         self.tend_approvals(&state, books);
-        Ok(books.approvals.pending().iter().map(|held| held.petition.clone()).collect())
+        let with_taint_of_now = |held: &Arc<Held>| {
+            let bearer = held.asker.bearer();
+            let now = state.roster.identify(&bearer).map(|caller| books.standings.of(&caller));
+            let tainted = held.petition.tainted || now.is_ok_and(|now| now.tainted);
+            Petition { tainted, ..held.petition.clone() }
+        };
+        Ok(books.approvals.pending().iter().map(with_taint_of_now).collect())
     }
 
     pub async fn settle(
@@ -134,9 +142,9 @@ impl Broker {
         let granted = Granted::find(&caller, manifest, held.petition.operation.as_str())?;
         let arguments = Value::from(held.petition.arguments.clone()).to_string();
         self.inspect(&caller, Some(granted.operation()), [arguments.as_bytes()], unlocked)?;
-        let draft = Draft::new(granted, arguments.as_bytes(), &manifest.listen)?;
+        let draft = Draft::new(granted, arguments.as_bytes(), manifest)?;
         let Ruling::Allowed(allowed) = self.rule(draft, Some(approval), unlocked)? else {
-            unreachable!("an approval answers every rule that asks")
+            unreachable!("a call with an approval is sent or refused")
         };
         self.perform(allowed, manifest, unlocked).await
     }

@@ -13,7 +13,7 @@ use crate::request::Draft;
 /// The outside classifier took the data for an injection.
 const ACCUSED: &str = "classifier";
 /// It gave no verdict, and data that nobody has judged is not taken for clean.
-const UNJUDGED: &str = "unclassified";
+pub(super) const UNJUDGED: &str = "unclassified";
 
 impl Broker {
     pub(super) async fn run_errand(
@@ -26,30 +26,25 @@ impl Broker {
         let (agent, visit) = (Agent::of_daemon(), Visit::local());
         let caller = Caller::of_daemon(&agent, &visit);
         let granted = Granted::find(&caller, manifest, errand.operation.as_str())?;
-        let draft =
-            Draft::new(granted, errand.arguments(values).to_string().as_bytes(), &manifest.listen)?;
+        let draft = Draft::new(granted, errand.arguments(values).to_string().as_bytes(), manifest)?;
         let Ruling::Allowed(allowed) = self.rule(draft, None, unlocked)? else {
             unreachable!("no rule applies to the daemon")
         };
         self.perform(allowed, manifest, unlocked).await
     }
 
-    /// The sign that the classifier adds to a result, if any. The future is boxed, since it is a
+    /// The sign that the classifier gives a text, if any. The future is boxed, since it is a
     /// call within a call.
     pub(super) fn classify<'a>(
         &'a self,
         classifier: &'a Classifier,
-        result: &Filtered,
+        text: String,
         manifest: &'a Manifest,
         unlocked: &'a Unlocked,
     ) -> futures_util::future::BoxFuture<'a, Option<&'static str>> {
-        let mut text = String::new();
-        let is_read = result.data().is_none_or(|data| {
-            serde_json::from_str(data).map(|data| prose(&data, &mut text)).is_ok()
-        });
         Box::pin(async move {
             if text.trim().is_empty() {
-                return (!is_read).then_some(UNJUDGED);
+                return None;
             }
             let verdict = match self
                 .run_errand(&classifier.errand, &[("{text}", text.trim())], manifest, unlocked)
@@ -72,14 +67,22 @@ impl Broker {
     }
 }
 
-/// The strings in a value, one to a line. A key with a space in it is more than a name.
-fn prose(value: &Value, text: &mut String) {
+/// What there is to read in a text. Of JSON, that is its strings, one to a line.
+pub(super) fn prose(data: &str) -> String {
+    let Ok(value) = serde_json::from_str(data) else { return data.to_owned() };
+    let mut text = String::new();
+    add_strings(&value, &mut text);
+    text
+}
+
+/// A key with a space in it is more than a name.
+fn add_strings(value: &Value, text: &mut String) {
     match value {
         Value::String(line) => text.extend([line, "\n"]),
-        Value::Array(items) => items.iter().for_each(|item| prose(item, text)),
+        Value::Array(items) => items.iter().for_each(|item| add_strings(item, text)),
         Value::Object(members) => members.iter().for_each(|(key, member)| {
             text.extend([key, "\n"].into_iter().filter(|_| key.contains(' ')));
-            prose(member, text);
+            add_strings(member, text);
         }),
         _ => {}
     }

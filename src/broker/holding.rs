@@ -12,12 +12,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::deciding::{Ending, KEPT_FOR};
-use super::{Broker, Failure, Refused, Unlocked};
+use super::{Books, Broker, Failure, Refused, Unlocked};
 use crate::audit::{Auditable, Event};
 use crate::custody::Filtered;
 use crate::gate::{Approval, Held, Phase};
 use crate::identity::{Bearer, Caller, Granted};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Rule};
 use crate::model::{ApprovalId, Call, Code, Refusal};
 use crate::request::Draft;
 use crate::store::{Durability, Kind};
@@ -49,7 +49,7 @@ impl Broker {
     pub(super) async fn hold(
         &self,
         draft: &Draft<'_>,
-        rule: Arc<str>,
+        rules: &[&Rule],
         call: Call<'_>,
         manifest: &Manifest,
         unlocked: &Unlocked,
@@ -67,7 +67,7 @@ impl Broker {
                 return Ok(Pending::of(held));
             }
         }
-        let held = self.enter(draft, rule, false, manifest, unlocked)?;
+        let held = self.enter(draft, rules, false, manifest, unlocked)?;
         let id = held.petition.id;
         let row = books.store.put(Kind::Petition, &id.0, held.petition.expires + KEPT_FOR, &held);
         books
@@ -81,18 +81,18 @@ impl Broker {
     pub(super) fn hold_in_line(
         &self,
         draft: &Draft,
-        rule: Arc<str>,
+        rules: &[&Rule],
         manifest: &Manifest,
         unlocked: &Unlocked,
     ) -> Result<ApprovalId, Refusal> {
-        self.enter(draft, rule, true, manifest, unlocked).map(|held| held.petition.id)
+        self.enter(draft, rules, true, manifest, unlocked).map(|held| held.petition.id)
     }
 
     /// Nobody is asked about a call that could not be made anyway.
     fn enter(
         &self,
         draft: &Draft,
-        rule: Arc<str>,
+        rules: &[&Rule],
         is_passthrough: bool,
         manifest: &Manifest,
         Unlocked { books, custody }: &Unlocked,
@@ -102,8 +102,8 @@ impl Broker {
         books.budgets.check(draft)?;
         let mut held = Held::new(
             draft,
-            rule,
-            books.standings.of(draft.caller()).tainted,
+            rules,
+            books.standings.of(draft.caller()),
             manifest,
             is_passthrough,
             books.store.now(),
@@ -117,7 +117,10 @@ impl Broker {
         let (held, mut facts) = (Arc::new(held), draft.facts(custody.digests(), &secrets));
         books.approvals.add(held.clone(), settings.max_pending)?;
         facts.approval = Some(held.petition.id);
-        let recorded = self.audit.write(&Event::Held { call: &facts, rule: &held.petition.rule });
+        let recorded = self.record_action(
+            draft.caller(),
+            &Event::Held { call: &facts, rule: &held.petition.rule },
+        );
         recorded.inspect_err(|_| books.approvals.remove(held.petition.id))?;
         if settings.notify.is_some() {
             // Only calls that still wait stay in line, which bounds it.
@@ -176,16 +179,23 @@ impl Broker {
                 held.asker.is_within(caller).then(|| Pending::of(&held)).ok_or_else(unknown)?,
             ));
         }
-        let ending = {
-            let _turn = self.reading.lock().await;
-            books.store.get::<Ending>(Kind::Ending, &id.0).await?
-        };
+        let ending = self.ending(id, books).await?;
         let Ending { operation, result, .. } =
             ending.filter(|ending| ending.asker.is_within(caller)).ok_or_else(unknown)?;
         let filtered = result.map_err(|refusal| Failure::Recorded(self.counted(refusal)))?;
         let operation = Granted::find(caller, manifest, operation.as_str())?.operation();
         self.expose_again(caller, operation, &filtered, books).await?;
         Ok(Answered::Done(filtered))
+    }
+
+    /// How a held call ended, if it has.
+    pub(super) async fn ending(
+        &self,
+        id: ApprovalId,
+        books: &Books,
+    ) -> Result<Option<Ending>, Refusal> {
+        let _turn = self.reading.lock().await;
+        Ok(books.store.get(Kind::Ending, &id.0).await?)
     }
 
     /// For a passthrough request, which leaves the line if its client does.

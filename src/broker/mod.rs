@@ -7,6 +7,7 @@ mod deciding;
 mod errands;
 mod holding;
 mod messages;
+mod monitor;
 mod queries;
 mod refusals;
 mod replays;
@@ -14,6 +15,7 @@ mod state;
 mod streams;
 mod tokens;
 mod tools;
+mod uncounted;
 mod upkeep;
 mod values;
 
@@ -31,15 +33,16 @@ pub use refusals::Refused;
 pub use state::{Books, State, Unlocked};
 pub use values::{Delivery, Deposited, Inbox, unstored};
 
-use crate::audit::{Log, Receipt, Recorded, Throttle};
+use crate::audit::{Auditable, Event, Log, Receipt, Recorded, Throttle};
 use crate::custody::{Filtered, Outcome};
-use crate::gate::{self, Allowed, Approval, Gate, Permit, Ruling, Tab};
-use crate::identity::{Bearer, Granted};
+use crate::gate::{self, Allowed, Approval, Gate, Permit, Ruling, Tab, Uncounted};
+use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::metrics::Metrics;
-use crate::model::{BuiltIn, Call, Refusal};
+use crate::model::{BuiltIn, Call, Refusal, Report};
 use crate::request::Draft;
 use refusals::Failure;
+use uncounted::{SHORT_RECORD, size_of_record};
 
 pub struct Broker {
     state: ArcSwap<State>,
@@ -60,7 +63,10 @@ pub struct Broker {
 
 /// A call that is on the record, and has yet to be concluded.
 struct Open<'a> {
+    caller: &'a Caller<'a>,
     operation: &'a Operation,
+    /// If a limit counts the call, about how many bytes its records take.
+    limited_size: Option<usize>,
     receipt: Receipt<'a>,
     tab: Tab<'a>,
 }
@@ -84,7 +90,7 @@ impl Broker {
                 unlocked,
             )?;
             let granted = Granted::find(&caller, &state.manifest, call.operation)?;
-            let draft = Draft::new(granted, call.arguments, &state.manifest.listen)?;
+            let draft = Draft::new(granted, call.arguments, &state.manifest)?;
             let _memory = self.gate.let_keep(&draft, &state.manifest.listen)?;
             match call.idempotency_key {
                 None => self.decide(draft, call, &state.manifest, unlocked).await,
@@ -105,8 +111,8 @@ impl Broker {
             Ruling::Allowed(allowed) => {
                 self.perform(allowed, manifest, unlocked).await.map(Answered::Done)
             }
-            Ruling::Ask(draft, rule) => Ok(Answered::Held(
-                Box::pin(self.hold(&draft, rule, call, manifest, unlocked)).await?,
+            Ruling::Ask(draft, rules) => Ok(Answered::Held(
+                Box::pin(self.hold(&draft, &rules, call, manifest, unlocked)).await?,
             )),
         }
     }
@@ -118,22 +124,23 @@ impl Broker {
         unlocked: &Unlocked,
     ) -> Result<Filtered, Failure> {
         let (caller, operation) = (allowed.draft().caller(), allowed.draft().operation());
+        let is_untrusted = allowed.draft().is_untrusted() && !caller.is_daemon();
         let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
         let due = operation.guard.latency.map(|latency| Instant::now() + latency);
-        let Outcome { status, result, deposits, room: _room } =
+        let Outcome { report, result, deposits, room: _room } =
             unlocked.custody.send(recorded).await;
         let stored = self.store(deposits, caller).await;
         let mut result = result.and_then(|filtered| filtered.provided(stored));
-        if open.operation.guard.is_untrusted && !caller.is_daemon() {
+        if is_untrusted {
             result = Box::pin(self.judge(caller, open.operation, result, manifest, unlocked)).await;
         }
         if let Some(due) = due {
             unlocked.custody.wait_until(due).await;
         }
-        if operation.guard.is_untrusted {
+        if is_untrusted {
             result = Box::pin(self.expose_if_cleared(caller, operation, result)).await;
         }
-        self.conclude(open, status, result).await
+        self.conclude(open, &report, result).await
     }
 
     fn rule<'a>(
@@ -154,28 +161,43 @@ impl Broker {
         Unlocked { custody, books }: &'a Unlocked,
     ) -> Result<(Recorded<Permit<'a>>, Open<'a>), Refusal> {
         let (caller, operation) = (allowed.draft().caller(), allowed.draft().operation());
-        let secrets = custody.fingerprints(operation)?;
+        let (secrets, is_untrusted) =
+            (custody.fingerprints(operation)?, allowed.draft().is_untrusted());
+        let limited_size = gate::is_limited(allowed.draft()).then(|| {
+            size_of_record(&Event::Call(&allowed.draft().facts(custody.digests(), &secrets)))
+                + SHORT_RECORD
+        });
+        if limited_size.is_some() {
+            self.draw(caller, Uncounted::UnsentCalls, 0)?;
+        }
         let (permit, mut tab) = self.gate.admit(allowed, &books.budgets, &manifest.listen).await?;
-        self.expose(caller, operation, books).await?;
+        if is_untrusted {
+            self.expose(caller, operation, books).await?;
+        }
         let (recorded, receipt) =
             self.audit.record_call(permit, custody.digests(), &secrets).await?;
         tab.set_spent(true);
-        Ok((recorded, Open { operation, receipt, tab }))
+        Ok((recorded, Open { caller, operation, limited_size, receipt, tab }))
     }
 
     async fn conclude<T>(
         &self,
         open: Open<'_>,
-        status: Option<u16>,
+        report: &Report,
         result: Result<T, Refusal>,
     ) -> Result<T, Failure> {
-        let Open { operation, receipt, mut tab } = open;
+        let Open { caller, operation, limited_size, receipt, mut tab } = open;
         // As the agent is told it, or its budget would show what the answer hides.
-        tab.set_spent(
-            operation.hides_failures() || result.as_ref().err().is_none_or(|failure| failure.sent),
-        );
-        self.metrics.count_call(&operation.name, status, receipt.elapsed());
-        receipt.conclude(status, result.as_ref().err()).await;
+        let is_spent =
+            operation.hides_failures() || result.as_ref().err().is_none_or(|failure| failure.sent);
+        tab.set_spent(is_spent);
+        match limited_size {
+            _ if is_spent => self.gate.allowances.earn(&caller.agent().name),
+            Some(bytes) => drop(self.draw(caller, Uncounted::UnsentCalls, bytes)),
+            None => {}
+        }
+        self.metrics.count_call(&operation.name, report.status, receipt.elapsed());
+        receipt.conclude(report, result.as_ref().err()).await;
         result.map_err(|failure| Failure::Recorded(self.counted(operation.told(failure))))
     }
 }

@@ -10,11 +10,11 @@ use super::{Broker, Refused, Unlocked};
 use crate::audit::{Auditable, Event};
 use crate::gate::{self, Room, Share};
 use crate::identity::{Bearer, Caller, Granted};
-use crate::manifest::{Manifest, Operation};
+use crate::manifest::{Manifest, Operation, Sdk};
 use crate::model::{BuiltIn, Call, Code, Host, Refusal, SecretName};
 use crate::request::{Composed, Draft, Routes};
 
-/// An SDK's body of up to this stated length is read whole, so that it can be searched for secrets.
+/// An SDK's body of up to this stated length is read whole, which is quicker than to stream it.
 const SHORT_BODY: usize = 64 << 10;
 
 /// What would become of a call.
@@ -44,11 +44,15 @@ impl Broker {
                     unlocked,
                 )?;
                 let granted = Granted::find(caller, manifest, call.operation)?;
-                let draft = Draft::new(granted, call.arguments, &manifest.listen)?;
+                let draft = Draft::new(granted, call.arguments, manifest)?;
                 let asking = gate::asks(&draft, books.standings.of(caller))?;
+                let asking = asking.first().map(|rule| rule.scope.name.clone());
                 let secrets = custody.fingerprints(draft.operation())?;
                 books.budgets.check(&draft)?;
-                self.audit.write(&Event::DryRun(&draft.facts(custody.digests(), &secrets)))?;
+                self.record_query(
+                    caller,
+                    &Event::DryRun(&draft.facts(custody.digests(), &secrets)),
+                )?;
                 Ok(Rehearsal { arguments: draft.arguments(), asking })
             },
         )
@@ -57,6 +61,13 @@ impl Broker {
     /// The caller's operations, by name.
     pub fn operations(&self, bearer: &Bearer) -> Result<Vec<Arc<Operation>>, Refused> {
         self.consult(bearer, None, |caller, _, manifest| Ok(Granted::all(caller, manifest)))
+    }
+
+    /// What SDKs need to know of the caller's passthrough operations.
+    pub fn sdks(&self, bearer: &Bearer) -> Result<Vec<Sdk>, Refused> {
+        self.consult(bearer, None, |caller, _, manifest| {
+            Ok(Sdk::all(&manifest.spellings(&Granted::all(caller, manifest))))
+        })
     }
 
     pub fn operation(&self, bearer: &Bearer, name: &str) -> Result<Arc<Operation>, Refused> {
@@ -101,7 +112,7 @@ impl Broker {
     pub fn let_buffer(&self, bearer: &Bearer, operation: Option<&str>) -> Result<Share, Refused> {
         self.consult(bearer, operation, |caller, unlocked, manifest| {
             let may_spare = |name: &&str| {
-                BuiltIn::named(name).is_none() && !unlocked.custody.lookout().has_decoys()
+                BuiltIn::named(name).is_none() && !unlocked.custody.leak_detector().has_decoys()
             };
             operation
                 .filter(may_spare)
@@ -115,17 +126,20 @@ impl Broker {
     pub fn checks_body(&self, bearer: &Bearer, request: &Composed) -> Result<bool, Refused> {
         self.consult(bearer, None, |caller, unlocked, manifest| {
             let routes = match Routes::find(caller, manifest, request) {
-                Err(_) if unlocked.custody.lookout().has_decoys() => return Ok(true),
+                Err(_) if unlocked.custody.leak_detector().has_decoys() => return Ok(true),
                 found => found?,
             };
-            let is_needed =
-                |draft: Box<Draft>| gate::needs_body(&draft, unlocked.books.standings.of(caller));
+            let is_needed = |draft: Result<Box<Draft>, Refusal>| match draft {
+                Ok(draft) => gate::needs_body(&draft, unlocked.books.standings.of(caller)),
+                // Another operation that the request falls under could not be asked without it.
+                Err(refusal) => refusal.code == Code::BrokerBusy,
+            };
             let length =
                 request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
             let short = SHORT_BODY.min(manifest.listen.max_checked_body);
             Ok(length.is_some_and(|length: usize| length <= short)
                 || routes.checks_body(request)
-                || routes.draft(request, &manifest.listen).is_ok_and(is_needed))
+                || is_needed(routes.draft(request, manifest)))
         })
     }
 

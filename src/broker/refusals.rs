@@ -51,13 +51,10 @@ impl Broker {
             return self.refuse_stranger(bearer.visit(), refusal);
         };
         let Who { visit, agent, child } = caller.who();
-        if self.refusals.admit(Source::Agent(agent.clone()), Instant::now()) {
-            let operation =
-                operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
-            let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
-            let _ =
-                self.audit.write(&Event::Refused { visit, agent, child, operation, error, rule });
-        }
+        let operation = operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
+        let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
+        let _ = self
+            .record_query(&caller, &Event::Refused { visit, agent, child, operation, error, rule });
         if let (
             Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument,
             Some(unlocked),

@@ -79,15 +79,25 @@ impl Broker {
         let call = store.name(call.to_string().as_bytes());
 
         let _turn = replays.turn(id, || self.gate.let_wait(caller)).await?;
-        if let Some(earlier) =
-            store.get::<Entry<Filtered, Refusal>>(Kind::Result, id.as_flattened()).await?
-        {
+        let earlier =
+            store.get::<Entry<Filtered, Refusal>>(Kind::Result, id.as_flattened()).await?;
+        // A held call that lapsed or was denied sent nothing, and so has not used up its key.
+        let is_unused = match earlier {
+            Some(Entry { stage: Stage::Held(id), .. })
+                if unlocked.books.approvals.get(id).is_none() =>
+            {
+                let ending = self.ending(id, &unlocked.books).await?;
+                ending.is_some_and(|ending| ending.result.is_err_and(|refusal| !refusal.sent))
+            }
+            _ => false,
+        };
+        if let Some(earlier) = earlier.filter(|_| !is_unused) {
             if earlier.call != call {
                 let why = "this idempotency key was used for another operation or other arguments";
                 return Err(Code::IdempotencyConflict.because(why).into());
             }
             let (who, first) = (caller.who(), &earlier.first);
-            self.audit.write(&Event::Replay { who, operation: &operation.name, first })?;
+            self.record_query(caller, &Event::Replay { who, operation: &operation.name, first })?;
             let failed = |refusal| Err(Failure::Recorded(self.counted(refusal)));
             return match earlier.stage {
                 Stage::Begun => failed(interrupted()),

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::uncounted::SHORT_RECORD;
 use super::{Broker, Refused, Unlocked};
 use crate::custody::{Deposit, Disclosed};
+use crate::gate::Uncounted;
 use crate::identity::{Bearer, Caller};
 use crate::model::{AgentName, Code, Host, Refusal, SecretName, Visit};
 
@@ -54,6 +56,7 @@ impl Broker {
                 return Err(Code::OperationNotAllowed
                     .because("this name is kept for a secret that an operation captures"));
             }
+            self.draw(&caller, Uncounted::Actions, SHORT_RECORD)?;
             self.store(vec![deposit], &caller).await?.pop().ok_or_else(unstored)
         };
         attempt.await.map_err(|refusal| self.refuse(bearer, None, refusal))
@@ -74,6 +77,7 @@ impl Broker {
             manifest.resolve.as_ref().ok_or_else(|| {
                 Code::RawResolveDisabled.because("raw resolution has been turned off")
             })?;
+            self.draw(caller, Uncounted::Actions, SHORT_RECORD)?;
             custody.resolve(caller, placeholder, origin, &self.audit)
         })
     }

@@ -134,16 +134,18 @@ fn without_stray_joiners(text: &str) -> String {
     })
 }
 
-/// What an approval would cover that cannot be shown.
-pub fn caveats(Petition { request, .. }: &Petition) -> Vec<String> {
+/// What else an approval would cover.
+pub fn caveats(Petition { request, rules, .. }: &Petition) -> Vec<String> {
+    let others =
+        rules.iter().skip(1).map(|(name, _)| format!("It is held by `{}` too.", printable(name)));
     let hidden = (request.bytes_not_shown > 0).then(|| {
         format!(
-            "The body has {} more, which cannot be shown.",
+            "The body has {} more of file content, which cannot be shown.",
             counted(request.bytes_not_shown, "byte")
         )
     });
     let socket = request
         .websocket
         .then(|| "It opens a WebSocket, over which the agent can then send anything.".to_owned());
-    hidden.into_iter().chain(socket).collect()
+    others.chain(hidden).chain(socket).collect()
 }

@@ -10,7 +10,7 @@ use super::channel::Channel;
 use super::line::Line;
 use super::vault::Content;
 use super::{Custody, Secret};
-use crate::manifest::{Operation, Role, SecretUse, Service};
+use crate::manifest::{Operation, SecretUse, Service};
 use crate::model::{Refusal, SecretName};
 
 /// What one service has been given so far.
@@ -92,9 +92,8 @@ impl Custody {
             if values.get(name).is_none_or(|old| old.expose() != value.expose()) {
                 // It is still scrubbed after the store has replaced it, since it may still work.
                 let uses = &self.manifest.secrets_by_service[service.index];
-                if uses.iter().any(|wanted| wanted.name == *name && wanted.role != Role::PrivateKey)
-                {
-                    self.session.minted.keep(&service.endpoint.host, [&value]);
+                if uses.iter().any(|wanted| wanted.name == *name && wanted.password.is_none()) {
+                    self.session.minted.keep(&service.endpoint.host, Some(name), [&value]);
                 }
                 values.insert(name.clone(), value);
                 *channel = None;

@@ -4,22 +4,23 @@ use std::sync::Arc;
 
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
-use zeroize::Zeroizing;
 
 use super::auth::{self, Issued};
 use super::channel::Channel;
 use super::credentials::Credentials;
 use super::egress::{Download, Lease, Outgoing, Progress};
-use super::filter::scrub::Scrubber;
+use super::filter::scrub::{Needles, Scrubber};
 use crate::manifest::Operation;
-use crate::model::Refusal;
+use crate::model::{AgentName, Refusal};
 
 pub struct Line {
     pub channel: Arc<Channel>,
     /// While a call holds it, the channel's scrubber knows it.
     token: Option<Arc<Issued>>,
     /// Whoever saw one could send the signed request again, past every limit.
-    signatures: Mutex<Vec<Zeroizing<String>>>,
+    signatures: Mutex<Vec<Arc<Needles>>>,
+    /// The agent that gets the answer.
+    reader: Option<AgentName>,
 }
 
 impl Line {
@@ -30,7 +31,11 @@ impl Line {
             Some(_) => Some(Box::pin(auth::token(&channel)).await?),
             None => None,
         };
-        Ok(Self { channel, token, signatures: Mutex::default() })
+        Ok(Self { channel, token, signatures: Mutex::default(), reader: None })
+    }
+
+    pub fn read_by(self, agent: &AgentName) -> Self {
+        Self { reader: Some(agent.clone()), ..self }
     }
 
     pub fn credentials<'a>(&'a self, operation: &'a Operation) -> Credentials<'a> {
@@ -56,13 +61,19 @@ impl Line {
         sent.inspect(|(response, _)| self.note(response.status()))
     }
 
-    /// For the answers to what has been sent so far.
-    pub fn scrubber(&self) -> Arc<Scrubber> {
-        self.channel.scrubber(self.signatures.lock().iter())
+    /// For the answers to what has been sent so far, with the vault as it is now.
+    pub fn scrubber(&self) -> Scrubber {
+        self.scrubber_with(None)
     }
 
-    pub fn signatures(&self) -> Vec<Zeroizing<String>> {
-        self.signatures.lock().clone()
+    /// The same with values that only this call knows of.
+    pub fn scrubber_with(&self, own: Option<Needles>) -> Scrubber {
+        let (session, signatures) = (&self.channel.session, self.signatures.lock());
+        let (catalog, issued) = (session.catalog.load(), session.minted.issued());
+        let deposits = self.reader.as_ref().and_then(|agent| catalog.deposits.get(agent));
+        let stored = [&catalog.secrets, &catalog.captures, &issued].into_iter().chain(deposits);
+        let sent = self.channel.needles().into_iter().chain(signatures.iter().cloned());
+        Scrubber::of(sent.chain(own.map(Arc::new)).chain(stored.map(|values| values.needles())))
     }
 
     /// Has the next call mint another token. Returns whether it will.
@@ -73,7 +84,7 @@ impl Line {
 
     fn authorized(&self, mut outgoing: Outgoing) -> Result<Outgoing, Refusal> {
         if let Some(signature) = auth::apply(&self.channel, self.token.as_deref(), &mut outgoing)? {
-            self.signatures.lock().push(signature.into());
+            self.signatures.lock().push(Needles::of_sent([&*signature]).into());
         }
         Ok(outgoing)
     }

@@ -1,4 +1,4 @@
-//! The values that were captured or issued since the last unlock, kept only so that they can be scrubbed.
+//! The values that were captured or issued since the last unlock, kept only so that they can be found.
 //!
 //! The vault is not enough for that: a call in flight has an older revision of it, and a value
 //! that later captures have displaced may well still work.
@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use zeroize::Zeroizing;
 
 use super::Secret;
-use super::filter::scrub::Scrubber;
-use crate::model::Host;
+use super::catalog::Values;
+use super::filter::scrub::Needles;
+use crate::model::{Host, SecretName};
 
 const MOST_BYTES: usize = 128 << 10;
 /// Besides those that are still in use.
@@ -25,12 +26,18 @@ struct Recent {
     values: VecDeque<(Host, Zeroizing<String>)>,
     /// Apart from the captures, of which an agent can cause any number.
     issued: foldhash::HashMap<Host, Vec<Kept>>,
+    /// The same for all hosts together. It is made anew after a change.
+    all_issued: Option<Arc<Values>>,
     /// Counts the changes, so that a scrubber is made anew only after one.
     edition: u64,
 }
 
-/// A copy of a value, and a way to tell whether the original is still in use.
-type Kept = (Weak<Secret>, Zeroizing<String>);
+struct Kept {
+    /// Tells whether the value is still in use.
+    original: Weak<Secret>,
+    copy: Arc<Secret>,
+    name: Option<SecretName>,
+}
 
 impl Minted {
     pub fn add<'a>(&self, host: &Host, values: impl Iterator<Item = &'a Zeroizing<String>>) {
@@ -46,31 +53,44 @@ impl Minted {
     }
 
     /// Each stays for as long as anything else holds it, and for a while after.
-    pub fn keep<'a>(&self, host: &Host, values: impl IntoIterator<Item = &'a Arc<Secret>>) {
-        let Recent { issued, edition, .. } = &mut *self.0.lock();
+    pub fn keep<'a>(
+        &self,
+        host: &Host,
+        name: Option<&SecretName>,
+        values: impl IntoIterator<Item = &'a Arc<Secret>>,
+    ) {
+        let Recent { issued, all_issued, edition, .. } = &mut *self.0.lock();
         let kept = issued.entry(host.clone()).or_default();
         for value in values {
-            if kept.iter().any(|(known, _)| known.as_ptr() == Arc::as_ptr(value)) {
+            if kept.iter().any(|known| known.original.as_ptr() == Arc::as_ptr(value)) {
                 continue;
             }
-            kept.retain(|(known, text)| known.strong_count() > 0 || **text != value.expose());
-            let is_unused = |(known, _): &Kept| known.strong_count() == 0;
-            let unused = kept.iter().filter(|entry| is_unused(entry)).count();
+            let is_unused = |known: &Kept| known.original.strong_count() == 0;
+            kept.retain(|known| !is_unused(known) || known.copy.expose() != value.expose());
+            let unused = kept.iter().filter(|known| is_unused(known)).count();
             let surplus = unused.saturating_sub(MOST_ISSUED_PER_HOST);
-            kept.extract_if(.., |entry| is_unused(entry)).take(surplus).for_each(drop);
-            kept.push((Arc::downgrade(value), value.expose().to_owned().into()));
-            *edition += 1;
+            kept.extract_if(.., |known| is_unused(known)).take(surplus).for_each(drop);
+            let copy = Arc::new(Secret::new(value.expose()));
+            kept.push(Kept { original: Arc::downgrade(value), copy, name: name.cloned() });
+            (*all_issued, *edition) = (None, *edition + 1);
         }
     }
 
-    /// `base` with the values from `host`, unless nothing has changed since `edition`.
-    pub fn extend(&self, base: &Scrubber, host: &Host, edition: &mut u64) -> Option<Scrubber> {
+    /// What has been issued for any host.
+    pub fn issued(&self) -> Arc<Values> {
+        let Recent { issued, all_issued, .. } = &mut *self.0.lock();
+        let all = issued.values().flatten().map(|known| (known.name.clone(), known.copy.clone()));
+        all_issued.get_or_insert_with(|| Values::new(all.collect()).into()).clone()
+    }
+
+    /// The values from `host`, unless nothing has changed since `edition`.
+    pub fn of_host(&self, host: &Host, edition: &mut u64) -> Option<Needles> {
         let recent = self.0.lock();
-        let from_host =
+        let captured =
             recent.values.iter().filter(|(from, _)| from == host).map(|(_, value)| value.as_str());
         let issued =
-            || recent.issued.get(host).into_iter().flatten().map(|(_, text)| text.as_str());
+            || recent.issued.get(host).into_iter().flatten().map(|known| known.copy.expose());
         (std::mem::replace(edition, recent.edition) != recent.edition)
-            .then(|| base.with(from_host.chain(issued())))
+            .then(|| Needles::of_sent(captured.chain(issued())))
     }
 }

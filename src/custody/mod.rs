@@ -1,26 +1,31 @@
 //! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
 
 mod auth;
+mod catalog;
 mod channel;
 mod channels;
 mod credentials;
 mod deposit;
 mod disclose;
 mod egress;
+mod exchange;
 pub mod filter;
+mod leaks;
 mod line;
-mod lookout;
 mod minted;
 mod outside;
+mod range;
 mod relay;
 mod remote;
 mod renewals;
+mod response;
 mod secret;
 pub mod vault;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 
 pub use auth::{DeviceCode, Polled, SignIn};
@@ -28,8 +33,8 @@ pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
-pub use lookout::{Lookout, Sighting};
-pub use relay::{Flow, Inlet, Outlet, Relayed};
+pub use leaks::{Leak, LeakDetector};
+pub use relay::{Flow, Inlet, Monitor, Outlet, Relayed};
 pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
@@ -37,16 +42,13 @@ use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::{Permit, Room};
 use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns, SecretUse};
-use crate::model::{AgentName, Code, Host, Refusal, SecretName};
-use channel::Sifted;
+use crate::model::{AgentName, Changes, Code, Host, Refusal, Report, SecretName};
+use catalog::Catalog;
 use channels::Channels;
 use egress::Progress;
+use exchange::Sifted;
 use filter::{Screened, Summary};
-use line::Line;
 use vault::{Content, Version};
-
-/// More data is screened on another thread, so that it holds up no other call.
-const SCREEN_INLINE: usize = 64 << 10;
 
 /// One revision of the vault, joined with one version of the manifest.
 pub struct Custody {
@@ -54,8 +56,6 @@ pub struct Custody {
     manifest: Arc<Manifest>,
     /// For each service and store, made when it is first called.
     channels: Vec<Channels>,
-    /// Made when it is first needed.
-    lookout: OnceLock<Arc<Lookout>>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -65,6 +65,8 @@ pub struct Custody {
 pub struct Session {
     pub digests: Digests,
     pub renewals: renewals::Renewals,
+    /// Of the newest revision, so that a stream which began under an older one knows it too.
+    catalog: ArcSwap<Catalog>,
     /// Tokens, and values from outside stores.
     issued: auth::Cache,
     minted: minted::Minted,
@@ -74,8 +76,7 @@ pub struct Session {
 
 /// How a call ended.
 pub struct Outcome {
-    /// The API's status, for the log. It is here even when the agent may not see it.
-    pub status: Option<u16>,
+    pub report: Report,
     pub result: Result<Filtered, Refusal>,
     /// What the operation captured. It must be stored before the result is returned.
     pub deposits: Vec<Deposit>,
@@ -88,6 +89,7 @@ impl Session {
         Arc::new(Self {
             digests: Digests::new(&content.audit_key),
             renewals: Default::default(),
+            catalog: Default::default(),
             issued: Default::default(),
             minted: Default::default(),
             links: Default::default(),
@@ -119,7 +121,8 @@ impl Session {
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
         let channels = manifest.secrets_by_service.iter().map(|_| Channels::default()).collect();
-        Self { content, manifest, session, channels, lookout: OnceLock::new() }
+        session.catalog.store(Catalog::new(&content, &manifest, &session.catalog.load()).into());
+        Self { content, manifest, session, channels }
     }
 
     pub fn digests(&self) -> &Digests {
@@ -163,8 +166,11 @@ impl Custody {
         self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
     }
 
-    pub fn lookout(&self) -> &Arc<Lookout> {
-        self.lookout.get_or_init(|| Lookout::new(&self.content, &self.manifest).into())
+    pub fn leak_detector(&self) -> LeakDetector {
+        LeakDetector {
+            catalog: self.session.catalog.load_full(),
+            issued: self.session.minted.issued(),
+        }
     }
 
     pub fn agent(&self, name: &AgentName) -> Option<&Agent> {
@@ -179,55 +185,50 @@ impl Custody {
     /// Makes the call. It takes the permit, and only once the log has its record.
     pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
         let permit = call.into_inner();
-        let operation = permit.draft().operation();
+        let (draft, operation) = (permit.draft(), permit.draft().operation());
         let mut progress = Progress { room: permit.room_for_answer(), ..Progress::default() };
-        let mut line = None;
         let sifted = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
-                let line = line.insert(self.line(operation).await?);
+                let line =
+                    Arc::new(self.line(operation).await?.read_by(&draft.caller().agent().name));
                 match &operation.tool {
-                    Some(tool) => {
-                        Box::pin(remote::call(tool, permit.draft(), line, &mut progress)).await
-                    }
-                    None => line.channel.exchange(permit.draft(), line, &mut progress).await,
+                    Some(tool) => Box::pin(remote::call(tool, draft, &line, &mut progress)).await,
+                    None => exchange::exchange(draft, &line, &mut progress).await,
                 }
             });
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status, has_failed, room } = progress;
-        let shown = status.filter(|_| !matches!(operation.returns, Returns::Ok));
-        let Sifted { data, deposits } =
-            sifted.unwrap_or_else(|refusal| Sifted { data: Err(refusal), deposits: Vec::new() });
-        let screened = match (data, line) {
-            (Ok(Some(data)), Some(line)) if !operation.guard.checks().is_empty() => {
-                Self::screen(operation, line, data).await
-            }
-            (other, _) => other.map(|data| Screened { data, ..Screened::default() }),
-        };
-        let result = match screened {
-            Ok(Screened { data, signs, redacted }) => {
+        let Progress { sent, status, has_failed, room, .. } = progress;
+        let shows_status = !matches!(operation.returns, Returns::Ok);
+        let Sifted { data, deposits, failure } = sifted.unwrap_or_else(|refusal| Sifted {
+            data: Err(refusal),
+            deposits: Vec::new(),
+            failure: None,
+        });
+        let mut report = Report { status, failure, ..Report::default() };
+        let result = match data {
+            Ok(Screened { data, signs, redacted, masked, removed }) => {
+                report.changes = Changes { masked, removed, redacted: redacted.values().sum() };
                 let summary = Summary {
                     operation: &operation.name,
-                    status: shown,
-                    ok: matches!(status, Some(200..300)) && !has_failed,
+                    status: status.filter(|_| shows_status),
+                    ok: matches!(status, Some(200..300)) && !has_failed && report.failure.is_none(),
+                    failure: report.failure.as_deref().filter(|_| shows_status),
+                    changes: Changes { redacted: 0, ..report.changes },
                     captured: deposits.iter().map(|deposit| &deposit.name).collect(),
                     redacted,
                 };
-                Ok(Filtered::new(&summary, data.as_deref()).with_signs(signs))
+                let filtered = Filtered::new(&summary, data.as_deref());
+                Ok(filtered.with_signs(signs).untrusted(draft.is_untrusted()))
             }
-            Err(refusal) => Err(Refusal { sent, status: shown, ..refusal }),
+            Err(refusal) => {
+                Err(Refusal { sent, status: status.filter(|_| shows_status), ..refusal })
+            }
         };
         // Given back before the outcome is recorded, or a crowd of large answers could all be refused.
         let room = if result.is_ok() { room } else { Room::default() };
-        Outcome { status, result, deposits, room }
-    }
-
-    async fn screen(operation: &Operation, line: Line, data: Vec<u8>) -> Result<Screened, Refusal> {
-        let (checks, is_short) = (operation.guard.checks(), data.len() <= SCREEN_INLINE);
-        let screen = move || filter::screen(data, checks, &line.scrubber());
-        let screened = if is_short { Some(screen()) } else { crate::sys::wiped(screen).await };
-        screened.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
+        Outcome { report, result, deposits, room }
     }
 
     /// Sends audit records to the manifest's collector. It needs no record of its own, since it
@@ -240,10 +241,8 @@ impl Custody {
             .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
         let operation = &mirror.operation;
         self.fingerprints(operation)?;
-        let posting = async {
-            let line = self.line(operation).await?;
-            line.channel.post(operation, records, &line).await
-        };
+        let posting =
+            async { exchange::post(operation, records, &self.line(operation).await?).await };
         self.bounded(operation, posting).await
     }
 

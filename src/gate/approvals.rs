@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::Standing;
 use crate::identity::{Asker, Roster};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Rule};
 use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
 use crate::request::{Draft, Shown};
 use crate::sys;
@@ -35,9 +36,15 @@ pub struct Petition {
     pub agent: AgentName,
     pub child: Option<ChildId>,
     pub tainted: bool,
+    #[serde(default)]
+    pub flagged: bool,
     pub operation: OperationName,
     pub description: String,
+    /// The first of `rules`.
     pub rule: Arc<str>,
+    /// Each rule that asks, by its name and its condition. A row may have been stored without them.
+    #[serde(default)]
+    pub rules: Vec<(Arc<str>, Option<String>)>,
     pub arguments: Map<String, Value>,
     pub request: Shown,
     pub created: Timestamp,
@@ -55,19 +62,13 @@ pub enum Phase {
 }
 
 /// A person's leave for one request.
-pub struct Approval(ApprovalId);
-
-impl Approval {
-    pub(super) fn into_id(self) -> ApprovalId {
-        self.0
-    }
-}
+pub struct Approval(pub(super) Arc<Held>);
 
 impl Held {
     pub fn new(
         draft: &Draft,
-        rule: Arc<str>,
-        tainted: bool,
+        rules: &[&Rule],
+        Standing { tainted, flagged, .. }: Standing,
         manifest: &Manifest,
         is_passthrough: bool,
         created: Timestamp,
@@ -79,11 +80,13 @@ impl Held {
             agent: caller.agent().name.clone(),
             child: caller.who().child,
             tainted,
+            flagged,
             operation: operation.name.clone(),
             description: operation.description.clone(),
-            rule,
+            rule: rules[0].scope.name.clone(),
+            rules: rules.iter().map(|rule| as_written(rule)).collect(),
             arguments,
-            request: draft.shown(),
+            request: draft.shown(&manifest.listen)?,
             created,
             expires: created + manifest.policy.approvals.expire_after,
         };
@@ -93,6 +96,18 @@ impl Held {
             definition: manifest.outline.definition(operation),
             is_passthrough,
         })
+    }
+
+    /// Whether its approval answers a rule that asks now. It does not if the rule was not shown,
+    /// or depends on text that the agent has read since.
+    pub(super) fn covers(&self, rule: &Rule, now: Standing) -> bool {
+        let Petition { rules, tainted, flagged, .. } = &self.petition;
+        let reads = |field| rule.when.as_ref().is_some_and(|when| when.text.contains(field));
+        let was_shown = rules.contains(&as_written(rule))
+            || rules.is_empty() && self.petition.rule == rule.scope.name;
+        was_shown
+            && !(now.tainted && !tainted && reads("tainted")
+                || now.flagged && !flagged && reads("flagged"))
     }
 
     /// Why it can no longer be approved, if that is so.
@@ -123,6 +138,10 @@ impl Held {
             )
         })
     }
+}
+
+fn as_written(rule: &Rule) -> (Arc<str>, Option<String>) {
+    (rule.scope.name.clone(), rule.when.as_ref().map(|when| when.text.clone()))
 }
 
 /// The arguments stay in memory until someone decides, and are then read again as an agent's.
@@ -201,6 +220,6 @@ impl Approvals {
         let mut all = self.0.lock();
         let (held, phase) = all.get_mut(&id).filter(|(_, phase)| is_ready(phase))?;
         *phase = Phase::Deciding;
-        Some((held.clone(), Approval(id)))
+        Some((held.clone(), Approval(held.clone())))
     }
 }

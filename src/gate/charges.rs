@@ -1,28 +1,34 @@
 //! What a call costs under each limit that applies to it.
 
-use std::sync::Arc;
-
 use crate::manifest::{Amount, Limit};
 use crate::model::{Code, Refusal};
-use crate::request::Draft;
+use crate::request::{Draft, Match};
 
-/// Each limit comes once. The daemon's own calls have none, or an agent could use one up to keep
-/// the operator from being told.
+/// Each limit comes once, with the highest amount that any operation reads from the request. The
+/// daemon's own calls have none, or an agent could use one up to keep the operator from being told.
 pub fn of<'a>(draft: &Draft<'a>) -> Result<Vec<(&'a Limit, Amount)>, Refusal> {
-    let agent = &draft.caller().agent().name;
-    let charge = |limit: &'a Arc<Limit>| {
+    let mut charges: Vec<(&Limit, Amount)> = Vec::new();
+    for (found, limit) in limits(draft) {
         let amount = match &limit.sum {
             None => Some(Amount::ONE),
-            Some(sum) => {
-                sum.evaluate(draft.named_arguments(), |_| None).as_ref().and_then(Amount::of)
-            }
+            Some(sum) => sum.evaluate(found.arguments(), |_| None).as_ref().and_then(Amount::of),
         };
         let why = "cannot count this call, and so denies it; its amount must be a number, and not negative";
-        Ok((&**limit, amount.ok_or_else(|| Code::DeniedByRule.by(&limit.scope.name, why))?))
-    };
-    let limits = draft.operation().guard.limits.iter();
-    limits
-        .filter(|limit| !draft.caller().is_daemon() && limit.scope.has_agent(agent))
-        .map(charge)
-        .collect()
+        let amount = amount.ok_or_else(|| Code::DeniedByRule.by(&limit.scope.name, why))?;
+        match charges.iter_mut().find(|(earlier, _)| std::ptr::eq(*earlier, limit)) {
+            Some((_, earlier)) => *earlier = amount.max(*earlier),
+            None => charges.push((limit, amount)),
+        }
+    }
+    Ok(charges)
+}
+
+pub fn is_limited(draft: &Draft) -> bool {
+    limits(draft).next().is_some()
+}
+
+fn limits<'d, 'a>(draft: &'d Draft<'a>) -> impl Iterator<Item = (Match<'d, 'a>, &'a Limit)> {
+    let caller = draft.caller();
+    let all = draft.matches().flat_map(|found| found.limits().map(move |limit| (found, &**limit)));
+    all.filter(|(_, limit)| !caller.is_daemon() && limit.scope.has_agent(&caller.agent().name))
 }

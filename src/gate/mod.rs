@@ -1,5 +1,6 @@
 //! The last word on whether a well-formed call may go ahead now.
 
+mod allowance;
 mod approvals;
 mod budgets;
 mod charges;
@@ -10,10 +11,13 @@ mod saved;
 mod standings;
 mod window;
 
+pub use allowance::{Allowances, Uncounted};
 pub use approvals::{Approval, Approvals, Held, Petition, Phase};
 pub use budgets::{Budgets, Spending};
+pub use charges::is_limited;
+pub use outgoing::{check as check_kinds, check_part};
 pub use quota::{Room, Share};
-pub use rules::{Allowed, Ruling, asks, asks_again, is_verdict, needs_body, rule};
+pub use rules::{Allowed, Finding, Ruling, asks, check_again, needs_body, rule};
 pub use saved::Saved;
 pub use standings::{Denier, Mark, Standing, Standings};
 
@@ -26,6 +30,7 @@ use budgets::Reservation;
 use quota::{Caps, Quota};
 
 pub struct Gate {
+    pub allowances: Allowances,
     calls: Quota,
     waits: Quota,
     memory: Quota,
@@ -49,6 +54,7 @@ pub struct Tab<'a> {
 impl Gate {
     pub fn new(connections: usize) -> Self {
         Self {
+            allowances: Allowances::default(),
             calls: Quota::of("calls in flight"),
             waits: Quota::of("requests waiting"),
             memory: Quota::of("bytes of bodies in memory"),

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
-use super::{Approval, Standing};
-use crate::identity::Caller;
-use crate::manifest::{Operation, Risk, Rule, Verdict};
+use super::{Approval, Held, Standing};
+use crate::manifest::{Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
-use crate::request::Draft;
-
-const DENIES: &str = "denies this call";
+use crate::request::{Draft, Match};
 
 pub enum Ruling<'a> {
     Allowed(Allowed<'a>),
-    /// With the name of the rule that asks.
-    Ask(Box<Draft<'a>>, Arc<str>),
+    /// With the rules that ask, of which there is at least one.
+    Ask(Box<Draft<'a>>, Vec<&'a Rule>),
 }
 
 /// A request that no rule stands against.
@@ -24,119 +21,121 @@ pub struct Allowed<'a> {
     pub(super) approval: Option<ApprovalId>,
 }
 
+/// What the rules say of a request.
+pub enum Finding<'a> {
+    /// With the rules that ask for an approval, if any.
+    Passes(Vec<&'a Rule>),
+    Denied(&'a Rule),
+    Unclear(&'a Rule),
+}
+
 impl<'a> Allowed<'a> {
     pub fn draft(&self) -> &Draft<'a> {
         &self.draft
     }
 }
 
-/// What rules can read of a call.
-struct Case<'a, A> {
-    caller: &'a Caller<'a>,
-    operation: &'a Operation,
-    arguments: A,
-    is_websocket: bool,
-    standing: Standing,
-}
-
-/// An approval answers the rules that ask, and none that denies.
+/// An approval answers the rules that it was asked for, and none that denies.
 pub fn rule<'a>(
     draft: Box<Draft<'a>>,
     standing: Standing,
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
     let asking = asks(&draft, standing)?;
-    Ok(match (asking, approval) {
-        (Some(rule), None) => Ruling::Ask(draft, rule),
-        (_, approval) => {
-            Ruling::Allowed(Allowed { draft, approval: approval.map(Approval::into_id) })
-        }
+    let Some(Approval(held)) = approval else {
+        return Ok(match asking[..] {
+            [] => Ruling::Allowed(Allowed { draft, approval: None }),
+            _ => Ruling::Ask(draft, asking),
+        });
+    };
+    match asking.iter().find(|rule| !held.covers(rule, standing)) {
+        None => Ok(Ruling::Allowed(Allowed { draft, approval: Some(held.petition.id) })),
+        Some(rule) => Err(Code::ApprovalDenied.by(
+            &rule.scope.name,
+            "holds this call for a reason that came up after it was asked for, so nothing was sent; ask again",
+        )),
+    }
+}
+
+/// The rules that ask for an approval, if none denies.
+pub fn asks<'a>(draft: &Draft<'a>, standing: Standing) -> Result<Vec<&'a Rule>, Refusal> {
+    super::outgoing::check(draft)?;
+    Finding::of(draft, standing).into_result()
+}
+
+/// For a stream that is open, since the rules and its agent can change meanwhile.
+pub fn check_again(
+    draft: &Draft,
+    standing: Standing,
+    approved: Option<&Held>,
+) -> Result<(), Refusal> {
+    let is_new = |rule: &&Rule| approved.is_none_or(|held| !held.covers(rule, standing));
+    Finding::of(draft, standing).into_result()?.into_iter().find(is_new).map_or(Ok(()), |rule| {
+        Err(Code::DeniedByRule.by(&rule.scope.name, "now asks for an approval; connect again"))
     })
 }
 
-/// The name of the first rule that asks for an approval, if none denies.
-pub fn asks(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refusal> {
-    super::outgoing::check(draft)?;
-    by_rules(draft, standing)
-}
-
-fn by_rules(draft: &Draft, standing: Standing) -> Result<Option<Arc<str>>, Refusal> {
-    let (caller, operation, is_websocket) =
-        (draft.caller(), draft.operation(), draft.is_websocket());
-    Case { caller, operation, arguments: draft.named_arguments(), is_websocket, standing }.asks()
-}
-
-/// Whether a rule denied a call by holding, and not by failing to be evaluated.
-pub fn is_verdict(refusal: &Refusal) -> bool {
-    refusal.code == Code::DeniedByRule && refusal.message.ends_with(&format!("` {DENIES}"))
-}
-
-/// Whether a body must be in hand before its request leaves: to be shown for an approval, or
-/// because the agent could become tainted halfway, and write the rest of it then.
+/// Whether a body must be in hand before its request leaves: for `refuse`, to be shown for an
+/// approval, or because the agent could become tainted halfway, and write the rest of it then.
 pub fn needs_body(draft: &Draft, standing: Standing) -> bool {
-    let is_free = |flagged| {
-        matches!(by_rules(draft, Standing { tainted: true, flagged, ..standing }), Ok(None))
-    };
-    asks(draft, standing).is_ok_and(|asking| asking.is_some() || !is_free(false) || !is_free(true))
+    let tainted = |flagged| Standing { tainted: true, flagged, ..standing };
+    let is_free = |standing| matches!(Finding::of(draft, standing), Finding::Passes(asking) if asking.is_empty());
+    matches!(Finding::of(draft, standing), Finding::Passes(_))
+        && !(draft.refused_kinds().is_empty()
+            && [standing, tainted(false), tainted(true)].into_iter().all(is_free))
 }
 
-/// As [`asks`], for a WebSocket that is open, since what it may carry changes with its agent.
-pub fn asks_again(
-    caller: &Caller,
-    operation: &Operation,
-    arguments: &Map<String, Value>,
-    standing: Standing,
-) -> Result<Option<Arc<str>>, Refusal> {
-    let arguments = arguments.iter().map(|(name, value)| (name.as_str(), value));
-    Case { caller, operation, arguments, is_websocket: true, standing }.asks()
-}
-
-impl<'a, A: Iterator<Item = (&'a str, &'a Value)> + Clone> Case<'a, A> {
-    fn asks(&self) -> Result<Option<Arc<str>>, Refusal> {
-        let is_for_caller = |rule: &&Arc<Rule>| {
-            !self.caller.is_daemon() && rule.scope.has_agent(&self.caller.agent().name)
-        };
-        let mut asking = None;
-        for rule in self.operation.guard.rules.iter().filter(is_for_caller) {
-            let name = &rule.scope.name;
-            match (self.holds(rule), rule.verdict) {
-                (Some(false), _) => {}
-                (Some(true), Verdict::Ask) => asking = asking.or(Some(name)),
-                (Some(true), Verdict::Deny) => {
-                    return Err(Code::DeniedByRule.by(name, DENIES));
-                }
-                (None, _) => {
-                    let why = "cannot be evaluated for these arguments, and so denies this call; is one missing, or of another type?";
-                    return Err(Code::DeniedByRule.by(name, why));
+impl<'a> Finding<'a> {
+    pub fn of(draft: &Draft<'a>, standing: Standing) -> Self {
+        let (caller, mut asking) = (draft.caller(), Vec::<&Rule>::new());
+        let is_for_caller =
+            |rule: &&Arc<Rule>| !caller.is_daemon() && rule.scope.has_agent(&caller.agent().name);
+        for found in draft.matches() {
+            for rule in found.rules().filter(is_for_caller).map(Arc::as_ref) {
+                match (holds(rule, draft, found, standing), rule.verdict) {
+                    (Some(false), _) => {}
+                    (Some(true), Verdict::Ask)
+                        if asking.iter().any(|earlier| std::ptr::eq(*earlier, rule)) => {}
+                    (Some(true), Verdict::Ask) => asking.push(rule),
+                    (Some(true), Verdict::Deny) => return Self::Denied(rule),
+                    (None, _) => return Self::Unclear(rule),
                 }
             }
         }
-        Ok(asking.cloned())
+        Self::Passes(asking)
     }
 
-    fn holds(&self, rule: &Rule) -> Option<bool> {
-        let Some(when) = &rule.when else { return Some(true) };
-        let Standing { tainted, flagged, trust, .. } = self.standing;
-        let variable = |name: &str| match name {
-            "agent" => Some(
-                json!({ "name": self.caller.agent().name, "depth": self.caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
-            ),
-            "operation" => Some(self.operation.name.as_str().into()),
-            _ => self
-                .risk()
-                .map(|risk| if risk.fract() == 0.0 { (risk as i64).into() } else { risk.into() }),
-        };
-        when.evaluate(self.arguments.clone(), variable)?.as_bool()
+    pub fn into_result(self) -> Result<Vec<&'a Rule>, Refusal> {
+        match self {
+            Self::Passes(asking) => Ok(asking),
+            Self::Denied(rule) => Err(Code::DeniedByRule.by(&rule.scope.name, "denies this call")),
+            Self::Unclear(rule) => Err(Code::DeniedByRule.by(
+                &rule.scope.name,
+                "cannot be evaluated for these arguments, and so denies this call; is one missing, of another type, or a very long list?",
+            )),
+        }
     }
+}
 
-    fn risk(&self) -> Option<f64> {
-        let own = match &self.operation.guard.risk {
-            Risk::Fixed(risk) => *risk,
-            Risk::Computed(expression) => {
-                expression.evaluate(self.arguments.clone(), |_| None)?.as_f64()?
-            }
-        };
-        // A WebSocket begins as a GET, and then carries anything.
-        Some(own.clamp(if self.is_websocket { Risk::OF_WRITE } else { 0.0 }, 10.0))
-    }
+fn holds(rule: &Rule, draft: &Draft, found: Match, standing: Standing) -> Option<bool> {
+    let Some(when) = &rule.when else { return Some(true) };
+    let (caller, Standing { tainted, flagged, trust, .. }) = (draft.caller(), standing);
+    let variable = |name: &str| match name {
+        "agent" => Some(
+            json!({ "name": caller.agent().name, "depth": caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
+        ),
+        "operation" => Some(found.operation.name.as_str().into()),
+        _ => risk(draft, found)
+            .map(|risk| if risk.fract() == 0.0 { (risk as i64).into() } else { risk.into() }),
+    };
+    when.evaluate(found.arguments(), variable)?.as_bool()
+}
+
+fn risk(draft: &Draft, found: Match) -> Option<f64> {
+    let own = match &found.operation.guard.risk {
+        Risk::Fixed(risk) => *risk,
+        Risk::Computed(expression) => expression.evaluate(found.arguments(), |_| None)?.as_f64()?,
+    };
+    // A WebSocket begins as a GET, and then carries anything.
+    Some(own.clamp(if draft.is_websocket() { Risk::OF_WRITE } else { 0.0 }, 10.0))
 }

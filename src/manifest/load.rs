@@ -13,7 +13,8 @@ use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::settings::{Egress, Listen, Resolve, Retention};
 use super::{
-    Location, Manifest, Mirror, Outline, Policy, Problem, Problems, SecretUse, Severity, Store,
+    Location, Manifest, Mirror, Outline, Policy, Problem, Problems, RouteIndex, SecretUse,
+    Severity, Store,
 };
 use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
@@ -150,12 +151,13 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
 
     let mut schemas = Schemas::default();
     let mut operations: Vec<_> = (operation_nodes.iter())
-        .filter_map(|node| operation::read(node, &services, &mut schemas, secrets))
+        .flat_map(|node| operation::read(node, &services, &mut schemas, secrets))
         .collect();
     let policy = Policy::read(lists, [approvals, suspend, classifier], &mut operations);
     let operations: Vec<_> = operations.into_iter().map(Arc::new).collect();
 
-    let audit = audit.and_then(|node| node.table(&["file_size", "keep", "max_size", "mirror"]));
+    let audit = audit
+        .and_then(|node| node.table(&["file_size", "keep", "max_size", "allowance", "mirror"]));
     let mirror = audit
         .as_ref()
         .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
@@ -201,7 +203,9 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         secrets_by_service,
         captures,
         passthrough,
-        operations: operations.into_iter().map(|new| (new.name.clone(), new)).collect(),
+        routes: RouteIndex::new(&operations),
+        // Backwards, so that the first spelling of each is the one that stays.
+        operations: operations.into_iter().rev().map(|new| (new.name.clone(), new)).collect(),
     }
 }
 

@@ -32,7 +32,8 @@ impl Mirror {
         let format = table.read("format", |node| {
             node.choice(&[("json", MirrorFormat::Json), ("otlp", MirrorFormat::Otlp)])
         });
-        let operation = operation::compile(&table, services, &mut Schemas::default(), mentioned)?;
+        let operation =
+            operation::compile(&table, [None, None], services, &mut Schemas::default(), mentioned)?;
         if ![Method::POST, Method::PUT].contains(&operation.method) || operation.body.is_some() {
             return node.fail(
                 "the mirror sends the records as its body",

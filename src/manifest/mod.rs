@@ -6,6 +6,8 @@
 mod auth;
 mod capture;
 mod effect;
+mod failure;
+mod field;
 mod headers;
 mod load;
 mod mirror;
@@ -19,10 +21,12 @@ mod placement;
 mod policy;
 mod problem;
 mod returns;
+mod routes;
 mod schema;
 mod service;
 mod settings;
 mod shape;
+mod spelling;
 mod store;
 mod template;
 mod tool;
@@ -37,22 +41,26 @@ pub use auth::{
 };
 pub use capture::Capture;
 pub use effect::Effect;
+pub use failure::{FailureTest, Symptom};
+pub use field::{Field, Home};
 pub use headers::Header;
 pub use load::{Loaded, load};
 pub use mirror::{Mirror, MirrorFormat};
 pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
-pub use passthrough::{Field, Home, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Spelling};
+pub use passthrough::{KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Treatment};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use policy::{Amount, Burst, Classifier, Errand, Guard, Limit, Policy, Risk, Rule, Verdict};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
+pub use routes::{Route, RouteIndex};
 pub use schema::Schema;
 pub use service::{Endpoint, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
+pub use spelling::Spelling;
 pub use store::Store;
 pub use template::{Piece, Role, SecretUse, Template, Text};
 pub use tool::{Pin, Tool};
@@ -75,14 +83,23 @@ pub struct Manifest {
     pub secrets_by_service: Vec<Vec<SecretUse>>,
     /// The secrets that are captured from each host.
     pub captures: BTreeMap<Host, BTreeSet<SecretName>>,
-    /// The passthrough operations of each service, by name.
+    /// Each spelling of the passthrough operations of each service, by its name.
     pub passthrough: foldhash::HashMap<String, Vec<Arc<Operation>>>,
+    pub routes: RouteIndex,
+    /// The first spelling of each.
     pub operations: foldhash::HashMap<OperationName, Arc<Operation>>,
 }
 
 impl Manifest {
     pub fn operation(&self, name: &str) -> Option<&Operation> {
         self.operations.get(name).map(Arc::as_ref)
+    }
+
+    /// Every spelling of these passthrough operations.
+    pub fn spellings(&self, operations: &[Arc<Operation>]) -> Vec<Arc<Operation>> {
+        let names: BTreeSet<_> = operations.iter().map(|operation| &operation.name).collect();
+        let all = self.passthrough.values().flatten();
+        all.filter(|spelling| names.contains(&spelling.name)).cloned().collect()
     }
 
     pub fn operation_names(&self) -> BTreeSet<&str> {

@@ -1,7 +1,8 @@
 //! An `[operations.NAME]` table: one request that an agent may cause.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::{HeaderName, Method};
@@ -14,12 +15,14 @@ use super::service::ServiceDraft;
 use super::shape::Shape;
 use super::template::{Place, Scope};
 use super::{
-    Capture, Effect, Encoding, Guard, Header, Param, Passthrough, Returns, SecretUse, Segment,
-    Service, Severity, Template, Tool, Verdict, path, placement,
+    Capture, Effect, Encoding, FailureTest, Field, Guard, Header, Param, Passthrough, Returns,
+    SecretUse, Segment, Service, Severity, Template, Tool, path, placement,
 };
 use crate::model::{BuiltIn, Code, OperationName, Refusal, closest};
 
 /// An operation, merged with what its service gives it. Every parameter has its place.
+///
+/// One that lists several requests or encodings is compiled once for each of these spellings.
 pub struct Operation {
     pub name: OperationName,
     pub description: String,
@@ -38,10 +41,14 @@ pub struct Operation {
     pub encoding: Encoding,
     pub returns: Returns,
     pub captures: Vec<Capture>,
+    pub failures: Arc<[FailureTest]>,
     pub timeout: Duration,
     pub max_response: usize,
     /// Every secret that a call sends, once for each host that gets it.
     pub secrets: Vec<SecretUse>,
+    fields: OnceLock<Vec<Field>>,
+    /// Set as the manifest is loaded, once all routes are known.
+    may_ask: AtomicBool,
 }
 
 const KEYS: &[&str] = &[
@@ -57,6 +64,7 @@ const KEYS: &[&str] = &[
     "encoding",
     "returns",
     "capture",
+    "failure",
     "timeout",
     "max_response",
     "effect",
@@ -68,9 +76,12 @@ const KEYS: &[&str] = &[
     "latency",
     "passthrough",
     "forward_headers",
+    "drop_headers",
     "forward_query",
     "websocket",
 ];
+
+const MOST_SPELLINGS: usize = 8;
 
 const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE \
                        PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH";
@@ -80,8 +91,34 @@ impl Operation {
         self.passthrough.as_ref().is_none_or(|own| !own.is_only_way)
     }
 
+    /// Whether a rule could hold a call of it: its own, or one of an operation that it overlaps.
     pub fn may_ask(&self) -> bool {
-        self.guard.rules.iter().any(|rule| rule.verdict == Verdict::Ask)
+        self.may_ask.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_asking(&self) {
+        self.may_ask.store(true, Ordering::Relaxed);
+    }
+
+    /// The names in its query and body, as far as they can be found in a finished request.
+    pub fn fields(&self) -> &[Field] {
+        self.fields.get_or_init(|| {
+            let as_params =
+                |body: &Template| Template::Table(vec![("params".into(), body.clone())]);
+            let call = self.tool.as_ref().and(self.body.as_ref()).map(as_params);
+            let mut fields = Field::all(&self.query, call.as_ref().or(self.body.as_ref()));
+            fields.retain(|field| !field.hides_argument());
+            fields
+        })
+    }
+
+    /// Whether its requests carry no credential, so that they can do nothing in the operator's name.
+    pub fn is_anonymous(&self) -> bool {
+        let Service { auth, client_certificate, endpoint, .. } = &*self.service;
+        auth.is_none()
+            && client_certificate.is_none()
+            && self.secrets.iter().all(|secret| secret.host != endpoint.host)
+            && self.headers.iter().all(|(name, _)| !super::KEY_HEADERS.contains(&name.as_str()))
     }
 
     /// Where both status and timing are hidden, an API must not be able to signal through the way
@@ -122,18 +159,44 @@ impl Operation {
     }
 }
 
-/// Compiles an operation, and adds the secrets that it mentions to `mentioned`.
+/// Compiles each spelling of an operation, and adds the secrets that it mentions to `mentioned`.
+/// The first is the one that a call by name sends.
 pub fn read(
     node: &Node,
     services: &BTreeMap<&str, ServiceDraft>,
     schemas: &mut Schemas,
     mentioned: &mut Vec<SecretUse>,
-) -> Option<Operation> {
-    compile(&node.table(KEYS)?, services, schemas, mentioned)
+) -> Vec<Operation> {
+    let Some(table) = node.table(KEYS) else { return Vec::new() };
+    let [requests, encodings] = ["request", "encoding"].map(|key| match table.get(key) {
+        None => vec![None],
+        Some(node) if !(1..=MOST_SPELLINGS).contains(&node.one_or_many().len()) => {
+            node.error(
+                format!("`{key}` may list 1 to {MOST_SPELLINGS} spellings"),
+                "write each that the API takes",
+            );
+            Vec::new()
+        }
+        Some(node) => node.one_or_many().into_iter().map(Some).collect(),
+    });
+    let mut all = Vec::new();
+    for request in &requests {
+        for encoding in &encodings {
+            all.extend(compile(&table, [*request, *encoding], services, schemas, mentioned));
+        }
+    }
+    if all.iter().any(|spelling| spelling.effect != all[0].effect) {
+        node.error(
+            "the methods of its requests differ in their effect",
+            "say what they all do, as in effect = \"read\", or make them two operations",
+        );
+    }
+    all
 }
 
 pub fn compile(
     table: &Table,
+    [request, encoding]: [Option<Node>; 2],
     services: &BTreeMap<&str, ServiceDraft>,
     schemas: &mut Schemas,
     mentioned: &mut Vec<SecretUse>,
@@ -156,11 +219,11 @@ pub fn compile(
     let draft = table.require("service", "\"NAME\"").and_then(|node| find_service(&node, services));
 
     let mut scope = Scope { params: &params, ..Scope::default() };
-    let mut own = Shape::read(table, &mut scope);
+    let mut own = Shape::read(table, encoding, &mut scope);
     let tool = Tool::read(table, &params);
     let method = match table.get("tool") {
         Some(_) => Some(Tool::METHOD),
-        None => (table.require("request", "\"GET /path\""))
+        None => (request.or_else(|| table.require("request", "\"GET /path\"")))
             .and_then(|node| request_line(&node, &mut own, &mut scope)),
     };
 
@@ -191,7 +254,8 @@ pub fn compile(
     }
     tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
     shape.add_usual_headers(node);
-    let passthrough = Passthrough::read(table, &shape, route, &method, &params);
+    let passthrough =
+        Passthrough::read(table, &request.unwrap_or(*node), &shape, route, &method, &params);
     let returns = if passthrough.is_some() {
         whole(table, returns, &service)
     } else {
@@ -225,16 +289,19 @@ pub fn compile(
         encoding: shape.encoding.unwrap_or_default(),
         returns,
         captures,
+        failures: shape.failures.unwrap_or_default(),
         timeout: timeout.or(shape.timeout)?,
         max_response: shape.max_response?,
         secrets,
         params,
+        fields: OnceLock::new(),
+        may_ask: false.into(),
     })
 }
 
 /// What a passthrough operation returns when it is called by name.
 fn whole(table: &Table, returns: Option<Returns>, service: &Service) -> Returns {
-    if !matches!(returns, None | Some(Returns::Body)) {
+    if !matches!(returns, None | Some(Returns::Body | Returns::Text)) {
         let node = table.get("returns").unwrap_or(table.node);
         node.error(
             "an SDK gets the API's whole answer, whatever `returns` says",
@@ -247,7 +314,7 @@ fn whole(table: &Table, returns: Option<Returns>, service: &Service) -> Returns 
             "name it with letters, digits, _ and -",
         );
     }
-    Returns::Body
+    returns.unwrap_or(Returns::Body)
 }
 
 fn find_service<'a>(

@@ -30,6 +30,32 @@ impl Segment {
         if let Self::Fixed(text) = self { Some(text) } else { None }
     }
 
+    pub fn without_final_slash(path: &[Self]) -> &[Self] {
+        match path {
+            [rest @ .., last] if last.fixed() == Some("") => rest,
+            _ => path,
+        }
+    }
+
+    /// How much it admits, from 0 for one text to 3 for any number of segments.
+    pub fn breadth(&self) -> u8 {
+        match self {
+            Self::Mixed(parts) if matches!(parts[..], [Part::Argument(_)]) => 2,
+            Self::Mixed(_) if self.argument().is_some() => 1,
+            Self::Mixed(_) | Self::Fixed(_) => 0,
+            Self::Rest(_) => 3,
+        }
+    }
+
+    pub fn has_argument(&self, index: usize) -> bool {
+        match self {
+            Self::Mixed(parts) => {
+                parts.iter().any(|part| matches!(part, Part::Argument(own) if *own == index))
+            }
+            _ => self.argument() == Some(index),
+        }
+    }
+
     /// The position of the first parameter that goes into it.
     pub fn argument(&self) -> Option<usize> {
         let of_part =

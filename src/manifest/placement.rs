@@ -40,6 +40,7 @@ pub fn merge(service: &Shape, own: Shape, method: &Method, table: &Table) -> Sha
     merged.encoding = own.encoding.or(merged.encoding);
     merged.timeout = own.timeout.or(merged.timeout);
     merged.silence = own.silence.or(merged.silence);
+    merged.failures = own.failures.or(merged.failures);
     merged.forward.extend(own.forward);
     merged.max_response = own.max_response.or(merged.max_response);
 

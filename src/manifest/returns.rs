@@ -11,6 +11,8 @@ pub enum Returns {
     Status,
     Fields(Fields),
     Body,
+    /// The body as one string, character for character.
+    Text,
 }
 
 /// A tree of field names. A field with no children is returned whole.
@@ -19,16 +21,18 @@ pub struct Fields(Vec<(String, Fields)>);
 
 impl Returns {
     pub fn has_data(&self) -> bool {
-        matches!(self, Self::Fields(_) | Self::Body)
+        matches!(self, Self::Fields(_) | Self::Body | Self::Text)
     }
 
     pub(super) fn read(node: &Node) -> Option<Self> {
-        let hint = "use \"status\", \"ok\", \"body\" or a list such as [\"id\", \"user.login\"]";
+        let hint =
+            "use \"status\", \"ok\", \"body\", \"text\" or a list such as [\"id\", \"user.login\"]";
         if let Some(word) = node.value.as_str() {
             return match word.trim().to_lowercase().as_str() {
                 "ok" => Some(Self::Ok),
                 "status" => Some(Self::Status),
                 "body" => Some(Self::Body),
+                "text" => Some(Self::Text),
                 _ => node.fail("`returns` has an unknown value", hint),
             };
         }

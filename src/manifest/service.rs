@@ -88,7 +88,9 @@ impl ServiceDraft {
         "timeout",
         "max_response",
         "forward_headers",
+        "drop_headers",
         "forward_query",
+        "failure",
         "env",
     ];
 
@@ -96,7 +98,7 @@ impl ServiceDraft {
         let Some(table) = node.table(Self::KEYS) else { return Self::default() };
         table.read("description", Node::text);
         let mut scope = Scope::default();
-        let mut shape = Shape::read(&table, &mut scope);
+        let mut shape = Shape::read(&table, table.get("encoding"), &mut scope);
         shape.timeout.get_or_insert(egress.timeout);
         shape.max_response.get_or_insert(egress.max_response);
 

@@ -84,11 +84,13 @@ pub struct Retention {
     pub file_size: usize,
     pub keep: Option<Duration>,
     pub max_size: Option<usize>,
+    /// How many bytes of records an agent may cause in an hour by acts that no limit counts.
+    pub allowance: usize,
 }
 
 impl Default for Retention {
     fn default() -> Self {
-        Self { file_size: 64 << 20, keep: None, max_size: None }
+        Self { file_size: 64 << 20, keep: None, max_size: None, allowance: 2 << 20 }
     }
 }
 
@@ -99,7 +101,9 @@ impl Retention {
         // Only whole files are removed, so they must be small beside the total.
         let usual = default.file_size.min(max_size.unwrap_or(usize::MAX).div_ceil(4));
         let file_size = table.read("file_size", Node::size).unwrap_or(usual).max(4096);
-        Self { file_size, keep: table.read("keep", Node::duration), max_size }
+        let usual = default.allowance.min(max_size.unwrap_or(usize::MAX).div_ceil(64));
+        let allowance = table.read("allowance", Node::size).unwrap_or(usual);
+        Self { file_size, keep: table.read("keep", Node::duration), max_size, allowance }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The parts of a request that both a service and an operation can describe.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, header};
@@ -7,7 +8,7 @@ use http::{HeaderName, HeaderValue, header};
 use super::node::{Node, Table};
 use super::passthrough::Forward;
 use super::template::{Place, Scope};
-use super::{Header, Part, Segment, Template, headers};
+use super::{FailureTest, Header, Part, Segment, Template, headers};
 use crate::model::SecretName;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -44,10 +45,12 @@ pub struct Shape {
     pub silence: Option<Duration>,
     pub max_response: Option<usize>,
     pub forward: Forward,
+    pub failures: Option<Arc<[FailureTest]>>,
 }
 
 impl Shape {
-    pub(super) fn read(table: &Table, scope: &mut Scope) -> Self {
+    /// `encoding` is the table's own, or one of them if it lists several.
+    pub(super) fn read(table: &Table, encoding: Option<Node>, scope: &mut Scope) -> Self {
         let encodings = [
             ("json", Encoding::Json),
             ("form", Encoding::Form),
@@ -60,10 +63,11 @@ impl Shape {
             query: Template::entries(&table.entries("query"), Place::Url, scope),
             headers: headers::read(&table.entries("headers"), scope),
             body: table.read("body", |node| Template::read(node, Place::Body, scope)),
-            encoding: table.read("encoding", |node| node.choice(&encodings)),
+            encoding: encoding.and_then(|node| node.choice(&encodings)),
             timeout,
             silence: timeout,
             forward: Forward::read(table),
+            failures: table.read("failure", FailureTest::read_all),
             max_response: table.read("max_response", Node::size),
         }
     }

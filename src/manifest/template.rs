@@ -44,6 +44,8 @@ pub struct SecretUse {
     /// An operation captures it for this host, so it need not be in the vault yet.
     pub is_captured: bool,
     pub role: Role,
+    /// If it is a user name, the secret that is its password.
+    pub password: Option<SecretName>,
     /// Another host that the same mention needs it bound to.
     pub partner: Option<Host>,
     pub at: Location,
@@ -69,7 +71,14 @@ pub enum Place {
 
 /// The secrets that a table mentions.
 #[derive(Default)]
-pub struct Mentions(Vec<(SecretName, Place, Location)>);
+pub struct Mentions(Vec<Mention>);
+
+struct Mention {
+    name: SecretName,
+    place: Place,
+    at: Location,
+    password: Option<SecretName>,
+}
 
 /// What the templates of one table can refer to, and what they did refer to.
 #[derive(Default)]
@@ -83,16 +92,24 @@ pub struct Scope<'a> {
 
 impl Mentions {
     pub fn bound_for(self, host: &Host) -> Vec<SecretUse> {
-        let bind = |(name, place, at)| SecretUse {
+        let bind = |Mention { name, place, at, password }| SecretUse {
             name,
             host: host.clone(),
             in_header_or_url: place != Place::Body,
             is_captured: false,
             role: Role::Sent,
+            password,
             partner: None,
             at,
         };
         self.0.into_iter().map(bind).collect()
+    }
+
+    /// Adds those of a user name, which goes with this password.
+    pub(super) fn add_user_name(&mut self, user_name: Self, password: &Text) {
+        let password = password.secrets().next();
+        let mark = |mention| Mention { password: password.cloned(), ..mention };
+        self.0.extend(user_name.0.into_iter().map(mark));
     }
 }
 
@@ -217,7 +234,13 @@ impl Text {
                 "write a secret as {{NAME}}, and two literal braces as {{{{",
             );
         };
-        mentions.0.extend(parsed.secrets().map(|name| (name.clone(), place, node.at())));
+        let mention = |name: &SecretName| Mention {
+            name: name.clone(),
+            place,
+            at: node.at(),
+            password: None,
+        };
+        mentions.0.extend(parsed.secrets().map(mention));
         Some(parsed)
     }
 

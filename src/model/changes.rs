@@ -1,6 +1,17 @@
-//! What the daemon changed in an API's answer.
+//! What came from an API, and what the daemon changed in it.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+/// What the log is told of an API's answer, even where the agent may not see that.
+#[derive(Default)]
+pub struct Report {
+    pub status: Option<u16>,
+    pub changes: Changes,
+    /// The manifest's words for a failure that came with a status of success.
+    pub failure: Option<Arc<str>>,
+}
 
 /// The log has these counts for every answer, and a reply has them unless it is a stream.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ pub use address::{Blocked, Reach};
 pub use body::json_object;
 pub use built_in::BuiltIn;
 pub use call::{Call, Peer, RequestId, Visit};
-pub use changes::Changes;
+pub use changes::{Changes, Report};
 pub use host::Host;
 pub use id::{ApprovalId, ChildId, Id, MessageId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};

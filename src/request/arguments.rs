@@ -41,6 +41,23 @@ impl<'a> Arguments<'a> {
         }
     }
 
+    /// What another operation's request gives for these parameters, whether or not it is valid.
+    pub fn found(params: &'a [Param], mut given: Map<String, Value>) -> Self {
+        let value = |param: &Param| {
+            let value = given.swap_remove(&param.name)?;
+            Some(Cow::Owned(if param.schema.wants_integers() { whole(value) } else { value }))
+        };
+        Self { params, values: params.iter().map(value).collect() }
+    }
+
+    pub fn fill_defaults(&mut self) {
+        for (param, value) in
+            self.params.iter().zip(&mut self.values).filter(|(_, value)| value.is_none())
+        {
+            *value = param.default.as_ref().map(Cow::Borrowed);
+        }
+    }
+
     pub fn get(&self, index: usize) -> Option<&Value> {
         self.values[index].as_deref()
     }

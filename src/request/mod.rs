@@ -6,11 +6,15 @@ mod composed;
 mod form;
 mod json;
 mod path;
+mod route;
 mod shown;
 mod wire;
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
 pub use composed::{Composed, Content, Routes};
@@ -19,8 +23,9 @@ pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};
-use crate::manifest::{Audit, Encoding, Header, Listen, Operation, Param, Template};
+use crate::manifest::{Audit, Encoding, Header, Limit, Manifest, Operation, Param, Rule, Template};
 use crate::model::{Code, Refusal, SecretName};
+use crate::scan::Kinds;
 use arguments::Arguments;
 use form::Lists;
 
@@ -30,12 +35,33 @@ const LONGEST_URL_OR_HEADER: usize = 32 << 10;
 /// A granted operation, with arguments that its schema accepts, each in its place. It comes boxed,
 /// since every step of the pipeline hands it on.
 pub struct Draft<'a> {
-    granted: Granted<'a>,
+    caller: &'a Caller<'a>,
+    /// One spelling of the granted operation.
+    operation: &'a Operation,
     arguments: Arguments<'a>,
     target: Wire<'a>,
     headers: Vec<(HeaderName, HeaderValue)>,
     body: Payload<'a>,
     is_websocket: bool,
+    overlaps: Vec<Overlap<'a>>,
+}
+
+/// Another operation that a request falls under.
+struct Overlap<'a> {
+    operation: &'a Operation,
+    /// As that operation reads the request.
+    arguments: Arguments<'a>,
+    /// No route describes the request more exactly.
+    is_narrowest: bool,
+}
+
+/// An operation whose rules and limits apply to a request: its own, or one that it falls under.
+#[derive(Clone, Copy)]
+pub struct Match<'d, 'a> {
+    pub operation: &'a Operation,
+    arguments: &'d Arguments<'a>,
+    /// If the sender describes the request better, a rule or limit on both goes by the sender alone.
+    deferring_to: Option<&'a Operation>,
 }
 
 pub enum Payload<'a> {
@@ -50,21 +76,21 @@ impl<'a> Draft<'a> {
     pub fn new(
         granted: Granted<'a>,
         arguments: &[u8],
-        limits: &Listen,
+        manifest: &'a Manifest,
     ) -> Result<Box<Self>, Refusal> {
         if !granted.operation().is_called_by_name() {
             return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
         }
-        Self::of_arguments(granted, arguments, limits)
+        Self::of_arguments(granted, arguments, manifest)
     }
 
     /// The same even for an operation that only an SDK can call, so that `selftest` can try it.
     pub fn of_arguments(
         granted: Granted<'a>,
         arguments: &[u8],
-        limits: &Listen,
+        manifest: &'a Manifest,
     ) -> Result<Box<Self>, Refusal> {
-        let operation = granted.operation();
+        let (caller, operation, limits) = (granted.caller(), granted.operation(), &manifest.listen);
         let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
 
         let target = target(operation, &arguments)?;
@@ -86,22 +112,49 @@ impl<'a> Draft<'a> {
         }
 
         let headers = header_arguments(operation, &arguments)?;
-        Ok(Box::new(Self {
-            granted,
+        let (body, overlaps) = (Payload::Built(body), Vec::new());
+        let draft = Self {
+            caller,
+            operation,
             arguments,
             target,
             headers,
-            body: Payload::Built(body),
+            body,
             is_websocket: false,
-        }))
+            overlaps,
+        };
+        Box::new(draft).with_overlaps(manifest)
     }
 
     pub fn caller(&self) -> &'a Caller<'a> {
-        self.granted.caller()
+        self.caller
     }
 
     pub fn operation(&self) -> &'a Operation {
-        self.granted.operation()
+        self.operation
+    }
+
+    /// Its own operation comes first.
+    pub fn matches(&self) -> impl Iterator<Item = Match<'_, 'a>> {
+        let own =
+            Match { operation: self.operation, arguments: &self.arguments, deferring_to: None };
+        let others = self.overlaps.iter().map(|Overlap { operation, arguments, is_narrowest }| {
+            Match { operation, arguments, deferring_to: (!is_narrowest).then_some(self.operation) }
+        });
+        std::iter::once(own).chain(others)
+    }
+
+    /// Whether its answer may hold text that an outsider wrote.
+    pub fn is_untrusted(&self) -> bool {
+        let says_so =
+            |overlap: &Overlap| overlap.is_narrowest && overlap.operation.guard.is_untrusted;
+        self.operation.guard.is_untrusted
+            || self.operation.returns.has_data() && self.overlaps.iter().any(says_so)
+    }
+
+    /// The kinds of data that it may not hold.
+    pub fn refused_kinds(&self) -> Kinds {
+        self.matches().map(|found| found.operation.guard.refuse).fold(Kinds::NONE, Kinds::union)
     }
 
     /// The path and query.
@@ -114,35 +167,68 @@ impl<'a> Draft<'a> {
         &self.headers
     }
 
+    /// The values of one header, whoever set it, unless it has a secret.
+    pub fn header_values(&self, name: HeaderName) -> impl Iterator<Item = &HeaderValue> {
+        self.plain_headers().filter(move |(set, _)| **set == name).map(|(_, value)| value)
+    }
+
+    fn all_headers(&self) -> HeaderMap {
+        self.plain_headers().map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    fn plain_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        let set = self.operation.headers.iter().filter_map(|(name, header)| match header {
+            Header::Fixed(value) => Some((name, value)),
+            Header::Usual(value) if self.headers.iter().all(|(own, _)| own != name) => {
+                Some((name, value))
+            }
+            _ => None,
+        });
+        set.chain(self.headers.iter().map(|(name, value)| (name, value)))
+    }
+
     pub fn body(&self) -> &Payload<'a> {
         &self.body
     }
 
+    /// With the names of its secrets in place of their values. `None` if it has yet to arrive.
+    fn body_with_names(&self) -> Option<Cow<'_, [u8]>> {
+        match &self.body {
+            Payload::Built(wire) => Some(wire.with_names()),
+            Payload::Given(bytes) => Some(bytes[..].into()),
+            Payload::Streamed => None,
+        }
+    }
+
+    /// With the names of its secrets in place of their values.
+    pub fn url(&self) -> String {
+        self.operation.service.endpoint.origin()
+            + &String::from_utf8_lossy(&self.target.with_names())
+    }
+
+    fn is_compressed(&self) -> bool {
+        let mut encodings = self.header_values(http::header::CONTENT_ENCODING);
+        encodings.any(|name| !name.as_bytes().eq_ignore_ascii_case(b"identity"))
+    }
+
     /// All that an SDK may have put beside the arguments: the target, the headers and the body.
-    pub fn composed_parts(&self) -> Result<Vec<Bytes>, Refusal> {
-        if self.operation().passthrough.is_none() {
+    pub fn composed_parts(&self) -> Result<Vec<Cow<'_, [u8]>>, Refusal> {
+        if self.operation.passthrough.is_none() {
             return Ok(Vec::new());
         }
-        let body = match &self.body {
-            _ if self.headers.iter().any(|(name, _)| name == http::header::CONTENT_ENCODING) => {
-                return Err(invalid(
-                    "this operation checks its body, so that cannot be compressed".into(),
-                ));
-            }
-            Payload::Built(wire) => wire.with_names().into(),
-            Payload::Given(bytes) => bytes.clone(),
-            Payload::Streamed => {
-                return Err(Code::BrokerBusy.because("the manifest has just changed; try again"));
-            }
-        };
-        let headers =
-            self.headers.iter().map(|(_, value)| Bytes::copy_from_slice(value.as_bytes()));
-        Ok(headers.chain([self.target.with_names().into(), body]).collect())
+        if self.is_compressed() {
+            return Err(invalid(
+                "this operation checks its body, so that cannot be compressed".into(),
+            ));
+        }
+        let body = self.body_with_names().ok_or_else(unread_body)?;
+        let headers = self.headers.iter().map(|(_, value)| value.as_bytes().into());
+        Ok(headers.chain([self.target.with_names(), body]).collect())
     }
 
     /// About how many bytes it takes in memory, besides the body that it was made from.
     pub fn weight(&self) -> usize {
-        self.arguments.weight()
+        self.matches().map(|found| found.arguments.weight()).sum::<usize>()
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 
@@ -155,13 +241,39 @@ impl<'a> Draft<'a> {
         self.is_websocket
     }
 
-    pub fn named_arguments(&self) -> impl Iterator<Item = (&str, &Value)> + Clone {
-        self.arguments.iter().map(|(param, value)| (param.name.as_str(), value))
-    }
-
     /// The arguments by name, with defaults filled in.
     pub fn arguments(&self) -> Map<String, Value> {
         self.arguments.iter().map(|(param, value)| (param.name.clone(), value.clone())).collect()
+    }
+}
+
+impl<'a> Overlap<'a> {
+    fn new(operation: &'a Operation, arguments: Arguments<'a>, is_narrowest: bool) -> Self {
+        Self { operation, arguments, is_narrowest }
+    }
+}
+
+impl<'d, 'a> Match<'d, 'a> {
+    pub fn arguments(self) -> impl Iterator<Item = (&'d str, &'d Value)> + Clone {
+        self.arguments.iter().map(|(param, value)| (param.name.as_str(), value))
+    }
+
+    pub fn rules(self) -> impl Iterator<Item = &'a Arc<Rule>> {
+        let sender = self.deferring_to;
+        self.operation
+            .guard
+            .rules
+            .iter()
+            .filter(move |rule| sender.is_none_or(|sender| !sender.guard.has_rule(rule)))
+    }
+
+    pub fn limits(self) -> impl Iterator<Item = &'a Arc<Limit>> {
+        let sender = self.deferring_to;
+        self.operation
+            .guard
+            .limits
+            .iter()
+            .filter(move |limit| sender.is_none_or(|sender| !sender.guard.has_limit(limit)))
     }
 }
 
@@ -234,6 +346,17 @@ fn header_arguments(
         }
     }
     Ok(headers)
+}
+
+/// For a body that is needed whole, and was not read because nothing needed it a moment ago.
+pub fn unread_body() -> Refusal {
+    Code::BrokerBusy.because("the manifest has just changed; try again")
+}
+
+fn misspelt_path() -> Refusal {
+    Code::OperationNotAllowed.because(
+        "this path differs from a route's only in letter case, a suffix or a slash; write it as GET /operations does",
+    )
 }
 
 fn invalid(message: String) -> Refusal {

@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Draft, Payload};
+use super::{Draft, composed, invalid, unread_body};
+use crate::manifest::{Encoding, Listen};
+use crate::model::{Code, Refusal};
 
-/// No call by name has a larger body, unless the operator raised the limit.
+/// So much of a body is shown, unless `max_request` is larger.
 const LONGEST_BODY: usize = 1 << 20;
+/// So much of each file in a longer multipart body.
+const LONGEST_FILE: usize = 4 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Shown {
@@ -14,37 +18,55 @@ pub struct Shown {
     /// Only those that the agent chose.
     pub headers: Vec<(String, String)>,
     pub body: String,
-    /// How many bytes follow `body`.
+    /// How many bytes of a raw body, or of files in a multipart one, are left out.
     pub bytes_not_shown: usize,
     /// It opens a WebSocket, whose messages cannot be known beforehand.
     pub websocket: bool,
 }
 
 impl Draft<'_> {
-    pub fn shown(&self) -> Shown {
-        let (operation, text) =
-            (self.operation(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
-        let built;
-        let body: &[u8] = match &self.body {
-            Payload::Built(wire) => {
-                built = wire.with_names();
-                &built
-            }
-            Payload::Given(bytes) => bytes,
-            Payload::Streamed => &[],
+    /// It is refused if any field would be out of sight. Only the content of a file may be.
+    pub fn shown(&self, limits: &Listen) -> Result<Shown, Refusal> {
+        let (body, longest) =
+            (self.body_with_names().ok_or_else(unread_body)?, limits.max_request.max(LONGEST_BODY));
+        let is_raw = self.operation.encoding == Encoding::Raw;
+        if self.is_compressed() && !is_raw {
+            return Err(invalid(
+                "this call needs an approval, so its body cannot be compressed".into(),
+            ));
+        }
+        let left_out = match body.len() {
+            length if length <= longest => Vec::new(),
+            length if is_raw => vec![longest..length],
+            _ => composed::files(&self.all_headers(), &body)
+                .into_iter()
+                .map(|file| (file.start + LONGEST_FILE).min(file.end)..file.end)
+                .collect(),
         };
-        let (body, rest) = body.split_at(body.len().min(LONGEST_BODY));
-        Shown {
-            method: operation.method.to_string(),
-            url: operation.service.endpoint.origin() + &text(&self.target.with_names()),
+        let bytes_not_shown = left_out.iter().map(|range| range.len()).sum();
+        if body.len() - bytes_not_shown > longest {
+            return Err(Code::RequestTooLarge.because(format!(
+                "this call needs an approval, and a body of over {longest} bytes cannot be shown whole; \
+                 send less, or have the operator raise `max_request` or, for a file, set encoding = \"raw\""
+            )));
+        }
+        let (text, mut kept, mut next) =
+            (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new(), 0);
+        for range in left_out.into_iter().chain([body.len()..body.len()]) {
+            kept.extend_from_slice(&body[next..range.start]);
+            next = range.end;
+        }
+        Ok(Shown {
+            method: self.operation.method.to_string(),
+            url: self.url(),
             headers: self
                 .headers
                 .iter()
                 .map(|(name, value)| (name.to_string(), text(value.as_bytes())))
                 .collect(),
-            body: text(body),
-            bytes_not_shown: rest.len(),
+            body: text(&kept),
+            bytes_not_shown,
             websocket: self.is_websocket,
-        }
+        })
     }
 }

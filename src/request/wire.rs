@@ -90,10 +90,10 @@ impl<'a> Wire<'a> {
     }
 
     /// The bytes, with `{{NAME}}` in each gap.
-    pub(super) fn with_names(&self) -> Vec<u8> {
-        let mut whole = self.bytes.clone();
+    pub(super) fn with_names(&self) -> Cow<'_, [u8]> {
+        let mut whole = Cow::from(&self.bytes);
         for (at, name, _) in self.gaps.iter().rev() {
-            whole.splice(at..at, format!("{{{{{name}}}}}").bytes());
+            whole.to_mut().splice(at..at, format!("{{{{{name}}}}}").bytes());
         }
         whole
     }

@@ -68,6 +68,10 @@ impl Kinds {
         self.with(kind) == self
     }
 
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub fn is_empty(self) -> bool {
         self == Self::NONE
     }

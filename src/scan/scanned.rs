@@ -75,6 +75,17 @@ impl<'a> Scanned<'a> {
         Kind::ALL.into_iter().filter_map(counted).collect()
     }
 
+    /// How many invisible characters [`Self::text`] leaves out.
+    pub fn removed(&self) -> usize {
+        let removals = self.marks.iter().filter(|mark| mark.is_removal());
+        removals.map(|mark| characters(&self.input[mark.range.clone()])).sum()
+    }
+
+    /// Has [`Self::text`] keep them.
+    pub fn keep_invisible(&mut self) {
+        self.marks.retain(|mark| !mark.is_removal());
+    }
+
     pub fn report(&self) -> Report<'_> {
         Report { injection: self.injection(), findings: &self.findings, redacted: self.text() }
     }
@@ -138,6 +149,16 @@ impl Mark {
         };
         Self { range, found: Some(found), replacement }
     }
+
+    fn is_removal(&self) -> bool {
+        self.replacement.as_deref() == Some("")
+    }
+}
+
+/// In JSON, they may be written as escapes.
+fn characters(invisible: &str) -> usize {
+    let decoded = serde_json::from_str::<String>(&format!("\"{invisible}\""));
+    decoded.as_deref().unwrap_or(invisible).chars().count()
 }
 
 pub(super) fn sort(marks: &mut [Mark]) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Arguments, Trial};
-use crate::gate::Standing;
+use crate::gate::{Finding, Standing};
 use crate::manifest::{Effect, Operation};
 use crate::model::{AgentName, OperationName};
 
@@ -32,7 +32,7 @@ pub(super) fn of(trial: &Trial, held: &[(&Operation, Arc<[Arguments]>)]) -> Vec<
         calls.iter().any(|call| {
             standings
                 .iter()
-                .any(|standing| matches!(trial.decide(operation, call, *standing), Ok(None)))
+                .any(|standing| matches!(trial.decide(operation, call, *standing), Ok(Finding::Passes(asking)) if asking.is_empty()))
         })
     };
     let free: Vec<&Operation> =

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 pub use exposure::Exposure;
 
 use crate::custody::Custody;
-use crate::gate::{self, Standing};
+use crate::gate::{self, Finding, Standing};
 use crate::identity::{Agent, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{AgentName, Code, OperationName, Refusal, Visit};
@@ -105,18 +105,24 @@ pub fn run<'a>(
 }
 
 impl Trial<'_> {
-    /// What a dry run decides: the rule that asks for an approval, if any.
-    fn decide(
-        &self,
+    /// What a dry run decides.
+    fn decide<'t>(
+        &'t self,
         operation: &Operation,
         arguments: &Arguments,
         standing: Standing,
-    ) -> Result<Option<Arc<str>>, Refusal> {
+    ) -> Result<Finding<'t>, Refusal> {
         let granted = Granted::find(&self.caller, self.manifest, operation.name.as_str())?;
         let text = serde_json::to_vec(arguments).expect("arguments are plain data");
-        let draft = Draft::of_arguments(granted, &text, &self.manifest.listen)?;
-        let asking = gate::asks(&draft, standing)?;
-        self.custody.fingerprints(operation).map(|_| asking)
+        let draft = Draft::of_arguments(granted, &text, self.manifest)?;
+        gate::check_kinds(&draft)?;
+        match Finding::of(&draft, standing) {
+            denied @ Finding::Denied(_) => Ok(denied),
+            other => {
+                let asking = other.into_result()?;
+                self.custody.fingerprints(operation).map(|_| Finding::Passes(asking))
+            }
+        }
     }
 
     /// The first call that is allowed, held, or denied by a rule that meant it.
@@ -129,10 +135,8 @@ impl Trial<'_> {
         for call in calls {
             match self.decide(operation, call, Standing::default()) {
                 Err(refusal) if refusal.code == Code::InvalidArguments => {}
-                Err(refusal) if !gate::is_verdict(&refusal) => {
-                    obstacle = obstacle.or(Some(refusal))
-                }
-                _ => return Ok(Some(call)),
+                Err(refusal) => obstacle = obstacle.or(Some(refusal)),
+                Ok(_) => return Ok(Some(call)),
             }
         }
         obstacle.map_or(Ok(None), Err)
@@ -146,7 +150,8 @@ impl Trial<'_> {
         code: Code,
         naming: &str,
     ) -> Result<(), String> {
-        match self.decide(operation, arguments, Standing::default()) {
+        match self.decide(operation, arguments, Standing::default()).and_then(Finding::into_result)
+        {
             Err(refusal) if refusal.code == code && refusal.message.contains(naming) => Ok(()),
             Err(refusal) => Err(format!("was refused for another reason: {}", refusal.message)),
             Ok(_) => Err("was not refused".to_owned()),

@@ -24,6 +24,7 @@ const OPERATIONS: &str = r#"
 service = "api"
 request = "GET /get"
 passthrough = true
+websocket = true
 
 [operations.head]
 service = "api"

@@ -13,10 +13,11 @@ use serde_json::Value;
 
 use super::{Issued, Term};
 use crate::custody::Secret;
-use crate::custody::channel::{Channel, check_redirect};
+use crate::custody::channel::Channel;
 use crate::custody::credentials::Credentials;
 use crate::custody::egress::{Download, Lease, Outgoing, Pool, Progress};
 use crate::custody::filter;
+use crate::custody::response::check_redirect;
 use crate::manifest::{Encoding, Issuer};
 use crate::model::{Code, Refusal, without_bom};
 

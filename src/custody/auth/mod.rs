@@ -26,6 +26,7 @@ use super::credentials::{Credentials, sensitive};
 use super::egress::Outgoing;
 use crate::manifest::{Auth, Login, OAuth2};
 use crate::model::{Code, Refusal};
+use crate::request::unread_body;
 
 /// Less than a call's usual timeout, so that the call can still say what it was waiting for.
 const MINT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -36,7 +37,7 @@ pub async fn token(channel: &Arc<Channel>) -> Result<Arc<Issued>, Refusal> {
     let minting = || async move { mint(&own).await.inspect_err(|refusal| own.log(refusal)) };
     let token = tokio::time::timeout(MINT_TIMEOUT, session.issued.get(&channel.key, minting)).await;
     let token = token.map_err(|_| too_late())??;
-    session.minted.keep(&channel.service.endpoint.host, token.values());
+    session.minted.keep(&channel.service.endpoint.host, None, token.values());
     Ok(token)
 }
 
@@ -116,9 +117,4 @@ pub fn derived(auth: &Auth, credentials: Credentials) -> Option<Vec<String>> {
 
 fn no_token() -> Refusal {
     Code::SecretUnavailable.because("this service has no token endpoint")
-}
-
-/// For a body that is still arriving when its signature is due.
-fn unread_body() -> Refusal {
-    Code::BrokerBusy.because("the manifest has just changed; try again")
 }

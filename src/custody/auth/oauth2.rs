@@ -77,7 +77,11 @@ pub async fn refresh(
     let sent = answer.json["refresh_token"].as_str();
     if sent.is_some_and(|sent| !sent.is_empty() && sent != current.expose()) {
         let successor = issuer::token(sent)?;
-        channel.session.minted.keep(&channel.service.endpoint.host, [&current, &successor]);
+        channel.session.minted.keep(
+            &channel.service.endpoint.host,
+            Some(name),
+            [&current, &successor],
+        );
         version.lineage.advance(successor);
         channel.session.renewals.stored().await?;
     }

@@ -20,7 +20,7 @@ pub use dial::Dialer;
 pub use handshake::Handshake;
 pub use pool::{Lease, Pool};
 pub use tls::{Identity, load_roots};
-pub use upload::{Activity, Upload};
+pub use upload::{Activity, Upload, UploadSender};
 
 use crate::model::{Code, Refusal};
 
@@ -72,6 +72,8 @@ pub struct Progress {
     pub status: Option<u16>,
     /// The answer reports a failure, whatever its status.
     pub has_failed: bool,
+    /// How many secrets have been masked in an answer that streams.
+    pub masked: usize,
     /// What its answer has taken of the agent's memory.
     pub room: crate::gate::Room,
 }

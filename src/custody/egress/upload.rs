@@ -6,64 +6,77 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 /// A copy is another handle on the same body, for a second attempt.
 #[derive(Clone)]
-pub struct Upload {
-    source: Arc<Mutex<Source>>,
-    activity: Activity,
-}
+pub struct Upload(Arc<Mutex<Source>>);
+
+/// To drop it before the end breaks the upload off, so that the API takes no part for the whole.
+pub struct UploadSender(mpsc::Sender<Piece>);
 
 struct Source {
-    body: Incoming,
+    pieces: mpsc::Receiver<Piece>,
+    length: SizeHint,
     has_begun: bool,
     has_ended: bool,
 }
+
+/// Some bytes, and whether they are the last.
+type Piece = (Bytes, bool);
 
 /// When something last moved, in either direction.
 #[derive(Clone)]
 pub struct Activity(Arc<Mutex<Instant>>);
 
 impl Upload {
-    pub fn new(body: Incoming, activity: Activity) -> Self {
-        let source = Source { body, has_begun: false, has_ended: false };
-        Self { source: Arc::new(source.into()), activity }
+    pub fn new(length: SizeHint) -> (UploadSender, Self) {
+        let (sender, pieces) = mpsc::channel(1);
+        let source = Source { pieces, length, has_begun: false, has_ended: false };
+        (UploadSender(sender), Self(Arc::new(source.into())))
     }
 
     /// One thread runs every call, so the task of an earlier attempt cannot begin after this is asked.
     pub fn has_begun(&self) -> bool {
-        self.source.lock().has_begun
+        self.0.lock().has_begun
     }
 
     pub fn is_complete(&self) -> bool {
-        let source = self.source.lock();
-        source.has_ended || source.body.is_end_stream()
+        self.0.lock().has_ended
+    }
+}
+
+impl UploadSender {
+    /// Returns once there is room for it, which is what holds the client back.
+    pub async fn send(&self, bytes: Bytes, is_last: bool) {
+        let _ = self.0.send((bytes, is_last)).await;
     }
 }
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = std::io::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut source = self.source.lock();
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let mut source = self.0.lock();
         source.has_begun = true;
-        let frame = ready!(Pin::new(&mut source.body).poll_frame(context));
-        self.activity.note();
-        // Trailers are headers that nobody has checked.
-        let frame = frame.filter(|frame| !frame.as_ref().is_ok_and(Frame::is_trailers));
-        source.has_ended = frame.is_none();
-        Poll::Ready(frame)
+        if source.has_ended {
+            return Poll::Ready(None);
+        }
+        let piece = ready!(source.pieces.poll_recv(context));
+        let (bytes, is_last) = piece.ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        source.has_ended = is_last;
+        Poll::Ready(Some(Ok(Frame::data(bytes))))
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.source.lock().body.size_hint()
+        self.0.lock().length
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{BuiltIn, OperationName, Refusal, SecretName};
+use crate::model::{BuiltIn, Changes, OperationName, Refusal, SecretName};
 use crate::scan::Kind;
 
-/// No name in a [`Summary`] has a quote, so this first occurs where the data begins.
+/// A quote within a [`Summary`]'s text is escaped, so this first occurs where the data begins.
 const BEFORE_DATA: &str = ",\"data\":";
 
 /// It is stored as it stands, for a retry to get.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Filtered {
     json: String,
@@ -20,6 +20,9 @@ pub struct Filtered {
     /// Of injection. They join the JSON last, since a classifier can add one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     signs: Vec<String>,
+    /// The request fell under an `untrusted` route, which need not be its operation's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_untrusted: bool,
     #[serde(skip)]
     is_replayed: bool,
 }
@@ -32,6 +35,12 @@ pub(in crate::custody) struct Summary<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     pub ok: bool,
+    /// Why it is not `ok`, if its status does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<&'a str>,
+    /// Without `redacted`, which is given by kind below.
+    #[serde(flatten)]
+    pub changes: Changes,
     /// The names under which fields of the answer went into the vault.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub captured: Vec<&'a SecretName>,
@@ -52,13 +61,21 @@ impl Filtered {
                 .for_each(|part| json.extend_from_slice(part));
         }
         let json = String::from_utf8(json).expect("JSON is UTF-8");
-        Self { json, ok: summary.ok, status: summary.status, signs: Vec::new(), is_replayed: false }
+        Self { json, ok: summary.ok, status: summary.status, ..Self::default() }
     }
 
     /// No API has had a hand in this `data`.
     pub fn of_built_in(which: BuiltIn, data: &str) -> Self {
         let json = format!(r#"{{"operation":"{}","ok":true{BEFORE_DATA}{data}}}"#, which.name());
-        Self { json, ok: true, status: None, signs: Vec::new(), is_replayed: false }
+        Self { json, ok: true, ..Self::default() }
+    }
+
+    pub fn untrusted(self, is_untrusted: bool) -> Self {
+        Self { is_untrusted, ..self }
+    }
+
+    pub fn is_untrusted(&self) -> bool {
+        self.is_untrusted
     }
 
     pub fn with_signs(mut self, signs: impl IntoIterator<Item = impl ToString>) -> Self {

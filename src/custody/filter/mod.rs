@@ -1,6 +1,7 @@
 //! From the API's answer to the part of it that the agent may see.
 
 mod decompress;
+pub(super) mod failure;
 mod filtered;
 mod screen;
 pub mod scrub;
@@ -13,7 +14,7 @@ use serde::de::IgnoredAny;
 pub use decompress::{BodyError, Encoding, plain_chunks, read_body};
 pub use filtered::Filtered;
 pub(super) use filtered::Summary;
-pub(super) use screen::{Screened, Watch, screen};
+pub(super) use screen::{Screened, screen};
 pub(super) use select::select;
 
 use crate::manifest::Returns;
@@ -36,8 +37,10 @@ pub fn is_labelled_json(headers: &HeaderMap) -> bool {
 
 /// The JSON value to return as `data`. Scrubbing comes last, after every other transform.
 pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u8>, Refusal> {
-    let bytes = without_bom(&body.bytes);
-    let json = bytes.trim_ascii();
+    if matches!(returns, Returns::Text) && body.is_success {
+        return text(&body.bytes, scrubber).map(|text| scrubber.scrub_json(text));
+    }
+    let json = without_bom(&body.bytes).trim_ascii();
     if json.is_empty() {
         return Ok(b"null".to_vec());
     }
@@ -61,7 +64,7 @@ pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u
         }
         // No field can be picked from text, and the text as a whole was not granted.
         (_, Returns::Fields(_)) => b"null".to_vec(),
-        _ => text(bytes, scrubber)?,
+        _ => text(&body.bytes, scrubber)?,
     };
     Ok(scrubber.scrub_json(value))
 }

@@ -69,7 +69,11 @@ impl Outlet {
         self.head = Some(head);
     }
 
-    pub(super) fn set_tail(&mut self, tail: Vec<u8>) {
+    /// If the head has yet to leave, it says how many secrets were `masked` in the whole answer.
+    pub(super) fn set_tail(&mut self, tail: Vec<u8>, masked: usize) {
+        if let Some(head) = self.head.as_mut().filter(|_| masked > 0) {
+            head.headers_mut().insert("enigmagent-masked", masked.into());
+        }
         self.tail = tail.into();
     }
 

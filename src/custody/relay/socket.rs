@@ -1,5 +1,6 @@
 //! A WebSocket, passed on message by message so that none can be split around a secret.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
@@ -18,9 +19,10 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 use tokio_util::io::InspectReader;
 
-use crate::custody::egress::Activity;
-use crate::custody::filter::Watch;
+use super::Monitor;
+use crate::custody::egress::{Activity, Progress};
 use crate::custody::filter::scrub::Scrubber;
+use crate::custody::line::Line;
 use crate::gate::Room;
 use crate::model::{Code, Refusal};
 
@@ -53,10 +55,10 @@ impl Handshake {
 pub async fn pump(
     client: impl AsyncRead + AsyncWrite + Unpin,
     api: impl AsyncRead + AsyncWrite + Unpin,
-    scrubber: &Scrubber,
-    watch: &Watch<'_>,
+    line: &Line,
+    monitor: &impl Monitor,
     largest: [usize; 2],
-    room: &mut Room,
+    Progress { room, masked, .. }: &mut Progress,
     activity: &Activity,
 ) -> Result<(), Refusal> {
     let config = |read, written: usize| {
@@ -75,22 +77,37 @@ pub async fn pump(
     let api = WebSocketStream::from_raw_socket(api, Role::Client, config(largest[1], largest[0]));
     let ((mut to_client, mut from_client), (mut to_api, mut from_api)) =
         (client.await.split(), api.await.split());
-    let ended = tokio::select! {
-        refusal = refusal.wait() => return Err(refusal.clone()),
-        ended = carry(&mut from_api, &mut to_client, |message| scrubbed(meter.end(1, message), scrubber, watch), activity) => ended,
-        ended = carry(&mut from_client, &mut to_api, |message| meter.end(0, message), activity) => ended,
-    };
-    match ended {
-        Ok(()) => {
-            // Reading on sends the answer that one side is owed, and waits for the other's.
-            let farewells = async { tokio::join!(from_client.count(), from_api.count()) };
-            let _ = tokio::time::timeout(LAST_WORDS, farewells).await;
-            Ok(())
+    let incoming = async {
+        while let Some(message) = receive(&mut from_api, &mut to_client, activity).await? {
+            let scrubber = line.scrubber();
+            let message = scrubbed(meter.end(1, message), &scrubber);
+            *masked += scrubber.masked();
+            monitor.review(content(&message), !message.is_binary()).await?;
+            if pass(message, &mut to_client).await?.is_break() {
+                break;
+            }
         }
-        Err(Error::Capacity(_)) => Err(Code::OperationResponseTooLarge
-            .because("a WebSocket message was over `max_request` or `max_response`")),
-        Err(_) => Err(Code::OperationFailed.because("the WebSocket broke off")),
-    }
+        Ok(())
+    };
+    let outgoing = async {
+        while let Some(message) = receive(&mut from_client, &mut to_api, activity).await? {
+            monitor.check_message(content(&message))?;
+            if pass(meter.end(0, message), &mut to_api).await?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let ended: Result<(), Refusal> = tokio::select! {
+        refusal = refusal.wait() => Err(refusal.clone()),
+        ended = incoming => ended,
+        ended = outgoing => ended,
+    };
+    ended?;
+    // Reading on sends the answer that one side is owed, and waits for the other's.
+    let farewells = async { tokio::join!(from_client.count(), from_api.count()) };
+    let _ = tokio::time::timeout(LAST_WORDS, farewells).await;
+    Ok(())
 }
 
 /// The library's buffers grow to the longest message and stay so, and so does the room.
@@ -113,31 +130,47 @@ impl<'a> Meter<'a> {
     }
 }
 
-async fn carry(
-    mut from: impl Stream<Item = Result<Message, Error>> + Unpin,
+/// The next message that has content.
+async fn receive(
+    from: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
     to: &mut (impl Sink<Message, Error = Error> + Unpin),
-    filter: impl Fn(Message) -> Message,
     activity: &Activity,
-) -> Result<(), Error> {
-    while let Some(message) = from.next().await.transpose()? {
+) -> Result<Option<Message>, Refusal> {
+    while let Some(message) = from.next().await.transpose().map_err(broken)? {
         activity.note();
         match message {
-            Message::Text(_) | Message::Binary(_) => to.send(filter(message)).await?,
-            Message::Close(_) => return to.send(filter(message)).await,
+            Message::Text(_) | Message::Binary(_) | Message::Close(_) => return Ok(Some(message)),
             // The library answers a ping itself. Passed on empty, it keeps the far side alive too.
             Message::Ping(_) => {
-                to.send(Message::Ping(Default::default())).await?;
+                to.send(Message::Ping(Default::default())).await.map_err(broken)?;
                 tokio::time::sleep(PING_PAUSE).await;
             }
             Message::Pong(_) | Message::Frame(_) => {}
         }
     }
-    Ok(())
+    Ok(None)
 }
 
-fn scrubbed(message: Message, scrubber: &Scrubber, watch: &Watch) -> Message {
+async fn pass(
+    message: Message,
+    to: &mut (impl Sink<Message, Error = Error> + Unpin),
+) -> Result<ControlFlow<()>, Refusal> {
+    let next = if message.is_close() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    to.send(message).await.map(|()| next).map_err(broken)
+}
+
+fn content(message: &Message) -> &[u8] {
+    match message {
+        Message::Text(text) | Message::Close(Some(CloseFrame { reason: text, .. })) => {
+            text.as_bytes()
+        }
+        Message::Binary(bytes) => bytes,
+        _ => &[],
+    }
+}
+
+fn scrubbed(message: Message, scrubber: &Scrubber) -> Message {
     let text = |text: Utf8Bytes| {
-        watch.see(text.as_bytes());
         String::from_utf8_lossy(&scrubber.scrub(text.as_bytes())).into_owned().into()
     };
     match message {
@@ -146,5 +179,13 @@ fn scrubbed(message: Message, scrubber: &Scrubber, watch: &Watch) -> Message {
             frame.map(|CloseFrame { code, reason }| CloseFrame { code, reason: text(reason) }),
         ),
         other => Message::Binary(scrubber.scrub(&other.into_data()).into()),
+    }
+}
+
+fn broken(error: Error) -> Refusal {
+    match error {
+        Error::Capacity(_) => Code::OperationResponseTooLarge
+            .because("a WebSocket message was over `max_request` or `max_response`"),
+        _ => Code::OperationFailed.because("the WebSocket broke off"),
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::answer::{self, Answer, Said};
 use super::link::Link;
-use crate::custody::channel::{check_redirect, discard};
+use crate::custody::response::{check_redirect, discard};
 
 use crate::custody::egress::{Download, Lease, Progress};
 use crate::custody::line::Line;

@@ -20,9 +20,8 @@ pub use listing::{Listed, Listing};
 pub use survey::{Fetched, Survey};
 
 use super::Custody;
-use super::channel::Sifted;
-
 use super::egress::Progress;
+use super::exchange::{self, Sifted};
 use super::filter::Body;
 use super::line::Line;
 use crate::manifest::{Operation, Tool};
@@ -51,7 +50,7 @@ impl Custody {
 pub(super) async fn call(
     tool: &Tool,
     draft: &Draft<'_>,
-    line: &Line,
+    line: &Arc<Line>,
     progress: &mut Progress,
 ) -> Result<Sifted, Refusal> {
     let operation = draft.operation();
@@ -74,7 +73,7 @@ pub(super) async fn call(
         client.request(&link, "tools/call", &params, mirrored, operation.max_response, progress);
     let body = result(answer.await?)?;
     progress.has_failed = !body.is_success;
-    line.channel.filter(body, operation, line).await
+    exchange::filter(body, draft, line).await
 }
 
 /// What the server lists under the tool's name now, and the session in which it said so.

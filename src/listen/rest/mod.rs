@@ -20,7 +20,7 @@ use super::{Described, mcp, origin, proxy};
 use crate::broker::{Broker, Refused};
 use crate::gate::{Room, Share};
 use crate::identity::Bearer;
-use crate::manifest::{Manifest, Sdk};
+use crate::manifest::Manifest;
 use crate::model::{BuiltIn, Code, Visit};
 
 /// On `/status`. It differs whenever the caller's operations may have changed.
@@ -107,7 +107,7 @@ impl Asked<'_> {
                 Ok(http::json(&openapi::document(&broker.operations(bearer)?)))
             }
             (&Method::GET, "proxy", None) => {
-                Ok(http::json(&json!({ "services": Sdk::all(&broker.operations(bearer)?) })))
+                Ok(http::json(&json!({ "services": broker.sdks(bearer)? })))
             }
             (&Method::GET, "approvals", Some(id)) => Box::pin(self.approval(id, &head)).await,
             (&Method::GET, "list", None) => Ok(http::json(&entries(broker, bearer)?)),

@@ -102,14 +102,17 @@ impl Login {
     pub(super) fn read(node: &Node, mentions: &mut Mentions) -> Option<Self> {
         let table = node.table(&["type", "username", "password"])?;
         table.read("type", |node| node.choice(&[("basic", ())]));
-        let mut text = |node: &Node| Text::read(node.text()?, node, Place::Header, mentions);
+        let text =
+            |node: &Node, mentions: &mut _| Text::read(node.text()?, node, Place::Header, mentions);
         let username = table.require("username", "\"name\"");
         if let Some(node) = username.filter(|node| node.value.as_str().is_some_and(has_bare_colon))
         {
             node.error("a user name cannot contain a colon", "put what follows it in `password`");
         }
-        let username = username.as_ref().and_then(&mut text);
-        let password = table.read("password", text).unwrap_or_default();
+        let mut in_username = Mentions::default();
+        let username = username.and_then(|node| text(&node, &mut in_username));
+        let password = table.read("password", |node| text(node, mentions)).unwrap_or_default();
+        mentions.add_user_name(in_username, &password);
         Some(Self(username?.joined(":", password)))
     }
 }

@@ -1,31 +1,17 @@
 //! Which of an SDK's headers and query names go on to the API.
 
+use std::sync::LazyLock;
+
 use http::HeaderName;
+use serde::Deserialize;
 
 use crate::manifest::headers;
 use crate::manifest::node::{Node, Table};
 
-/// They describe the body, the answer wanted or the API's version, and none selects an action.
-const ALWAYS: &[&str] = &[
-    "accept",
-    "accept-language",
-    "anthropic-version",
-    "content-encoding",
-    "content-md5",
-    "content-type",
-    "git-protocol",
-    "idempotency-key",
-    "if-match",
-    "if-modified-since",
-    "if-none-match",
-    "if-unmodified-since",
-    "last-event-id",
-    "notion-version",
-    "sec-websocket-protocol",
-    "stripe-version",
-    "user-agent",
-    "x-github-api-version",
-];
+static KNOWN: LazyLock<Known> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../config/headers.toml"))
+        .expect("every passthrough test reads it")
+});
 
 /// Where SDKs put their key, and so where an agent's token arrives.
 pub const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
@@ -41,25 +27,71 @@ pub const OVERRIDE_HEADERS: [&str; 5] = [
 
 #[derive(Clone, Default)]
 pub struct Forward {
-    headers: Vec<HeaderName>,
+    headers: Names,
+    dropped: Names,
     query: Vec<String>,
 }
 
+/// What becomes of one of an SDK's headers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Treatment {
+    Forwarded,
+    /// It never goes on.
+    Withheld,
+    /// It changes nothing, so it need not go on.
+    Harmless,
+    Unknown,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Known {
+    routine: Names,
+    forwarded: Names,
+    withheld: Names,
+    harmless: Names,
+}
+
+/// In lower case. A final `*` stands for any characters.
+#[derive(Clone, Default, Deserialize)]
+struct Names(Vec<String>);
+
 impl Forward {
     pub(in crate::manifest) fn read(table: &Table) -> Self {
+        let name = |node: &Node| headers::name(node.text()?, node).map(|name| name.to_string());
         Self {
-            headers: table.each("forward_headers", header),
+            headers: Names(table.each("forward_headers", forwarded)),
+            dropped: Names(table.each("drop_headers", name)),
             query: table.each("forward_query", |node| Some(node.text()?.trim().to_owned())),
         }
     }
 
     pub(in crate::manifest) fn extend(&mut self, more: Self) {
-        self.headers.extend(more.headers);
+        self.headers.0.extend(more.headers.0);
+        self.dropped.0.extend(more.dropped.0);
         self.query.extend(more.query);
     }
 
-    pub fn has_header(&self, name: &HeaderName) -> bool {
-        ALWAYS.contains(&name.as_str()) || self.headers.contains(name)
+    /// The operator's word comes first, but only a name that is written out forwards a credential.
+    pub fn treatment(&self, name: &HeaderName) -> Treatment {
+        let name = name.as_str();
+        if self.headers.0.iter().any(|listed| listed == name) {
+            Treatment::Forwarded
+        } else if self.dropped.has(name) || KNOWN.withheld.has(name) {
+            Treatment::Withheld
+        } else if self.headers.has(name) || KNOWN.routine.has(name) || KNOWN.forwarded.has(name) {
+            Treatment::Forwarded
+        } else if KNOWN.harmless.has(name) {
+            Treatment::Harmless
+        } else {
+            Treatment::Unknown
+        }
+    }
+
+    /// Whether SDKs send it unasked, so that the operator's value may silently replace theirs.
+    pub fn is_routine(&self, name: &HeaderName) -> bool {
+        KNOWN.routine.has(name.as_str())
+            || matches!(self.treatment(name), Treatment::Withheld | Treatment::Harmless)
     }
 
     /// `expand` covers `expand[0]` too.
@@ -72,14 +104,22 @@ impl Forward {
     }
 }
 
-fn header(node: &Node) -> Option<HeaderName> {
+impl Names {
+    fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|listed| {
+            listed.strip_suffix('*').map_or(listed == name, |start| name.starts_with(start))
+        })
+    }
+}
+
+fn forwarded(node: &Node) -> Option<String> {
     let name = headers::name(node.text()?, node)?;
     let why = match name.as_str() {
         name if KEY_HEADERS.contains(&name) => "it carries the agent's token",
         name if OVERRIDE_HEADERS.contains(&name) => "it would change the method or the path",
         "accept-encoding" => "the daemon must be able to read the answer",
         name if name.starts_with("sec-websocket-") => "the daemon makes the handshake itself",
-        _ => return Some(name),
+        name => return Some(name.to_owned()),
     };
     node.fail(format!("`{name}` cannot be forwarded: {why}"), "remove it from the list")
 }

@@ -2,19 +2,17 @@
 
 mod forward;
 mod sdk;
-mod spelling;
 
 use std::time::Duration;
 
 use http::Method;
 
-pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS};
+pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, Treatment};
 pub use sdk::{Sdk, read_env};
-pub use spelling::Spelling;
 
 use super::node::{Node, Table};
 use super::shape::Shape;
-use super::{Encoding, Header, Param, Part, Segment, Template};
+use super::{Encoding, Field, Header, Home, Param, Part, Segment, Template};
 
 const SILENCE: Duration = Duration::from_secs(600);
 
@@ -34,28 +32,11 @@ pub struct Passthrough {
     pub silence: Duration,
 }
 
-/// A name that the operator has spoken for, with a parameter or with a value.
-pub struct Field {
-    pub home: Home,
-    /// From the top of the query or body, as the manifest has them.
-    pub keys: Vec<String>,
-    pub spelling: Spelling,
-    /// Never a table.
-    pub template: Template,
-}
-
-/// Where the API is known to look for a field.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Home {
-    Query,
-    Body,
-    PathOrHeader,
-}
-
 impl Passthrough {
-    /// `shape` is the whole request, and `route` the part of its path that the operation wrote.
+    /// `shape` is the whole request, and `route` the part of its path that is written at `node`.
     pub(super) fn read(
         table: &Table,
+        node: &Node,
         shape: &Shape,
         route: Vec<Segment>,
         method: &Method,
@@ -76,8 +57,7 @@ impl Passthrough {
                 "give each parameter a place in the path, or in = \"query\"",
             );
         }
-        let node = table.get("request").unwrap_or(table.node);
-        let breadth: Vec<u8> = route.iter().map(|segment| breadth(segment, &node)).collect();
+        let breadth: Vec<u8> = route.iter().map(|segment| breadth(segment, node)).collect();
         if let Some(capture) = table.get("capture") {
             capture.error(
                 "a passthrough answer is streamed, so nothing can be captured",
@@ -85,17 +65,21 @@ impl Passthrough {
             );
         }
 
-        let mut fields = Vec::new();
-        flatten(&shape.query, Home::Query, &[], &mut fields, &table.node);
-        match &shape.body {
-            Some(Template::Table(entries)) => {
-                flatten(entries, Home::Body, &[], &mut fields, &table.node)
-            }
-            Some(_) => table.node.error(
+        if shape.body.as_ref().is_some_and(|body| body.entries_if_table().is_none()) {
+            table.node.error(
                 "the SDK's fields join `body`, so it must be a table",
                 "write it as { name = \"value\" }",
-            ),
-            None => {}
+            );
+        }
+        let mut fields = Field::all(&shape.query, shape.body.as_ref());
+        for field in fields.iter().filter(|field| field.hides_argument()) {
+            let key = &field.keys[field.keys.len() - 1];
+            table.node.error(
+                format!(
+                    "`{key}` has an argument inside a list, where an SDK's value cannot be found"
+                ),
+                "declare the whole list as a parameter",
+            );
         }
         let in_headers = shape.headers.iter().filter_map(|(_, header)| match header {
             Header::Argument(index) => Some(*index),
@@ -106,10 +90,8 @@ impl Passthrough {
             fields.push(Field::new(Home::PathOrHeader, keys, Template::Argument(index)));
         }
 
-        // What is sent over a WebSocket is not checked, so a route that admits any path must ask.
-        let usual = !matches!(route.last(), Some(Segment::Rest(_)));
         let websocket =
-            method == Method::GET && table.read("websocket", Node::flag).unwrap_or(usual);
+            method == Method::GET && table.read("websocket", Node::flag).unwrap_or(false);
         let (forward, silence) = (shape.forward.clone(), shape.silence.unwrap_or(SILENCE));
         let line = node.value.as_str().unwrap_or_default();
         let written = line
@@ -132,44 +114,8 @@ impl Passthrough {
     }
 }
 
-impl Field {
-    fn new(home: Home, keys: Vec<String>, template: Template) -> Self {
-        Self { home, spelling: Spelling::of(&keys), keys, template }
-    }
-
-    /// As a form would name it.
-    pub fn name(&self) -> String {
-        let nested = self.keys[1..].iter().map(|key| format!("[{key}]"));
-        std::iter::once(self.keys[0].clone()).chain(nested).collect()
-    }
-}
-
-fn flatten(
-    entries: &[(String, Template)],
-    home: Home,
-    above: &[String],
-    out: &mut Vec<Field>,
-    node: &Node,
-) {
-    for (key, template) in entries {
-        let keys = [above, std::slice::from_ref(key)].concat();
-        match template {
-            Template::Table(inner) => flatten(inner, home, &keys, out, node),
-            Template::List(_) if template.has_argument() => node.error(
-                format!(
-                    "`{key}` has an argument inside a list, where an SDK's value cannot be found"
-                ),
-                "declare the whole list as a parameter",
-            ),
-            _ => out.push(Field::new(home, keys, template.clone())),
-        }
-    }
-}
-
 fn breadth(segment: &Segment, node: &Node) -> u8 {
-    let Segment::Mixed(parts) = segment else {
-        return if matches!(segment, Segment::Rest(_)) { 3 } else { 0 };
-    };
+    let parts = if let Segment::Mixed(parts) = segment { &parts[..] } else { &[] };
     if parts.iter().any(|part| matches!(part, Part::Secret(_))) {
         node.error(
             "an SDK would have to know the secret in this path",
@@ -181,7 +127,7 @@ fn breadth(segment: &Segment, node: &Node) -> u8 {
             "use one argument, with a `pattern`",
         );
     }
-    if parts.len() > 1 { 1 } else { 2 }
+    segment.breadth()
 }
 
 fn needs_sdk(shape: &Shape, method: &Method) -> bool {
@@ -190,8 +136,9 @@ fn needs_sdk(shape: &Shape, method: &Method) -> bool {
 
 fn check_unused(table: &Table, shape: &Shape, method: &Method) {
     let hint = "add passthrough = true, or remove it";
-    for node in
-        ["forward_headers", "forward_query", "websocket"].iter().filter_map(|key| table.get(key))
+    for node in ["forward_headers", "drop_headers", "forward_query", "websocket"]
+        .iter()
+        .filter_map(|key| table.get(key))
     {
         node.error(format!("`{}` is for a passthrough operation", node.key), hint);
     }

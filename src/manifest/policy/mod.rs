@@ -17,7 +17,7 @@ pub use settings::{Approvals, Burst, Errand};
 
 use super::node::{Node, Table};
 use super::{Effect, Operation, Param};
-use crate::scan::{Checks, Kinds};
+use crate::scan::Kinds;
 
 pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
@@ -139,22 +139,39 @@ impl Rule {
 }
 
 impl Guard {
-    /// What is done to the data of its answers.
-    pub fn checks(&self) -> Checks {
-        Checks { redact: self.redact, injection: self.is_untrusted }
+    /// Whether it has all the rules, limits and refused kinds of another.
+    pub fn includes(&self, other: &Self) -> bool {
+        other.rules.iter().all(|rule| self.has_rule(rule))
+            && other.limits.iter().all(|limit| self.has_limit(limit))
+            && self.refuse.union(other.refuse) == self.refuse
+    }
+
+    pub fn has_rule(&self, rule: &Arc<Rule>) -> bool {
+        self.rules.iter().any(|own| Arc::ptr_eq(own, rule))
+    }
+
+    pub fn has_limit(&self, limit: &Arc<Limit>) -> bool {
+        self.limits.iter().any(|own| Arc::ptr_eq(own, limit))
+    }
+
+    pub fn asks(&self) -> bool {
+        self.rules.iter().any(|rule| rule.verdict == Verdict::Ask)
     }
 
     pub(super) fn read(table: &Table, effect: Effect, params: &[Param]) -> Self {
+        let is_passthrough =
+            table.get("passthrough").is_some_and(|node| node.value.as_bool() != Some(false));
+        if let Some(node) = table.get("redact").filter(|_| is_passthrough) {
+            node.error(
+                "an SDK gets the API's own bytes, so nothing can be redacted",
+                "remove `redact`, or `passthrough`",
+            );
+        }
         let latency = table.read("latency", |node| match node.duration()? {
-            _ if table
-                .get("passthrough")
-                .is_some_and(|node| node.value.as_bool() != Some(false)) =>
-            {
-                node.fail(
-                    "a stream cannot be padded to a fixed time",
-                    "remove `latency`, or `passthrough`",
-                )
-            }
+            _ if is_passthrough => node.fail(
+                "a stream cannot be padded to a fixed time",
+                "remove `latency`, or `passthrough`",
+            ),
             _ if table.get("timeout").is_some() => {
                 node.fail("`latency` is the timeout too", "remove `timeout`")
             }
@@ -165,16 +182,8 @@ impl Guard {
             is_untrusted: table
                 .read("untrusted", Node::flag)
                 .unwrap_or(table.get("tool").is_some()),
-            redact: screen::kinds(
-                table,
-                "redact",
-                ("passthrough", "an SDK gets the API's own bytes, so nothing can be redacted"),
-            ),
-            refuse: screen::kinds(
-                table,
-                "refuse",
-                ("websocket", "a WebSocket's messages cannot be checked"),
-            ),
+            redact: screen::kinds(table, "redact"),
+            refuse: screen::kinds(table, "refuse"),
             allows_decoys: table.read("allow_decoys", Node::flag).unwrap_or(false),
             latency,
             rules: Vec::new(),

@@ -41,15 +41,12 @@ impl Classifier {
     }
 }
 
-/// A list of kinds, or "all". `clash` is a key that makes the check impossible, and the reason.
-pub(super) fn kinds(table: &Table, key: &str, (clash, why): (&str, &str)) -> Kinds {
+/// A list of kinds, or "all".
+pub(super) fn kinds(table: &Table, key: &str) -> Kinds {
     let one = |node: &Node| match node.text()?.trim() {
         word if word.eq_ignore_ascii_case("all") => Some(Kind::ALL.to_vec()),
         _ => node.parse("for example: [\"email\", \"card\"], or \"all\"").map(|kind| vec![kind]),
     };
     let Some(node) = table.get(key) else { return Kinds::NONE };
-    if table.get(clash).is_some_and(|node| node.value.as_bool() != Some(false)) {
-        node.error(why, format!("remove `{key}`, or `{clash}`"));
-    }
     node.one_or_many().iter().filter_map(one).flatten().collect()
 }

@@ -9,7 +9,7 @@ use super::refuse;
 use super::text::{self, Tree};
 use crate::manifest::{Field, Home, Listen, Param, Spelling, Template};
 use crate::model::{Code, Refusal};
-use crate::request::arguments::{Arguments, scalar_text};
+use crate::request::arguments::Arguments;
 use crate::request::body::is_present;
 use crate::request::json;
 
@@ -103,6 +103,16 @@ impl<'m, 'r> Findings<'m, 'r> {
         params: &[Param],
         limits: &Listen,
     ) -> Result<(), Refusal> {
+        self.read(given, params, limits)?.map_or(Ok(()), |field| Err(fixed_by_operator(field)))
+    }
+
+    /// The same, but it stops at a field that has another value than the operator's, and returns that.
+    pub fn read(
+        &self,
+        given: &mut Map<String, Value>,
+        params: &[Param],
+        limits: &Listen,
+    ) -> Result<Option<&'m Field>, Refusal> {
         for (field, found) in self.fields.iter().zip(&self.found) {
             let Some((place, found)) = found else { continue };
             let Template::Argument(index) = field.template else {
@@ -111,7 +121,7 @@ impl<'m, 'r> Findings<'m, 'r> {
                 if is_replaced || found.is(&field.template, limits) {
                     continue;
                 }
-                return Err(refuse(&field.name(), "is set by the operator; leave it out"));
+                return Ok(Some(field));
             };
             let (param, schema) = (&params[index], params[index].schema.json());
             let value = match found {
@@ -135,7 +145,7 @@ impl<'m, 'r> Findings<'m, 'r> {
             }
             text::add(given, param, value)?;
         }
-        Ok(())
+        Ok(None)
     }
 
     /// The fields that must be added to `place`: the operator's values, defaults, and arguments
@@ -198,6 +208,10 @@ impl<'m, 'r> Findings<'m, 'r> {
     }
 }
 
+pub fn fixed_by_operator(field: &Field) -> Refusal {
+    refuse(&field.name(), "is set by the operator; leave it out")
+}
+
 pub fn has_room(names: usize) -> bool {
     names < MOST_NAMES
 }
@@ -215,7 +229,7 @@ impl Given<'_> {
                 json::parse_value(raw.get().as_bytes(), limits).is_ok_and(|value| value == fixed)
             }
             Self::Text(tree) if fixed.is_null() => tree.text() == Some(""),
-            Self::Text(tree) => scalar_text(&fixed).is_some_and(|text| tree.text() == Some(&text)),
+            Self::Text(tree) => tree.spells(&fixed),
         }
     }
 }

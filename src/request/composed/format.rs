@@ -34,11 +34,8 @@ impl Format {
             (None, []) => "",
             (None, _) => return Err(invalid("the request has Content-Type twice".into())),
         };
-        let (essence, parameter) = label.split_once(';').unwrap_or((label, ""));
-        let essence = essence.trim().to_ascii_lowercase();
-        let encoding = [Encoding::Json, Encoding::Form, Encoding::Multipart]
-            .into_iter()
-            .find(|known| known.label() == essence);
+        let (essence, parameter) = split(label);
+        let encoding = exactly(&essence);
         // Some servers cut a label at a comma or a space, and take an empty one for a form's.
         if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
             || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
@@ -65,9 +62,7 @@ impl Format {
                 "this route's body is raw, so its Content-Type cannot be a form's; use application/octet-stream".into(),
             ));
         }
-        let is_sequence = ["ndjson", "jsonl", "json-seq"].iter().any(|end| essence.ends_with(end));
-        let loosely =
-            encoding.or((essence.contains("json") && !is_sequence).then_some(Encoding::Json));
+        let loosely = loosely(&essence);
         if loosely.is_none()
             && essence.starts_with("multipart/")
             && operation.method == Method::POST
@@ -84,7 +79,25 @@ impl Format {
                 operation.encoding.label()
             )));
         }
-        let Some(encoding) = loosely else { return Ok(None) };
+        loosely.map(|encoding| Self::new(encoding, parameter, headers)).transpose()
+    }
+
+    /// By the label of a finished request alone. `None` if that names no format with fields.
+    pub fn of_label(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        let label = headers.get(CONTENT_TYPE).and_then(|label| label.to_str().ok());
+        let (essence, parameter) = split(label.unwrap_or_default());
+        loosely(&essence).map(|encoding| Self::new(encoding, parameter, headers)).transpose()
+    }
+
+    pub fn encoding(&self) -> Encoding {
+        match self {
+            Self::Json => Encoding::Json,
+            Self::Form => Encoding::Form,
+            Self::Multipart(_) => Encoding::Multipart,
+        }
+    }
+
+    fn new(encoding: Encoding, parameter: &str, headers: &HeaderMap) -> Result<Self, Refusal> {
         if headers
             .get_all(CONTENT_ENCODING)
             .iter()
@@ -101,7 +114,6 @@ impl Format {
             Encoding::Form => Some(Self::Form),
             Encoding::Raw => None,
         }
-        .map(Some)
         .ok_or_else(|| {
             invalid(
                 "Content-Type may have charset=utf-8 or a plain boundary, and no other parameter"
@@ -109,6 +121,23 @@ impl Format {
             )
         })
     }
+}
+
+/// The media type in lower case, and what follows it.
+fn split(label: &str) -> (String, &str) {
+    let (essence, parameter) = label.split_once(';').unwrap_or((label, ""));
+    (essence.trim().to_ascii_lowercase(), parameter)
+}
+
+fn exactly(essence: &str) -> Option<Encoding> {
+    [Encoding::Json, Encoding::Form, Encoding::Multipart]
+        .into_iter()
+        .find(|known| known.label() == essence)
+}
+
+fn loosely(essence: &str) -> Option<Encoding> {
+    let is_sequence = ["ndjson", "jsonl", "json-seq"].iter().any(|end| essence.ends_with(end));
+    exactly(essence).or((essence.contains("json") && !is_sequence).then_some(Encoding::Json))
 }
 
 /// Whether what follows the `;` of a Content-Type leaves the text UTF-8.

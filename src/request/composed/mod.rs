@@ -6,24 +6,32 @@
 
 mod findings;
 mod format;
+mod headers;
 mod multipart;
 mod object;
+mod overlap;
 mod pairs;
+mod reading;
 mod routes;
 mod text;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Map;
 
+pub(super) use multipart::files;
 pub use routes::Routes;
 
 use super::arguments::Arguments;
 use super::form::Lists;
-use super::{Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, header_arguments, invalid, path};
+use super::route::PathArguments;
+use super::{
+    Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, header_arguments, invalid, path,
+    unread_body,
+};
 use crate::identity::Granted;
-use crate::manifest::{Encoding, Header, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough};
+use crate::manifest::{Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough};
 use crate::model::{Code, Refusal};
 use findings::Findings;
 use format::Format;
@@ -57,7 +65,7 @@ impl<'a> Composed<'a> {
         let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
         [self.path.as_bytes(), self.query.as_bytes(), body]
             .into_iter()
-            .chain(self.headers.values().map(HeaderValue::as_bytes))
+            .chain(self.headers.iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]))
     }
 }
 
@@ -70,12 +78,11 @@ enum Searched<'a> {
 
 fn draft<'a>(
     granted: Granted<'a>,
-    passthrough: &'a Passthrough,
-    in_path: Vec<(usize, String)>,
+    (operation, passthrough): (&'a Operation, &'a Passthrough),
+    in_path: PathArguments,
     request: &Composed,
     limits: &Listen,
 ) -> Result<Box<Draft<'a>>, Refusal> {
-    let operation = granted.operation();
     check_head(request, passthrough)?;
     let mut findings = Findings::new(&passthrough.fields);
     let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
@@ -88,7 +95,8 @@ fn draft<'a>(
     let body = search_body(operation, passthrough, request, &mut findings)?;
 
     let mut given = Map::new();
-    for (index, text) in in_path.into_iter().chain(in_headers(operation, request.headers)?) {
+    for (index, text) in in_path.into_iter().chain(headers::arguments(operation, request.headers)?)
+    {
         text::add_exact(&mut given, &operation.params[index], &text)?;
     }
     findings.add_arguments(&mut given, &operation.params, limits)?;
@@ -123,8 +131,9 @@ fn draft<'a>(
         }
     };
 
-    let mut headers = header_arguments(operation, &arguments)?;
-    headers.extend(forwarded(operation, passthrough, request, matches!(body, Payload::Built(_))));
+    let forwarded =
+        headers::forwarded(operation, passthrough, request, matches!(body, Payload::Built(_)))?;
+    let mut headers = [header_arguments(operation, &arguments)?, forwarded].concat();
     // Some servers read a POST that has no label as a form, which this one was not checked as.
     let is_labelled = request.headers.contains_key(CONTENT_TYPE)
         || operation.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
@@ -132,12 +141,14 @@ fn draft<'a>(
         headers.push((CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")));
     }
     Ok(Box::new(Draft {
-        granted,
+        caller: granted.caller(),
+        operation,
         arguments,
         target,
         headers,
         body,
         is_websocket: request.is_websocket,
+        overlaps: Vec::new(),
     }))
 }
 
@@ -178,62 +189,28 @@ fn search_body<'a>(
         (Content::Unread, _) => {
             return match Format::of(operation, passthrough, request.headers)? {
                 None => Ok(None),
-                Some(_) => {
-                    Err(Code::BrokerBusy.because("the manifest has just changed; try again"))
-                }
+                Some(_) => Err(unread_body()),
             };
         }
     };
-    let search = |format| match format {
-        Format::Json => object::search(bytes, passthrough.governs_body(), findings)
-            .map(|()| Searched::Json(bytes)),
+    format.map(|format| search(&format, bytes, passthrough.governs_body(), findings)).transpose()
+}
+
+fn search<'a>(
+    format: &Format,
+    bytes: &'a [u8],
+    must_be_object: bool,
+    findings: &mut Findings<'_, 'a>,
+) -> Result<Searched<'a>, Refusal> {
+    match format {
+        Format::Json => {
+            object::search(bytes, must_be_object, findings).map(|()| Searched::Json(bytes))
+        }
         Format::Form => Pairs::search(bytes, Home::Body, findings).map(Searched::Form),
         Format::Multipart(boundary) => {
-            Multipart::search(bytes, &boundary, findings).map(Searched::Multipart)
-        }
-    };
-    format.map(search).transpose()
-}
-
-fn in_headers(operation: &Operation, sent: &HeaderMap) -> Result<Vec<(usize, String)>, Refusal> {
-    let mut found = Vec::new();
-    for (name, header) in &operation.headers {
-        let Header::Argument(index) = header else { continue };
-        match sent.get_all(name).iter().map(HeaderValue::to_str).collect::<Vec<_>>()[..] {
-            [] => {}
-            [Ok(text)] => found.push((*index, text.to_owned())),
-            _ => return Err(refuse(name.as_str(), "must be given once, in ASCII")),
+            Multipart::search(bytes, boundary, findings).map(Searched::Multipart)
         }
     }
-    Ok(found)
-}
-
-/// None of them replaces a header that the operator set.
-fn forwarded(
-    operation: &Operation,
-    passthrough: &Passthrough,
-    request: &Composed,
-    is_rewritten: bool,
-) -> impl Iterator<Item = (HeaderName, HeaderValue)> {
-    let is_taken = |name: &HeaderName| {
-        operation
-            .headers
-            .iter()
-            .any(|(set, header)| set == name && !matches!(header, Header::Usual(_)))
-    };
-    let is_stale = move |name: &HeaderName| {
-        let describes_nothing = matches!(request.content, Content::None) && name == CONTENT_TYPE;
-        is_rewritten && (name == "content-md5" || describes_nothing)
-    };
-    (request.headers.iter())
-        .filter(move |(name, _)| {
-            let for_auth =
-                || operation.service.auth.as_ref().is_some_and(|auth| auth.forwards(name));
-            (passthrough.forward.has_header(name) || !is_rewritten && for_auth())
-                && !is_taken(name)
-                && !is_stale(name)
-        })
-        .map(|(name, value)| (name.clone(), value.clone()))
 }
 
 /// `name` may be the agent's own text.

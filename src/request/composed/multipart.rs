@@ -3,10 +3,13 @@
 //! Parsers of this format disagree on nearly everything that is optional in it, so only the plain
 //! form that browsers, curl and SDKs send is accepted.
 
+use std::ops::Range;
+
+use http::HeaderMap;
 use memchr::memmem;
 
 use super::findings::Findings;
-use super::format::is_utf8;
+use super::format::{Format, is_utf8};
 use super::refuse;
 use crate::manifest::{Field, Home, Template};
 use crate::model::Refusal;
@@ -24,6 +27,7 @@ struct Part<'r> {
     name: &'r str,
     /// Not a file, and with no label that would have it read as anything but UTF-8.
     is_text: bool,
+    is_file: bool,
     content: &'r [u8],
 }
 
@@ -45,7 +49,7 @@ impl<'r> Multipart<'r> {
         let mut starts = memmem::find_iter(whole, &delimiter);
         let mut rest = starts.next().filter(|at| *at == 0).ok_or_else(odd)? + delimiter.len();
         for start in starts {
-            let Part { name, is_text, content } =
+            let Part { name, is_text, content, .. } =
                 Part::parse(&whole[rest..start]).ok_or_else(odd)?;
             let text = || String::from_utf8(content.to_vec()).ok().filter(|_| is_text);
             if name == "_charset_"
@@ -88,6 +92,20 @@ impl<'r> Multipart<'r> {
     }
 }
 
+/// Where a request's body has the content of a file, if it is multipart.
+pub fn files(headers: &HeaderMap, body: &[u8]) -> Vec<Range<usize>> {
+    let Ok(Some(Format::Multipart(boundary))) = Format::of_label(headers) else {
+        return Vec::new();
+    };
+    let delimiter = format!("--{boundary}");
+    let starts: Vec<_> = memmem::find_iter(body, &delimiter).collect();
+    let file = |&[start, end]: &[usize; 2]| {
+        let part = Part::parse(&body[start + delimiter.len()..end]).filter(|part| part.is_file)?;
+        Some(end - 2 - part.content.len()..end - 2)
+    };
+    starts.array_windows().filter_map(file).collect()
+}
+
 impl<'r> Part<'r> {
     /// `between` is all from one delimiter to the next.
     fn parse(between: &'r [u8]) -> Option<Self> {
@@ -115,7 +133,12 @@ impl<'r> Part<'r> {
             let file = rest.strip_prefix("; filename=\"")?.strip_suffix('"')?;
             (!file.contains(['"', '\\']) && !has_name(file)).then_some(())?;
         }
-        is_plain(name).then_some(Self { name, is_text: is_text && rest.is_empty(), content })
+        is_plain(name).then_some(Self {
+            name,
+            is_text: is_text && rest.is_empty(),
+            is_file: !rest.is_empty(),
+            content,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::refuse;
 use crate::manifest::{Param, Schema};
@@ -33,6 +33,19 @@ impl Tree {
             [text] if self.inner.is_empty() => Some(text),
             _ => None,
         }
+    }
+
+    /// Whether it is this plain value, or this list of them, as a form writes it.
+    pub fn spells(&self, fixed: &Value) -> bool {
+        let as_text = |value: &Value| scalar_text(value).map(|text| Value::from(&*text));
+        let (schema, wanted) = match fixed {
+            Value::Array(items) => (
+                json!({ "type": "array", "items": { "type": "string" } }),
+                items.iter().map(as_text).collect(),
+            ),
+            plain => (json!({ "type": "string" }), as_text(plain)),
+        };
+        wanted.is_some() && self.value(&schema) == wanted
     }
 
     /// `None` if servers could disagree on what it is.

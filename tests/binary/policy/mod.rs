@@ -2,6 +2,7 @@
 
 mod approvals;
 mod checking;
+mod facts;
 mod fooled;
 mod latency;
 mod limits;

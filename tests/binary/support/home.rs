@@ -146,6 +146,28 @@ impl Home {
         daemon
     }
 
+    /// Installs a preset as `connect --print` gives it, with its hosts replaced by `url`.
+    pub fn preset(&self, arguments: &str, url: &str) {
+        let redirected = |line: &str| match line.strip_prefix("url = \"https://") {
+            Some(rest) => {
+                let path = &rest[rest.find(['/', '"']).unwrap()..];
+                format!("url = \"{url}{path}\nallow_networks = ['127.0.0.1/32']\n")
+            }
+            None => format!("{line}\n"),
+        };
+        let printed = self.run(&format!("connect {arguments} --print")).ok();
+        let text: String = printed.lines().map(redirected).collect();
+        let names = text.split("{{").skip(1).filter_map(|rest| Some(rest.split_once("}}")?.0));
+        for name in std::collections::BTreeSet::from_iter(names) {
+            self.pipe(
+                &format!("secret set {name} --domain 127.0.0.1"),
+                format!("the-value-of-{name}"),
+            )
+            .ok();
+        }
+        self.write(&format!("conf.d/{}.toml", arguments.split(' ').next().unwrap()), text);
+    }
+
     pub fn audit_file(&self) -> PathBuf {
         self.path("audit/000000000000001.jsonl")
     }

@@ -6,6 +6,7 @@ mod doors;
 mod home;
 mod mcp_server;
 mod pki;
+mod socket;
 mod stream;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ pub use doors::{Bridge, Door};
 pub use home::{Daemon, Home, PASSPHRASE};
 pub use mcp_server::{McpServer, event, pin};
 pub use pki::Pki;
+pub use socket::SocketApi;
 pub use stream::Arriving;
 
 /// It has characters that each encoding treats differently.
@@ -42,6 +44,17 @@ impl Setup {
         Self { daemon: home.serve(), home, api, token }
     }
 
+    /// `rest` is as for [`Self::new`].
+    pub fn reload(&self, rest: &str) {
+        self.home.manifest(format!("{SERVICE}{rest}").replace("URL", &self.api.url()));
+        self.home.run("reload").ok();
+    }
+
+    /// A passthrough request to the service `api`, such as `GET /file`.
+    pub fn proxy(&self, request: &str, headers: &str, body: impl AsRef<[u8]>) -> Reply {
+        self.daemon.proxy(&self.token, &request.replacen(' ', " /api", 1), headers, body).whole()
+    }
+
     pub fn call(&self, operation: &str, arguments: &str) -> Reply {
         self.daemon.call(&self.token, operation, arguments)
     }
@@ -64,6 +77,11 @@ request = "GET /ping"
 service = "api"
 request = "POST /write"
 "#;
+
+/// An operation of the service `api`. `rest` continues its table.
+pub fn operation(name: &str, request: &str, rest: &str) -> String {
+    format!("[operations.{name}]\nservice = 'api'\nrequest = '{request}'\n{rest}\n")
+}
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(30);

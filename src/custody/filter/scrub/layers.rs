@@ -10,13 +10,16 @@ pub const GROWTH: usize = 6 * 6;
 
 /// What is looked for in each view.
 pub trait Sought {
+    /// What is known of an occurrence, besides its place.
+    type Found;
+
     fn stretches(&self) -> &Stretches;
 
     /// If not, an escape that stands for this byte is left as it is.
     fn may_contain(&self, byte: u8) -> bool;
 
     /// Reports every occurrence, overlapping ones included.
-    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>));
+    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>, Self::Found));
 }
 
 /// Every character that keys and escapes are usually made of, so that to begin with these says
@@ -56,28 +59,29 @@ impl Layer {
 }
 
 /// Reports the range in `text` of each occurrence in any of its views.
-pub fn search(text: &[u8], needles: &impl Sought, report: &mut dyn FnMut(Range<usize>)) {
+pub fn search<S: Sought>(text: &[u8], needles: &S, report: &mut dyn FnMut(Range<usize>, S::Found)) {
     needles.stretches().each(text, |Range { start, end }| {
-        search_to_depth(&text[start..end], needles, 2, &mut |found| {
-            report(start + found.start..start + found.end)
+        search_to_depth(&text[start..end], needles, 2, &mut |at, found| {
+            report(start + at.start..start + at.end, found)
         });
     });
 }
 
-fn search_to_depth(
+fn search_to_depth<S: Sought>(
     text: &[u8],
-    needles: &impl Sought,
+    needles: &S,
     depth: u8,
-    report: &mut dyn FnMut(Range<usize>),
+    report: &mut dyn FnMut(Range<usize>, S::Found),
 ) {
     needles.find(text, report);
     if let Some(view) = View::new(text, Layer::Wrapping, needles) {
-        needles.find(&view.text, &mut |found| report(view.source_of(found)));
+        needles.find(&view.text, &mut |at, found| report(view.source_of(at), found));
     }
     let Some(depth) = depth.checked_sub(1) else { return };
     for layer in [Layer::Backslash, Layer::Percent, Layer::Entity] {
         if let Some(view) = View::new(text, layer, needles) {
-            search_to_depth(&view.text, needles, depth, &mut |found| report(view.source_of(found)));
+            let report = &mut |at, found| report(view.source_of(at), found);
+            search_to_depth(&view.text, needles, depth, report);
         }
     }
 }

@@ -10,155 +10,133 @@ mod layers;
 mod recognise;
 mod search;
 mod starts;
+mod stream;
 mod stretches;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-pub use recognise::{Recognised, Recogniser};
-use search::Needles;
+pub use recognise::{Recognised, Recogniser, WINDOW};
+pub use search::Needles;
+pub use stream::Stream;
+
+use forms::Part;
+use layers::Sought;
+use stretches::Stretches;
 
 /// A text is searched about this much at a time, so that its decoded views stay small.
 const PIECE: usize = 128 << 10;
 
+/// Scrubs the answer to one call, and counts what it masks. It is cheap to make.
 pub struct Scrubber {
-    needles: Needles,
-    /// No occurrence is longer than this, however it is escaped.
+    /// They are searched together. One after another would not do: once a part of a value is
+    /// masked, the rest is no longer found.
+    sets: Vec<Arc<Needles>>,
+    alphabet: [bool; 256],
+    stretches: Stretches,
+    /// No short value is longer than this, however it is escaped. Nor is a long one's opening.
     window: usize,
-    /// Some value has a line break in it, so a line end is no safe place to cut.
-    spans_lines: bool,
-}
-
-/// Scrubs a body as it arrives. The output has the same length as the input.
-///
-/// What is held back depends on the text and on the rough length of the longest value. It never
-/// depends on whether the text resembles a secret, or an agent could guess one byte by byte.
-pub struct Stream<'a> {
-    scrubber: &'a Scrubber,
-    held: Vec<u8>,
-    /// Occurrences within `held`, which is kept as it came so that it can be searched again.
-    found: Vec<Range<usize>>,
+    /// The same for every value.
+    reach: usize,
+    masked: AtomicUsize,
 }
 
 impl Scrubber {
+    /// For values that go to the API.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of(Vec::new(), false, values)
+        Self::of([Arc::new(Needles::of_sent(values))])
     }
 
-    /// One that knows these values too. Two in a row would not do: once the first has masked a
-    /// part of a value, the second no longer finds the rest.
-    pub fn with<'a>(&self, values: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of(self.needles.all().to_vec(), self.spans_lines, values)
-    }
-
-    fn of<'a>(
-        mut needles: Vec<forms::Needle>,
-        mut spans_lines: bool,
-        values: impl IntoIterator<Item = &'a str>,
-    ) -> Self {
-        for value in values {
-            spans_lines |= value.contains(['\r', '\n']);
-            needles.extend(forms::of(value));
+    pub fn of(sets: impl IntoIterator<Item = Arc<Needles>>) -> Self {
+        let sets: Vec<_> = sets.into_iter().filter(|set| !set.is_empty()).collect();
+        let mut alphabet = [false; 256];
+        for set in &sets {
+            alphabet.iter_mut().zip(&set.alphabet).for_each(|(any, own)| *any |= own);
         }
-        let needles = Needles::new(needles);
-        let window = ((needles.longest() + 2) * layers::GROWTH).next_power_of_two();
-        Self { needles, window, spans_lines }
+        let shortest = sets.iter().map(|set| set.shortest).min().unwrap_or(usize::MAX);
+        let escaped = |length: fn(&Arc<Needles>) -> usize| {
+            ((sets.iter().map(length).max().unwrap_or(0) + 2) * layers::GROWTH).next_power_of_two()
+        };
+        Self {
+            stretches: Stretches::new(&alphabet, shortest),
+            window: escaped(|set| set.longest_unannounced),
+            reach: escaped(|set| set.longest),
+            masked: AtomicUsize::new(0),
+            alphabet,
+            sets,
+        }
     }
 
-    pub fn stream(&self) -> Stream<'_> {
-        Stream { scrubber: self, held: Vec::new(), found: Vec::new() }
+    /// The most bytes that one value can take in a text.
+    pub fn reach(&self) -> usize {
+        self.reach
+    }
+
+    /// How many stretches of text it has masked so far.
+    pub fn masked(&self) -> usize {
+        self.masked.load(Ordering::Relaxed)
+    }
+
+    pub fn stream(self) -> Stream {
+        Stream::new(self)
     }
 
     pub fn scrub(&self, text: &[u8]) -> Vec<u8> {
-        self.masked(text).unwrap_or_else(|| text.to_vec())
+        self.mask(text).unwrap_or_else(|| text.to_vec())
     }
 
     /// Scrubs a valid JSON document, and leaves it valid.
     pub fn scrub_json(&self, document: Vec<u8>) -> Vec<u8> {
-        self.masked(&document).map(|masked| json::repair(&document, &masked)).unwrap_or(document)
+        self.mask(&document).map(|masked| json::repair(&document, &masked)).unwrap_or(document)
     }
 
     /// `None` if there is nothing to mask.
-    fn masked(&self, text: &[u8]) -> Option<Vec<u8>> {
+    fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
         let (mut masked, mut start) = (None, 0);
         loop {
-            let end = text.len().min(start + self.piece());
-            layers::search(&text[start..end], &self.needles, &mut |found| {
-                masked.get_or_insert_with(|| text.to_vec())[start..][found].fill(b'*');
+            let end = text.len().min(start + PIECE.max(self.reach * 4));
+            layers::search(&text[start..end], self, &mut |at, part| {
+                if matches!(part, Part::Whole | Part::WholeLong) {
+                    masked.get_or_insert_with(|| text.to_vec())[start..][at].fill(b'*');
+                }
             });
             if end == text.len() {
-                return masked;
+                break;
             }
-            start += self.settled(&text[start..end]);
+            start += layers::cut_at_or_before(&text[start..end], end - start - self.reach);
         }
-    }
-
-    fn piece(&self) -> usize {
-        PIECE.max(self.window * 16)
-    }
-
-    /// How much of a text's beginning can be part of no occurrence that goes on after its end.
-    fn settled(&self, text: &[u8]) -> usize {
-        layers::cut_at_or_before(text, text.len().saturating_sub(self.window))
+        let masked = masked?;
+        self.masked.fetch_add(count_masks(text, &masked, &mut false), Ordering::Relaxed);
+        Some(masked)
     }
 }
 
-impl Stream<'_> {
-    /// Takes the next chunk. Once it has a whole piece, it releases what is settled of that.
-    pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
-        self.held.extend_from_slice(chunk);
-        if self.held.len() >= self.scrubber.piece() {
-            self.release(self.scrubber.settled(&self.held), out);
-        }
+impl Sought for Scrubber {
+    type Found = Part;
+
+    fn stretches(&self) -> &Stretches {
+        &self.stretches
     }
 
-    /// Releases what is settled and every finished line, so that an event is not held up by the
-    /// silence after it. A line of wrapped base64 waits for the next, with which it may spell a secret.
-    pub fn release_lines(&mut self, out: &mut Vec<u8>) {
-        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &self.held).rev().map(|at| at + 1);
-        let last_end = ends
-            .find(|end| !may_be_wrapped(&self.held[..*end]))
-            .filter(|_| !self.scrubber.spans_lines);
-        self.release(self.scrubber.settled(&self.held).max(last_end.unwrap_or(0)), out);
+    fn may_contain(&self, byte: u8) -> bool {
+        self.alphabet[usize::from(byte)]
     }
 
-    /// Releases the rest. Drop the stream instead if the body was cut.
-    pub fn finish(mut self, out: &mut Vec<u8>) {
-        self.release(self.held.len(), out);
-    }
-
-    fn release(&mut self, count: usize, out: &mut Vec<u8>) {
-        if count == 0 {
-            return;
-        }
-        layers::search(&self.held, &self.scrubber.needles, &mut |range| self.found.push(range));
-        // The buffer is handed on, and only the rest is copied. After a full one, more is likely.
-        let is_full = self.held.len() >= PIECE;
-        let mut rest = Vec::with_capacity(if is_full { self.held.len() + (32 << 10) } else { 0 });
-        rest.extend_from_slice(&self.held[count..]);
-        let mut released = std::mem::replace(&mut self.held, rest);
-        released.truncate(count);
-        self.found.sort_unstable_by_key(|range| (range.start, range.end));
-        self.found.dedup();
-        self.found.retain_mut(|range| {
-            released[range.start.min(count)..range.end.min(count)].fill(b'*');
-            *range = range.start.saturating_sub(count)..range.end.saturating_sub(count);
-            range.end > 0
-        });
-        if out.is_empty() { *out = released } else { out.extend_from_slice(&released) }
+    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>, Part)) {
+        self.sets.iter().for_each(|set| set.find(text, report));
     }
 }
 
-/// Whether a finished line ends as one of base64 does, escaped or not. Encoders wrap at 60 to 76
-/// characters. A digest or an id is shorter, or has letters of one case only.
-fn may_be_wrapped(line: &[u8]) -> bool {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    let is_part = |byte: &u8| starts::is_base64(*byte) || b"%&#;\\".contains(byte);
-    line.last_chunk::<60>().is_some_and(|last| {
-        last.iter().all(is_part)
-            && last.iter().any(u8::is_ascii_uppercase)
-            && last.iter().any(u8::is_ascii_lowercase)
-    })
+/// The runs of `*` in which something was overwritten. `is_inside` says whether the text begins
+/// in such a run, and then whether it ends in one.
+fn count_masks(original: &[u8], masked: &[u8], is_inside: &mut bool) -> usize {
+    let begins_mask = |(old, new): &(&u8, &u8)| {
+        let was_inside = *is_inside;
+        *is_inside = old != new || was_inside && **new == b'*';
+        *is_inside && !was_inside
+    };
+    original.iter().zip(masked).filter(begins_mask).count()
 }

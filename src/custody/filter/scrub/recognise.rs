@@ -49,9 +49,15 @@ pub enum Recognised<'a, T> {
 
 struct Search<'a, T> {
     among: &'a Recogniser<T>,
-    found: Cell<Option<usize>>,
+    is_found: Cell<bool>,
     /// How many more bytes it may hash to confirm a window.
     effort: Cell<usize>,
+}
+
+impl<T> Default for Recogniser<T> {
+    fn default() -> Self {
+        Self::new([])
+    }
 }
 
 impl<T> Recogniser<T> {
@@ -103,22 +109,26 @@ impl<T> Recogniser<T> {
         if self.is_empty() || text.len() < WINDOW {
             return Recognised::Nothing;
         }
-        let search = Search {
-            among: self,
-            found: Cell::new(None),
-            effort: Cell::new(32 * text.len() + (1 << 20)),
-        };
-        let (mut rest, overlap) = (text, WIDEST_OVERLAP.min(self.longest * layers::GROWTH));
+        let effort = Cell::new(32 * text.len() + (1 << 20));
+        let search = Search { among: self, is_found: Cell::new(false), effort };
+        let (mut rest, mut owner) = (text, None);
         while let Some(piece) = rest.get(..PIECE).filter(|_| rest.len() > PIECE) {
-            layers::search(piece, &search, &mut drop);
-            rest = &rest[layers::cut_at_or_before(piece, PIECE - overlap)..];
+            layers::search(piece, &search, &mut |_, found| owner = Some(found));
+            rest = &rest[self.settled(piece)..];
         }
-        layers::search(rest, &search, &mut drop);
-        match search.found.get() {
+        layers::search(rest, &search, &mut |_, found| owner = Some(found));
+        match owner {
             Some(owner) => Recognised::Value(&self.owners[owner]),
             None if search.effort.get() == 0 => Recognised::Unsure,
             None => Recognised::Nothing,
         }
+    }
+
+    /// How much of a text's beginning can be part of no value that goes on after its end. It
+    /// shows only the rough length of the longest value.
+    pub fn settled(&self, text: &[u8]) -> usize {
+        let overlap = WIDEST_OVERLAP.min((self.longest * layers::GROWTH).next_power_of_two());
+        layers::cut_at_or_before(text, text.len().saturating_sub(overlap))
     }
 
     #[inline]
@@ -128,6 +138,9 @@ impl<T> Recogniser<T> {
 }
 
 impl<T> Sought for Search<'_, T> {
+    /// The position of its owner.
+    type Found = usize;
+
     fn stretches(&self) -> &Stretches {
         &self.among.stretches
     }
@@ -136,7 +149,7 @@ impl<T> Sought for Search<'_, T> {
         self.among.alphabet[usize::from(byte)]
     }
 
-    fn find(&self, text: &[u8], _: &mut dyn FnMut(Range<usize>)) {
+    fn find(&self, text: &[u8], report: &mut dyn FnMut(Range<usize>, usize)) {
         let Recogniser { spellings, sieve, wholes, .. } = self.among;
         for (at, window) in text.array_windows().enumerate() {
             let hash = self.among.hash(window);
@@ -145,7 +158,7 @@ impl<T> Sought for Search<'_, T> {
                 continue;
             }
             for Spelling { length, hash, owner } in spellings.get(&hash).into_iter().flatten() {
-                if self.found.get().is_some() || self.effort.get() == 0 {
+                if self.is_found.get() || self.effort.get() == 0 {
                     return;
                 }
                 let whole = at
@@ -154,7 +167,8 @@ impl<T> Sought for Search<'_, T> {
                 self.effort
                     .update(|effort| effort.saturating_sub(whole.map_or(WINDOW, <[u8]>::len)));
                 if whole.is_some_and(|whole| wholes.hash_one(whole) == *hash) {
-                    self.found.set(Some(*owner));
+                    self.is_found.set(true);
+                    report(at..at + WINDOW, *owner);
                 }
             }
         }
@@ -221,7 +235,7 @@ mod tests {
     fn a_value_on_the_border_between_two_pieces_is_found() {
         let (among, escaped) =
             (Recogniser::new([(0, "sixteen--letters")]), r"sixteen\u002d-letters");
-        for border in [PIECE, PIECE - among.longest * layers::GROWTH] {
+        for border in [PIECE, among.settled(&vec![0; PIECE])] {
             for before in [border - escaped.len(), border - 10, border] {
                 let text = format!("{}{escaped}{}", " ".repeat(before), " ".repeat(9000));
                 assert_eq!(owner(&among, &text), Some(0));

@@ -2,7 +2,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Scrubber;
+use super::{Needles, Scrubber};
 
 const KEY: &str = "re_9fK2/Qx7+mZ4vLp0aB";
 
@@ -11,7 +11,8 @@ fn scrub(key: &str, text: &str) -> String {
 }
 
 fn in_chunks(scrubber: &Scrubber, text: &[u8], sizes: &[usize]) -> Vec<u8> {
-    let (mut stream, mut out, mut rest) = (scrubber.stream(), Vec::new(), text);
+    let (mut stream, mut out, mut rest) =
+        (Scrubber::of(scrubber.sets.clone()).stream(), Vec::new(), text);
     for size in sizes.iter().cycle() {
         let Some(chunk) = rest.split_off(..rest.len().min(*size)).filter(|c| !c.is_empty()) else {
             break;
@@ -53,6 +54,14 @@ fn form(key: &str, kind: u8, offset: usize) -> [String; 3] {
     [&text[..first], &text[first..end], &text[end..]].map(String::from)
 }
 
+/// What is given out once this text has come and nothing more does.
+fn released_of(values: &[&str], text: &str) -> String {
+    let (mut stream, mut out) = (Scrubber::new(values.iter().copied()).stream(), Vec::new());
+    stream.push(text.as_bytes(), &mut out);
+    stream.release_lines(&mut out);
+    String::from_utf8(out).unwrap()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
@@ -74,6 +83,45 @@ proptest! {
         let sizes = [&sizes[..], &[977]].concat();
         let scrubbed = in_chunks(&Scrubber::new([&*key]), around(&own).as_bytes(), &sizes);
         prop_assert_eq!(String::from_utf8(scrubbed).unwrap(), around(&"*".repeat(own.len())));
+    }
+
+    #[test]
+    fn a_long_value_or_one_of_several_lines_is_masked_under_any_escaping_and_chunking(
+        key in "[a-z]([0-9a-zA-Z/]{60,400}|([0-9a-zA-Z ]{0,70}(\n|\r\n)){1,6}[a-z]{8})[A-Z]",
+        (kind, offset) in (0..5u8, 0..6usize),
+        layers in [0..4u8, 0..4u8],
+        picks in prop::collection::vec(any::<bool>(), 1..9),
+        before in 0..9000usize,
+        sizes in prop::collection::vec(prop_oneof![1..80usize, 200..3000usize], 1..4),
+    ) {
+        let escaped = |text: String| layers.iter().fold(text, |text, layer| {
+            // An encoder treats all line ends alike.
+            let picks = text.chars().zip(picks.iter().cycle());
+            escape(&text, *layer, &picks.map(|(c, pick)| *pick && !c.is_control()).collect::<Vec<_>>())
+        });
+        let [lead, own, trail] = form(&key, kind, offset).map(escaped);
+        let around = |middle: &str| format!("{}\n{lead}{middle}{trail}.\n", ".".repeat(before));
+        let sizes = [&sizes[..], &[977]].concat();
+        let scrubbed = in_chunks(&Scrubber::new([&*key]), around(&own).as_bytes(), &sizes);
+        prop_assert_eq!(String::from_utf8(scrubbed).unwrap(), around(&"*".repeat(own.len())));
+    }
+
+    #[test]
+    fn a_part_of_a_stream_is_that_part_of_the_scrubbed_whole(
+        before in 0..6000usize, start in 0..60usize, length in 1..60usize, size in 1..3000usize,
+    ) {
+        let text = format!("{}{KEY}{}", ".".repeat(before + 20), ".".repeat(6000));
+        let shown = before + start..before + start + length;
+        let mut stream = Scrubber::new([KEY]).stream().showing(shown.start as u64..shown.end as u64);
+        let mut out = Vec::new();
+        for chunk in text.as_bytes().chunks(size + 100) {
+            stream.push(chunk, &mut out);
+            stream.release_lines(&mut out);
+        }
+        stream.finish(&mut out);
+        prop_assert_eq!(stream.masked(), usize::from(out.contains(&b'*')));
+        let whole = scrub(KEY, &text);
+        prop_assert_eq!(&out, &whole.as_bytes()[shown]);
     }
 
     #[test]
@@ -116,10 +164,9 @@ fn a_key_that_arrives_one_byte_at_a_time_is_masked() {
 
 #[test]
 fn what_is_held_back_does_not_depend_on_how_close_a_guess_is() {
-    let scrubber = Scrubber::new([KEY]);
     let released = |guess: &str| {
         let mut out = Vec::new();
-        let mut stream = scrubber.stream();
+        let mut stream = Scrubber::new([KEY]).stream();
         stream.push(format!("{}{guess}", ".".repeat(50_000)).as_bytes(), &mut out);
         stream.release_lines(&mut out);
         assert!(!out.is_empty());
@@ -141,10 +188,9 @@ fn a_finished_line_is_released_at_once() {
 
 #[test]
 fn a_line_that_ends_in_a_digest_or_an_id_is_not_taken_for_wrapped_base64() {
-    let scrubber = Scrubber::new([KEY]);
     for ending in ["9f".repeat(32), "X".repeat(100), "aB3".repeat(14)] {
         let (line, mut stream, mut out) =
-            (format!("built {ending}\n"), scrubber.stream(), Vec::new());
+            (format!("built {ending}\n"), Scrubber::new([KEY]).stream(), Vec::new());
         stream.push(line.as_bytes(), &mut out);
         stream.release_lines(&mut out);
         assert_eq!(out, line.as_bytes());
@@ -212,7 +258,7 @@ fn a_key_on_the_border_between_two_pieces_is_masked() {
                 |middle: &str| format!("{}{middle}{}", " ".repeat(before), " ".repeat(9000));
             let (text, expected) = (around(&own), around(&"*".repeat(own.len())));
             assert!(scrubber.scrub(text.as_bytes()) == expected.as_bytes());
-            let (mut stream, mut out) = (scrubber.stream(), Vec::new());
+            let (mut stream, mut out) = (Scrubber::new([KEY]).stream(), Vec::new());
             text.as_bytes().chunks(16 << 10).for_each(|chunk| stream.push(chunk, &mut out));
             stream.finish(&mut out);
             assert!(out == expected.as_bytes());
@@ -240,4 +286,44 @@ fn wrapped_base64_is_masked_under_two_layers_and_any_chunking() {
             }
         }
     }
+}
+
+#[test]
+fn a_long_value_or_one_of_several_lines_holds_up_only_text_that_begins_it() {
+    let (lines, long) = ("{\n-----BEGIN KEY-----\nsecond\nthird", "0123456789abcdef".repeat(4096));
+    let events = "{\ndata: \"-----BEGIN KEY-----\\n\"\n\n";
+    assert_eq!(released_of(&[lines, &long], events), events);
+    assert_eq!(released_of(&[lines], "a\n-----BEGIN KEY-----\nother\n"), "a\n");
+    let other_key = "a\n-----BEGIN KEY-----\nother\nkey\n";
+    assert_eq!(released_of(&[lines], other_key), other_key);
+
+    let unfinished = ".".repeat(50_000);
+    let released = |values: &[&str]| released_of(values, &unfinished).len();
+    assert_eq!(released(&[&long]), released(&[&long[..48]]));
+}
+
+#[test]
+fn a_private_key_is_masked_line_by_line_when_a_file_lays_it_out_anew() {
+    let lines = ["Ab1".repeat(21), "Cd2".repeat(21)];
+    let pem = |label: &str, end: &str| {
+        format!("-----BEGIN {label}-----{end}{}{end}-----END {label}-----", lines.join(end))
+    };
+    let scrubbed = |value: String| {
+        let scrubber = Scrubber::of([Needles::of_stored([&*value]).into()]);
+        String::from_utf8(scrubber.scrub(lines.join("\r\n    ").as_bytes())).unwrap()
+    };
+    let masks = ["*".repeat(63), "*".repeat(63)].join("\r\n    ");
+    assert_eq!(scrubbed(pem("RSA PRIVATE KEY", "\n")), masks);
+    assert_eq!(scrubbed(format!("{{\"key\":\"{}\"}}", pem("PRIVATE KEY", "\\n"))), masks);
+    assert_eq!(scrubbed(pem("CERTIFICATE", "\n")), lines.join("\r\n    "));
+}
+
+#[test]
+fn each_of_many_values_that_are_alike_in_the_middle_is_masked_and_counted() {
+    let values: Vec<_> =
+        (0..300).map(|n| format!("{n:04}-the-same-in-the-middle-of-all")).collect();
+    let scrubber = Scrubber::of([Needles::of_stored(values.iter().map(String::as_str)).into()]);
+    let scrubbed = scrubber.scrub(values.join(" ").as_bytes());
+    assert!(scrubbed.iter().all(|byte| b"* ".contains(byte)));
+    assert_eq!(scrubber.masked(), values.len());
 }

@@ -1,0 +1,155 @@
+//! Scrubbing a body as it arrives.
+
+use std::ops::Range;
+
+use super::forms::Part;
+use super::{PIECE, Scrubber, count_masks, layers, starts};
+
+/// While more than this waits behind a long value's opening, it is not searched at every chunk.
+const SEARCHED_AT_ONCE: usize = 16 << 10;
+
+/// The output has the same length as the input.
+///
+/// What is held back depends on the text, and on whether it has a whole opening or first line of a
+/// value. A near miss makes no difference, or an agent could guess a secret byte by byte.
+pub struct Stream {
+    scrubber: Scrubber,
+    held: Vec<u8>,
+    /// Occurrences within `held`, which is kept as it came so that it can be searched again.
+    found: Vec<Range<usize>>,
+    /// How much `held` must have for another search to be worth its time.
+    next_search: usize,
+    /// The bytes that are given out, counted from the start of `held`. The others only give context.
+    shown: Range<u64>,
+    masked: usize,
+    ends_in_mask: bool,
+}
+
+impl Stream {
+    pub(super) fn new(scrubber: Scrubber) -> Self {
+        let (held, found, shown) = (Vec::new(), Vec::new(), 0..u64::MAX);
+        Self { scrubber, held, found, next_search: 0, shown, masked: 0, ends_in_mask: false }
+    }
+
+    /// One that gives out only this part of the body.
+    pub fn showing(self, shown: Range<u64>) -> Self {
+        Self { shown, ..self }
+    }
+
+    /// For a stream that outlasts a change of the vault.
+    pub fn set_scrubber(&mut self, scrubber: Scrubber) {
+        self.scrubber = scrubber;
+    }
+
+    /// How many stretches it has masked in what it gave out.
+    pub fn masked(&self) -> usize {
+        self.masked
+    }
+
+    /// Takes the next chunk. Once it has a whole piece, it releases what is settled of that.
+    pub fn push(&mut self, chunk: &[u8], out: &mut Vec<u8>) {
+        self.held.extend_from_slice(chunk);
+        if self.held.len() >= PIECE {
+            self.release_settled(0, out);
+        }
+    }
+
+    /// Releases what is settled and every finished line, so that an event is not held up by the
+    /// silence after it. A line of wrapped base64 waits for the next, with which it may spell a secret.
+    pub fn release_lines(&mut self, out: &mut Vec<u8>) {
+        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &self.held).rev().map(|at| at + 1);
+        let last_end = ends.find(|end| !may_be_wrapped(&self.held[..*end]));
+        self.release_settled(last_end.unwrap_or(0), out);
+    }
+
+    /// Releases the rest. It is not for a body that was cut.
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        self.search();
+        self.release(self.held.len(), out);
+    }
+
+    /// `line_end` is a place that only a value of several lines can lie across.
+    fn release_settled(&mut self, line_end: usize, out: &mut Vec<u8>) {
+        let (length, Scrubber { window, reach, .. }) = (self.held.len(), &self.scrubber);
+        let (wanted, reach) = (length.saturating_sub(*window).max(line_end), *reach);
+        if wanted == 0 || length < self.next_search {
+            return;
+        }
+        let openings = self.search();
+        let line_ends: Vec<_> = match openings[..] {
+            [] => Vec::new(),
+            _ => memchr::memchr2_iter(b'\n', b'\r', &self.held).collect(),
+        };
+        let may_go_on = |(at, part): &&(Range<usize>, Part)| match part {
+            _ if length - at.start >= reach => false,
+            Part::FirstLine { line_ends: needed } => {
+                let passed = line_ends.len() - line_ends.partition_point(|end| *end < at.end);
+                line_ends.binary_search(&(at.end - 1)).is_ok() && passed < *needed as usize
+            }
+            _ => at.end > line_end,
+        };
+        let unsettled = openings.iter().filter(may_go_on).map(|(at, _)| at.start).min();
+        let count = unsettled.map_or(wanted, |start| start.min(wanted));
+        self.release(layers::cut_at_or_before(&self.held, count), out);
+        let left = self.held.len();
+        self.next_search =
+            if count < wanted && left > SEARCHED_AT_ONCE { left + left / 8 } else { 0 };
+    }
+
+    /// Notes the values in what is held, and returns the places where one may have begun.
+    fn search(&mut self) -> Vec<(Range<usize>, Part)> {
+        let mut openings = Vec::new();
+        layers::search(&self.held, &self.scrubber, &mut |at, part| match part {
+            Part::Whole | Part::WholeLong => self.found.push(at),
+            Part::Opening | Part::FirstLine { .. } => openings.push((at, part)),
+        });
+        self.found.sort_unstable_by_key(|range| (range.start, range.end));
+        self.found.dedup();
+        openings
+    }
+
+    fn release(&mut self, count: usize, out: &mut Vec<u8>) {
+        if count == 0 {
+            return;
+        }
+        // The buffer is handed on, and only the rest is copied. After a full one, more is likely.
+        let is_full = self.held.len() >= PIECE;
+        let mut rest = Vec::with_capacity(if is_full { self.held.len() + (32 << 10) } else { 0 });
+        rest.extend_from_slice(&self.held[count..]);
+        let mut released = std::mem::replace(&mut self.held, rest);
+
+        let [start, end] = [&mut self.shown.start, &mut self.shown.end].map(|bound| {
+            let within = (*bound).min(count as u64);
+            *bound -= within;
+            within as usize
+        });
+        released.truncate(end);
+        let original = (!self.found.is_empty()).then(|| released[start..].to_vec());
+        self.found.retain_mut(|range| {
+            released[range.start.min(end)..range.end.min(end)].fill(b'*');
+            *range = range.start.saturating_sub(count)..range.end.saturating_sub(count);
+            range.end > 0
+        });
+        released.drain(..start);
+        match original {
+            Some(original) => {
+                self.masked += count_masks(&original, &released, &mut self.ends_in_mask)
+            }
+            None => self.ends_in_mask = false,
+        }
+        if out.is_empty() { *out = released } else { out.extend_from_slice(&released) }
+    }
+}
+
+/// Whether a finished line ends as one of base64 does, escaped or not. Encoders wrap at 60 to 76
+/// characters. A digest or an id is shorter, or has letters of one case only.
+fn may_be_wrapped(line: &[u8]) -> bool {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let is_part = |byte: &u8| starts::is_base64(*byte) || b"%&#;\\".contains(byte);
+    line.last_chunk::<60>().is_some_and(|last| {
+        last.iter().all(is_part)
+            && last.iter().any(u8::is_ascii_uppercase)
+            && last.iter().any(u8::is_ascii_lowercase)
+    })
+}

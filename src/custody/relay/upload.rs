@@ -1,0 +1,69 @@
+//! A client's body on its way to the API. No byte leaves before all that could make it part of a
+//! secret has been searched.
+
+use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+
+use super::Monitor;
+use crate::custody::egress::{Activity, Upload, UploadSender};
+use crate::model::{Code, Refusal};
+
+pub struct Searched<'a, M> {
+    body: Incoming,
+    held: BytesMut,
+    sender: UploadSender,
+    has_ended: bool,
+    monitor: &'a M,
+    activity: &'a Activity,
+}
+
+impl<'a, M: Monitor> Searched<'a, M> {
+    /// Returns once the first piece has been searched, so a short body is refused with nothing sent.
+    pub async fn begin(
+        body: Incoming,
+        monitor: &'a M,
+        activity: &'a Activity,
+    ) -> Result<(Self, Upload), Refusal> {
+        let ((sender, upload), held) = (Upload::new(body.size_hint()), BytesMut::new());
+        let mut searched = Self { body, held, sender, has_ended: false, monitor, activity };
+        searched.pass_piece().await?;
+        Ok((searched, upload))
+    }
+
+    /// Passes on the rest. It returns only to refuse it.
+    pub async fn refusal(&mut self) -> Refusal {
+        while !self.has_ended {
+            if let Err(refusal) = self.pass_piece().await {
+                return refusal;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn pass_piece(&mut self) -> Result<(), Refusal> {
+        // What stays behind is searched again, so a piece is at least as long as that.
+        let mut count = 0;
+        while !self.has_ended && count <= self.held.len() / 2 {
+            let chunk = self.receive().await?;
+            self.held.extend_from_slice(&chunk);
+            count = if self.has_ended { self.held.len() } else { self.monitor.settled(&self.held) };
+        }
+        self.monitor.check_upload(&self.held)?;
+        let rest = BytesMut::from(&self.held[count..]);
+        let piece = std::mem::replace(&mut self.held, rest).freeze().slice(..count);
+        self.sender.send(piece, self.has_ended).await;
+        self.activity.note();
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> Result<Bytes, Refusal> {
+        let frame = self.body.frame().await.transpose();
+        let frame = frame.map_err(|_| Code::OperationFailed.because("your upload broke off"))?;
+        self.activity.note();
+        // Trailers are headers that nobody has checked.
+        let chunk = frame.and_then(|frame| frame.into_data().ok());
+        self.has_ended = chunk.is_none() || self.body.is_end_stream();
+        Ok(chunk.unwrap_or_default())
+    }
+}

@@ -1,0 +1,215 @@
+//! No operation is a way around the rules, limits and bounds of another.
+
+use serde_json::{Value, json};
+
+use crate::support::{Api, Door, Home, SERVICE, Setup, assert_has, operation};
+
+const JSON: &str = "Content-Type: application/json\r\n";
+const FORM: &str = "Content-Type: application/x-www-form-urlencoded\r\n";
+
+fn deny(operations: &str, when: &str) -> String {
+    format!("[[rules]]\noperations = '{operations}'\nwhen = \"{when}\"\nverdict = 'deny'\n")
+}
+
+fn broad(method: &str) -> String {
+    operation(
+        "broad",
+        &format!("{method} /{{path*}}"),
+        "passthrough = true\nparams.path = { type = 'string' }",
+    )
+}
+
+/// `ok`, or the code of the refusal.
+fn outcome(result: &Value) -> &str {
+    result["error"].as_str().unwrap_or("ok")
+}
+
+#[test]
+fn a_narrow_routes_rule_holds_for_a_broad_operation_through_every_door_and_grant() {
+    for kind in ["", "passthrough = true"] {
+        let narrow = operation(
+            "narrow",
+            "DELETE /customers/{id}",
+            &format!("params.id = {{ type = 'integer' }}\n{kind}"),
+        );
+        let one = operation("one", "DELETE /{name}", "params.name = { type = 'string' }");
+        let rest = format!(
+            "{}{narrow}{one}{}[listen]\ntcp = '127.0.0.1:0'",
+            broad("DELETE"),
+            deny("narrow", "params.id == 7")
+        );
+        let setup = Setup::new(Api::ok(), &rest);
+        let only_broad = setup.home.token("agent add only --allow broad");
+        for door in Door::ALL.into_iter().filter(|door| *door != Door::Passthrough) {
+            let result = door.call(&setup, &only_broad, "broad", json!({ "path": "customers/7" }));
+            assert_eq!(outcome(&result), "denied_by_rule", "{door:?}");
+        }
+        let cases = [
+            ("customers/7", "denied_by_rule"),
+            ("customers/x", "invalid_arguments"),
+            ("customers/07", "invalid_arguments"),
+            ("Customers/7", "operation_not_allowed"),
+            ("customers.json/7", "operation_not_allowed"),
+            ("customers/8", "ok"),
+            ("invoices/7", "ok"),
+        ];
+        for (path, expected) in cases {
+            let proxied =
+                setup.daemon.proxy(&only_broad, &format!("DELETE /api/{path}"), "", "").whole();
+            let by_name = setup.call("broad", &json!({ "path": path }).to_string());
+            assert_eq!([outcome(&proxied.json), outcome(&by_name.json)], [expected; 2], "{path}");
+        }
+        for (name, arguments) in
+            [("broad", r#"{"path":"customers/;a/7"}"#), ("one", r#"{"name":"customers/7"}"#)]
+        {
+            setup.call(name, arguments).refused(403, "operation_not_allowed");
+        }
+        assert_eq!(setup.api.received().len(), 4);
+    }
+}
+
+#[test]
+fn a_narrow_routes_bounds_limit_refusals_and_taint_apply_to_a_broad_one() {
+    let rest = "params.amount = { type = 'integer', maximum = 100 }\nbody.currency = 'eur'\nrefuse = 'card'\nuntrusted = true";
+    let limit = "[[limits]]\noperations = 'refund'\nsum = 'params.amount'\nmax = 150\nper = '1d'\n";
+    let setup = Setup::new(
+        Api::ok(),
+        &(broad("POST") + &operation("refund", "POST /refunds", rest) + limit),
+    );
+    let padded = format!(r#"{{"amount":101{}}}"#, " ".repeat(100_000));
+    let cases = [
+        (JSON, r#"{"amount":101}"#, "invalid_arguments"),
+        (JSON, &padded, "invalid_arguments"),
+        (JSON, "{}", "invalid_arguments"),
+        (JSON, r#"{"amount":1,"Amount":900}"#, "invalid_arguments"),
+        (JSON, r#"{"amount":1,"currency":"usd"}"#, "invalid_arguments"),
+        (FORM, "amount=1", "invalid_arguments"),
+        ("Content-Type: text/plain\r\n", r#"{"amount":900}"#, "invalid_arguments"),
+        (JSON, r#"{"amount":1,"note":"4242 4242 4242 4242"}"#, "sensitive_argument"),
+        (JSON, r#"{"amount":100}"#, "ok"),
+        (JSON, r#"{"amount":100}"#, "limit_exceeded"),
+    ];
+    for (label, body, expected) in cases {
+        assert_eq!(outcome(&setup.proxy("POST /refunds", label, body).json), expected, "{body}");
+    }
+    setup.call("refund", r#"{"amount":51}"#).refused(429, "limit_exceeded");
+    assert_eq!((setup.api.received().len(), setup.home.records("tainted").len()), (1, 1));
+}
+
+#[test]
+fn routes_that_cross_or_contain_each_other_all_apply_whatever_their_spelling() {
+    let with = |name| format!("passthrough = true\nparams.{name} = {{ type = 'string' }}");
+    let operations = operation("by_id", "POST /customers/{id}", &with("id"))
+        + &operation("by_kind", "POST /{kind}/admin", &with("kind"))
+        + &operation("search", "POST /customers/search", "passthrough = true")
+        + &broad("POST");
+    let setup = Setup::new(Api::ok(), &operations);
+    for (denied, admin, search) in
+        [("by_id", 403, 403), ("by_kind", 403, 200), ("broad", 403, 403), ("search", 200, 403)]
+    {
+        setup.reload(&(operations.clone() + &deny(denied, "true")));
+        let status = |path| setup.proxy(&format!("POST /customers/{path}"), "", "").status;
+        assert_eq!([status("admin"), status("search")], [admin, search], "{denied}");
+    }
+}
+
+#[test]
+fn operations_that_share_a_route_are_distinct_only_by_their_fixed_values() {
+    let amount = |most| format!("params.amount = {{ type = 'integer', maximum = {most} }}");
+    let operations = operation("close", "POST /state", "body.state = 'closed'")
+        + &operation("open", "POST /state", "body.state = 'open'")
+        + &operation("set", "POST /state", "params.state = { type = 'string' }")
+        + &operation("small", "POST /pay", &amount(10))
+        + &operation("large", "POST /pay", &amount(1000))
+        + &operation("post", "POST /chat.post", "")
+        + &operation("erase", "POST /chat.erase", "");
+    let rules =
+        deny("close", "true") + &deny("small", "params.amount == 5") + &deny("erase", "true");
+    let setup = Setup::new(Api::ok(), &(operations + &rules));
+    let cases = [
+        ("open", "{}", "ok"),
+        ("set", r#"{"state":"open"}"#, "ok"),
+        ("set", r#"{"state":"closed"}"#, "denied_by_rule"),
+        ("large", r#"{"amount":500}"#, "ok"),
+        ("large", r#"{"amount":5}"#, "denied_by_rule"),
+        ("post", "{}", "ok"),
+    ];
+    for (name, arguments, expected) in cases {
+        assert_eq!(outcome(&setup.call(name, arguments).json), expected, "{name} {arguments}");
+    }
+}
+
+#[test]
+fn a_second_service_with_the_same_key_is_no_way_around_and_one_with_another_key_is_apart() {
+    let twin = |name: &str, key: &str| {
+        let service = SERVICE
+            .replace("api]", &format!("{name}]"))
+            .replace("KEY", key)
+            .replace("URL", "URL/v1");
+        format!("{service}[operations.{name}]\nservice = '{name}'\nrequest = 'POST /wipe'\n")
+    };
+    let ask = "[[rules]]\noperations = 'wipe'\nverdict = 'ask'\n";
+    let setup = Setup::new(
+        Api::ok(),
+        &(operation("wipe", "POST /v1/wipe", "")
+            + &twin("same", "KEY")
+            + &twin("test", "TEST")
+            + ask),
+    );
+    setup.home.pipe("secret set TEST --domain 127.0.0.1", "the-test-key").ok();
+    assert_eq!(setup.call("same", "").status, 202);
+    setup.call("test", "").assert_ok();
+    let same = setup.home.token("agent add same --allow same");
+    assert_has(
+        &setup.daemon.mcp(&same, "tools/list", json!({})).to_string(),
+        "enigmagent_approval",
+    );
+}
+
+#[test]
+fn a_rule_on_a_presets_operation_holds_for_each_of_its_spellings() {
+    let (api, home) = (Api::ok(), Home::new());
+    for preset in
+        ["github --repository acme/widgets", "slack --channel C0123456789", "gemini --model m"]
+    {
+        home.preset(preset, &api.url());
+    }
+    let (token, daemon) = (home.token("agent add bot --allow *"), home.serve());
+    let contents = r#"{"contents":[{}]}"#;
+    let spellings = [
+        ("POST /github_git/acme/widgets.git/git-receive-pack", "", "0000"),
+        ("POST /github_git/acme/widgets/git-receive-pack", "", "0000"),
+        ("POST /slack/chat.postMessage", JSON, r#"{"text":"x"}"#),
+        ("POST /slack/chat.postMessage", FORM, "text=x"),
+        ("GET /slack/conversations.history", "", ""),
+        ("POST /slack/conversations.history", FORM, "limit=5"),
+        ("POST /gemini/v1/models/m:generateContent", JSON, contents),
+        ("POST /gemini/v1/models/m:streamGenerateContent?alt=sse", JSON, contents),
+    ];
+    let statuses = || {
+        spellings
+            .map(|(request, label, body)| daemon.proxy(&token, request, label, body).whole().status)
+    };
+    assert_eq!(statuses(), [200; 8]);
+    let bad =
+        daemon.proxy(&token, "POST /slack/chat.postMessage", FORM, "text=x&username=y").whole();
+    assert_has(bad.refused(400, "invalid_arguments"), "`username`");
+
+    let names =
+        ["github_write_git_push", "slack_write_message", "slack_read_messages", "gemini_generate"];
+    home.manifest(names.map(|name| deny(name, "true")).concat());
+    home.run("reload").ok();
+    assert_eq!((statuses(), api.received().len()), ([403; 8], 8));
+}
+
+#[test]
+fn spellings_must_agree_on_what_they_do() {
+    let home = Home::new();
+    let check = |request: &str| {
+        home.manifest(format!("[services.api]\nurl = 'https://example.com'\n[operations.a]\nservice = 'api'\nrequest = {request}"));
+        home.run("check")
+    };
+    check("['GET /a', 'GET /b']").ok();
+    assert_has(&format!("{:?}", check("['GET /a', 'DELETE /a']")), "differ in their effect");
+    assert_has(&format!("{:?}", check("[]")), "1 to 8 spellings");
+}

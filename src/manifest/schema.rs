@@ -63,6 +63,11 @@ const GENERAL: &[&str] = &[
 ];
 
 impl Schema {
+    /// Compiles a part of a schema by itself.
+    pub(super) fn of(json: Value) -> Option<Arc<Self>> {
+        Schemas::default().compile(json).ok()
+    }
+
     pub fn json(&self) -> &Value {
         &self.json
     }

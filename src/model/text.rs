@@ -32,6 +32,11 @@ pub fn visible(text: &str) -> String {
     text.replace(|c: char| is_deceptive(c) && !c.is_whitespace(), "")
 }
 
+/// A word from a manifest as a message may quote it. A long one could be a pasted key.
+pub fn quotable(word: &str) -> &str {
+    if word.len() < 16 { word } else { "…" }
+}
+
 /// The candidate that `typed` is most likely a misspelling of, if any is close.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > 128 {

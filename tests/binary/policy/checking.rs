@@ -81,7 +81,12 @@ fn condition() -> impl Strategy<Value = (String, u16)> {
 fn any_condition_denies_just_the_calls_that_it_describes() {
     let setup = setup("");
     let agrees = |(when, holds): (String, u16)| {
-        super::reload(&setup, &manifest(&rule(&when)));
+        setup.home.manifest(manifest(&rule(&when)).replace("URL", &setup.api.url()));
+        let reloaded = setup.home.run("reload");
+        if reloaded.code != Some(0) {
+            prop_assert!(holds == 0 && reloaded.err.contains("can never be true"), "{reloaded:?}");
+            return Ok(());
+        }
         for amount in 0..16 {
             let expected = if holds >> amount & 1 == 1 { "denied_by_rule" } else { "allow" };
             prop_assert_eq!(

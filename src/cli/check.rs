@@ -1,6 +1,5 @@
 //! `enigmagent check`
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::{Context as _, bail};
@@ -9,9 +8,8 @@ use serde_json::{Value, json};
 use super::context::{Context, unexpected};
 use super::output::{Format, Reported, counted, emit, emit_json, joined, say};
 use super::service::systemd;
-use crate::custody::vault::Unusable;
-use crate::manifest::{self, Loaded, Location, Manifest, Problem, SecretUse, Severity};
-use crate::operator::{Command, Reply};
+use crate::manifest::{self, Loaded, Location, Manifest, Problem, Severity};
+use crate::operator::{Command, Reply, needs_vault, vault_problems};
 use crate::sys::{Layout, supervisor};
 
 #[derive(clap::Args)]
@@ -54,40 +52,19 @@ pub fn examine(context: &mut Context, with_vault: bool) -> (Loaded, anyhow::Resu
     loaded.problems.extend(
         loaded.manifest.as_ref().and_then(|manifest| socket_mismatch(&context.layout, manifest)),
     );
-    let needs_vault = with_vault && !loaded.secrets.is_empty();
-    let found = if needs_vault { secret_problems(context, &loaded) } else { Ok(Vec::new()) };
-    let from_vault = found.map(|found| loaded.problems.extend(found));
-    let names_agents = |manifest: &&Manifest| {
-        with_vault && manifest.policy.scopes().any(|scope| !scope.agents.is_empty())
-    };
-    let found = loaded
-        .manifest
-        .as_ref()
-        .filter(names_agents)
-        .map(|manifest| agent_problems(context, manifest));
-    let from_vault = from_vault
-        .and(found.transpose().map(|found| loaded.problems.extend(found.into_iter().flatten())));
+    let mut from_vault = Ok(());
+    if with_vault && needs_vault(loaded.manifest.as_ref(), &loaded.secrets) {
+        from_vault = against_vault(context, &loaded).map(|found| loaded.problems.extend(found));
+    }
     (loaded, from_vault)
 }
 
-/// A misspelt name would leave an agent without its rule.
-fn agent_problems(context: &mut Context, manifest: &Manifest) -> anyhow::Result<Vec<Problem>> {
+fn against_vault(context: &mut Context, loaded: &Loaded) -> anyhow::Result<Vec<Problem>> {
+    let secrets = context.secrets()?;
     let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
         return Err(unexpected());
     };
-    let globs = manifest
-        .policy
-        .scopes()
-        .flat_map(|scope| scope.agents.iter().map(move |glob| (scope, glob)));
-    let unmatched = globs.filter(|(_, glob)| {
-        glob.to_string() != "*" && !agents.iter().any(|agent| glob.matches(agent.name.as_str()))
-    });
-    let hint = "add that agent, or correct `agents`; `enigmagent agent list` shows the names";
-    Ok(unmatched
-        .map(|(scope, glob)| {
-            scope.at.problem(Severity::Unusable, format!("\"{glob}\" matches no agent"), hint)
-        })
-        .collect())
+    Ok(vault_problems(loaded.manifest.as_ref(), &loaded.secrets, &secrets, &agents))
 }
 
 fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {
@@ -110,23 +87,6 @@ fn socket_mismatch(layout: &Layout, manifest: &Manifest) -> Option<Problem> {
             ),
         )
     })
-}
-
-fn secret_problems(context: &mut Context, loaded: &Loaded) -> anyhow::Result<Vec<Problem>> {
-    let bindings: BTreeMap<_, _> =
-        context.secrets()?.into_iter().map(|secret| (secret.name, secret.binding)).collect();
-    let admitted =
-        |wanted: &SecretUse| bindings.get(&wanted.name).ok_or(Unusable::Missing)?.admits(wanted);
-    let storeless = |wanted: &SecretUse| {
-        let (name, store) = (&wanted.name, &bindings.get(&wanted.name)?.reference.as_ref()?.store);
-        (!loaded.manifest.as_ref()?.stores.contains_key(store)).then(|| {
-            let message = format!("the secret {name} is in a store that the manifest lacks");
-            wanted.at.problem(Severity::Unusable, message, format!("add a [stores.{store}] table"))
-        })
-    };
-    let problem =
-        |wanted| admitted(wanted).map_or_else(|why| why.problem(wanted), |()| storeless(wanted));
-    Ok(loaded.secrets.iter().filter_map(problem).collect())
 }
 
 fn as_json(problem: &Problem) -> Value {

@@ -22,12 +22,10 @@ fn reload_prints_what_changed_and_holds_from_the_next_call() {
 
     edit(&setup, "GET /ping", "GET /pong");
     edit(&setup, "operations.write", "operations.post");
-    setup.home.write("conf.d/extra.toml", format!("{EXTRA}headers = {{ X = '{{{{ABSENT}}}}' }}"));
+    setup.home.write("conf.d/extra.toml", EXTRA);
     setup.call("post", "").refused(403, "operation_not_allowed");
-    let ran = setup.home.run("reload");
-    assert_has(&ran.err, "the secret ABSENT is not in the vault");
     let changes = "added operations.extra\nchanged operations.ping\nadded operations.post\nremoved operations.write\n";
-    assert_eq!(ran.ok(), changes);
+    assert_eq!(setup.home.run("reload").ok(), changes);
 
     setup.call("ping", "").assert_ok();
     assert_eq!(setup.api.last().target, "/pong");
@@ -48,6 +46,68 @@ fn a_bad_manifest_or_a_new_port_leaves_the_old_one_serving() {
     setup.call("extra", "").refused(403, "operation_not_allowed");
     setup.call("ping", "").assert_ok();
     assert_eq!(setup.home.records("reload_failed").len(), 2);
+}
+
+fn rule(line: &str) -> String {
+    format!("[[rules]]\noperations = 'write'\nverdict = 'deny'\n{line}\n")
+}
+
+#[test]
+fn reload_refuses_whatever_check_does_locked_or_not() {
+    let setup = Setup::new(Api::ok(), PING);
+    setup.home.run("agent add other --allow ping").ok();
+    setup.home.pipe("secret set FAR --domain example.com", "value").ok();
+    let sending = |name: &str| format!("headers = {{ X = '{{{{{name}}}}}' }}");
+    let cases = [
+        (rule("agents = ['bot', 'bto']"), "did you mean \"bot\"?"),
+        (rule("when = \"'Bot' != agent.name\""), "did you mean \"bot\"?"),
+        (rule("when = \"agent.name in ['bot', 'nobody']\""), "\"nobody\" matches no agent"),
+        (rule("when = \"agent.name.startsWith('intern')\""), "matches no agent"),
+        (rule("agents = 'other'\nwhen = \"agent.name == 'bot'\""), "that the rule is for"),
+        (rule("agents = 'sk-0123456789abcdefghij'"), "\"…\" matches no agent"),
+        (rule("when = \"agent.tainted == 'true'\""), "never equal"),
+        ("[[limits]]\noperations = '*'\nagents = 'x*'\nmax = 1\nper = '1d'".into(), "no agent"),
+        (sending("ABSENT"), "the secret ABSENT is not in the vault"),
+        (sending("FAR"), "the secret FAR is not bound to 127.0.0.1"),
+    ];
+    for (more, saying) in &cases {
+        setup.home.write("conf.d/extra.toml", format!("{EXTRA}{more}"));
+        let found = setup.home.run("check").fails(saying);
+        assert_has(
+            &setup.home.run("reload").fails("still in force"),
+            found.lines().next().unwrap(),
+        );
+    }
+    setup.call("extra", "").refused(403, "operation_not_allowed");
+    setup.home.run("lock").ok();
+    setup.home.write("conf.d/extra.toml", &cases[0].0);
+    setup.home.run("reload").fails("\"bto\" matches no agent");
+}
+
+#[test]
+fn a_daemon_restarts_after_the_agent_of_a_rule_is_removed_and_says_so() {
+    let mut setup = Setup::new(Api::ok(), PING);
+    setup.home.run("agent add intern --allow write").ok();
+    setup.home.write("conf.d/rule.toml", rule("agents = 'intern'"));
+    setup.home.run("reload").ok();
+    setup.home.run("agent rm intern").ok();
+    setup.daemon.stop();
+    setup.daemon = setup.home.serve();
+    assert_has(&setup.daemon.log(), "\"intern\" matches no agent");
+    setup.call("write", "").assert_ok();
+}
+
+#[test]
+fn reload_names_each_agent_that_gains_an_operation() {
+    let setup = Setup::new(Api::ok(), PING);
+    setup.home.run("agent add narrow --allow p*").ok();
+    setup.home.run("agent add lent --allow ping").ok();
+    setup.home.run("agent grant lent ex* --for 1h").ok();
+    setup.home.write("conf.d/extra.toml", EXTRA.to_owned() + &EXTRA.replace("extra", "more"));
+    let said = "The agent bot gains extra, more.\nThe agent lent gains extra.\nReloaded.\n";
+    assert_eq!(setup.home.run("reload").err, said);
+    assert_has(&setup.daemon.log(), "The agent lent gains extra.");
+    assert!(!setup.home.run("reload").err.contains("gains"));
 }
 
 #[test]

@@ -6,6 +6,10 @@ use std::sync::Arc;
 
 use super::Invalid;
 
+/// The list can be asked about a name, but not for the suffixes under one. So a warning tries any
+/// child, and the labels under which the large clouds put their customers.
+const SHARED_SUBDOMAINS: &[&str] = &["a", "s3", "blob", "blob.core", "global.ssl", "members"];
+
 /// A DNS name in lower case, or an IP address in its one canonical spelling.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Host {
@@ -32,16 +36,46 @@ impl Host {
         }
     }
 
-    /// Whether a secret bound to `self` may go to `host`: the same host, or a subdomain of it.
-    ///
-    /// A single label such as `com` covers only itself.
+    /// Whether a secret bound to `self` may go to `host`: the same host, or a subdomain of it with
+    /// no public suffix in between. So `com` and `github.io` cover only themselves.
     pub fn covers(&self, host: &Self) -> bool {
-        let is_subdomain = || {
-            self.address.is_none()
-                && self.text.contains('.')
-                && host.text.strip_suffix(&*self.text).is_some_and(|rest| rest.ends_with('.'))
-        };
-        self == host || is_subdomain()
+        self == host || self.is_above(host) && host.public_suffix().len() < self.text.len()
+    }
+
+    /// Whether only a public suffix keeps this domain from covering `host`.
+    pub fn stops_short_of(&self, host: &Self) -> bool {
+        self.is_above(host) && !self.covers(host)
+    }
+
+    /// The ending under which unrelated owners have their names, by the Public Suffix List with its
+    /// private section. Where the list says nothing, it is the last label.
+    pub fn public_suffix(&self) -> &str {
+        psl::suffix_str(&self.text).unwrap_or(&self.text)
+    }
+
+    /// For whoever binds a secret to this domain, if it covers less than it seems to.
+    pub fn coverage_warning(&self) -> Option<String> {
+        // Nobody expects `localhost` or an address to cover more.
+        psl::suffix(self.text.as_bytes()).filter(|suffix| suffix.is_known())?;
+        let below = |labels: &str| format!("{labels}.{self}").parse::<Self>().ok();
+        let mut samples = SHARED_SUBDOMAINS.iter().filter_map(|labels| below(labels));
+        let uncovered = samples.find(|sample| self.stops_short_of(sample))?;
+        Some(match below("a").filter(|child| self.covers(child)) {
+            None => format!(
+                "{self} covers only that very host, because strangers can have names under it (it \
+                 is a public suffix); for a host under it, give that host's full name"
+            ),
+            Some(_) => format!(
+                "{self} does not cover {} or any other public suffix under it, where strangers can \
+                 have names; give the full name of each host",
+                uncovered.public_suffix()
+            ),
+        })
+    }
+
+    fn is_above(&self, host: &Self) -> bool {
+        self.address.is_none()
+            && host.text.strip_suffix(&*self.text).is_some_and(|rest| rest.ends_with('.'))
     }
 }
 
@@ -98,6 +132,24 @@ mod tests {
         assert!(!covers("example.com", "example.com.evil.test"));
         assert!(!covers("api.example.com", "example.com"));
         assert!(!covers("com", "example.com"));
+    }
+
+    #[test]
+    fn a_domain_covers_nothing_across_a_public_suffix() {
+        for (domain, host) in [
+            ("co.uk", "shop.co.uk"),
+            ("github.io", "stranger.github.io"),
+            ("amazonaws.com", "s3.amazonaws.com"),
+            ("amazonaws.com", "bucket.s3.eu-west-1.amazonaws.com"),
+            ("compute.amazonaws.com", "ec2-1.eu-west-1.compute.amazonaws.com"),
+            ("s3.us-east-1.amazonaws.com", "bucket.s3.us-east-1.amazonaws.com"),
+            ("kawasaki.jp", "www.city.kawasaki.jp"),
+            ("localhost", "app.localhost"),
+        ] {
+            assert!(!covers(domain, host) && covers(host, host), "{domain} {host}");
+        }
+        assert!(covers("mine.github.io", "docs.mine.github.io"));
+        assert!(covers("corp.internal", "git.corp.internal"));
     }
 
     #[test]

@@ -12,15 +12,18 @@ use zeroize::Zeroizing;
 
 use super::context::Context;
 use super::output::{counted, say};
+use super::secret::warn_of_domains;
 use crate::operator::{Change, Command, NewSecret};
 use crate::sys;
 
 /// Stores all of the secrets, or none.
 fn store(context: &mut Context, secrets: Vec<NewSecret>, overwrite: bool) -> anyhow::Result<()> {
     let count = secrets.len();
+    let domains: Vec<_> = secrets.iter().flat_map(|secret| secret.domains.clone()).collect();
     if count > 0 {
         context.order(Command::Change(Change::ImportSecrets { secrets, overwrite }))?;
     }
+    warn_of_domains(&domains);
     say!("Imported {}. The source was not changed.", counted(count, "secret"));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `enigmagent secret`
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
@@ -50,8 +51,8 @@ pub enum SecretCommand {
 #[derive(clap::Args)]
 pub struct Set {
     name: SecretName,
-    /// A host that may receive it, with its subdomains. Repeat for more. A replaced secret keeps
-    /// its own unless you give some
+    /// A host that may receive it, with its subdomains up to any public suffix, such as github.io.
+    /// Repeat for more. A replaced secret keeps its own unless you give some
     #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
     domains: Vec<Host>,
     /// Refuse and wipe it after this long, such as 1h
@@ -86,6 +87,9 @@ pub struct Link {
     /// its own unless you give some
     #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
     domains: Vec<Host>,
+    /// Wipe the value that the vault has kept, once you have seen the link work
+    #[arg(long)]
+    forget_previous: bool,
 }
 
 impl SecretCommand {
@@ -111,12 +115,16 @@ impl SecretCommand {
             }
         };
         let is_set = matches!(change, Change::SetSecret { .. });
+        let is_link = matches!(change, Change::LinkSecret { .. });
         let Reply::Secret(secret) = context.order(Command::Change(change))? else {
             return Err(unexpected());
         };
         report(if is_set && secret.created != secret.updated { "Replaced" } else { verb }, &secret);
-        if is_set && secret.has_previous {
+        if (is_set || is_link) && secret.has_previous {
             say!("`enigmagent secret rollback {}` brings the previous value back.", secret.name);
+        }
+        if is_link && secret.has_previous {
+            say!("The store was not asked. Once a call works, link again with --forget-previous.");
         }
         Ok(())
     }
@@ -140,12 +148,13 @@ impl Set {
 
 impl Link {
     fn into_change(self, context: &Context) -> anyhow::Result<Change> {
-        let Self { name, store, mount, path, field, domains } = self;
+        let Self { name, store, mount, path, field, domains, forget_previous } = self;
         let Loaded { manifest, problems, .. } = manifest::load(&context.layout);
         let manifest = manifest.with_context(|| format!("the manifest has errors:\n{problems}"))?;
         ensure!(manifest.stores.contains_key(&store), "the manifest has no [stores.{store}] table");
         let [mount, path] = [mount, path].map(|text| text.trim_matches('/').to_owned());
-        Ok(Change::LinkSecret { name, reference: Reference { store, mount, path, field }, domains })
+        let reference = Reference { store, mount, path, field };
+        Ok(Change::LinkSecret { name, reference, domains, forget_previous })
     }
 }
 
@@ -178,11 +187,18 @@ fn report(verb: &str, SecretInfo { name, binding, in_memory, .. }: &SecretInfo) 
     } else {
         say!("{verb} {name}{place}{until}, for {}.", joined(&binding.domains));
     }
+    warn_of_domains(&binding.domains);
     if binding.has_control_character {
         say!(
             "It has a line break or other control character, so it can be a private key or go in a body, but not in a header or URL."
         );
     }
+}
+
+/// Says so if a public suffix makes one of them cover less than it seems to.
+pub fn warn_of_domains<'a>(domains: impl IntoIterator<Item = &'a Host>) {
+    let warnings = BTreeSet::from_iter(domains.into_iter().filter_map(Host::coverage_warning));
+    warnings.iter().for_each(|warning| say!("warning: {warning}"));
 }
 
 /// Into a pipe or a file go the value's own bytes, and nothing more.

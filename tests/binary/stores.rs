@@ -146,6 +146,47 @@ fn a_reference_survives_backup_and_restore_and_needs_its_store() {
     other.manifest(manifest.replace("stores.corp", "stores.other"));
     other.run("check").fails("add a [stores.corp] table");
     other.run(LINK).fails("no [stores.corp] table");
-    other.run("reload").ok();
-    daemon.call(&setup.token, "linked", "").refused(503, "secret_unavailable");
+    other.run("reload").fails("add a [stores.corp] table");
+    drop(daemon);
+    other.serve().call(&setup.token, "linked", "").refused(503, "secret_unavailable");
+}
+
+#[test]
+fn no_mistyped_link_loses_the_value_that_the_vault_had() {
+    let (setup, _store, stored) = linked("1h");
+    let home = &setup.home;
+    stored.lock().0 = 404;
+    home.pipe("secret set LINKED", "the only copy").ok();
+    for _ in 0..3 {
+        assert_has(&home.run(LINK).err, "secret rollback LINKED");
+    }
+    setup.call("linked", "").refused(503, "secret_unavailable");
+    home.run("secret rollback LINKED").ok();
+    setup.call("linked", "").assert_ok();
+    assert_eq!(setup.api.last().header("x-key"), Some("the only copy"));
+
+    home.run(&format!("{LINK} --forget-previous")).ok();
+    home.run("secret rollback LINKED").fails("no previous value");
+}
+
+#[test]
+fn a_link_does_not_replace_a_deposit_unasked() {
+    let (setup, _store, _) = linked("1h");
+    let token = setup.home.token("agent add ci --deposit CI_=127.0.0.1");
+    let deposit = r#"{"name":"CI_KEY","value":"the only copy"}"#;
+    assert_eq!(setup.daemon.request("POST", "/secrets", &token, deposit).status, 200);
+    setup.home.run(&LINK.replace("LINKED", "CI_KEY")).fails("remove it first");
+    assert_eq!(setup.home.reveal("CI_KEY"), "the only copy");
+}
+
+#[test]
+fn storing_the_same_value_twice_keeps_the_one_before_it() {
+    let home = Home::new();
+    home.pipe("secret set A --domain example.com", "the only copy").ok();
+    home.write("values.env", "A=a slip\n");
+    home.pipe("secret set A", "a slip").ok();
+    home.pipe("secret set A", "a slip").ok();
+    home.run("secret import values.env --overwrite --domain example.com").ok();
+    home.run("secret rollback A").ok();
+    assert_eq!(home.reveal("A"), "the only copy");
 }

@@ -24,15 +24,21 @@ impl Editor<'_> {
         self.replace(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
     }
 
-    /// The value that it replaces is wiped: the store is now the one place that has it.
+    /// The value that it replaces is kept through any number of links, since each may be mistyped.
     pub(super) fn link_secret(
         &mut self,
         name: &SecretName,
         reference: &Reference,
         domains: &[Host],
+        forget_previous: bool,
     ) -> Edited {
         reference.check()?;
         let old = self.content.secrets.remove(name);
+        // A rollback would make an agent's value or a decoy the operator's own.
+        let is_foreign = |old: &Entry| old.depositor.is_some() || old.decoy.is_some();
+        if !forget_previous && old.as_ref().is_some_and(is_foreign) {
+            return Err(OperatorError::SecretExists(name.clone()));
+        }
         let inherited = old.as_ref().filter(|_| domains.is_empty());
         let domains = inherited.map_or(domains, |old| &old.current.binding.domains).to_vec();
         let current =
@@ -44,10 +50,14 @@ impl Editor<'_> {
             domains: current.binding.domains.clone(),
             fingerprint: current.value.fingerprint(self.digests),
         };
-        let created = old.map_or(self.now, |old| old.created);
+        let created = old.as_ref().map_or(self.now, |old| old.created);
+        let kept = old.iter().flat_map(Entry::versions);
+        let previous = (kept.filter(|version| !forget_previous && !version.has_lapsed()))
+            .min_by_key(|version| version.binding.reference.is_some())
+            .cloned();
         let entry = Entry {
             current,
-            previous: None,
+            previous,
             created,
             depositor: None,
             metadata: Metadata::new(),
@@ -280,7 +290,13 @@ impl Editor<'_> {
         };
         let created = old.as_ref().map_or(self.now, |old| old.created);
         let previous = old.filter(|_| !forget_previous).and_then(|old| {
-            if old.current.has_lapsed() { old.previous } else { Some(old.current) }
+            // A command that is run twice must not push out the value that it first replaced.
+            let digest = |version: &Version| version.value.fingerprint(self.digests).to_string();
+            let is_repeated = old.previous.is_some()
+                && digest(&old.current) == digest(&current)
+                && old.current.binding.domains == current.binding.domains
+                && old.current.in_memory == in_memory;
+            if old.current.has_lapsed() || is_repeated { old.previous } else { Some(old.current) }
         });
         let entry = Entry {
             current,

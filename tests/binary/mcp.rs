@@ -153,3 +153,24 @@ fn a_printed_configuration_starts_the_bridge_and_holds_no_secret() {
         "mcpServers:\n  - name: enigmagent\n    command: \"/",
     );
 }
+
+#[test]
+fn a_query_that_a_route_does_not_know_changes_nothing() {
+    let setup = Setup::new(Api::ok(), PING);
+    let params = json!({ "name": "write", "arguments": {} });
+    let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+    let headers =
+        "Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n";
+    let post = |path: &str| {
+        setup.daemon.request_with("POST", path, &setup.token, headers, &call.to_string())
+    };
+    for route in ["mcp", "tokens", "secrets", "confine", "scan", "messages/sign", "messages/verify"]
+    {
+        for query in ["dry_run=true", "x"] {
+            let reply = post(&format!("/{route}?{query}"));
+            assert_has(reply.refused(400, "invalid_arguments"), "takes no query");
+        }
+    }
+    assert!(setup.api.received().is_empty());
+    assert_eq!((post("/mcp").status, setup.api.received().len()), (200, 1));
+}

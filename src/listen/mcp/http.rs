@@ -18,7 +18,7 @@ use crate::identity::Bearer;
 use crate::listen::Described;
 use crate::listen::http::{self, Answer};
 use crate::listen::rest::{self, Asked};
-use crate::model::Call;
+use crate::model::{Call, Code};
 
 /// Room for JSON-RPC around the arguments.
 const ENVELOPE: usize = 64 << 10;
@@ -34,6 +34,11 @@ struct Direct {
 }
 
 pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<Answer, Refused> {
+    // There is no dry run here, and asking for one must not make the call.
+    if head.uri.query().is_some() {
+        let why = "/mcp takes no query; a dry run is POST /operations/NAME?dry_run=true";
+        return Err(asked.broker.refuse(asked.bearer, None, Code::InvalidArguments.because(why)));
+    }
     let limit = asked.broker.manifest().listen.max_request + ENVELOPE;
     let (body, mut memory) = asked.read(body, None, limit).await?;
     let parsed = memory.as_mut().map_or(Ok(()), |memory| memory.grow(body.len() * GROWTH));

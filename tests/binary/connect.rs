@@ -194,6 +194,24 @@ fn a_failed_reload_takes_the_file_and_the_secret_back() {
 }
 
 #[test]
+fn the_same_command_again_finishes_what_the_first_left_undone() {
+    let (api, home) = (Api::ok(), Home::new());
+    home.pipe("secret set GITEA_TOKEN --domain 127.0.0.1", "old").ok();
+    let command = gitea(&api) + " --replace-secret";
+    connect(&home, &command, KEY);
+    std::fs::rename(home.path(FILE), home.path("conf.d/.gitea.toml.staged-killed")).unwrap();
+    home.run("agent add connect-0badf00d --allow gitea_read_repository --ttl 120s").ok();
+    home.run("agent add connect-mine --allow ping --ttl 120s").ok();
+    for flags in [" --widen-grants", ""] {
+        connect(&home, &(command.clone() + flags), KEY);
+    }
+    assert_eq!(home.path("conf.d").read_dir().unwrap().count(), 1);
+    assert_eq!(home.json("agent list --json").as_array().unwrap().len(), 1);
+    home.run("secret rollback GITEA_TOKEN").ok();
+    assert_eq!(home.reveal("GITEA_TOKEN"), "old");
+}
+
+#[test]
 fn a_ca_file_is_copied_to_where_a_confined_daemon_can_read_it_and_without_its_key() {
     let (pki, home, elsewhere) = (Pki::for_names(&["127.0.0.1"]), Home::new(), Home::empty());
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

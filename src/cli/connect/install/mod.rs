@@ -1,4 +1,7 @@
 //! Putting a plan in force. Every reason to refuse is looked for before anything is written.
+//!
+//! The secrets are stored first, then the file appears, and then the daemon reloads. So a killed
+//! command leaves a manifest that loads, and the same command again takes up where it stopped.
 
 mod file;
 mod probe;
@@ -15,8 +18,8 @@ use crate::cli::service;
 use crate::manifest::{self, Loaded, Manifest, Outline, Problems, SecretUse, Severity};
 use crate::operator::{AgentInfo, Command, Reply};
 use crate::sys::Layout;
-use file::NewFiles;
-pub use file::{free_path, parts_folder, replace_file};
+use file::{Files, Progress};
+pub use file::{parts_folder, replace_file};
 pub use secrets::Secrets;
 
 /// `gathered` has the secrets, if the source has needed them already.
@@ -32,20 +35,39 @@ pub(super) fn run(
         return emit(plan.manifest.trim_end());
     }
     context.key()?;
-    let path = free_path(&context.layout, &plan.name)?;
-    check_names(&new, &load(&context.layout).context("correct the manifest first")?)?;
-    check_grants(&new, options, context)?;
+    let files = Files::of(plan, &options.network, &context.layout)?;
+    let path = &files.manifest.path;
+    let old = load(&context.layout).context("correct the manifest first")?;
+    if files.progress != Progress::Written {
+        check_names(&new, &old)?;
+        check_grants(&new, options, context)?;
+    }
+    let with_plan = Loaded::with_file(path, &plan.manifest, &context.layout);
+    let whole = usable(with_plan).context("nothing was changed")?;
     let secrets = match gathered {
         Some(secrets) => secrets,
-        None => Secrets::gather(plan, &uses, &context.secrets()?, options.replace_secret, context)?,
+        None => {
+            let (stored, is_resumed) = (context.secrets()?, files.progress != Progress::NotBegun);
+            Secrets::gather(plan, &uses, &stored, options.replace_secret, is_resumed, context)?
+        }
     };
 
-    let files = NewFiles::write(plan, &options.network, &context.layout)?;
-    let whole = load(&context.layout).context("nothing was changed")?;
-    secrets.store_for(context, |context| reload(&new, context)).context("nothing was changed")?;
-    files.keep();
+    let (staged, is_complete) = (files.stage(&context.layout)?, secrets.is_complete());
+    let put_in_force = |context: &mut Context| {
+        let new_files = staged.publish()?;
+        if is_complete {
+            reload(&new, context)?;
+        } else if context.daemon()?.is_some() {
+            say!("Once the secrets are stored, run: {} reload", program(context));
+        }
+        new_files.keep();
+        Ok(())
+    };
+    secrets.store_for(context, put_in_force).context("nothing was changed")?;
+    files.clean_up();
     say!("Wrote {}, with {}.", path.display(), counted(new.operations.len(), "operation"));
 
+    plan.probe.iter().try_for_each(|probe| probe::remove_abandoned_agents(probe, context))?;
     match &plan.probe {
         Some(probe) if options.no_probe => say!("Did not try {probe}, because of --no-probe."),
         Some(probe) => probe::run(probe, whole, context).with_context(|| {
@@ -89,7 +111,10 @@ fn explained(problems: &Problems) -> String {
 }
 
 pub fn load(layout: &Layout) -> anyhow::Result<Manifest> {
-    let Loaded { manifest, problems, .. } = manifest::load(layout);
+    usable(manifest::load(layout))
+}
+
+pub fn usable(Loaded { manifest, problems, .. }: Loaded) -> anyhow::Result<Manifest> {
     manifest.with_context(|| format!("it has errors:\n{}", problems.to_string().trim_end()))
 }
 
@@ -138,9 +163,10 @@ fn reload(new: &Manifest, context: &mut Context) -> anyhow::Result<()> {
     if context.daemon()?.is_none() {
         return Ok(());
     }
-    let Reply::Reloaded { changes, .. } = context.order(Command::Reload)? else {
+    let Reply::Reloaded { changes, warnings } = context.order(Command::Reload)? else {
         return Err(unexpected());
     };
+    warnings.iter().for_each(|warning| say!("{warning}"));
     say!("Reloaded the daemon.");
     let own = BTreeSet::from_iter(new.outline.changes_since(&Outline::default()));
     let is_earlier = |change: &&String| change.contains('.') && !own.contains(*change);

@@ -16,11 +16,12 @@ use crate::daemon::{self, Daemon};
 use crate::identity::{Grant, Token};
 use crate::manifest::Manifest;
 use crate::model::{AgentName, OperationName};
-use crate::operator::{Change, Command, Grants, Reply, Terms};
+use crate::operator::{AgentInfo, Change, Command, Grants, Reply, Terms};
 use crate::sys::{self, Layout, process};
 
 /// Bounds the token's life if this command is killed before it can remove the agent.
 const LIFETIME: Duration = Duration::from_secs(120);
+const AGENT_PREFIX: &str = "connect-";
 
 pub fn run(probe: &OperationName, manifest: Manifest, context: &mut Context) -> anyhow::Result<()> {
     let is_running = context.daemon()?.is_some();
@@ -28,7 +29,8 @@ pub fn run(probe: &OperationName, manifest: Manifest, context: &mut Context) -> 
         say!("Did not try {probe}, because {reason}.");
         return Ok(());
     }
-    let name: AgentName = format!("connect-{}", const_hex::encode(sys::random::<4>())).parse()?;
+    let name: AgentName =
+        format!("{AGENT_PREFIX}{}", const_hex::encode(sys::random::<4>())).parse()?;
     let token = add_agent(&name, probe, context)?;
     let response = if is_running {
         call(&context.layout.agent_socket(), &token, probe)
@@ -45,6 +47,23 @@ pub fn run(probe: &OperationName, manifest: Manifest, context: &mut Context) -> 
         bail!(outcome);
     }
     say!("Tried {probe}, and {outcome}");
+    Ok(())
+}
+
+/// Removes the agents that killed commands made for this probe.
+pub fn remove_abandoned_agents(probe: &OperationName, context: &mut Context) -> anyhow::Result<()> {
+    let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
+        return Err(unexpected());
+    };
+    let is_abandoned = |agent: &AgentInfo| {
+        let lifetime = agent.expires.map(|end| end.duration_since(agent.issued).unsigned_abs());
+        agent.name.as_str().starts_with(AGENT_PREFIX)
+            && agent.allow.patterns() == [probe.as_str()]
+            && lifetime == Some(LIFETIME)
+    };
+    for AgentInfo { name, .. } in agents.into_iter().filter(is_abandoned) {
+        context.order(Command::Change(Change::RemoveAgent { name }))?;
+    }
     Ok(())
 }
 

@@ -16,13 +16,23 @@ use crate::operator::{Change, Command, NewSecret, SecretInfo};
 use crate::sys;
 
 /// The values that the operator has given, and that are not in the vault yet.
-pub struct Secrets<'a>(Vec<(Wanted<'a>, Hidden)>);
+pub struct Secrets<'a> {
+    given: Vec<(Wanted<'a>, Hidden)>,
+    /// The operator will store some later.
+    has_gaps: bool,
+}
 
 struct Wanted<'a> {
     credential: &'a Credential,
     uses: Vec<&'a SecretUse>,
-    /// The domains of the secret that it replaces.
-    replaces: Option<Vec<Host>>,
+    replaces: Option<Stored>,
+}
+
+/// What the vault has under a name.
+#[derive(PartialEq)]
+struct Stored {
+    fingerprint: String,
+    domains: Vec<Host>,
 }
 
 /// Says how to store the secrets of a manifest that is only printed.
@@ -32,41 +42,51 @@ pub fn show_commands(plan: &Plan, uses: &[SecretUse], context: &Context) {
 
 impl<'a> Secrets<'a> {
     pub fn none() -> Self {
-        Self(Vec::new())
+        Self { given: Vec::new(), has_gaps: false }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        !self.has_gaps
     }
 
     pub fn value(&self, name: &SecretName) -> Option<&Hidden> {
-        self.0.iter().find(|(wanted, _)| wanted.credential.name == *name).map(|(_, value)| value)
+        self.given
+            .iter()
+            .find(|(wanted, _)| wanted.credential.name == *name)
+            .map(|(_, value)| value)
     }
 
+    /// With `is_resumed`, an earlier run with this very plan may have stored them.
     pub(in crate::cli::connect) fn gather(
         plan: &'a Plan,
         uses: &'a [SecretUse],
         stored: &[SecretInfo],
         replaces: bool,
+        is_resumed: bool,
         context: &Context,
     ) -> anyhow::Result<Self> {
         let mut needed = Vec::new();
         for mut wanted in Wanted::all(plan, uses) {
             match stored.iter().find(|secret| secret.name == wanted.credential.name) {
-                Some(old) if !replaces => wanted.keep(old, plan)?,
+                Some(old) if !replaces => wanted.keep(old, plan, is_resumed)?,
                 old => {
-                    wanted.replaces = old.map(|old| old.binding.domains.clone());
+                    wanted.replaces = old.map(Stored::from);
                     needed.push(wanted);
                 }
             }
         }
         let values = read(&needed)?;
-        let mut given = Vec::new();
+        let mut secrets = Self::none();
         for (wanted, value) in needed.into_iter().zip(values) {
             if value.is_empty() && plan.secrets_can_wait && wanted.replaces.is_none() {
                 wanted.show_command(context);
+                secrets.has_gaps = true;
                 continue;
             }
             wanted.check(&value)?;
-            given.push((wanted, value));
+            secrets.given.push((wanted, value));
         }
-        Ok(Self(given))
+        Ok(secrets)
     }
 
     /// Stores all of them in one write, and takes that back if the `rest` of the work fails.
@@ -75,7 +95,7 @@ impl<'a> Secrets<'a> {
         context: &mut Context,
         rest: impl FnOnce(&mut Context) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let (all, secrets): (Vec<_>, Vec<_>) = (self.0.into_iter())
+        let (all, secrets): (Vec<_>, Vec<_>) = (self.given.into_iter())
             .map(|(wanted, value)| {
                 let (name, domains) = (wanted.credential.name.clone(), wanted.hosts());
                 (wanted, NewSecret { name, value: value.into(), domains })
@@ -108,7 +128,7 @@ impl<'a> Wanted<'a> {
     }
 
     /// A secret that exists is used as it is, or not at all.
-    fn keep(&self, old: &SecretInfo, plan: &Plan) -> anyhow::Result<()> {
+    fn keep(&self, old: &SecretInfo, plan: &Plan, is_resumed: bool) -> anyhow::Result<()> {
         const OR_REPLACE: &str = "or enter another value with `connect --replace-secret`";
         let (name, hosts) = (&old.name, self.hosts());
         if let Some(agent) = &old.depositor {
@@ -117,7 +137,7 @@ impl<'a> Wanted<'a> {
         }
         // A binding covers every subdomain, port and path, and the description chose among those.
         ensure!(
-            !plan.has_foreign_url,
+            !plan.has_foreign_url || is_resumed && old.binding.domains == hosts,
             "the vault has {name}, and only the description says that it should go to {}; give \
              the address yourself with --url, or choose another --name",
             joined(&hosts)
@@ -171,8 +191,12 @@ impl<'a> Wanted<'a> {
         let (name, hosts) = (&self.credential.name, self.hosts());
         let verb = if self.replaces.is_some() { "Replaced" } else { "Stored" };
         say!("{verb} {name}, for {}.", joined(&hosts));
-        let lost: Vec<_> =
-            self.replaces.iter().flatten().filter(|old| !hosts.contains(old)).collect();
+        let lost: Vec<_> = self
+            .replaces
+            .iter()
+            .flat_map(|old| &old.domains)
+            .filter(|old| !hosts.contains(old))
+            .collect();
         if !lost.is_empty() {
             say!(
                 "It is no longer bound to {}; `enigmagent check` shows what that stops.",
@@ -183,13 +207,23 @@ impl<'a> Wanted<'a> {
 
     fn undo(&self, context: &mut Context) {
         let name = self.credential.name.clone();
+        let listed = context.secrets().unwrap_or_default();
+        let now = listed.iter().find(|secret| secret.name == name).map(Stored::from);
         let change = match self.replaces {
+            // The same value was given again, so a rollback would go back too far.
+            Some(_) if now == self.replaces => return,
             Some(_) => Change::RollBackSecret { name },
             None => Change::RemoveSecret { name },
         };
         if let Err(error) = context.order(Command::Change(change)) {
             say!("warning: the new {} is still in the vault: {error:#}", self.credential.name);
         }
+    }
+}
+
+impl From<&SecretInfo> for Stored {
+    fn from(secret: &SecretInfo) -> Self {
+        Self { fingerprint: secret.fingerprint.clone(), domains: secret.binding.domains.clone() }
     }
 }
 

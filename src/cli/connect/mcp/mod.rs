@@ -57,7 +57,6 @@ impl Remote {
         let is_listing = self.tool.is_empty() && !import.pick.all;
         if !is_listing && !options.print {
             context.key()?;
-            install::free_path(&context.layout, &name)?;
         }
 
         let open = Server::new(&address, &name, "none", context)?;

@@ -103,7 +103,7 @@ impl Server {
     ) -> anyhow::Result<Secrets<'_>> {
         let has_use = uses_vault && !self.uses.is_empty() && context.layout.vault().exists();
         let stored = if has_use { context.secrets()? } else { Vec::new() };
-        Secrets::gather(&self.plan, &self.uses, &stored, replaces, context)
+        Secrets::gather(&self.plan, &self.uses, &stored, replaces, false, context)
     }
 
     /// The outer error is ours, and the inner one the server's.

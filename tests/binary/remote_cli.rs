@@ -203,6 +203,54 @@ fn a_change_is_shown_and_only_the_definition_that_was_shown_can_be_accepted() {
     assert_has(&home.run("tools diff --json").out, r#""state": "vanished""#);
 }
 
+/// A daemon with `search` imported as a read, whose server now says that it destroys.
+fn turned_to_writing(edit: impl Fn(String) -> String) -> (Home, Api, String) {
+    let (server, home) = (McpServer::new(&[search()], false), Home::new());
+    let api = server.start(None);
+    home.pipe(&connect(&api, "--tool search"), KEY).ok();
+    home.write("conf.d/notes.toml", edit(home.read("conf.d/notes.toml")));
+    let mut new = search();
+    new["annotations"] = json!({ "readOnlyHint": false, "destructiveHint": true });
+    server.0.lock().tools[0] = new.clone();
+    (home, api, pin(&new))
+}
+
+#[test]
+fn a_tool_that_now_writes_is_not_accepted_under_a_grant_of_reads() {
+    let (home, _api, pin) = turned_to_writing(|text| text + "risk = 2\n");
+    let edit = |from, to| {
+        home.write("conf.d/notes.toml", home.read("conf.d/notes.toml").replace(from, to));
+        home.run("reload").ok();
+    };
+    let reader = home.token("agent add reader --allow notes_read_*");
+    let (writer, daemon) = (home.token("agent add writer --allow notes_write_*"), home.serve());
+    let call = |token, name| daemon.call(token, name, r#"{"text":"a"}"#);
+    assert_has(&home.run("tools diff").out, "It may change things");
+    home.run(&format!("tools accept notes_read_search {pin}"))
+        .fails("rename it to notes_write_search");
+    call(&reader, "notes_read_search").refused(502, "tool_changed");
+
+    edit("notes_read_search", "notes_write_search");
+    let accept = format!("tools accept notes_write_search {pin}");
+    home.run(&accept).fails("remove its `risk`");
+    edit("risk = 2", "");
+    home.run(&accept).ok();
+    assert_has(&home.read("conf.d/notes.toml"), "effect = \"destroy\"");
+    call(&reader, "notes_write_search").refused(403, "operation_not_allowed");
+    call(&writer, "notes_write_search").assert_ok();
+}
+
+#[test]
+fn an_effect_that_accept_cannot_rewrite_is_kept_only_on_request() {
+    let (home, _api, pin) = turned_to_writing(|text| text.replace("notes_read_search", "find"));
+    std::fs::remove_file(home.path("conf.d/notes.tools.json")).unwrap();
+    let (before, _daemon) = (home.read("conf.d/notes.toml"), home.serve());
+    home.run(&format!("tools accept find {pin}")).fails("set effect = \"destroy\"");
+    assert_eq!(home.read("conf.d/notes.toml"), before);
+    home.run(&format!("tools accept find {pin} --keep-effect")).ok();
+    assert_has(&home.read("conf.d/notes.toml"), "effect = \"read\"");
+}
+
 #[test]
 fn an_operation_written_by_hand_is_refused_until_its_first_pin() {
     let server = McpServer::new(&[search()], true);

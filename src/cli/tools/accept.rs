@@ -6,15 +6,16 @@ use std::ops::Range;
 use anyhow::{Context as _, bail, ensure};
 use regex::Regex;
 
+use super::effect;
 use crate::cli::connect::convert::brief;
-use crate::cli::connect::install::{load, replace_file};
+use crate::cli::connect::install::{replace_file, usable};
 use crate::cli::connect::mcp::kept;
 use crate::cli::connect::mcp::offer::Offer;
 use crate::cli::connect::mcp::table::{self, Table};
 use crate::cli::context::{Context, unexpected};
 use crate::cli::desk::Desk;
 use crate::cli::output::say;
-use crate::manifest::{Operation, Pin, Tool};
+use crate::manifest::{Loaded, Operation, Pin, Tool};
 use crate::model::printable;
 use crate::operator::{Command, Reply};
 
@@ -25,6 +26,7 @@ pub fn run(
     operation: &Operation,
     tool: &Tool,
     pin: Pin,
+    keep_effect: bool,
     context: &mut Context,
 ) -> anyhow::Result<()> {
     let (name, service) = (operation.name.as_str(), &operation.service.name);
@@ -52,37 +54,49 @@ pub fn run(
         _ => vec!["Only the pin was changed, and not the description or params.".to_owned()],
     };
 
+    // Checked before it is written, so that a killed command leaves the old file or a good one.
+    let after = lines.0.concat();
+    let manifest = usable(Loaded::with_file(&tool.at.file, &after, &context.layout))
+        .context("nothing was accepted, because the manifest does not fit the new definition")?;
+    let edited = (manifest.operation(name))
+        .filter(|edited| edited.tool.as_ref().is_some_and(|tool| tool.pinned == Some(pin)))
+        .context("the pin could not be rewritten; write it yourself")?;
+    if !keep_effect && tool.pinned != Some(pin) && effect::may_do_more(old, new) {
+        let edits = effect::corrections(edited, new);
+        ensure!(
+            edits.is_empty(),
+            "nothing was accepted, because the tool may now change things, and {name} says \
+             otherwise. In {}:\n  - {}\nThen reload, and accept it again. If you know that the \
+             tool does no more than before, add --keep-effect",
+            path.display(),
+            edits.join("\n  - ")
+        );
+    }
+
     kept::add(&context.layout, service, &[new])?;
-    replace_file(&path, &lines.0.concat())?;
-    let changes = put_in_force(name, new, context).or_else(|error| {
+    replace_file(&path, &after)?;
+    let reloaded = context.order(Command::Reload).or_else(|error| {
         replace_file(&path, &before)?;
         Err(error.context("nothing was accepted"))
     })?;
+    let Reply::Reloaded { changes, warnings } = reloaded else { return Err(unexpected()) };
     say!("Accepted {name}, in {}, and reloaded the daemon.", path.display());
-    notes.iter().for_each(|note| say!("{note}"));
+    notes.iter().chain(&warnings).for_each(|note| say!("{note}"));
+    warn_of_unsent(edited, new);
     for change in changes.iter().filter(|change| **change != format!("changed operations.{name}")) {
         say!("That put an earlier edit in force too: {change}");
     }
     Ok(())
 }
 
-/// Returns what the reload changed.
-fn put_in_force(name: &str, new: &Offer, context: &mut Context) -> anyhow::Result<Vec<String>> {
-    let manifest = load(&context.layout).context("the manifest does not fit the new definition")?;
-    let operation = manifest.operations.get(name).filter(|operation| {
-        operation.tool.as_ref().is_some_and(|tool| tool.pinned == Some(new.pin))
-    });
-    let body = operation.context("the pin could not be rewritten; write it yourself")?.body.iter();
-    let sent: Vec<_> = body.flat_map(Tool::argument_names).collect();
-    let Reply::Reloaded { changes, .. } = context.order(Command::Reload)? else {
-        return Err(unexpected());
-    };
-    for key in table::required(&new.definition["inputSchema"]) {
+fn warn_of_unsent(operation: &Operation, tool: &Offer) {
+    let sent: Vec<_> = operation.body.iter().flat_map(Tool::argument_names).collect();
+    for key in table::required(&tool.definition["inputSchema"]) {
         if !sent.contains(&key) {
+            let name = &operation.name;
             say!("warning: the tool requires `{}`, which {name} does not send", brief(key));
         }
     }
-    Ok(changes)
 }
 
 impl Lines {

@@ -2,6 +2,7 @@
 
 mod accept;
 mod difference;
+mod effect;
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,9 @@ pub enum ToolsCommand {
         operation: String,
         /// As `diff` printed it. If the tool has changed again since, nothing is accepted
         pin: Pin,
+        /// Keep a name, `effect` or `risk` that says less than the tool may now do
+        #[arg(long)]
+        keep_effect: bool,
     },
 }
 
@@ -47,6 +51,8 @@ struct Review<'a> {
     has_old_definition: bool,
     differences: Vec<Difference>,
     signs: Vec<&'static str>,
+    /// The tool may change things, and did not say so in this way before.
+    may_do_more: bool,
     error: Option<String>,
 }
 
@@ -75,13 +81,13 @@ impl ToolsCommand {
                 ensure!(service.is_none() || !services.is_empty(), "that service has no `tool`");
                 diff(&services, format, context)
             }
-            Self::Accept { operation: name, pin } => {
+            Self::Accept { operation: name, pin, keep_effect } => {
                 let mut all = services.values().flatten();
                 let Some((operation, tool)) = all.find(|(found, _)| found.name.as_str() == name)
                 else {
                     bail!("no operation of that name has a `tool`; see `enigmagent tools diff`");
                 };
-                accept::run(operation, tool, pin, context)
+                accept::run(operation, tool, pin, keep_effect, context)
             }
         }
     }
@@ -147,6 +153,7 @@ impl<'a> Review<'a> {
             has_old_definition: old.is_some(),
             differences: new.map(between).unwrap_or_default(),
             signs: new.map(Offer::signs).unwrap_or_default(),
+            may_do_more: new.is_some_and(|new| effect::may_do_more(old, new)),
             error: offers.as_ref().err().map(|error| format!("{error:#}")),
         }
     }
@@ -168,6 +175,10 @@ impl<'a> Review<'a> {
         text.extend(self.differences.iter().map(Difference::text));
         if !self.signs.is_empty() {
             text += &format!("  It shows signs of poisoning: {}.\n", joined(&self.signs));
+        }
+        if self.may_do_more {
+            text +=
+                "  It may change things, so the operation's name, effect and risk must say so.\n";
         }
         text + &format!("  To accept this: {} tools accept {operation} {pin}\n", program(context))
     }

@@ -81,6 +81,9 @@ impl Resolver {
             (&Method::GET, "/status") => return Ok(rest::status(&self.broker, &bearer)),
             _ => return Err(refuse(Code::NotFound.because("this listener serves POST /resolve"))),
         };
+        if request.uri().query().is_some() {
+            return Err(refuse(Code::InvalidArguments.because("this route takes no query")));
+        }
         let patience = self.manifest().listen.client_timeout;
         let body =
             http::read_body(request.into_body(), 16 << 10, patience, None).await.map_err(refuse)?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::Fields;
 use super::node::Node;
+use super::{Fields, Severity};
 use crate::model::{Host, SecretName};
 
 #[derive(Clone)]
@@ -36,6 +36,11 @@ impl Capture {
             node.one_or_many()
                 .iter()
                 .filter_map(|node| node.parse("name the host that may receive the secret"))
+                .inspect(|domain: &Host| {
+                    if let Some(warning) = domain.coverage_warning() {
+                        node.report(Severity::Warning, warning, "change `domain`");
+                    }
+                })
                 .collect()
         });
         let ttl = table.read("ttl", Node::duration);

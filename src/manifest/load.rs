@@ -67,6 +67,14 @@ impl Loaded {
         Self::compile(&sources, layout, problems)
     }
 
+    /// The files as they would be if the one at `path` had this text.
+    pub fn with_file(path: &Path, text: &str, layout: &Layout) -> Self {
+        let (mut sources, problems) = sources(layout);
+        sources.retain(|source| *source.path != *path);
+        sources.push(Source::new(path, text, layout.daemon_uid()));
+        Self::compile(&sources, layout, problems)
+    }
+
     fn compile(sources: &[Source], layout: &Layout, mut found: Vec<Problem>) -> Self {
         let mut syntax = Vec::new();
         let documents: Vec<DeValue> = sources.iter().map(|file| parse(file, &mut syntax)).collect();

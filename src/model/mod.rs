@@ -22,4 +22,4 @@ pub use id::{ApprovalId, ChildId, Id, MessageId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use reference::Reference;
 pub use refusal::{Code, Refusal};
-pub use text::{closest, duration, is_deceptive, printable, visible, without_bom};
+pub use text::{closest, duration, is_deceptive, printable, quotable, visible, without_bom};

@@ -54,6 +54,7 @@ pub enum Change {
         name: SecretName,
         reference: Reference,
         domains: Vec<Host>,
+        forget_previous: bool,
     },
     ImportSecrets {
         secrets: Vec<NewSecret>,

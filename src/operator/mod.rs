@@ -3,6 +3,7 @@
 //! The daemon has an [`Operator`] behind its socket. When no daemon runs, the CLI takes the lock
 //! and makes its own, so both ways run the same code.
 
+mod check;
 mod command;
 mod edit;
 mod error;
@@ -14,6 +15,7 @@ mod serving;
 
 use std::sync::Arc;
 
+pub use check::{needs_vault, vault_problems};
 pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Terms};
 pub use error::OperatorError;
 pub use reinstate::{Source, reinstate};
@@ -67,7 +69,7 @@ impl Operator {
             Command::Status => self.status(key),
             Command::Lock => self.lock(visit),
             Command::Unlock => self.unlock(key, visit),
-            Command::Reload => self.reload(Some(visit)),
+            Command::Reload => self.reload(Some((key, visit))),
             Command::ListSecrets => self.with_vault(key, |open| Ok(Reply::Secrets(open.secrets()))),
             Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
             Command::Selftest => self.selftest(key),

@@ -1,6 +1,5 @@
 //! The part of the operator's work that needs a running broker.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +11,7 @@ use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::{Agent, Children, Roster};
-use crate::manifest::{Manifest, Problem};
+use crate::manifest::Manifest;
 use crate::model::{Code, Visit};
 use crate::store::{Database, Store};
 use crate::sys::{Key, supervisor};
@@ -146,17 +145,6 @@ impl Operator {
         })
     }
 
-    /// Each secret that stops an operation, if the vault is open to tell.
-    pub(super) fn unusable_secrets(&self) -> BTreeSet<Problem> {
-        let (Some(open), Some(serving)) = (&self.open, &self.serving) else {
-            return BTreeSet::new();
-        };
-        let manifest = serving.broker.manifest();
-        let uses = manifest.secrets_by_service.iter().flatten();
-        uses.filter_map(|wanted| open.vault.content().secret_for(wanted).err()?.problem(wanted))
-            .collect()
-    }
-
     fn open_for_good(&self, key: &Key, database: &Arc<Database>) -> Result<Open, OperatorError> {
         let mut open = self.open_vault(key)?;
         let store = Store::new(database.clone(), &open.vault.content().audit_key);
@@ -165,7 +153,7 @@ impl Operator {
     }
 
     fn announce(&self) {
-        self.unusable_secrets().iter().for_each(Problem::log);
+        self.log_vault_problems();
         if self.open.is_some() {
             supervisor::report_status("unlocked");
             tracing::info!("unlocked");

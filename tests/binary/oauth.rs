@@ -337,11 +337,12 @@ fn a_secret_must_be_bound_to_the_token_endpoint_and_to_the_host_that_gets_the_to
 
 #[test]
 fn a_token_endpoint_is_held_to_the_services_networks() {
-    let world = World::new(3600, "");
+    let mut world = World::new(3600, "");
     let manifest = world.home.read("enigmagent.toml");
     world.home.manifest(manifest.replace("allow_networks = [\"127.0.0.1/32\"]", ""));
     world.home.run("check").fails("calls to localhost would be refused");
-    world.home.run("reload").ok();
+    world.daemon.stop();
+    world.daemon = world.home.serve();
     assert_has(
         world.call("one").refused(502, "destination_not_allowed"),
         "token endpoint's address",

@@ -75,7 +75,7 @@ fn it_shows_what_a_fooled_agent_could_do_until_rules_close_it_and_sends_nothing(
 
 #[test]
 fn it_fails_for_an_operation_that_no_honest_call_gets_through() {
-    let broken = "[[rules]]\nname = 'typo'\noperations = ['refund']\nwhen = 'params.note > 5'\nverdict = 'deny'\n\
+    let broken = "[[rules]]\nname = 'typo'\noperations = ['refund']\nwhen = 'int(params.note) > 5'\nverdict = 'deny'\n\
         [[rules]]\noperations = ['close']\nverdict = 'deny'\n";
     let setup = Setup::new(Api::ok(), &format!("{DESK}{broken}"));
     let ran = setup.home.run("selftest");

@@ -62,6 +62,8 @@ pub enum Unusable {
     Missing,
     Expired,
     Misbound,
+    /// The host is under one of its domains, but across a public suffix.
+    AcrossSuffix,
     ControlCharacter,
     /// It is a reference, where only a value will do.
     Elsewhere,
@@ -129,7 +131,8 @@ impl Binding {
         if self.has_expired() {
             Err(Unusable::Expired)
         } else if !self.covers(&wanted.host) {
-            Err(Unusable::Misbound)
+            let is_near = self.domains.iter().any(|domain| domain.stops_short_of(&wanted.host));
+            Err(if is_near { Unusable::AcrossSuffix } else { Unusable::Misbound })
         } else if wanted.in_header_or_url && self.has_control_character {
             Err(Unusable::ControlCharacter)
         } else if self.reference.is_some()
@@ -159,6 +162,10 @@ impl Unusable {
             Self::Expired => (Code::SecretUnavailable, "has expired"),
             Self::Elsewhere => (Code::SecretUnavailable, "must be in the vault itself"),
             Self::Misbound => (Code::DomainMismatch, "is not bound to this operation's host"),
+            Self::AcrossSuffix => (
+                Code::DomainMismatch,
+                "is not bound to this operation's host, since no domain reaches across a public suffix",
+            ),
             Self::ControlCharacter => {
                 (Code::SecretUnavailable, "cannot be sent in a header or URL")
             }
@@ -185,6 +192,13 @@ impl Unusable {
             Self::Misbound => (
                 format!("is not bound to {host}"),
                 format!("if it belongs there, run: enigmagent secret bind {name} --domain {hosts}"), ),
+            Self::AcrossSuffix => (
+                format!(
+                    "is not bound to {host}: its domain stops at the public suffix {}, under which strangers can have names",
+                    host.public_suffix()
+                ),
+                format!("if that host is yours, name it in full: enigmagent secret bind {name} --domain {hosts}"),
+            ),
             Self::Elsewhere => (
                 "is in an outside store, where neither a refresh token nor a store's own credential can be".to_owned(),
                 format!("run: enigmagent secret set {name}"),

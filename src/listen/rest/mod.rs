@@ -113,7 +113,7 @@ impl Asked<'_> {
             (&Method::GET, "list", None) => Ok(http::json(&entries(broker, bearer)?)),
             (&Method::GET, "status", None) => Ok(status(broker, bearer)),
             // There is no dry run here, and asking for one must not change anything.
-            (&Method::POST | &Method::DELETE, "secrets" | "tokens" | "messages", _)
+            (&Method::POST | &Method::DELETE, ..) | (_, "tokens", _)
                 if head.uri.query().is_some() =>
             {
                 refuse(Code::InvalidArguments.because("this route takes no query"))

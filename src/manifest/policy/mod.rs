@@ -194,12 +194,13 @@ impl Guard {
 
 impl Risk {
     pub const OF_WRITE: f64 = 5.0;
+    pub const OF_DESTROY: f64 = 8.0;
 
     fn of(effect: Effect) -> Self {
         Self::Fixed(match effect {
             Effect::Read => 1.0,
             Effect::Write => Self::OF_WRITE,
-            Effect::Destroy => 8.0,
+            Effect::Destroy => Self::OF_DESTROY,
         })
     }
 

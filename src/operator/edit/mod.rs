@@ -36,8 +36,8 @@ impl Editor<'_> {
             Change::ImportSecrets { secrets, overwrite } => {
                 self.import_secrets(secrets, *overwrite)
             }
-            Change::LinkSecret { name, reference, domains } => {
-                self.link_secret(name, reference, domains)
+            Change::LinkSecret { name, reference, domains, forget_previous } => {
+                self.link_secret(name, reference, domains, *forget_previous)
             }
             Change::AddDecoy { secret, agent } => self.add_decoy(secret, agent.as_ref()),
             Change::RemoveSecret { name } => self.remove_secret(name),

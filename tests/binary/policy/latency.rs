@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::{manifest, reload, verdict};
+use super::{manifest, verdict};
 use crate::support::{Api, Door, Setup, respond};
 
 const PADDED: &str = r#"
@@ -49,11 +49,9 @@ fn a_padded_answer_is_never_early_and_all_its_failures_look_alike() {
 #[test]
 fn a_budget_does_not_show_how_a_padded_call_failed() {
     let policy = format!("{PADDED}[[limits]]\noperations = 'probe'\nmax = 1\nper = '1d'");
-    let setup = super::setup("");
-    reload(
-        &setup,
-        &manifest(&policy).replace("URL", "https://localhost").replace("allow_networks", "#"),
-    );
+    let closed =
+        manifest(&policy).replace("URL", "https://localhost").replace("allow_networks", "#");
+    let setup = Setup::with_manifest(Api::ok(), &closed);
     setup.call("probe", r#"{"how":""}"#).failed(502, "operation_failed");
     assert_eq!(verdict(&setup, &setup.token, "probe", json!({ "how": "" })), "limit_exceeded");
 }

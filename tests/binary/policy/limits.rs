@@ -150,7 +150,9 @@ fn an_amount_comes_back_only_if_its_request_never_left() {
 
     let closed =
         manifest(&budget(100)).replace("URL", "https://localhost").replace("allow_networks", "#");
-    reload(&setup, &closed);
+    setup.home.manifest(closed);
+    setup.daemon.stop();
+    setup.daemon = setup.home.serve();
     refund(&setup, &setup.token, 70).refused(502, "destination_not_allowed");
     setup.daemon.stop();
     crash(&mut setup);

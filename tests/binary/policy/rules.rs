@@ -60,7 +60,7 @@ fn a_rule_that_cannot_be_evaluated_denies() {
 
 #[test]
 fn a_rule_that_gives_no_boolean_or_loops_for_too_long_denies() {
-    let rules = deny("refund", "params.amount")
+    let rules = deny("refund", "[params.amount, true][0]")
         + &deny("post", "params.text.exists(a, params.text.exists(b, a + b == 1))");
     let setup = setup(&rules);
     assert_eq!(verdict(&setup, &setup.token, "refund", json!({ "amount": 0 })), "denied_by_rule");

@@ -44,9 +44,11 @@ impl RangeRequest {
     /// `reach` gives the most bytes that one secret can take.
     pub fn of(draft: &Draft, reach: impl FnOnce() -> usize) -> Result<Self, Refusal> {
         let method = &draft.operation().method;
+        // On a write, it can say where the body goes.
+        let is_download = method == Method::POST || method.is_safe() && method != Method::HEAD;
         let mut given = [RANGE, AZURE_RANGE]
             .into_iter()
-            .filter(|name| method == Method::GET || method != Method::HEAD && name == RANGE)
+            .filter(|name| method == Method::GET || is_download && name == RANGE)
             .flat_map(|name| {
                 draft.header_values(name.clone()).map(move |value| (name.clone(), value))
             })

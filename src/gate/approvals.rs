@@ -102,7 +102,7 @@ impl Held {
     /// or depends on text that the agent has read since.
     pub(super) fn covers(&self, rule: &Rule, now: Standing) -> bool {
         let Petition { rules, tainted, flagged, .. } = &self.petition;
-        let reads = |field| rule.when.as_ref().is_some_and(|when| when.text.contains(field));
+        let reads = |field| rule.when.as_ref().is_some_and(|when| when.reads("agent", field));
         let was_shown = rules.contains(&as_written(rule))
             || rules.is_empty() && self.petition.rule == rule.scope.name;
         was_shown

@@ -150,7 +150,7 @@ fn a_compression_bomb_is_refused_at_the_limit_and_never_unpacked() {
 fn websocket_messages_count_against_their_agents_memory() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let service = SERVICE.replace("URL", &format!("http://{}", listener.local_addr().unwrap()));
-    let operation = "[operations.talk]\nservice = 'api'\nrequest = 'GET /talk'\npassthrough = true";
+    let operation = "[operations.talk]\nservice = 'api'\nrequest = 'GET /talk'\npassthrough = true\nwebsocket = true";
     let (home, token) = Home::ready(&format!("{LITTLE_MEMORY}{service}{operation}"));
     let daemon = home.serve();
     thread::spawn(move || {

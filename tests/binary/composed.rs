@@ -122,7 +122,7 @@ fn the_token_is_taken_from_where_an_sdk_puts_its_key_and_never_goes_on() {
 #[test]
 fn only_listed_headers_and_query_names_go_on() {
     let setup = Setup::new(Api::ok(), OPERATIONS);
-    let headers = "Stripe-Account: a\r\nx-amz-copy-source: b\r\nCookie: c\r\nAccept-Encoding: br\r\nX-Fixed: theirs\r\n\
+    let headers = "Cookie: c\r\nAccept-Encoding: br\r\nX-Fixed: ours\r\n\
                    Range: bytes=0-1\r\nAccept: text/x\r\nX-Account: acme\r\nanthropic-version: 1\r\n";
     let mut sent = passes(&setup, "PUT /api/files/a", headers, "").headers;
     sent.retain(|(name, _)| {
@@ -141,13 +141,12 @@ fn only_listed_headers_and_query_names_go_on() {
         kept
     );
 
-    let chat = passes(
-        &setup,
-        "POST /api/v1/chat?beta=true",
-        &format!("{JSON}Range: bytes=0-1\r\n"),
-        r#"{"model":"mini"}"#,
-    );
-    assert_eq!((&*chat.target, chat.header("range")), ("/v1/chat?beta=true", None));
+    for header in ["Stripe-Account: a\r\n", "x-amz-copy-source: b\r\n", "X-Fixed: theirs\r\n"] {
+        send(&setup, "PUT /api/files/a", header, "").refused(400, "invalid_arguments");
+    }
+
+    let chat = passes(&setup, "POST /api/v1/chat?beta=true", JSON, r#"{"model":"mini"}"#);
+    assert_eq!(chat.target, "/v1/chat?beta=true");
     assert_has(
         send(&setup, "PUT /api/files/a?acl", "", "").refused(400, "invalid_arguments"),
         "forward_query",

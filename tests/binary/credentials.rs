@@ -109,14 +109,14 @@ fn framing_that_s3_would_store_as_content_is_refused() {
         chunked.to_owned(),
         format!("{chunked}{hash}-AWS4-HMAC-SHA256-PAYLOAD\r\n"),
         format!("{hash}-UNSIGNED-PAYLOAD-TRAILER\r\n"),
+        "X-Amz-Acl: b\r\n".into(),
+        "X-Amz-Meta-Snowball-Auto-Extract: true\r\n".into(),
     ] {
         put(&headers).refused(400, "invalid_arguments");
     }
     assert!(setup.api.received().is_empty());
 
-    put(
-        "X-Amz-Security-Token: a\r\nX-Amz-Acl: b\r\nX-Amz-Meta-Snowball-Auto-Extract: true\r\nX-Amz-Meta-A: c\r\n",
-    );
+    put("X-Amz-Security-Token: a\r\nX-Amz-Meta-A: c\r\n");
     let sent = setup.api.last();
     let mut names: Vec<_> =
         sent.headers.iter().filter_map(|(name, _)| name.strip_prefix("x-amz-")).collect();

@@ -41,7 +41,7 @@ fn a_call_goes_out_alike_comes_back_scrubbed_and_is_audited() {
         let data = json!({ "key": format!("Bearer {}", "*".repeat(KEY.len())) });
         assert_eq!(
             result,
-            json!({ "operation": "echo", "status": 200, "ok": true, "data": data }),
+            json!({ "operation": "echo", "status": 200, "ok": true, "masked": 1, "data": data }),
             "{door:?}"
         );
         let sent = setup.api.last();

@@ -3,7 +3,7 @@
 use crate::support::{Api, Setup, assert_has, operation};
 
 const USUAL: &str =
-    "X-Stainless-Lang: js\r\nSec-Fetch-Mode: cors\r\nTraceparent: 00-1\r\nAccept-Encoding: br\r\n";
+    "X-Stainless-Os: Linux\r\nSec-Fetch-Mode: cors\r\nTraceparent: 00-1\r\nAccept-Encoding: br\r\n";
 
 fn payout(rest: &str) -> String {
     operation("payout", "POST /payouts", &format!("passthrough = true\n{rest}"))
@@ -25,8 +25,7 @@ fn an_unknown_header_is_refused_with_the_line_that_would_allow_it() {
     assert_eq!(send("Stripe-Account: acct_1\r\nX-Mine-Id: 7\r\n").status, 200);
     let sent = setup.api.last();
     assert_eq!(sent.header("stripe-account"), Some("acct_1"));
-    for name in
-        ["x-mine-id", "x-stainless-lang", "sec-fetch-mode", "traceparent", "accept-encoding"]
+    for name in ["x-mine-id", "x-stainless-os", "sec-fetch-mode", "traceparent", "accept-encoding"]
     {
         assert_eq!(sent.header(name), None);
     }

@@ -39,12 +39,16 @@ fn every_long_value_in_the_vault_is_scrubbed_from_every_answer_through_every_doo
     let expected = format!("{} {} {short} {}", stars(OTHER), stars(previous), stars(&hex));
     for door in Door::ALL {
         let result = door.call(&setup, &setup.token, "read", json!({}));
-        assert_eq!(result["data"]["file"], expected, "{door:?}");
-        assert!(door == Door::Passthrough || result["masked"] == 3, "{result}");
+        assert_eq!(
+            (&result["data"]["file"], &result["masked"]),
+            (&json!(expected), &json!(3)),
+            "{door:?}"
+        );
     }
-    assert_eq!(setup.proxy("POST /read", "", "").header("enigmagent-masked"), Some("3"));
     let outcomes = setup.home.records("outcome");
-    assert!(outcomes.len() == 8 && outcomes.iter().all(|outcome| outcome["masked"] == 3));
+    assert!(
+        outcomes.len() == Door::ALL.len() && outcomes.iter().all(|outcome| outcome["masked"] == 3)
+    );
 }
 
 #[test]

@@ -110,6 +110,7 @@ fn the_apis_status_headers_and_body_arrive_without_its_key_or_cookies() {
         json!(reply.headers),
         json!([
             ["content-length", length],
+            ["enigmagent-masked", "3"],
             ["enigmagent-request-id", id],
             ["retry-after", "7"],
             ["x-echo", stars()],
@@ -273,9 +274,9 @@ fn an_upload_goes_on_as_it_arrives_and_a_cut_one_never_looks_whole() {
     let daemon = home.serve();
     for (ending, expected) in [("0\r\nX-Trailer: 1\r\n\r\n", "0\r\n\r\n"), ("", "")] {
         let mut client = daemon.connect();
-        write!(client, "PUT /proxy/api/put HTTP/1.1\r\nHost: x\r\nx-api-key: {token}\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n").unwrap();
+        write!(client, "PUT /proxy/api/put HTTP/1.1\r\nHost: x\r\nx-api-key: {token}\r\nTransfer-Encoding: chunked\r\n\r\n6\r\nfirst\n\r\n").unwrap();
         let (mut api, mut seen) = (listener.accept().unwrap().0, Vec::new());
-        while !seen.ends_with(b"first\r\n") {
+        while !seen.ends_with(b"first\n\r\n") {
             seen.push(0);
             api.read_exact(std::slice::from_mut(seen.last_mut().unwrap())).unwrap();
         }

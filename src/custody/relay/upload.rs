@@ -1,6 +1,8 @@
 //! A client's body on its way to the API. No byte leaves before all that could make it part of a
 //! secret has been searched.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
@@ -8,6 +10,9 @@ use hyper::body::{Body, Incoming};
 use super::Monitor;
 use crate::custody::egress::{Activity, Upload, UploadSender};
 use crate::model::{Code, Refusal};
+
+/// How long a request's head waits for the first piece of its body.
+const FIRST_PIECE: Duration = Duration::from_millis(250);
 
 pub struct Searched<'a, M> {
     body: Incoming,
@@ -19,7 +24,7 @@ pub struct Searched<'a, M> {
 }
 
 impl<'a, M: Monitor> Searched<'a, M> {
-    /// Returns once the first piece has been searched, so a short body is refused with nothing sent.
+    /// Searches the first piece if that comes soon, so a short body is refused with nothing sent.
     pub async fn begin(
         body: Incoming,
         monitor: &'a M,
@@ -27,7 +32,7 @@ impl<'a, M: Monitor> Searched<'a, M> {
     ) -> Result<(Self, Upload), Refusal> {
         let ((sender, upload), held) = (Upload::new(body.size_hint()), BytesMut::new());
         let mut searched = Self { body, held, sender, has_ended: false, monitor, activity };
-        searched.pass_piece().await?;
+        tokio::time::timeout(FIRST_PIECE, searched.pass_piece()).await.unwrap_or(Ok(()))?;
         Ok((searched, upload))
     }
 

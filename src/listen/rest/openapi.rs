@@ -55,7 +55,7 @@ fn describe(operation: &Operation) -> Value {
 fn result(operation: &Operation) -> Value {
     let mut properties = json!({
         "operation": { "const": operation.name },
-        "ok": { "type": "boolean", "description": "Whether the API's status is 2xx" },
+        "ok": { "type": "boolean", "description": "Whether the API reported success" },
     });
     if !matches!(operation.returns, Returns::Ok) {
         properties["status"] = json!({ "type": "integer", "description": "The API's status" });
@@ -66,7 +66,16 @@ fn result(operation: &Operation) -> Value {
     }
     let required: Vec<String> =
         properties.as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    if !operation.failures.is_empty() {
+        properties["failure"] =
+            json!({ "type": "string", "description": "Why a 2xx status is not `ok`" });
+    }
+    if operation.returns.has_data() {
+        properties["masked"] =
+            json!({ "type": "integer", "description": "How many secrets were overwritten" });
+    }
     if operation.guard.is_untrusted {
+        properties["removed"] = json!({ "type": "integer", "description": "How many invisible characters were taken out" });
         properties["signs"] = json!({ "type": "array", "items": { "type": "string" }, "description": "Signs of prompt injection in the data" });
     }
     if !operation.guard.redact.is_empty() {

@@ -54,28 +54,32 @@ struct Known {
 
 /// In lower case. A final `*` stands for any characters.
 #[derive(Clone, Default, Deserialize)]
-struct Names(Vec<String>);
+#[serde(from = "Vec<String>")]
+struct Names {
+    whole: foldhash::HashSet<String>,
+    starts: Vec<String>,
+}
 
 impl Forward {
     pub(in crate::manifest) fn read(table: &Table) -> Self {
         let name = |node: &Node| headers::name(node.text()?, node).map(|name| name.to_string());
         Self {
-            headers: Names(table.each("forward_headers", forwarded)),
-            dropped: Names(table.each("drop_headers", name)),
+            headers: table.each("forward_headers", forwarded).into(),
+            dropped: table.each("drop_headers", name).into(),
             query: table.each("forward_query", |node| Some(node.text()?.trim().to_owned())),
         }
     }
 
     pub(in crate::manifest) fn extend(&mut self, more: Self) {
-        self.headers.0.extend(more.headers.0);
-        self.dropped.0.extend(more.dropped.0);
+        self.headers.extend(more.headers);
+        self.dropped.extend(more.dropped);
         self.query.extend(more.query);
     }
 
     /// The operator's word comes first, but only a name that is written out forwards a credential.
     pub fn treatment(&self, name: &HeaderName) -> Treatment {
         let name = name.as_str();
-        if self.headers.0.iter().any(|listed| listed == name) {
+        if self.headers.whole.contains(name) {
             Treatment::Forwarded
         } else if self.dropped.has(name) || KNOWN.withheld.has(name) {
             Treatment::Withheld
@@ -106,9 +110,19 @@ impl Forward {
 
 impl Names {
     fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|listed| {
-            listed.strip_suffix('*').map_or(listed == name, |start| name.starts_with(start))
-        })
+        self.whole.contains(name) || self.starts.iter().any(|start| name.starts_with(start))
+    }
+
+    fn extend(&mut self, more: Self) {
+        self.whole.extend(more.whole);
+        self.starts.extend(more.starts);
+    }
+}
+
+impl From<Vec<String>> for Names {
+    fn from(listed: Vec<String>) -> Self {
+        let starts = listed.iter().filter_map(|name| name.strip_suffix('*')).map(str::to_owned);
+        Self { starts: starts.collect(), whole: listed.into_iter().collect() }
     }
 }
 

@@ -89,6 +89,11 @@ impl Expression {
         self.check_params(node, &all);
     }
 
+    /// Whether its result can depend on this field of a variable, such as `agent.tainted`.
+    pub fn reads(&self, variable: &str, field: &str) -> bool {
+        self.references.reads(variable, field)
+    }
+
     /// What it asks of `agent.name`. Only the vault knows whether any agent passes.
     pub fn name_tests(&self) -> &[NameTest] {
         &self.references.name_tests
@@ -103,7 +108,7 @@ impl Expression {
         let deadline = Deadline::after(MOST_TIME);
         let mut context = Context::with_env(self.env.clone());
         context.set_interrupt(&deadline);
-        let read = arguments.filter(|(name, _)| self.references.reads(name));
+        let read = arguments.filter(|(name, _)| self.reads("params", name));
         context.add_variable_from_value("params", map(read));
         for name in &self.variables {
             context.add_variable_from_value(name, convert(&variable(name)?));

@@ -77,7 +77,11 @@ impl Door {
                 if reply.header("enigmagent-error").is_some() {
                     return data;
                 }
-                json!({ "operation": operation, "status": reply.status, "ok": reply.status < 300, "data": data })
+                let mut result = json!({ "operation": operation, "status": reply.status, "ok": reply.status < 300, "data": data });
+                if let Some(count) = reply.header("enigmagent-masked") {
+                    result["masked"] = count.parse().unwrap();
+                }
+                result
             }
         }
     }

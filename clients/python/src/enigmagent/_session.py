@@ -221,6 +221,9 @@ def _outcome(response: Response) -> OperationResult:
             replayed=response.headers.get("idempotent-replayed") == "true",
             signs=tuple(it.get("signs", ())),
             redacted=dict(it.get("redacted", {})),
+            masked=it.get("masked", 0),
+            removed=it.get("removed", 0),
+            failure=it.get("failure"),
         )
 
     return _read(response, shape, is_safe=False)

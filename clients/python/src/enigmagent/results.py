@@ -22,6 +22,12 @@ class OperationResult:
     """The signs of prompt injection that were found in `data`."""
     redacted: dict[str, int] = field(default_factory=dict, hash=False)
     """How many values of each kind were taken out of `data`."""
+    masked: int = 0
+    """How many secrets in `data` were overwritten with `*`."""
+    removed: int = 0
+    """How many invisible characters were taken out of `data`."""
+    failure: str | None = None
+    """Why the call is not `ok`, if the API's status does not say."""
 
     def to_dict(self) -> dict[str, Any]:
         """The result in the daemon's own shape."""
@@ -29,9 +35,12 @@ class OperationResult:
             "operation": self.operation,
             "status": self.status,
             "ok": self.ok,
+            "failure": self.failure,
             # Before the data, which they warn of, and whose end a framework may cut off.
             "signs": list(self.signs) or None,
             "redacted": dict(self.redacted) or None,
+            "masked": self.masked or None,
+            "removed": self.removed or None,
             "data": self.data,
             "captured": list(self.captured) or None,
         }

@@ -97,7 +97,9 @@ fn spellings(value: &str, mut readings: Vec<String>, part: Part) -> Vec<Needle> 
     for reading in readings.iter().map(String::as_bytes) {
         needles.push(exact(reading.to_vec()));
         needles.push(exact(const_hex::encode(reading).into_bytes()));
-        needles.extend((0..3).flat_map(|offset| base64(reading, offset)));
+        // Less than one group of base64 would be found in any text.
+        let encoded = (0..3).flat_map(|offset| base64(reading, offset));
+        needles.extend(encoded.filter(|needle| needle.bytes.len() >= 4));
     }
     needles.retain(|needle| !needle.bytes.is_empty());
     for needle in &mut needles {

@@ -10,9 +10,9 @@ use std::ops::Range;
 
 use foldhash::{HashMap, quality};
 
-use super::forms;
 use super::layers::{self, Sought};
 use super::stretches::Stretches;
+use super::{forms, starts};
 
 /// Shorter values could be ordinary words, and could be guessed by asking.
 pub const WINDOW: usize = 16;
@@ -124,11 +124,19 @@ impl<T> Recogniser<T> {
         }
     }
 
-    /// How much of a text's beginning can be part of no value that goes on after its end. It
-    /// shows only the rough length of the longest value.
+    /// How much of a text's beginning can be part of no value that goes on after its end. That
+    /// shows the rough length of the longest value, and no more of any than whether it has blank
+    /// space or a quote.
     pub fn settled(&self, text: &[u8]) -> usize {
         let overlap = WIDEST_OVERLAP.min((self.longest * layers::GROWTH).next_power_of_two());
-        layers::cut_at_or_before(text, text.len().saturating_sub(overlap))
+        let ends_word = |&end: &usize| {
+            let last = text[end - 1];
+            b" \"\r\n".contains(&last)
+                && !self.alphabet[usize::from(last)]
+                && !starts::may_be_wrapped(&text[..end])
+        };
+        let least = layers::cut_at_or_before(text, text.len().saturating_sub(overlap));
+        (least + 1..=text.len()).rev().find(ends_word).unwrap_or(least)
     }
 
     #[inline]

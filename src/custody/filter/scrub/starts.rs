@@ -48,3 +48,16 @@ pub fn is_base64(byte: u8) -> bool {
         | (byte == b'-')
         | (byte == b'_')
 }
+
+/// Whether a finished line ends as one of base64 does, escaped or not. Encoders wrap at 60 to 76
+/// characters. A digest or an id is shorter, or has letters of one case only.
+pub fn may_be_wrapped(line: &[u8]) -> bool {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let is_part = |byte: &u8| is_base64(*byte) || b"%&#;\\".contains(byte);
+    line.last_chunk::<60>().is_some_and(|last| {
+        last.iter().all(is_part)
+            && last.iter().any(u8::is_ascii_uppercase)
+            && last.iter().any(u8::is_ascii_lowercase)
+    })
+}

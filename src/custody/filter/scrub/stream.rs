@@ -58,7 +58,7 @@ impl Stream {
     /// silence after it. A line of wrapped base64 waits for the next, with which it may spell a secret.
     pub fn release_lines(&mut self, out: &mut Vec<u8>) {
         let mut ends = memchr::memchr2_iter(b'\n', b'\r', &self.held).rev().map(|at| at + 1);
-        let last_end = ends.find(|end| !may_be_wrapped(&self.held[..*end]));
+        let last_end = ends.find(|end| !starts::may_be_wrapped(&self.held[..*end]));
         self.release_settled(last_end.unwrap_or(0), out);
     }
 
@@ -139,17 +139,4 @@ impl Stream {
         }
         if out.is_empty() { *out = released } else { out.extend_from_slice(&released) }
     }
-}
-
-/// Whether a finished line ends as one of base64 does, escaped or not. Encoders wrap at 60 to 76
-/// characters. A digest or an id is shorter, or has letters of one case only.
-fn may_be_wrapped(line: &[u8]) -> bool {
-    let line = line.strip_suffix(b"\n").unwrap_or(line);
-    let line = line.strip_suffix(b"\r").unwrap_or(line);
-    let is_part = |byte: &u8| starts::is_base64(*byte) || b"%&#;\\".contains(byte);
-    line.last_chunk::<60>().is_some_and(|last| {
-        last.iter().all(is_part)
-            && last.iter().any(u8::is_ascii_uppercase)
-            && last.iter().any(u8::is_ascii_lowercase)
-    })
 }

@@ -101,14 +101,14 @@ fn distinct<'a>(
 ) -> impl Iterator<Item = Target<'a>> {
     let mut seen = HashSet::new();
     operations.iter().copied().filter(move |(name, params)| {
-        let read = params.iter().filter(|param| expression.references.reads(&param.name));
+        let read = params.iter().filter(|param| expression.reads("params", &param.name));
         let schemas = Vec::from_iter(read.map(|param| (&param.name, Arc::as_ptr(&param.schema))));
         seen.insert((expression.variables.contains("operation").then_some(*name), schemas))
     })
 }
 
 fn variables(expression: &Expression, (name, params): Target) -> Vec<(&'static str, Type)> {
-    let read = params.iter().filter(|param| expression.references.reads(&param.name));
+    let read = params.iter().filter(|param| expression.reads("params", &param.name));
     let params = read.map(|param| (param.name.clone(), schema::type_of(param.schema.json())));
     let agent = [
         ("name", Type::text()),

@@ -52,9 +52,9 @@ impl References {
         walk.found
     }
 
-    pub fn reads(&self, param: &str) -> bool {
-        let mut paths = self.paths.iter().filter(|(path, _)| path[0] == "params");
-        paths.any(|(path, _)| path.get(1).is_none_or(|read| read == param))
+    pub fn reads(&self, variable: &str, field: &str) -> bool {
+        let mut paths = self.paths.iter().filter(|(path, _)| path[0] == variable);
+        paths.any(|(path, _)| path.get(1).is_none_or(|read| read == field))
     }
 }
 

@@ -26,6 +26,16 @@ pub enum Action {
         revision: u64,
         keep_tokens: bool,
     },
+    /// `vault recover` began a new `state.db`.
+    StateRecover {
+        suspended: Vec<AgentName>,
+    },
+    /// The operator lifted what a recovery had assumed.
+    StateRelease {
+        refill_limits: bool,
+        forget_keys: bool,
+    },
+    ClockAccept,
     SecretSet {
         secret: SecretName,
         domains: Vec<Host>,

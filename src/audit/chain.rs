@@ -16,8 +16,16 @@ const FORMAT: u32 = 1;
 const LAST_SEQ: u64 = 999_999_999_999_999;
 
 /// The events that can occur while the vault is locked.
-const UNKEYED_EVENTS: &[&str] =
-    &["start", "stop", "refused", "suppressed", "repaired", "reload", "reload_failed"];
+const UNKEYED_EVENTS: &[&str] = &[
+    "start",
+    "stop",
+    "refused",
+    "suppressed",
+    "repaired",
+    "reload",
+    "reload_failed",
+    "clock_step",
+];
 
 /// The number and link of the latest record. Before the first record, both are zero.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +68,14 @@ impl Head {
         self.seq < LAST_SEQ
     }
 
-    /// Writes the next record to `out`, and moves on to it.
-    pub(super) fn append(&mut self, event: &Event, key: Option<&ChainKey>, out: &mut Vec<u8>) {
+    /// Writes the next record to `out`, and moves on to it. `state` is a generation of `state.db`.
+    pub(super) fn append(
+        &mut self,
+        event: &Event,
+        state: Option<u64>,
+        key: Option<&ChainKey>,
+        out: &mut Vec<u8>,
+    ) {
         self.seq += 1;
         let start = out.len();
         for (before, number) in [(r#"{"v":"#, FORMAT.into()), (r#","seq":"#, self.seq)] {
@@ -73,6 +87,10 @@ impl Head {
             .print_timestamp(&Timestamp::now(), &mut *out)
             .expect("a vector has room");
         out.push(b'"');
+        if let Some(generation) = state {
+            out.extend_from_slice(br#","state":"#);
+            serde_json::to_writer(&mut *out, &generation).expect("a number is JSON");
+        }
         // The event's members join these, so it loses its braces.
         let brace = out.len();
         serde_json::to_writer(&mut *out, event).expect("events are plain data");

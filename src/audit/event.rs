@@ -11,6 +11,7 @@ use crate::model::{
     AgentName, ApprovalId, Changes, ChildId, Code, Host, MessageId, OperationName, RequestId,
     SecretName, Visit,
 };
+use crate::store::Loss;
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -162,6 +163,14 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         origin: Option<&'a Host>,
         fingerprint: Digest,
+    },
+    /// The system clock moved by this many seconds more than the time that passed.
+    ClockStep {
+        seconds: i64,
+    },
+    /// `state.db` is not as it was last written, and calls are refused.
+    StateLost {
+        cause: Loss,
     },
     /// The checkpoint was missing, or named a record that the log no longer had.
     Unanchored,

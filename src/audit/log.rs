@@ -1,6 +1,7 @@
 //! Appending to the log, and making it last.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::task::Poll;
 
 use parking_lot::Mutex;
@@ -9,12 +10,14 @@ use super::chain::ChainKey;
 use super::checkpoint::Checkpoint;
 use super::writer::{Batch, Writer};
 use super::{Event, Head, retention};
+use crate::clock::Clock;
 use crate::manifest::Retention;
 use crate::sys::{Dir, FileError, Key, Layout};
 
 /// The one writer of a log. Its owner holds the installation's lock.
 pub struct Log {
     layout: Layout,
+    clock: Clock,
     writer: Mutex<Writer>,
     /// Held for a whole flush to disk, which must hold up no call.
     durable: Mutex<Durable>,
@@ -41,11 +44,13 @@ pub enum AuditError {
 
 impl Log {
     /// Opens the log to continue its chain. Until it has a key, records are only hashed.
-    pub fn open(layout: &Layout) -> Result<Self, AuditError> {
+    pub fn open(layout: &Layout, clock: &Clock) -> Result<Self, AuditError> {
         let known = Checkpoint::read(&layout.state).map(|checkpoint| checkpoint.head);
-        let (writer, dropped_bytes) = Writer::open(&layout.audit, known.unwrap_or_default())?;
+        let (writer, dropped_bytes) =
+            Writer::open(&layout.audit, known.unwrap_or_default(), clock.clone())?;
         let log = Self {
             layout: layout.clone(),
+            clock: clock.clone(),
             writer: writer.into(),
             durable: Mutex::default(),
             open_calls: 0.into(),
@@ -108,6 +113,25 @@ impl Log {
         self.writer.lock().key = None;
     }
 
+    /// Whenever this generation of `state.db` has gone up, the next record names it.
+    pub fn follow_state(&self, generation: Arc<AtomicU64>) {
+        let named = generation.load(Ordering::Acquire);
+        self.writer.lock().state = (generation, named);
+    }
+
+    /// Logs each step that the system clock has made, and keeps the clock's file up to date.
+    pub fn report_clock(&self) -> Result<(), AuditError> {
+        for step in self.clock.take_steps() {
+            let length = humantime::format_duration(step.unsigned_abs());
+            let way = if step.is_negative() { "back" } else { "forward" };
+            tracing::warn!(
+                "the system clock stepped {way} by {length}; nothing is deleted or prolonged because of it"
+            );
+            self.write(&Event::ClockStep { seconds: step.as_secs() })?;
+        }
+        Ok(self.clock.save_if_due()?)
+    }
+
     pub fn set_retention(&self, retention: Retention) {
         self.writer.lock().retention = retention;
     }
@@ -168,7 +192,7 @@ impl Log {
     /// the vault is locked.
     pub fn prune(&self, up_to: u64) -> Result<(), AuditError> {
         let (dir, retention) = (Dir::open(&self.layout.audit)?, self.writer.lock().retention);
-        while let Some((name, through)) = retention::oldest_due(&dir, &retention)? {
+        while let Some((name, through)) = retention::oldest_due(&dir, &retention, &self.clock)? {
             let batch = {
                 let mut writer = self.writer.lock();
                 if writer.key.is_none() || through.seq > up_to {
@@ -228,7 +252,7 @@ mod tests {
     #[test]
     fn a_batch_is_written_even_if_the_call_that_began_it_is_given_up() {
         let home = tempfile::tempdir().unwrap();
-        let log = Log::open(&Layout::home(home.path())).unwrap();
+        let log = Log::open(&Layout::home(home.path()), Clock::unsaved()).unwrap();
         log.open_calls.store(1, Ordering::Relaxed);
         let (mut first, mut second) =
             (Box::pin(log.record(&Event::Stop)), Box::pin(log.record(&Event::Stop)));

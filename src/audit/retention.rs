@@ -1,21 +1,28 @@
 //! Which of the log's files have been kept long enough.
 
-use std::time::SystemTime;
+use jiff::Timestamp;
 
 use super::{Head, files, segment};
+use crate::clock::Clock;
 use crate::manifest::Retention;
 use crate::sys::{Dir, FileError};
 
 /// The oldest file and its last record, if that file is due to go. The newest file never is.
-pub fn oldest_due(dir: &Dir, retention: &Retention) -> Result<Option<(String, Head)>, FileError> {
+pub fn oldest_due(
+    dir: &Dir,
+    retention: &Retention,
+    clock: &Clock,
+) -> Result<Option<(String, Head)>, FileError> {
     if retention.keep.is_none() && retention.max_size.is_none() {
         return Ok(None);
     }
     let names = files::list(dir)?;
     let [oldest, _, ..] = &names[..] else { return Ok(None) };
     let written = dir.reader(oldest)?.metadata().and_then(|file| file.modified());
-    let age = written.ok().and_then(|written| SystemTime::now().duration_since(written).ok());
-    let is_too_old = retention.keep.zip(age).is_some_and(|(keep, age)| age > keep);
+    let written = written.ok().and_then(|written| Timestamp::try_from(written).ok());
+    let is_too_old = retention.keep.zip(written).is_some_and(|(keep, written)| {
+        written.checked_add(keep).is_ok_and(|due| clock.has_surely_passed(due, Some(written)))
+    });
     let total = || {
         names
             .iter()

@@ -32,7 +32,7 @@ impl Segment {
                 file: Arc::new(file),
                 inode: found.ino(),
                 length: found.len(),
-                day: found.mtime() / 86_400,
+                day: if found.len() == 0 { today() } else { found.mtime() / 86_400 },
             },
             dropped,
         ))
@@ -45,7 +45,7 @@ impl Segment {
     }
 
     pub fn is_finished(&self, file_size: usize) -> bool {
-        self.length > 0 && (self.length >= file_size as u64 || self.day < today())
+        self.length > 0 && (self.length >= file_size as u64 || self.day != today())
     }
 
     /// Writes all of the records, or none.

@@ -3,12 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::SetOnce;
 
 use super::chain::ChainKey;
 use super::segment::{self, Segment};
 use super::{Event, Head, files};
+use crate::clock::Clock;
 use crate::manifest::Retention;
 use crate::sys::{Dir, FileError};
 
@@ -25,6 +27,9 @@ pub struct Writer {
     head: Head,
     batch: Batch,
     failing: bool,
+    clock: Clock,
+    /// The generation of `state.db`, and the latest that a record has named.
+    pub state: (Arc<AtomicU64>, u64),
 }
 
 /// Shared by the records of one write, and set to whether it succeeded.
@@ -33,7 +38,7 @@ pub type Batch = Arc<SetOnce<bool>>;
 impl Writer {
     /// Continues from the last record, or from `known` if the log has lost that, which leaves the
     /// gap plain to see. Also returns how many bytes of half a record were dropped.
-    pub fn open(folder: &Path, known: Head) -> Result<(Self, u64), FileError> {
+    pub fn open(folder: &Path, known: Head, clock: Clock) -> Result<(Self, u64), FileError> {
         let dir = Dir::create(folder)?;
         let name = files::list(&dir)?.pop().unwrap_or_else(|| files::name(known.seq + 1));
         let (segment, dropped) = Segment::open(&dir, name)?;
@@ -50,6 +55,8 @@ impl Writer {
             head,
             batch: Batch::default(),
             failing: false,
+            clock,
+            state: Default::default(),
         };
         Ok((writer, dropped))
     }
@@ -59,7 +66,9 @@ impl Writer {
     }
 
     pub fn enqueue(&mut self, event: &Event) -> Batch {
-        self.head.append(event, self.key.as_ref(), &mut self.pending);
+        let (generation, named) = (self.state.0.load(Ordering::Acquire), &mut self.state.1);
+        let news = (std::mem::replace(named, generation) != generation).then_some(generation);
+        self.head.append(event, news, self.key.as_ref(), &mut self.pending);
         self.batch.clone()
     }
 
@@ -76,7 +85,7 @@ impl Writer {
                 }
             }
             Err(cause) => {
-                self.head = self.written;
+                (self.head, self.state.1) = (self.written, 0);
                 if !self.failing {
                     tracing::error!(
                         "the audit log cannot be written, so calls are refused: {cause}"
@@ -99,7 +108,14 @@ impl Writer {
                 .map_err(io::Error::other)?
                 .0;
         }
-        self.segment.append(&self.pending)
+        self.segment.append(&self.pending)?;
+        // Retention goes by this, and must not find the file older than it is.
+        if self.clock.disagreement().behind.is_some()
+            && let Ok(now) = self.clock.now().try_into()
+        {
+            let _ = self.segment.file.set_modified(now);
+        }
+        Ok(())
     }
 
     /// Something else has moved, replaced or cut the file. Whatever is left of it stays as it is.

@@ -70,7 +70,7 @@ impl Broker {
             return Err(Code::InvalidArguments.because(shape));
         }
         let (Standing { tainted, flagged, .. }, id, signed) =
-            (books.standings.of(caller), Id(sys::random()), Timestamp::now());
+            (books.standings.of(caller), Id(sys::random()), books.store.now());
         let expires = signed + SignedDuration::from_secs(ttl.into());
 
         let message = Message {
@@ -104,19 +104,26 @@ impl Broker {
     ) -> Result<String, Refusal> {
         let Verify { message } = json_object(arguments, "send {\"message\":\"ems_...\"}")?;
         let refuse = |why| Code::InvalidMessage.because(why);
-        let agent = caller.agent();
-        let Message { id, from, expires, tainted, flagged, text, .. } = (message
+        let (agent, clock) = (caller.agent(), books.store.clock());
+        let corrected = |time: Timestamp| time - clock.correction(time).unwrap_or_default();
+        let Message { id, from, signed, expires, tainted, flagged, text, .. } = (message
             .trim()
             .strip_prefix(PREFIX))
         .and_then(|sealed| {
             books.store.unseal(PURPOSE, &BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?)
         })
         .filter(|message: &Message| {
-            message.to == agent.name && agent.added.is_none_or(|added| added <= message.signed)
+            message.to == agent.name
+                && agent.added.is_none_or(|added| corrected(added) <= corrected(message.signed))
         })
         .ok_or_else(|| refuse("this message has been altered, or was not signed here for you"))?;
-        if Timestamp::now() >= expires {
+        if clock.has_passed(expires, Some(signed)) {
             return Err(refuse("this message has expired"));
+        }
+        if books.store.recovery().is_some_and(|recovery| signed <= recovery.at) {
+            return Err(refuse(
+                "the daemon has lost its records since this message was signed, so it may have been verified before",
+            ));
         }
         let bearer = from.bearer();
         let (sender, _) = (state.admit(&bearer)).map_err(|_| {
@@ -168,8 +175,8 @@ impl Receipts {
         self.0.lock().get_mut(agent).map(|own| own.remove(&id));
     }
 
-    pub fn tend(&self) {
-        let now = Timestamp::now();
+    /// It is `now` at least.
+    pub fn tend(&self, now: Timestamp) {
         self.0.lock().retain(|_, own| {
             own.retain(|_, expires| now < *expires);
             !own.is_empty()

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::messages::Receipts;
 use super::replays::Replays;
+use crate::clock::Certainty;
 use crate::custody::Custody;
-use crate::gate::{Approvals, Budgets, Standings};
+use crate::gate::{Approvals, Budgets, Held, Petition, Standings};
 use crate::identity::{Bearer, Caller, Children, Roster, TokenDigest};
 use crate::manifest::Manifest;
 use crate::model::Refusal;
@@ -36,7 +37,15 @@ pub struct Books {
     pub(super) approvals: Approvals,
     pub(super) replays: Replays,
     pub(super) receipts: Receipts,
-    pub(super) store: Arc<Store>,
+    pub store: Arc<Store>,
+}
+
+/// Why a held call cannot be approved.
+pub(super) enum Obstacle {
+    /// It lapses.
+    Final(Refusal),
+    /// It has expired only if a jump of the clock was right, so it is kept.
+    Clock(Refusal),
 }
 
 impl State {
@@ -55,10 +64,21 @@ impl State {
     ) -> Result<(Caller<'a>, &'a Unlocked), Refusal> {
         let caller = self.roster.identify(bearer)?;
         let unlocked = self.unlocked.as_ref().ok_or_else(Refusal::locked)?;
+        unlocked.books.store.check()?;
         if caller.agent().suspended || unlocked.books.standings.is_suspended(caller.agent()) {
             return Err(Refusal::suspended());
         }
         Ok((caller, unlocked))
+    }
+
+    pub(super) fn review(&self, held: &Held) -> Result<(), Obstacle> {
+        let (clock, Petition { created, expires, .. }) = (self.roster.clock(), &held.petition);
+        let now = clock.now() + clock.correction(*created).unwrap_or_default();
+        let Err(refusal) = held.check(&self.manifest, &self.roster, now) else { return Ok(()) };
+        let is_in_doubt = !clock.doubt(*created, Certainty::Confirmed).is_zero()
+            && !clock.has_surely_passed(*expires, Some(*created))
+            && held.check_definition(&self.manifest).is_ok();
+        Err(if is_in_doubt { Obstacle::Clock(refusal) } else { Obstacle::Final(refusal) })
     }
 }
 

@@ -83,7 +83,11 @@ impl Broker {
     }
 
     pub(super) fn tend_children(&self, books: &Books) {
-        for adrift in books.children.tend(Timestamp::now()) {
+        let rows = books.children.expire(&books.store);
+        if !rows.is_empty() {
+            drop(books.store.commit(rows, Durability::Crash));
+        }
+        for adrift in books.children.adrift() {
             drop(self.end_child(adrift.id(), books, &Visit::local()));
         }
     }

@@ -11,7 +11,6 @@ use crate::gate::Gate;
 use crate::identity::Bearer;
 use crate::manifest::Manifest;
 use crate::model::Refusal;
-use crate::store::Durability;
 
 impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
@@ -52,7 +51,7 @@ impl Broker {
         let loans = state
             .roster
             .identify(bearer)
-            .map_or(0, |caller| caller.agent().running_loans().count());
+            .map_or(0, |caller| caller.agent().running_loans(state.roster.clock()).count());
         state.edition.wrapping_add(loans as u64)
     }
 
@@ -67,14 +66,6 @@ impl Broker {
     /// Winds up whatever would keep a connection open without end.
     pub fn begin_to_stop(&self) {
         self.stopping.cancel();
-    }
-
-    /// Returns once every change to the store that has been asked for is on the disk.
-    pub async fn flush(&self) {
-        let state = self.state.load_full();
-        if let Some(Unlocked { books, .. }) = &state.unlocked {
-            let _ = books.store.commit(Vec::new(), Durability::PowerLoss).await;
-        }
     }
 
     /// A refresh can outlive its call, and to stop in the midst of one would lose the login.
@@ -100,7 +91,7 @@ impl Broker {
             }
             custody.sweep();
             books.replays.tend();
-            books.receipts.tend();
+            books.receipts.tend(books.store.clock().earliest());
             books.budgets.tend();
             books.standings.tend(|task| books.children.get(task).is_some());
             self.tend_approvals(&state, books);

@@ -132,7 +132,7 @@ impl Narrator {
             match (key.as_str(), value) {
                 ("hash", _) => details.push("(locked)".to_owned()),
                 ("via", via) if via == "admin" => details.push("via=admin".to_owned()),
-                ("v" | "mac" | "via" | "message", _) | (_, Value::Null) => {}
+                ("v" | "mac" | "state" | "via" | "message", _) | (_, Value::Null) => {}
                 (_, Value::Array(items)) if items.is_empty() => {}
                 ("memory" | "metrics" | "launcher" | "keep_tokens", Value::Bool(false)) => {}
                 ("sent", Value::Bool(true)) if !record.contains_key("error") => {}

@@ -11,8 +11,9 @@ use super::context::{Access, Context, unexpected};
 use super::keys::NO_PASSPHRASE;
 use super::output::{counted, joined, say};
 use super::{import, init, vault};
+use crate::clock::Clock;
 use crate::custody::vault::{LARGEST, Reinstated, Sealed, Tokens, Vault};
-use crate::operator::{self, Command, Reply, Source};
+use crate::operator::{self, Command, Recovered, Release, Reply, Source};
 use crate::sys::{Key, Lock};
 
 #[derive(clap::Args)]
@@ -23,7 +24,19 @@ pub struct Restore {
 }
 
 #[derive(clap::Args)]
-pub struct KeepTokens {
+pub struct Recover {
+    #[command(flatten)]
+    tokens: KeepTokens,
+    /// After a loss of state.db: let every limit start empty, and not used up
+    #[arg(long)]
+    refill_limits: bool,
+    /// After a loss of state.db: take any idempotency key as new, so that a retry is sent again
+    #[arg(long)]
+    forget_keys: bool,
+}
+
+#[derive(clap::Args)]
+struct KeepTokens {
     /// Let every token in the copy work, even one that may have been revoked since it was made
     #[arg(long)]
     keep_tokens: bool,
@@ -32,7 +45,9 @@ pub struct KeepTokens {
 pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
     // A running daemon may have the only whole copy.
     context.accept_backup_key();
-    let Reply::Backup(text) = context.order(Command::Backup)? else { return Err(unexpected()) };
+    let Reply::Backup { file: text, state_error } = context.order(Command::Backup)? else {
+        return Err(unexpected());
+    };
     Sealed::parse(text.clone().into_bytes())?.open(&context.key()?)?;
     let mut file = (File::options().write(true).create_new(true).mode(0o600).open(path))
         .with_context(|| {
@@ -46,6 +61,9 @@ pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
         "Wrote {}. It takes the passphrase as it is now; `vault restore --home DIR` on a spare folder tests that.",
         path.display()
     );
+    if let Some(error) = state_error {
+        say!("warning: it has no taints, suspensions or spending: {error}");
+    }
     Ok(())
 }
 
@@ -55,13 +73,18 @@ impl Restore {
         let key_file = context.keys.take_key_file();
         let key = key_of(&copies, context)?;
         let [copy] = copies;
-        copy.open(&key)?;
+        let carries_state = copy.open(&key)?.state.is_some_and(|state| !state.is_lost);
 
         let had_machine_key =
             Vault::read(&context.layout.vault()).is_ok_and(|old| old.header().has_machine_slot());
         let is_new_host = !context.layout.vault().exists();
         let is_service = init::prepare(&context.layout)?;
         reinstate(context, (&copy, Source::Backup), &key, &self.tokens, stopped(context)?)?;
+        if !carries_state {
+            say!(
+                "This backup has no taints, suspensions or spending. Those known on this host still hold."
+            );
+        }
         if is_new_host {
             init::enable(&context.layout);
         }
@@ -78,8 +101,52 @@ impl Restore {
     }
 }
 
-/// Takes the newest of the vault and its rolling backup that opens.
-pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()> {
+impl Recover {
+    pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
+        let Self { tokens, refill_limits, forget_keys } = self;
+        let was_vault_whole = recover_vault(context, &tokens)?;
+        let command = Command::RecoverState(Release { refill_limits, forget_keys });
+        let Reply::Recovered(recovered) = context.order(command)? else { return Err(unexpected()) };
+        if let Some(Recovered { cause, suspended, kept }) = &recovered {
+            say!("{cause}. A new state.db has begun, which assumes the worst:");
+            say!(
+                "- Every agent is tainted, and has no trust. `enigmagent agent untaint NAME` clears one."
+            );
+            if !suspended.is_empty() {
+                say!(
+                    "- These may have been suspended, and now are: {}. `enigmagent agent resume NAME` ends that.",
+                    joined(suspended)
+                );
+            }
+            say!("- Held calls, their results, child tokens and signed messages are gone.");
+            if !refill_limits {
+                say!(
+                    "- Every limit is used up for the length of its `per`. Run this with --refill-limits to end that."
+                );
+            }
+            if !forget_keys {
+                say!(
+                    "- Calls with an idempotency key are refused for 24 hours, since any may be a retry. Run this with --forget-keys to end that."
+                );
+            }
+            kept.iter().for_each(|path| say!("Kept what it replaced as {}.", path.display()));
+        }
+        if refill_limits {
+            say!("Spending that was lost no longer counts against any limit.");
+        }
+        if forget_keys {
+            say!("Idempotency keys that were lost count as new.");
+        }
+        if was_vault_whole && recovered.is_none() && !refill_limits && !forget_keys {
+            say!("The vault and the state are whole and current, so nothing was changed.");
+        }
+        Ok(())
+    }
+}
+
+/// Takes the newest of the vault and its rolling backup that opens. Returns whether the vault was
+/// whole, which takes no stop of the daemon.
+fn recover_vault(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<bool> {
     let folder = context.layout.vault();
     let mut copies = match (Vault::read(&folder), Vault::read_backup(&folder)) {
         (Err(error), Err(_)) => return Err(error).context(NOTHING_LEFT),
@@ -87,13 +154,17 @@ pub fn recover(context: &mut Context, tokens: &KeepTokens) -> anyhow::Result<()>
     };
     copies.sort_by_key(|copy| std::cmp::Reverse(copy.header().revision));
     let key = key_of(&copies, context)?;
+    context.set_key(Some(key.clone()));
+    if Vault::check(&context.layout, &key).is_ok() {
+        return Ok(true);
+    }
     let lock = stopped(context)?;
-    if Vault::open(&context.layout, key.clone(), &lock).is_ok() {
-        say!("The vault is whole and current, so nothing was changed.");
-        return Ok(());
+    // A write may have got between the vault and its anchor.
+    if Vault::open(&context.layout, key.clone(), Clock::default(), &lock).is_ok() {
+        return Ok(true);
     }
     let copy = copies.iter().find(|copy| copy.open(&key).is_ok()).context(NOTHING_LEFT)?;
-    reinstate(context, (copy, Source::Remains), &key, tokens, lock)
+    reinstate(context, (copy, Source::Remains), &key, tokens, lock).map(|()| false)
 }
 
 const NOTHING_LEFT: &str =

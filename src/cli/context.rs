@@ -12,7 +12,7 @@ use super::Global;
 pub use super::client::unexpected;
 use super::client::{Client, Request};
 use super::keys::{Keys, NO_PASSPHRASE};
-use super::service;
+use super::{service, unprivileged};
 use crate::custody::vault::{Vault, VaultError};
 use crate::identity::Token;
 use crate::model::Visit;
@@ -134,6 +134,10 @@ impl Context {
     pub fn order(&mut self, command: Command) -> anyhow::Result<Reply> {
         let order = Order { key: Carried(self.key()?), command };
         match self.access()? {
+            Access::Locked(lock) if unprivileged::is_needed(&order, &self.layout) => {
+                drop(lock);
+                unprivileged::execute(&order, &self.layout)
+            }
             Access::Locked(lock) => {
                 Ok(Operator::new(&self.layout, lock)?.execute(&order, &Visit::local())?)
             }

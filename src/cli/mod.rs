@@ -7,6 +7,7 @@ mod backup;
 mod call;
 mod check;
 mod client;
+mod clock;
 mod connect;
 mod console;
 mod context;
@@ -35,6 +36,7 @@ mod selftest;
 mod serve;
 mod service;
 mod tools;
+mod unprivileged;
 mod vault;
 
 /// For the fuzz target.
@@ -128,6 +130,9 @@ enum Command {
     /// Look after the vault as a whole
     #[command(subcommand)]
     Vault(vault::VaultCommand),
+    /// Settle a disagreement with the system clock
+    #[command(subcommand)]
+    Clock(clock::ClockCommand),
     /// Set the system service up without a package
     #[command(subcommand)]
     Service(service::ServiceCommand),
@@ -135,6 +140,9 @@ enum Command {
     Completions(manual::Completions),
     /// Write the manual pages
     Manual(manual::Manual),
+    /// Carry out one order from standard input. Root runs this as the daemon's user
+    #[command(hide = true)]
+    Execute,
 }
 
 pub fn main() -> ExitCode {
@@ -173,6 +181,8 @@ fn run() -> anyhow::Result<()> {
         Command::Doctor(format) => doctor::run(context, format),
         Command::Selftest(selftest) => selftest.run(context),
         Command::Vault(command) => command.run(context),
+        Command::Clock(command) => command.run(context),
+        Command::Execute => unprivileged::serve(&context.layout),
         Command::Service(command) => command.run(),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Manual(manual) => manual.run(Cli::command()),

@@ -16,8 +16,8 @@ pub enum VaultCommand {
     Backup { file: PathBuf },
     /// Make a backup the vault. The daemon must be stopped
     Restore(backup::Restore),
-    /// Accept a vault that is refused as rolled back, or replace a damaged one with its rolling backup
-    Recover(backup::KeepTokens),
+    /// Go on after the vault or state.db was rolled back, damaged or lost
+    Recover(backup::Recover),
     /// Change the passphrase, and the key that the vault is sealed with
     Passwd {
         /// Read the new passphrase from this file, and not from a prompt
@@ -46,7 +46,7 @@ impl VaultCommand {
         match self {
             Self::Backup { file } => backup::backup(context, &file),
             Self::Restore(restore) => restore.run(context),
-            Self::Recover(tokens) => backup::recover(context, &tokens),
+            Self::Recover(recover) => recover.run(context),
             Self::Passwd { new_passphrase_file } => passwd(context, new_passphrase_file.as_deref()),
             Self::Import(import) => import.run(context),
             Self::ImportOperations(import) => import.run(context),

@@ -3,7 +3,7 @@
 //! The operator clears a taint or a suspension by counting up a number in the vault, so that works
 //! with no daemon. Each is stored here with the number that was current when it came about.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::saved::Saved;
+use crate::clock::Certainty;
 use crate::identity::{Agent, Caller};
 use crate::manifest::Burst;
 use crate::model::{AgentName, ChildId};
-use crate::store::{Durability, Kind, Store, StoreError};
+use crate::store::{Durability, Kind, Sealer, Store, StoreError, Write};
 
 const DECAY_PER_IDLE_DAY: f64 = 0.99;
 /// An approval closes this share of the way to full trust.
@@ -67,7 +68,7 @@ struct Entry {
     denials: VecDeque<Instant>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Record {
     tainted_in: Option<u32>,
@@ -78,12 +79,48 @@ struct Record {
     last_active: Timestamp,
 }
 
+/// One row.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct StoredStanding(Key, Record);
+
+/// An agent's `clearances` and `resumptions`.
+pub type Counters = (u32, u32);
+
 impl Standings {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
         let rows = store.all::<(Key, Record)>(Kind::Standing)?.into_iter();
         let all =
             rows.map(|(_, (key, record))| (key, Entry { record, ..Entry::default() })).collect();
         Ok(Self { store, all: Mutex::new(all) })
+    }
+
+    /// The row for an agent of which nothing is known any more. It may have read anything.
+    pub fn assume_worst(sealer: &Sealer, agent: &Agent, is_suspended: bool) -> Write {
+        let (marked_in, suspended_in) =
+            (Some(agent.clearances), is_suspended.then_some(agent.resumptions));
+        let record = Record {
+            tainted_in: marked_in,
+            flagged_in: marked_in,
+            suspended_in,
+            ..Record::default()
+        };
+        Key::of(agent, None).row(sealer, &record)
+    }
+
+    /// Erases what the operator has cleared, so that it stays so if an older vault is restored.
+    pub fn erase_cleared(&self, agents: &BTreeMap<AgentName, Arc<Agent>>) {
+        for (key, entry) in self.all.lock().iter_mut() {
+            let agent = agents.get(&key.agent).filter(|agent| agent.added == key.added);
+            let (Some(agent), record) = (agent, &mut entry.record) else { continue };
+            let erased = [
+                record.tainted_in.take_if(|number| *number < agent.clearances),
+                record.flagged_in.take_if(|number| *number < agent.clearances),
+                record.suspended_in.take_if(|number| *number < agent.resumptions),
+            ];
+            if erased.iter().any(Option::is_some) {
+                self.save(key, entry, Durability::Crash);
+            }
+        }
     }
 
     /// For a call, which ends the agent's idleness.
@@ -96,9 +133,11 @@ impl Standings {
         let Some(entry) = all.get_mut(&key) else {
             return Standing { tainted, flagged, ..Standing::default() };
         };
-        let now = Timestamp::now();
+        let now = self.store.now();
+        let last_active = entry.record.last_active;
         if entry.record.trust > 0.0
-            && now.duration_since(entry.record.last_active) > SignedDuration::from_hours(1)
+            && now.duration_since(last_active).abs() > SignedDuration::from_hours(1)
+            && self.store.clock().doubt(last_active, Certainty::Likely).is_zero()
         {
             entry.record.change_trust(now, |trust| trust);
             self.save(&key, entry, Durability::Crash);
@@ -119,7 +158,7 @@ impl Standings {
         let all = self.all.lock();
         let own = all
             .get(&Key::of(agent, None))
-            .map(|entry| entry.record.standing(agent, Timestamp::now()));
+            .map(|entry| entry.record.standing(agent, self.store.now()));
         let tasks = all.iter().filter(|(key, _)| **key == Key::of(agent, key.task));
         let [tainted, flagged] = [Mark::Tainted, Mark::Flagged].map(|mark| {
             agent.launcher && tasks.clone().any(|(_, entry)| entry.record.has(mark, agent))
@@ -157,7 +196,7 @@ impl Standings {
 
     pub fn approved(&self, agent: &Agent) {
         self.change(agent, Durability::Crash, |record| {
-            record.change_trust(Timestamp::now(), |trust| trust + (1.0 - trust) * GAIN)
+            record.change_trust(self.store.now(), |trust| trust + (1.0 - trust) * GAIN)
         });
     }
 
@@ -167,7 +206,7 @@ impl Standings {
         let entry = all.entry(key.clone()).or_default();
         if entry.record.trust > 0.0 {
             let kept = if matches!(by, Denier::Operator) { 0.5 } else { 0.9 };
-            entry.record.change_trust(Timestamp::now(), |trust| {
+            entry.record.change_trust(self.store.now(), |trust| {
                 Some(trust * kept).filter(|trust| *trust > 0.001).unwrap_or(0.0)
             });
             self.save(&key, entry, Durability::Crash);
@@ -183,7 +222,7 @@ impl Standings {
         let all = &mut *self.all.lock();
         let gone = all.extract_if(|key, _| key.task.is_some_and(|task| !is_alive(task)));
         let rows: Vec<_> =
-            gone.map(|(key, _)| self.store.delete(Kind::Standing, &self.id(&key))).collect();
+            gone.map(|(key, _)| self.store.delete(Kind::Standing, &key.id(&self.store))).collect();
         if !rows.is_empty() {
             drop(self.store.commit(rows, Durability::Crash));
         }
@@ -197,17 +236,44 @@ impl Standings {
     }
 
     fn save(&self, key: &Key, entry: &mut Entry, durability: Durability) {
-        let row =
-            self.store.put(Kind::Standing, &self.id(key), Timestamp::MAX, &(key, &entry.record));
-        entry.saved = Saved::of(&self.store, vec![row], durability);
-    }
-
-    fn id(&self, key: &Key) -> [u8; 16] {
-        self.store.name(serde_json::json!(key).to_string().as_bytes())
+        entry.saved = Saved::of(&self.store, vec![key.row(&self.store, &entry.record)], durability);
     }
 }
 
+/// The rows after a restore: all that the store or the backup has marked, under the numbers of the
+/// restored vault. So the restore clears nothing, and the next `untaint` or `resume` does.
+pub(super) fn restored(
+    store: &Store,
+    backup: &[StoredStanding],
+    counters: &BTreeMap<AgentName, Counters>,
+) -> Result<Vec<Write>, StoreError> {
+    let rows = store.all::<(Key, Record)>(Kind::Standing)?.into_iter();
+    let mut all: foldhash::HashMap<_, _> = rows.map(|(_, row)| row).collect();
+    for StoredStanding(key, theirs) in backup {
+        let own = all.entry(key.clone()).or_insert_with(|| theirs.clone());
+        own.tainted_in = own.tainted_in.or(theirs.tainted_in);
+        own.flagged_in = own.flagged_in.or(theirs.flagged_in);
+        own.suspended_in = own.suspended_in.or(theirs.suspended_in);
+    }
+    let renumber = |(key, mut record): (Key, Record)| {
+        let (clearances, resumptions) = *counters.get(&key.agent)?;
+        record.tainted_in = record.tainted_in.and(Some(clearances));
+        record.flagged_in = record.flagged_in.and(Some(clearances));
+        record.suspended_in = record.suspended_in.and(Some(resumptions));
+        Some(key.row(store, &record))
+    };
+    Ok(all.into_iter().filter_map(renumber).collect())
+}
+
 impl Key {
+    fn id(&self, sealer: &Sealer) -> [u8; 16] {
+        sealer.name(serde_json::json!(self).to_string().as_bytes())
+    }
+
+    fn row(&self, sealer: &Sealer, record: &Record) -> Write {
+        sealer.put(Kind::Standing, &self.id(sealer), Timestamp::MAX, &(self, record))
+    }
+
     fn of(agent: &Agent, task: Option<ChildId>) -> Self {
         Self { agent: agent.name.clone(), added: agent.added, task }
     }

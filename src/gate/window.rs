@@ -30,7 +30,7 @@ impl Window {
 
     /// Returns the slice that it went into.
     pub fn spend(&mut self, amount: u128, per: i64, now: i64) -> i64 {
-        let length = (per / 1000).max((per / 20).clamp(1, 100));
+        let length = slice_length(per);
         let lapses = now - now.rem_euclid(length) + length + per;
         self.add(lapses, amount);
         lapses
@@ -44,21 +44,22 @@ impl Window {
         }
     }
 
-    pub fn give_back(&mut self, lapses: i64, amount: u128) {
-        if let Ok(at) = self.position(lapses) {
-            let amount = amount.min(self.slices[at].1);
-            self.slices[at].1 -= amount;
-            self.used -= amount;
-        }
-    }
-
-    pub fn held_by(&self, lapses: i64) -> u128 {
-        self.position(lapses).map_or(0, |at| self.slices[at].1)
+    /// Returns whether it had that slice.
+    pub fn give_back(&mut self, lapses: i64, amount: u128) -> bool {
+        let Ok(at) = self.position(lapses) else { return false };
+        let amount = amount.min(self.slices[at].1);
+        self.slices[at].1 -= amount;
+        self.used -= amount;
+        true
     }
 
     fn position(&self, lapses: i64) -> Result<usize, usize> {
         self.slices.binary_search_by_key(&lapses, |(lapses, _)| *lapses)
     }
+}
+
+pub fn slice_length(per: i64) -> i64 {
+    (per / 1000).max((per / 20).clamp(1, 100))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Token, TokenDigest};
+use crate::clock::Clock;
 use crate::model::{AgentName, Host, Invalid, SecretName};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +48,9 @@ pub struct Agent {
 pub struct Loan {
     pub allow: Grant,
     pub until: Timestamp,
+    /// When it was made. Vault format 3 did not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
 }
 
 impl Agent {
@@ -77,19 +81,24 @@ impl Agent {
         Self::new("enigmagent".parse().expect("this is a name"), all, pass, Timestamp::UNIX_EPOCH)
     }
 
+    /// For reports and set-up. A call asks its [`super::Caller`], which has the daemon's clock.
     pub fn holds(&self, operation: &str) -> bool {
+        self.holds_by(operation, Clock::unsaved())
+    }
+
+    pub fn holds_by(&self, operation: &str, clock: &Clock) -> bool {
         self.allow.allows(operation)
-            || self.running_loans().any(|loan| loan.allow.allows(operation))
+            || self.running_loans(clock).any(|loan| loan.allow.allows(operation))
     }
 
     /// Those of these operations that it holds.
-    pub fn held_among<'a>(&self, names: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {
-        let grants = self.running_loans().map(|loan| &loan.allow).chain([&self.allow]);
+    pub fn held_among<'a>(&self, names: &BTreeSet<&'a str>, clock: &Clock) -> BTreeSet<&'a str> {
+        let grants = self.running_loans(clock).map(|loan| &loan.allow).chain([&self.allow]);
         grants.flat_map(|grant| grant.among(names)).collect()
     }
 
-    pub fn running_loans(&self) -> impl Iterator<Item = &Loan> {
-        self.loans.iter().filter(|loan| Timestamp::now() < loan.until)
+    pub fn running_loans(&self, clock: &Clock) -> impl Iterator<Item = &Loan> {
+        self.loans.iter().filter(|loan| !clock.has_passed(loan.until, loan.since))
     }
 }
 
@@ -135,7 +144,6 @@ impl std::fmt::Display for DepositGrant {
 #[serde(deny_unknown_fields)]
 pub struct Pass {
     pub digest: TokenDigest,
-    /// By the wall clock, which goes on while the machine sleeps.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
     /// The token works only on the Unix socket, and only from this user.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Agent, Bearer, Child, DepositGrant, TokenDigest};
 use crate::audit::Who;
+use crate::clock::Clock;
 use crate::model::{BuiltIn, ChildId, Code, Peer, Refusal, Visit};
 
 /// A request from a known agent, or from a child of one, whose token is good now.
@@ -14,6 +15,7 @@ pub struct Caller<'a> {
     pub(super) child: Option<Arc<Child>>,
     pub(super) visit: &'a Visit,
     pub(super) is_daemon: bool,
+    pub(super) clock: &'a Clock,
 }
 
 /// A caller as it is stored, so that its request can be made later under the same checks.
@@ -48,12 +50,12 @@ impl Asker {
 
 impl<'a> Caller<'a> {
     pub fn of_daemon(agent: &'a Agent, visit: &'a Visit) -> Self {
-        Self { agent, child: None, visit, is_daemon: true }
+        Self { agent, child: None, visit, is_daemon: true, clock: Clock::unsaved() }
     }
 
     /// For `selftest`, whose calls are never sent. No token has been shown.
     pub fn standing_in(agent: &'a Agent, visit: &'a Visit) -> Self {
-        Self { agent, child: None, visit, is_daemon: false }
+        Self { agent, child: None, visit, is_daemon: false, clock: Clock::unsaved() }
     }
 
     pub fn is_daemon(&self) -> bool {
@@ -117,6 +119,6 @@ impl<'a> Caller<'a> {
     /// Whether every grant from the agent's down to this token's has the operation.
     pub(super) fn holds(&self, operation: &str) -> bool {
         let mut narrower = self.child.iter().flat_map(|child| &child.terms.grants);
-        self.agent.holds(operation) && narrower.all(|grant| grant.allows(operation))
+        self.agent.holds_by(operation, self.clock) && narrower.all(|grant| grant.allows(operation))
     }
 }

@@ -12,14 +12,19 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::{Grant, TokenDigest};
+use crate::clock::Clock;
 use crate::model::ChildId;
-use crate::store::{Database, Kind, Store, StoreError, Write};
+use crate::store::{Kind, Store, StoreError, Write};
+use crate::sys::Layout;
 
 /// How many seconds a tethered token lives on without its tether, as over a restart.
 const SLACK: u32 = 10;
 
 #[derive(Default)]
-pub struct Children(RwLock<Table>);
+pub struct Children {
+    table: RwLock<Table>,
+    pub(super) clock: Clock,
+}
 
 #[derive(Default)]
 struct Table {
@@ -42,21 +47,26 @@ pub(super) struct Terms {
     pub grants: Vec<Arc<Grant>>,
     pub expires: Timestamp,
     pub tethered: bool,
+    /// State format 1 did not say.
+    #[serde(default)]
+    pub issued: Option<Timestamp>,
 }
 
 impl Children {
     pub fn load(store: &Store) -> Result<Self, StoreError> {
-        Ok(Self::of_rows(store.all(Kind::Child)?))
+        Ok(Self::of_rows(store.all(Kind::Child)?, store.clock()))
     }
 
     /// Enough to tell a good token from a bad one while the vault is locked.
-    pub fn load_locked(database: &Database) -> Result<Self, StoreError> {
-        let unread = |expires| Terms { grants: Vec::new(), expires, tethered: false };
-        Ok(Self::of_rows(database.ids(Kind::Child)?.into_iter().map(|(id, at)| (id, unread(at)))))
+    pub fn load_locked(layout: &Layout, clock: &Clock) -> Self {
+        let unread = |expires| Terms { grants: Vec::new(), expires, tethered: false, issued: None };
+        // Should they be unreadable, children get 401 in place of 423.
+        let ids = Store::ids(layout, Kind::Child).unwrap_or_default();
+        Self::of_rows(ids.into_iter().map(|(id, at)| (id, unread(at))), clock)
     }
 
-    fn of_rows(rows: impl IntoIterator<Item = (Vec<u8>, Terms)>) -> Self {
-        let children = Self::default();
+    fn of_rows(rows: impl IntoIterator<Item = (Vec<u8>, Terms)>, clock: &Clock) -> Self {
+        let children = Self { table: RwLock::default(), clock: clock.clone() };
         for (id, terms) in rows.into_iter().filter(|(id, _)| id.len() >= 64) {
             let lineage = id.as_chunks().0.iter().copied().map(TokenDigest).collect();
             children.insert(Arc::new(Child::new(lineage, terms)));
@@ -73,15 +83,15 @@ impl Children {
     }
 
     pub fn get(&self, id: ChildId) -> Option<Arc<Child>> {
-        self.0.read().by_id.get(&id).cloned()
+        self.table.read().by_id.get(&id).cloned()
     }
 
     pub(super) fn count_under(&self, agent: &TokenDigest) -> usize {
-        self.0.read().counts.get(&agent.id()).copied().unwrap_or(0)
+        self.table.read().counts.get(&agent.id()).copied().unwrap_or(0)
     }
 
     pub fn insert(&self, child: Arc<Child>) {
-        let mut table = self.0.write();
+        let mut table = self.table.write();
         *table.counts.entry(child.root().id()).or_default() += 1;
         table.by_id.insert(child.id(), child);
     }
@@ -92,19 +102,46 @@ impl Children {
         removed.iter().map(|child| store.delete(Kind::Child, &child.row_id())).collect()
     }
 
-    /// For once a second. Forgets the expired, and returns those whose tether is gone for good.
+    /// Forgets the expired, and moves back the times of those that were made while the clock was
+    /// ahead. Returns the rows to write.
+    pub fn expire(&self, store: &Store) -> Vec<Write> {
+        let (clock, mut rows) = (&self.clock, Vec::new());
+        let now = clock.now();
+        for child in
+            self.table.write().by_id.values_mut().filter(|child| child.terms.issued > Some(now))
+        {
+            let Terms { grants, expires, tethered, issued: Some(issued) } = &child.terms else {
+                continue;
+            };
+            let Some(by) = clock.correction(*issued) else { continue };
+            let terms = Terms {
+                grants: grants.clone(),
+                expires: *expires - by,
+                tethered: *tethered,
+                issued: Some(*issued - by),
+            };
+            *child = Arc::new(Child::new(child.lineage.clone(), terms));
+            rows.push(child.row(store));
+        }
+        let expired = self.remove(|Child { terms, .. }| {
+            terms.expires <= now && clock.has_surely_passed(terms.expires, terms.issued)
+        });
+        rows.extend(expired.iter().map(|child| store.delete(Kind::Child, &child.row_id())));
+        rows
+    }
+
+    /// For once a second. Returns those whose tether is gone for good.
     ///
     /// It counts calls and not time, so a machine that sleeps cuts no tether.
-    pub fn tend(&self, now: Timestamp) -> Vec<Arc<Child>> {
-        self.remove(|child| child.terms.expires <= now);
+    pub fn adrift(&self) -> Vec<Arc<Child>> {
         let is_adrift = |child: &&Arc<Child>| {
             child.terms.tethered && child.seconds_untethered.fetch_add(1, Ordering::Relaxed) > SLACK
         };
-        self.0.read().by_id.values().filter(is_adrift).cloned().collect()
+        self.table.read().by_id.values().filter(is_adrift).cloned().collect()
     }
 
     fn remove(&self, goes: impl Fn(&Child) -> bool) -> Vec<Arc<Child>> {
-        let Table { by_id, counts } = &mut *self.0.write();
+        let Table { by_id, counts } = &mut *self.table.write();
         let removed: Vec<_> = by_id.extract_if(|_, child| goes(child)).map(|(_, c)| c).collect();
         for child in &removed {
             counts.entry(child.root().id()).and_modify(|count| *count -= 1);

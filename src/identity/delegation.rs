@@ -68,12 +68,16 @@ impl Wish {
         let (token, above) = (Token::for_agent(), parent.child());
         let ttl = SignedDuration::from_secs(self.ttl.map_or(USUAL_TTL, Into::into).into());
         let bounds = pass.expires.into_iter().chain(above.map(Child::expires));
-        let expires = bounds.fold(Timestamp::now() + ttl, Timestamp::min);
+        let now = parent.clock.now();
+        let expires = bounds.fold(now + ttl, Timestamp::min);
         let mut lineage = above.map_or(vec![pass.digest], |above| above.lineage().to_vec());
         lineage.push(token.digest());
         let mut grants = above.map(|above| above.terms.grants.clone()).unwrap_or_default();
         grants.push(Arc::new(self.allow.clone()));
-        let child = Child::new(lineage, Terms { grants, expires, tethered: self.tethered });
+        let child = Child::new(
+            lineage,
+            Terms { grants, expires, tethered: self.tethered, issued: Some(now) },
+        );
         Ok((token, Arc::new(child)))
     }
 }

@@ -6,10 +6,10 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
 use super::{Agent, Caller, Child, Children, Pass, TokenDigest};
+use crate::clock::Clock;
 use crate::model::{ChildId, Code, Peer, Refusal, Visit};
 
 const SLOTS: usize = 8;
@@ -62,22 +62,26 @@ impl Roster {
 
     pub fn authenticate(&self, token: &[u8], visit: Visit) -> Result<Bearer, Refusal> {
         let bearer = Bearer { digest: TokenDigest::of(token), visit };
-        self.holder(&bearer, Timestamp::now())?;
+        self.holder(&bearer)?;
         Ok(bearer)
     }
 
     /// Checks the token again, since it may have been revoked while the request's body arrived.
     pub fn identify<'a>(&'a self, bearer: &'a Bearer) -> Result<Caller<'a>, Refusal> {
-        match self.holder(bearer, Timestamp::now())? {
-            ((_, Some(agent)), child) => {
-                Ok(Caller { agent, child, visit: &bearer.visit, is_daemon: false })
-            }
+        match self.holder(bearer)? {
+            ((_, Some(agent)), child) => Ok(Caller {
+                agent,
+                child,
+                visit: &bearer.visit,
+                is_daemon: false,
+                clock: self.clock(),
+            }),
             ((_, None), _) => Err(Refusal::locked()),
         }
     }
 
     pub fn may_read_metrics(&self, bearer: &Bearer) -> bool {
-        matches!(self.holder(bearer, Timestamp::now()), Ok(((pass, _), None)) if pass.metrics)
+        matches!(self.holder(bearer), Ok(((pass, _), None)) if pass.metrics)
     }
 
     /// Whether the token is the one with this id, or was made from it.
@@ -90,12 +94,12 @@ impl Roster {
         &self.children
     }
 
+    pub fn clock(&self) -> &Clock {
+        &self.children.clock
+    }
+
     /// A child's token is as good as the agent's token that it was made from.
-    fn holder(
-        &self,
-        bearer: &Bearer,
-        now: Timestamp,
-    ) -> Result<(&Holder, Option<Arc<Child>>), Refusal> {
+    fn holder(&self, bearer: &Bearer) -> Result<(&Holder, Option<Arc<Child>>), Refusal> {
         let child = self.children.find(&bearer.digest);
         let digest = child.as_ref().map_or(&bearer.digest, |child| child.root()).words();
         let (mut found, mut pin) = (0, 0);
@@ -112,14 +116,17 @@ impl Roster {
             _ => pin_of(None),
         };
         found.conditional_assign(&0, !(pin.ct_eq(&0) | pin.ct_eq(&own)));
-        let Some(holder @ (pass, _)) = found.checked_sub(1).map(|at| &self.holders[at as usize])
+        let Some(holder @ (pass, agent)) =
+            found.checked_sub(1).map(|at| &self.holders[at as usize])
         else {
             return Err(Refusal::unauthorized());
         };
-        if child.as_ref().is_some_and(|child| now >= child.expires()) {
+        let (clock, issued) = (self.clock(), agent.as_ref().map(|agent| agent.issued));
+        if child.as_ref().is_some_and(|child| clock.has_passed(child.expires(), child.terms.issued))
+        {
             return Err(Code::Unauthorized.because("this child token has expired"));
         }
-        if pass.expires.is_some_and(|expires| now >= expires) {
+        if pass.expires.is_some_and(|expires| clock.has_passed(expires, issued)) {
             let message = "this token has expired; the operator can run `enigmagent agent rotate`";
             return Err(Code::Unauthorized.because(message));
         }
@@ -157,6 +164,8 @@ impl Bearer {
 
 #[cfg(test)]
 mod tests {
+    use jiff::{SignedDuration, Timestamp};
+
     use super::*;
 
     fn bearer(token: &str) -> Bearer {
@@ -186,11 +195,12 @@ mod tests {
     }
 
     #[test]
-    fn a_token_expires_by_the_wall_clock_so_sleeping_does_not_extend_it() {
-        let at = |second| Timestamp::from_second(second).unwrap();
-        let roster = Roster::of_agents([agent("a", Some(at(100)))].into_iter(), Arc::default());
-        assert!(roster.holder(&bearer("a"), at(99)).is_ok());
-        assert!(roster.holder(&bearer("a"), at(100)).is_err());
+    fn a_token_works_until_it_expires() {
+        let hour = SignedDuration::from_hours(1);
+        let agents =
+            [agent("a", Some(Timestamp::now() + hour)), agent("b", Some(Timestamp::now() - hour))];
+        let roster = Roster::of_agents(agents.into_iter(), Arc::default());
+        assert_eq!(["a", "b"].map(|name| roster.holder(&bearer(name)).is_ok()), [true, false]);
     }
 
     #[test]

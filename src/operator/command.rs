@@ -37,9 +37,28 @@ pub enum Command {
     Selftest,
     Reveal(SecretName),
     Backup,
+    /// For `doctor`.
+    Examine,
+    RecoverState(Release),
+    AcceptClock,
     SetMachineKey(Option<Carried>),
     Passwd(NewKey),
     Change(Change),
+}
+
+/// What the operator lets go ahead, though the records that would decide it were lost.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub refill_limits: bool,
+    pub forget_keys: bool,
+}
+
+impl Command {
+    /// Whether it parses `state.db`, which only the daemon's user may do.
+    pub fn opens_state(&self) -> bool {
+        matches!(self, Self::Backup | Self::Examine | Self::RecoverState(_))
+    }
 }
 
 /// An edit to the vault's content.

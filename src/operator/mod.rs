@@ -11,15 +11,17 @@ mod reinstate;
 mod reload;
 mod reply;
 mod serving;
+mod state;
 
 use std::sync::Arc;
 
-pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Terms};
+pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Release, Terms};
 pub use error::OperatorError;
 pub use reinstate::{Source, reinstate};
-pub use reply::{AgentInfo, Overview, Reply, SecretInfo, Status};
+pub use reply::{AgentInfo, Health, Overview, Recovered, Reply, SecretInfo, Status};
 
-use crate::audit::Log;
+use crate::audit::{self, Log};
+use crate::clock::Clock;
 use crate::custody::Custody;
 use crate::custody::vault::Vault;
 use crate::manifest::{self, Loaded};
@@ -27,11 +29,13 @@ use crate::model::Visit;
 use crate::selftest;
 use crate::sys::{Dir, FileError, Key, Layout, Lock};
 use open::Open;
+use reinstate::{open_clock, replaced_suffix};
 use serving::Serving;
 
 pub struct Operator {
     layout: Layout,
     audit: Arc<Log>,
+    clock: Clock,
     /// Only an unlocked daemon keeps the vault open between commands.
     open: Option<Open>,
     serving: Option<Serving>,
@@ -45,14 +49,15 @@ impl Operator {
     }
 
     pub fn new(layout: &Layout, lock: Lock) -> Result<Self, OperatorError> {
-        let audit = Arc::new(Log::open(layout)?);
-        Ok(Self { layout: layout.clone(), audit, open: None, serving: None, lock })
+        let clock = open_clock(layout);
+        let audit = Arc::new(Log::open(layout, &clock)?);
+        Ok(Self { layout: layout.clone(), audit, clock, open: None, serving: None, lock })
     }
 
     /// Makes the vault, and begins its log. Returns the data key.
     pub fn init(layout: &Layout, passphrase: &[u8], lock: Lock) -> Result<Key, OperatorError> {
         Vault::check_absent(&layout.vault())?;
-        if !crate::audit::make_room(layout)? {
+        if !audit::make_room(layout)? {
             return Err(OperatorError::ForeignLog(layout.audit.clone()));
         }
         let key = Vault::create(layout, passphrase, &lock)?;
@@ -62,7 +67,7 @@ impl Operator {
 
     /// Carries out an order. This blocks on the disk, and for `lock` on calls in flight.
     pub fn execute(&mut self, order: &Order, visit: &Visit) -> Result<Reply, OperatorError> {
-        let key = &order.key.0;
+        let (key, layout) = (&order.key.0, &self.layout.clone());
         match &order.command {
             Command::Status => self.status(key),
             Command::Lock => self.lock(visit),
@@ -72,7 +77,12 @@ impl Operator {
             Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
             Command::Selftest => self.selftest(key),
             Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, visit)),
-            Command::Backup => self.with_vault(key, |open| open.backup(visit)),
+            Command::Backup => self.with_vault(key, |open| open.backup(layout, visit)),
+            Command::Examine => self.with_vault(key, |open| Ok(open.examine(layout))),
+            Command::RecoverState(release) => {
+                self.with_vault(key, |open| open.recover_state(layout, *release, visit))
+            }
+            Command::AcceptClock => self.with_vault(key, |open| open.accept_clock(visit)),
             Command::SetMachineKey(machine) => {
                 self.with_vault(key, |open| open.set_machine_key(machine.as_ref(), visit))
             }
@@ -112,13 +122,13 @@ impl Operator {
             Some(open) => serving::published(serving, open, work),
             None => serving::published(
                 serving,
-                &mut Open::new(&self.layout, key, &self.audit, &self.lock)?,
+                &mut Open::new(&self.layout, key, &self.audit, &self.clock, &self.lock)?,
                 work,
             ),
         }
     }
 
     fn open_vault(&self, key: &Key) -> Result<Open, OperatorError> {
-        Open::new(&self.layout, key, &self.audit, &self.lock)
+        Open::new(&self.layout, key, &self.audit, &self.clock, &self.lock)
     }
 }

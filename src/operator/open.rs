@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::edit::{Applied, Editor};
+use super::edit::{Applied, Editor, has_false_times};
 use super::{AgentInfo, Carried, Change, OperatorError, Reply, SecretInfo};
 use crate::audit::{Action, AuditError, Event, Log};
 use crate::broker::{Books, Deposited};
-use crate::custody::vault::{Effect, NewKey, Vault, VaultError};
+use crate::clock::Clock;
+use crate::custody::vault::{Content, Effect, NewKey, Vault, VaultError};
 use crate::custody::{Deposit, Disclosed, Recipient, Session};
 use crate::identity::Agent;
 use crate::model::{AgentName, SecretName, Visit};
+use crate::store::Store;
 use crate::sys::{Key, Layout, Lock};
 
 /// The log has its key for as long as this lives.
@@ -22,7 +24,8 @@ pub struct Open {
     pub books: Option<Arc<Books>>,
     /// No new call is served from it.
     pub is_locking: bool,
-    audit: Arc<Log>,
+    pub is_loss_recorded: bool,
+    pub audit: Arc<Log>,
 }
 
 impl Open {
@@ -30,24 +33,34 @@ impl Open {
         layout: &Layout,
         key: &Key,
         audit: &Arc<Log>,
+        clock: &Clock,
         lock: &Lock,
     ) -> Result<Self, OperatorError> {
-        let vault = Vault::open(layout, key.clone(), lock)?;
+        let vault = Vault::open(layout, key.clone(), clock.clone(), lock)?;
+        if !vault.header().vouches_for_state() {
+            Store::begin(layout, &vault.content().audit_key, 0)?;
+        }
         audit.set_key(&vault.content().audit_key, Some(vault.header().audit))?;
         let mut open = Self {
             session: Session::new(vault.content()),
             vault,
             books: None,
             is_locking: false,
+            is_loss_recorded: false,
             audit: audit.clone(),
         };
         // Here and not in `init`, so that a crash there leaves no log without its beginning.
         if open.vault.header().revision == 1 && audit.written().seq == 0 {
             open.record(&Visit::local(), &Action::Init)?;
         }
+        let _ = audit.report_clock();
         // An expired value is refused whether or not it could be wiped.
         let _ = open.expire();
         Ok(open)
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.vault.content().clock
     }
 
     pub fn secrets(&self) -> Vec<SecretInfo> {
@@ -60,7 +73,8 @@ impl Open {
     }
 
     pub fn describe(&self, agent: &Agent) -> AgentInfo {
-        AgentInfo::from(agent).with(self.books.as_ref().map(|books| books.standings.report(agent)))
+        AgentInfo::new(agent, self.clock())
+            .with(self.books.as_ref().map(|books| books.standings.report(agent)))
     }
 
     pub fn agents(&self) -> Vec<AgentInfo> {
@@ -73,7 +87,7 @@ impl Open {
             .content()
             .secrets
             .get_key_value(name)
-            .filter(|(_, entry)| !entry.current.binding.has_expired());
+            .filter(|(_, entry)| !entry.current.has_expired(self.clock()));
         let (name, entry) = found.ok_or_else(|| OperatorError::NoSuchSecret(name.clone()))?;
         if let Some(reference) = &entry.current.binding.reference {
             return Err(OperatorError::Elsewhere(name.clone(), reference.to_string()));
@@ -84,9 +98,13 @@ impl Open {
         Ok(Reply::Value(value))
     }
 
-    pub fn backup(&self, visit: &Visit) -> Result<Reply, OperatorError> {
-        self.record(visit, &Action::Backup)?;
-        Ok(Reply::Backup(String::from_utf8_lossy(&self.vault.export()).into_owned()))
+    /// What has expired is wiped first, since the time may be about to go back.
+    pub fn accept_clock(&mut self, visit: &Visit) -> Result<Reply, OperatorError> {
+        self.record(visit, &Action::ClockAccept)?;
+        self.expire()?;
+        self.clock().accept();
+        self.clock().save()?;
+        self.expire().map(|()| Reply::Done)
     }
 
     pub fn set_machine_key(
@@ -171,6 +189,12 @@ impl Open {
         Ok(())
     }
 
+    /// Writes the vault in today's format, and without the state that a backup has brought.
+    pub fn drop_carried_state(&mut self) -> Result<(), VaultError> {
+        let content = Content { state: None, ..Content::clone(self.vault.content()) };
+        self.writing().commit(content, Effect::Adds)
+    }
+
     /// The vault, for a write.
     fn writing(&mut self) -> &mut Vault {
         self.vault.note_checkpoint(self.audit.checkpointed());
@@ -178,8 +202,15 @@ impl Open {
     }
 
     fn expire(&mut self) -> Result<(), OperatorError> {
+        if has_false_times(self.vault.content()) {
+            let session = self.session.clone();
+            let mut editor = self.editor(&session);
+            editor.correct_times();
+            self.writing().commit(editor.content, Effect::Retires)?;
+        }
         let entries = self.vault.content().secrets.values();
-        if !entries.flat_map(|entry| entry.versions()).any(|version| version.is_due_for_wiping()) {
+        if !entries.flat_map(|entry| entry.versions()).any(|it| it.is_due_for_wiping(self.clock()))
+        {
             return Ok(());
         }
         let (session, visit) = (self.session.clone(), Visit::local());
@@ -197,7 +228,7 @@ impl Open {
 
     fn editor<'a>(&self, session: &'a Session) -> Editor<'a> {
         let now =
-            Timestamp::from_millisecond(Timestamp::now().as_millisecond()).unwrap_or_default();
+            Timestamp::from_millisecond(self.clock().now().as_millisecond()).unwrap_or_default();
         Editor {
             content: self.vault.content().as_ref().clone(),
             digests: &session.digests,
@@ -228,6 +259,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
+        self.close_state();
         self.audit.forget_key();
     }
 }

@@ -1,9 +1,12 @@
 //! What the CLI gets back.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{Digests, Head};
+use crate::clock::{Clock, Disagreement};
 use crate::custody::Disclosed;
 use crate::custody::vault::{Binding, Decoy, Entry, Metadata};
 use crate::gate::{Spending, Standing};
@@ -29,8 +32,30 @@ pub enum Reply {
     Agent(AgentInfo, Option<Token>),
     Value(Disclosed),
     Selftest(selftest::Report),
-    /// A sealed vault's file.
-    Backup(String),
+    Backup {
+        /// A sealed vault's file.
+        file: String,
+        /// Why it carries no state, if it does not.
+        state_error: Option<String>,
+    },
+    Health(Health),
+    /// `None` if the state was whole.
+    Recovered(Option<Recovered>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Health {
+    /// Why `state.db` cannot be used, if it cannot.
+    pub state_error: Option<String>,
+    pub clock: Disagreement,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Recovered {
+    pub cause: String,
+    pub suspended: Vec<AgentName>,
+    /// Where the replaced files are now.
+    pub kept: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -147,8 +172,8 @@ impl SecretInfo {
     }
 }
 
-impl From<&Agent> for AgentInfo {
-    fn from(agent: &Agent) -> Self {
+impl AgentInfo {
+    pub(super) fn new(agent: &Agent, clock: &Clock) -> Self {
         let Agent {
             name,
             allow,
@@ -162,7 +187,7 @@ impl From<&Agent> for AgentInfo {
             ..
         } = agent.clone();
         let (expires, uid, metrics) = (pass.expires, pass.uid, pass.metrics);
-        let (loans, tainted, trust) = (agent.running_loans().cloned().collect(), None, None);
+        let (loans, tainted, trust) = (agent.running_loans(clock).cloned().collect(), None, None);
         Self {
             name,
             allow,

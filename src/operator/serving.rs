@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::{Open, Operator, OperatorError, Overview, Reply, Status};
 use crate::audit::{Action, Event, Log};
-use crate::broker::{Books, Broker, Delivery, State, Unlocked, unstored};
+use crate::broker::{Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::{Agent, Children, Roster};
 use crate::manifest::{Manifest, Problem};
 use crate::model::{Code, Visit};
-use crate::store::{Database, Store};
+use crate::store::StoreError;
 use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
@@ -22,10 +22,11 @@ const LOCK_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Serving {
     pub broker: Arc<Broker>,
-    database: Arc<Database>,
     tcp: Option<SocketAddr>,
     /// The header in force while the vault is locked.
     header: parking_lot::Mutex<Header>,
+    /// Likewise the child tokens.
+    children: parking_lot::Mutex<Arc<Children>>,
 }
 
 impl Operator {
@@ -38,17 +39,25 @@ impl Operator {
         tcp: Option<SocketAddr>,
     ) -> Result<Arc<Broker>, OperatorError> {
         self.audit.set_retention(manifest.retention);
-        let database = Database::open(&self.layout)?;
-        self.open = key.map(|key| self.open_for_good(&key, &database)).transpose()?;
+        self.open = key.map(|key| self.open_for_good(&key)).transpose()?;
         let header = match &self.open {
             Some(open) => open.vault.header().clone(),
             None => Vault::header_if_current(&self.layout)?,
         };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
-        let state = state(self.open.as_ref(), &header, Arc::new(manifest), &database);
+        let _ = self.audit.report_clock();
+        let children = match self.open.as_ref().and_then(|open| open.books.as_ref()) {
+            Some(books) => books.children.clone(),
+            None => Arc::new(Children::load_locked(&self.layout, &self.clock)),
+        };
+        let state = state(self.open.as_ref(), &header, Arc::new(manifest), children.clone());
         let broker = Arc::new(Broker::new(state, gate, self.audit.clone()));
-        self.serving =
-            Some(Serving { broker: broker.clone(), database, tcp, header: header.into() });
+        self.serving = Some(Serving {
+            broker: broker.clone(),
+            tcp,
+            header: header.into(),
+            children: children.into(),
+        });
         self.announce();
         Ok(broker)
     }
@@ -63,10 +72,29 @@ impl Operator {
         serving.receive(open);
     }
 
-    /// Wipes the secrets and rows whose time has passed, and finishes a write that could not be finished.
+    /// For once a second. Logs steps of the clock, looks after the state, wipes the secrets whose
+    /// time has passed, and finishes a write that could not be finished.
     pub fn tend(&mut self) -> Result<(), OperatorError> {
-        self.serving()?.database.sweep()?;
-        self.open.as_mut().map_or(Ok(()), |open| published(self.serving.as_ref(), open, Open::tend))
+        let clock = self.audit.report_clock();
+        let Some(open) = &mut self.open else { return Ok(clock?) };
+        let mut state = Ok(());
+        if let Some(books) = &open.books {
+            state = books.store.maintain(self.audit.written().seq).map_err(OperatorError::from);
+        }
+        let is_lost = matches!(state, Err(OperatorError::Store(StoreError::Lost(_))));
+        if let (false, Err(error)) =
+            (std::mem::replace(&mut open.is_loss_recorded, is_lost), &state)
+        {
+            open.record_loss(error);
+        }
+        published(self.serving.as_ref(), open, Open::tend).and(state).and(clock.map_err(Into::into))
+    }
+
+    /// For the daemon's last moment.
+    pub fn close(&mut self) {
+        self.open.iter_mut().for_each(Open::close_state);
+        let _ = self.audit.report_clock();
+        let _ = self.clock.save();
     }
 
     pub(super) fn serving(&self) -> Result<&Serving, OperatorError> {
@@ -76,7 +104,7 @@ impl Operator {
     pub(super) fn unlock(&mut self, key: &Key, visit: &Visit) -> Result<Reply, OperatorError> {
         let serving = self.serving()?;
         if self.open.is_none() {
-            let open = self.open_for_good(key, &serving.database)?;
+            let open = self.open_for_good(key)?;
             open.record(visit, &Action::Unlock)?;
             serving.publish(Some(&open), serving.broker.manifest());
             self.open = Some(open);
@@ -100,7 +128,7 @@ impl Operator {
                 std::thread::sleep(Duration::from_millis(2));
             }
             serving.renew(&mut open);
-            open.books.iter().for_each(|books| books.budgets.tend());
+            open.close_state();
             let _ = open.record(visit, &Action::Lock);
             self.announce();
         }
@@ -130,8 +158,9 @@ impl Operator {
     pub fn overview(&self) -> Option<Overview> {
         let (open, manifest) = (self.open.as_ref()?, self.serving.as_ref()?.broker.manifest());
         let names = manifest.operations.keys().map(|name| name.as_str()).collect();
-        let held =
-            |agent: &Agent| agent.held_among(&names).into_iter().map(str::to_owned).collect();
+        let held = |agent: &Agent| {
+            agent.held_among(&names, &self.clock).into_iter().map(str::to_owned).collect()
+        };
         Some(Overview {
             agents: open
                 .vault
@@ -157,10 +186,10 @@ impl Operator {
             .collect()
     }
 
-    fn open_for_good(&self, key: &Key, database: &Arc<Database>) -> Result<Open, OperatorError> {
+    fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {
         let mut open = self.open_vault(key)?;
-        let store = Store::new(database.clone(), &open.vault.content().audit_key);
-        open.books = Some(Books::open(store)?);
+        open.books =
+            Some(open.load_state(&self.layout).inspect_err(|error| open.record_loss(error))?);
         Ok(open)
     }
 
@@ -208,7 +237,11 @@ impl Serving {
         if let Some(open) = open {
             header.clone_from(open.vault.header());
         }
-        self.broker.publish(state(open, &header, manifest, &self.database));
+        let mut children = self.children.lock();
+        if let Some(books) = open.and_then(|open| open.books.as_ref()) {
+            *children = books.children.clone();
+        }
+        self.broker.publish(state(open, &header, manifest, children.clone()));
     }
 }
 
@@ -219,9 +252,11 @@ pub fn published<T>(
     work: impl FnOnce(&mut Open) -> T,
 ) -> T {
     let before = (open.vault.content().clone(), open.vault.header().revision);
+    let books = open.books.as_ref().map(Arc::as_ptr);
     let result = work(open);
-    let is_same =
-        Arc::ptr_eq(&before.0, open.vault.content()) && before.1 == open.vault.header().revision;
+    let is_same = books == open.books.as_ref().map(Arc::as_ptr)
+        && Arc::ptr_eq(&before.0, open.vault.content())
+        && before.1 == open.vault.header().revision;
     if let Some(serving) = serving.filter(|_| !is_same) {
         serving.publish(Some(open), serving.broker.manifest());
     }
@@ -232,17 +267,17 @@ fn state(
     open: Option<&Open>,
     header: &Header,
     manifest: Arc<Manifest>,
-    database: &Database,
+    children: Arc<Children>,
 ) -> State {
     let serving = open.filter(|open| !open.is_locking);
     let Some((open, books)) = serving.and_then(|open| Some((open, open.books.clone()?))) else {
-        // Should they be unreadable, children get 401 in place of 423.
-        let children = Children::load_locked(database).unwrap_or_default();
-        let roster = Roster::of_passes(&header.tokens, Arc::new(children));
+        let roster = Roster::of_passes(&header.tokens, children);
         return State::new(manifest, roster, header.operator, None);
     };
     let content = open.vault.content();
-    let roster = Roster::of_agents(content.agents.values().cloned(), books.children.clone());
+    let roster = Roster::of_agents(content.agents.values().cloned(), children);
+    books.budgets.apply(&manifest);
+    books.standings.erase_cleared(&content.agents);
     let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
     State::new(manifest, roster, header.operator, Some(Unlocked { books, custody }))
 }

@@ -1,128 +1,130 @@
 //! What the daemon must remember besides the vault and the log: sealed rows in one SQLite file.
 //!
-//! Only the daemon opens the file, so root never parses what the daemon's user can write.
+//! Each commit seals the whole set of rows, so none can be removed, changed or brought back. Each
+//! flushed commit is a new *generation*, which an anchor file and then the audit log note. So an
+//! older database is refused, and a crash, which can only leave those two behind, is not.
+//!
+//! Only the daemon's user opens the file, so root never parses what that user can write.
 
+mod anchor;
 mod database;
+mod error;
+mod files;
+mod recovery;
+mod row;
+mod sealer;
+mod sqlite;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use xaes_256_gcm::Xaes256Gcm;
-use xaes_256_gcm::aead::{Aead, KeyInit, Payload};
 
-pub use database::{Database, Durability, FILE};
+pub use database::Durability;
+pub use error::{Loss, StoreError};
+pub use recovery::Recovery;
+pub use row::{Kind, Write};
+pub use sealer::Sealer;
+pub use sqlite::FILE;
 
-use crate::model::{Code, Refusal};
-use crate::sys::{self, FileError, Key, Keyed};
-use database::{Address, Row};
+use crate::clock::Clock;
+use crate::sys::{Dir, FileError, Key, Layout};
+use anchor::Anchor;
+use database::Database;
+use files::Files;
+use row::{Keys, Row, associated};
+use sqlite::Sqlite;
 
-/// One vault's view of the file. Another vault's rows are invisible to it, and expire untouched.
+/// One vault's view of the file. Another vault's rows are invisible to it.
 pub struct Store {
     database: Arc<Database>,
-    key: Key,
-    names: Keyed,
-    vault: [u8; 16],
-}
-
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Child,
-    Result,
-    Spending,
-    Standing,
-    Petition,
-    Ending,
-    Receipt,
-}
-
-/// A change to one row.
-pub struct Write(Address, Option<Row>);
-
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error(transparent)]
-    File(#[from] FileError),
-    #[error("{FILE} cannot be used: {0}")]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("{FILE} could not be written; the daemon's log has the cause")]
-    Unwritten,
-    #[error("{FILE} is from a newer version of enigmagent; upgrade this one")]
-    Newer,
-    #[error(
-        "{FILE} is damaged; restore it, or stop the daemon and move it away, which forgets all that docs/formats.md lists for it"
-    )]
-    Damaged,
+    sealer: Sealer,
+    clock: Clock,
+    generation: Arc<AtomicU64>,
+    recovery: Mutex<Option<Recovery>>,
 }
 
 impl Store {
-    /// `root` must outlast a change of passphrase.
-    pub fn new(database: Arc<Database>, root: &Key) -> Self {
-        let names = Keyed::new(root, "state names");
-        Self { database, key: root.derive("state rows"), vault: half(names.of(&[])), names }
+    /// Opens the store if nothing of it is lost. The caller holds the installation's lock.
+    ///
+    /// `root` must outlast a change of passphrase. `logged_after` gives the highest generation that
+    /// the audit log names after a given record.
+    pub fn open(
+        layout: &Layout,
+        root: &Key,
+        clock: Clock,
+        logged_after: impl FnOnce(u64) -> Result<u64, FileError>,
+    ) -> Result<Self, StoreError> {
+        let (dir, keys) = (Dir::open(&layout.state)?, Arc::new(Keys::new(root)));
+        let anchor = Anchor::read(&dir, &keys)?.ok_or(Loss::NoAnchor)?;
+        let floor = anchor.generation.max(logged_after(anchor.audit)?);
+        let sqlite = Sqlite::open(&dir, keys.clone(), floor)?;
+        let is_sealed = sqlite.generation > 0;
+        let mut files =
+            Files::new(dir, keys.clone(), sqlite, Anchor { generation: floor, ..anchor });
+        if !is_sealed {
+            files.flush(anchor.audit)?;
+        }
+        let (generation, database) = (files.reached(), Database::new(files));
+        let store =
+            Self { database, sealer: Sealer(keys), clock, generation, recovery: None.into() };
+        *store.recovery.lock() = store.all(Kind::Recovery)?.pop().map(|(_, recovery)| recovery);
+        Ok(store)
     }
 
-    /// The time by which rows expire.
+    /// What can be known of a kind of row without a key: ids and expiries. The store is not open.
+    pub fn ids(layout: &Layout, kind: Kind) -> Result<Vec<(Vec<u8>, Timestamp)>, StoreError> {
+        let rows = Sqlite::ids(&Dir::open(&layout.state)?, kind)?.into_iter();
+        Ok(rows.map(|(id, at)| (id, Timestamp::from_second(at).unwrap_or_default())).collect())
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     pub fn now(&self) -> Timestamp {
-        Timestamp::now()
+        self.clock.now()
     }
 
-    /// An id that stands for `text`, and does not show it.
-    pub fn name(&self, text: &[u8]) -> [u8; 16] {
-        half(self.names.of(&[b"/", text]))
+    /// The latest generation that is on the disk, as it goes up.
+    pub fn generation(&self) -> Arc<AtomicU64> {
+        self.generation.clone()
     }
 
-    /// Every row of a kind that has not expired. This blocks.
+    /// Fails once a loss has been noticed. It costs no I/O.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.database.check()
+    }
+
+    /// Every row of a kind that may not have expired. This blocks.
     pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
-        let open = |(address, row): (Address, Row)| {
-            let value = self.open(&address, &row)?;
-            Ok((address.id, value))
-        };
-        let rows = self.database.rows(kind)?.into_iter();
-        rows.filter(|(address, _)| address.vault == self.vault).map(open).collect()
+        let after = self.clock.earliest().as_second();
+        let rows = self.database.with_files(|files| files.sqlite()?.rows(kind, after))?;
+        rows.into_iter()
+            .map(|(id, row)| self.open_row(kind, &id, &row).map(|it| (id, it)))
+            .collect()
     }
 
+    /// For a result, `None` is a promise that its key is unused.
     pub async fn get<T: DeserializeOwned>(
         &self,
         kind: Kind,
         id: &[u8],
     ) -> Result<Option<T>, StoreError> {
-        let address = self.address(kind, id);
-        let row = self.database.row(address.clone()).await?;
-        row.map(|row| self.open(&address, &row)).transpose()
+        let (wanted, after) = (id.to_owned(), self.clock.earliest().as_second());
+        match self.database.read(move |sqlite| sqlite.row(kind, &wanted, after)).await? {
+            Some(row) => self.open_row(kind, id, &row).map(Some),
+            None if kind == Kind::Result => self.check_keys_are_known().map(|()| None),
+            None => Ok(None),
+        }
     }
 
     /// About how many bytes the rows take whose ids begin with `prefix`.
     pub async fn size(&self, kind: Kind, prefix: &[u8]) -> Result<usize, StoreError> {
-        self.database.size(self.address(kind, prefix)).await
-    }
-
-    pub fn put(&self, kind: Kind, id: &[u8], expires: Timestamp, value: &impl Serialize) -> Write {
-        // Rounded up, so that no row goes early.
-        let (address, expires) = (self.address(kind, id), expires.as_second() + 1);
-        let body = self.seal(&associated(&address, expires), value);
-        Write(address, Some(Row { expires, body }))
-    }
-
-    /// Only [`Self::unseal`] can read it, and only for the same `purpose`.
-    pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
-        let (plain, nonce) =
-            (serde_json::to_vec(value).expect("rows are plain data"), sys::random::<24>());
-        let payload = Payload { msg: &plain, aad: purpose };
-        let sealed = self.cipher().encrypt(&nonce.into(), payload).expect("a row is small for GCM");
-        [&nonce[..], &sealed].concat()
-    }
-
-    pub fn unseal<T: DeserializeOwned>(&self, purpose: &[u8], body: &[u8]) -> Option<T> {
-        let (nonce, sealed) = body.split_first_chunk::<24>()?;
-        let plain =
-            self.cipher().decrypt(nonce.into(), Payload { msg: sealed, aad: purpose }).ok()?;
-        serde_json::from_slice(&plain).ok()
-    }
-
-    pub fn delete(&self, kind: Kind, id: &[u8]) -> Write {
-        Write(self.address(kind, id), None)
+        let prefix = prefix.to_owned();
+        self.database.read(move |sqlite| sqlite.size(kind, &prefix)).await
     }
 
     /// Makes all of the changes or none. They take their turn now, whether or not this is awaited.
@@ -134,48 +136,47 @@ impl Store {
         self.database.commit(writes, durability)
     }
 
-    fn open<T: DeserializeOwned>(&self, address: &Address, row: &Row) -> Result<T, StoreError> {
-        self.unseal(&associated(address, row.expires), &row.body).ok_or(StoreError::Damaged)
+    /// The same, and returns once they are on the disk. This blocks.
+    pub fn commit_now(&self, writes: &[Write]) -> Result<(), StoreError> {
+        self.database.with_files(|files| files.commit(writes.iter().map(sqlite::change), true))
     }
 
-    /// Plain GCM's nonce is too short to be drawn at random for every call's row.
-    fn cipher(&self) -> Xaes256Gcm {
-        Xaes256Gcm::new(self.key.bytes().into())
+    /// For about once a second: looks at the files, removes expired rows, and flushes. `audit` is
+    /// the audit log's latest record. This blocks.
+    pub fn maintain(&self, audit: u64) -> Result<(), StoreError> {
+        self.correct_recovery();
+        let earliest = self.clock.earliest().as_second();
+        self.database.with_files(|files| {
+            let expired = files.sqlite()?.expired(earliest)?;
+            if !expired.is_empty() {
+                files.commit(expired.iter().map(|(kind, id)| (&kind[..], &id[..], None)), false)?;
+            }
+            files.flush(audit)
+        })
     }
 
-    fn address(&self, kind: Kind, id: &[u8]) -> Address {
-        Address { kind, vault: self.vault, id: id.to_owned() }
+    /// Flushes, and lets go of the file. Whatever is asked of the store afterwards fails.
+    pub fn close(&self, audit: u64) -> Result<(), StoreError> {
+        let flushed = self.database.with_files(|files| files.flush(audit));
+        self.database.close();
+        flushed
+    }
+
+    fn open_row<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        id: &[u8],
+        row: &Row,
+    ) -> Result<T, StoreError> {
+        let value = self.unseal(&associated(kind.as_str(), id, row.expires), &row.body);
+        self.database.noting_loss(value.ok_or(Loss::Damaged.into()))
     }
 }
 
-impl Kind {
-    fn as_str(self) -> &'static str {
-        match self {
-            Self::Child => "child",
-            Self::Result => "result",
-            Self::Spending => "spending",
-            Self::Standing => "standing",
-            Self::Petition => "petition",
-            Self::Ending => "ending",
-            Self::Receipt => "receipt",
-        }
-    }
-}
+impl std::ops::Deref for Store {
+    type Target = Sealer;
 
-/// Ties a body to its row, so that it cannot be moved or made to last longer.
-fn associated(address: &Address, expires: i64) -> Vec<u8> {
-    [format!("{} {expires} ", address.kind.as_str()).as_bytes(), &address.id].concat()
-}
-
-fn half(whole: [u8; 32]) -> [u8; 16] {
-    std::array::from_fn(|index| whole[index])
-}
-
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        if !matches!(error, StoreError::Unwritten) {
-            tracing::error!("{error}");
-        }
-        Code::StateUnavailable.because("the daemon cannot keep its records; tell the operator")
+    fn deref(&self) -> &Sealer {
+        &self.sealer
     }
 }

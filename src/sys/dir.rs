@@ -24,6 +24,14 @@ pub struct Lock {
     _file: File,
 }
 
+/// Differs once a file has been written to or replaced.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub inode: u64,
+    length: u64,
+    modified: (i64, i64),
+}
+
 impl Dir {
     pub fn open(path: &Path) -> Result<Self, FileError> {
         let mut flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
@@ -67,6 +75,17 @@ impl Dir {
     pub fn inode_and_length(&self, name: &str) -> Option<(u64, u64)> {
         let found = fstatat(&self.handle, name, fcntl::AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
         Some((found.st_ino, found.st_size as u64))
+    }
+
+    pub fn fingerprint(&self, name: &str) -> Option<Fingerprint> {
+        let found = fstatat(&self.handle, name, fcntl::AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
+        let modified = (found.st_mtime, found.st_mtime_nsec);
+        Some(Fingerprint { inode: found.st_ino, length: found.st_size as u64, modified })
+    }
+
+    /// Opens a file that exists, to change it in place.
+    pub fn writer(&self, name: &str) -> Result<File, FileError> {
+        self.open_file(name, OFlag::O_WRONLY).map_err(self.failed("write", name))
     }
 
     pub fn reader(&self, name: &str) -> Result<File, FileError> {

@@ -12,13 +12,14 @@ mod socket;
 pub mod supervisor;
 mod terminal;
 mod trusted;
+mod uptime;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 pub use blocking::wiped;
 pub use confine::confine;
-pub use dir::{Dir, Lock};
+pub use dir::{Dir, Fingerprint, Lock};
 pub use joined::Joined;
 pub use keyed::Keyed;
 pub use layout::Layout;
@@ -26,6 +27,7 @@ pub use memory::{Key, Pinned, take_variable, wipe_deep_stack, wipe_stack};
 pub use socket::{SocketFile, bind_tcp, bind_unix};
 pub use terminal::discard_pasted_lines;
 pub use trusted::{Untrusted, check_trusted, read_trusted};
+pub use uptime::{boot_id, uptime};
 
 /// A failed file operation, with what was tried and where.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,8 @@
 //! Settings of the process as a whole.
 
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -53,6 +55,16 @@ pub fn user_name(uid: u32) -> String {
         .ok()
         .flatten()
         .map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Has root's child run as this user, with none of root's groups and without its terminal.
+#[allow(unsafe_code)]
+pub fn run_as(command: &mut Command, uid: u32) {
+    const NOBODY: u32 = 65_534;
+    let user = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    command.uid(uid).gid(user.map_or(NOBODY, |user| user.gid.as_raw()));
+    // SAFETY: `setsid` is one system call, which is allowed between `fork` and `exec`.
+    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
 }
 
 pub fn hang_up(pid: i32) -> io::Result<()> {

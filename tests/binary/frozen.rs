@@ -1,7 +1,7 @@
 //! What users have stored opens in every later version. The files in `tests/frozen` never change.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -9,9 +9,12 @@ use crate::support::{Api, Home, assert_has, eventually};
 
 const TOKEN: &str = include_str!("../frozen/format-3/token");
 
+fn frozen(folder: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen").join(folder)
+}
+
 fn thaw(folder: &str) -> Home {
-    let (home, source) =
-        (Home::empty(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen").join(folder));
+    let (home, source) = (Home::empty(), frozen(folder));
     let mut pending = vec![source.clone()];
     while let Some(path) = pending.pop() {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
@@ -110,4 +113,91 @@ fn state_format_1_opens_with_every_kind_of_row() {
             ["runner", 0.0, true, false]
         ])
     );
+}
+
+const RELEASE: &str = "release-49244a8";
+
+/// The release's home, after `edit` to its manifest, and the tokens and ids that go with it.
+fn released(api: &Api, edit: fn(String) -> String) -> (Home, impl Fn(&str) -> String + use<>) {
+    let home = thaw(RELEASE);
+    home.manifest(edit(home.read("enigmagent.toml").replace("URL", &api.url())));
+    let known: Value = serde_json::from_str(&home.read("known.json")).unwrap();
+    (home, move |name: &str| known[name].as_str().unwrap().to_owned())
+}
+
+#[test]
+fn a_home_of_the_first_release_opens_whole() {
+    let api = Api::ok();
+    let (home, known) = released(&api, |manifest| manifest);
+    let bar = known("bar");
+    // The second start is on the files as the first has migrated them.
+    for _ in 0..2 {
+        let mut daemon = home.serve();
+        let call =
+            |agent: &str, operation, arguments| daemon.call(&known(agent), operation, arguments);
+        assert_eq!(call("reader", "post", "").json["rule"], "after reading");
+        call("rogue", "post", "").refused(403, "agent_suspended");
+        call("paused", "post", "").refused(403, "agent_suspended");
+        assert_has(
+            call("bar", "refund", r#"{"amount":31}"#).refused(429, "limit_exceeded"),
+            "30 is left",
+        );
+        call("temp", "mail", "").refused(403, "operation_not_allowed");
+        call("bar", "mail", "").refused(429, "limit_exceeded");
+        for agent in ["bar", "child", "temp"] {
+            assert_eq!(call(agent, "post?dry_run=true", "").json["verdict"], "allow", "{agent}");
+        }
+        let key = "Idempotency-Key: job-1\r\n";
+        let retry =
+            daemon.request_with("POST", "/operations/refund", &bar, key, r#"{"amount":70}"#);
+        assert_eq!(retry.header("idempotent-replayed"), Some("true"));
+        let ended = daemon.request("GET", &format!("/approvals/{}", known("ended")), &bar, "");
+        assert_eq!(ended.data()["id"], 7);
+        assert_eq!(home.json("approvals list --json")[0]["id"], known("held"));
+        let message = json!({ "message": known("message") }).to_string();
+        assert_has(&daemon.call(&bar, "enigmagent_verify", &message).text, "verified before");
+        assert_eq!(home.reveal("BRIEF"), "a value with a ttl");
+        assert!(api.received().is_empty());
+        daemon.stop();
+        assert!(!daemon.log().contains("ERROR"), "{}", daemon.log());
+        assert_has(&home.run("doctor").ok(), "no errors");
+    }
+    assert_has(&home.run("vault recover").err, "nothing was changed");
+    assert!(home.records("state_lost").is_empty() && home.records("clock_step").is_empty());
+
+    home.write("state.db", fs::read(frozen(RELEASE).join("state.db")).unwrap());
+    home.run("serve").fails("state.db is older");
+    for name in ["state.db", "state-anchor.json"] {
+        fs::remove_file(home.path(name)).unwrap();
+    }
+    home.run("serve").fails("state_lost");
+}
+
+#[test]
+fn what_the_first_release_spent_outlasts_an_edit_made_with_the_upgrade() {
+    let api = Api::ok();
+    let (home, known) = released(&api, |manifest| {
+        (manifest.replace("\"daily\"", "\"refunds\"").replace("\"1d\"", "\"2d\""))
+            .replace("shared = true", "name = 'mails'")
+    });
+    let (daemon, bar) = (home.serve(), known("bar"));
+    let over = daemon.call(&bar, "refund", r#"{"amount":31}"#);
+    assert_has(over.refused(429, "limit_exceeded"), "30 is left");
+    daemon.call(&bar, "mail", "").refused(429, "limit_exceeded");
+}
+
+#[test]
+fn a_backup_of_the_first_release_restores_and_clears_nothing() {
+    let api = Api::ok();
+    let (home, known) = released(&api, |manifest| manifest);
+    assert_has(&home.run("vault restore backup.json").err, "has no taints");
+    let daemon = home.serve();
+    assert_eq!(daemon.call(&known("reader"), "post", "").json["rule"], "after reading");
+    daemon.call(&known("rogue"), "post", "").refused(403, "agent_suspended");
+
+    let elsewhere = Home::empty();
+    elsewhere.write("backup.json", home.read("backup.json"));
+    elsewhere.run("vault restore backup.json --keep-tokens").ok();
+    elsewhere.manifest(home.read("enigmagent.toml"));
+    elsewhere.serve().call(&known("bar"), "post", "").assert_ok();
 }

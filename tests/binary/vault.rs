@@ -27,7 +27,7 @@ fn files_are_private_and_show_no_name_or_domain() {
     let work = &file["slots"][0]["argon2id"];
     assert_eq!(
         [&file["format"], &file["revision"], &work["t"], &work["m"], &work["p"]],
-        [3, 3, 3, 65536, 1]
+        [4, 3, 3, 65536, 1]
     );
 }
 

@@ -1,9 +1,12 @@
-//! Whether the vault would open at the next start, and whether the audit log is whole.
+//! Whether the vault and the state would open at the next start, whether the audit log is whole,
+//! and whether the clock can be believed.
 
 use super::{Finding, Level};
 use crate::cli::audit;
-use crate::cli::context::Context;
+use crate::cli::context::{Context, unexpected};
+use crate::clock::Disagreement;
 use crate::custody::vault::Vault;
+use crate::operator::{Command, Health, Reply};
 
 pub fn examine(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
     let key = context.key()?;
@@ -15,6 +18,10 @@ pub fn examine(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
         let fix =
             "if the daemon is unlocked, save what it holds with `enigmagent vault backup FILE`";
         findings.push(Level::Error.finding(error.to_string(), fix));
+    } else {
+        let unexamined =
+            |error| vec![Level::Error.finding("state.db was not examined", format!("{error:#}"))];
+        findings.extend(state_and_clock(context).unwrap_or_else(unexamined));
     }
     if let Err(broken) = audit::verdict(context, None)? {
         let fix =
@@ -28,5 +35,25 @@ pub fn examine(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
             "delete it once you are sure",
         )
     }));
+    Ok(findings)
+}
+
+fn state_and_clock(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
+    let Reply::Health(Health { state_error, clock }) = context.order(Command::Examine)? else {
+        return Err(unexpected());
+    };
+    let fix =
+        "calls are refused until you put the right files back or run `enigmagent vault recover`";
+    let mut findings = Vec::from_iter(state_error.map(|error| Level::Error.finding(error, fix)));
+    let Disagreement { behind, jump } = clock;
+    for (by, what) in
+        [(behind, "is behind the time that has been seen here"), (jump, "has jumped forward")]
+    {
+        findings.extend(by.map(|by| {
+            let by = humantime::format_duration(by.unsigned_abs());
+            let fix = "set it right; if it is right, run `enigmagent clock accept`";
+            Level::Warning.finding(format!("the system clock {what} by {by}"), fix)
+        }));
+    }
     Ok(findings)
 }

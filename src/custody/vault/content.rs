@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Decoy, Entry, Metadata, Unusable, Version};
+use crate::clock::Clock;
 use crate::custody::Secret;
+use crate::gate::{Counters, Snapshot};
 use crate::identity::Agent;
 use crate::manifest::SecretUse;
 use crate::model::{AgentName, Host, Reference, SecretName};
@@ -20,6 +22,20 @@ pub struct Content {
     pub audit_key: Key,
     pub secrets: foldhash::HashMap<SecretName, Entry>,
     pub agents: BTreeMap<AgentName, Arc<Agent>>,
+    pub state: Option<Arc<CarriedState>>,
+    /// By which its secrets expire. It is not stored.
+    pub clock: Clock,
+}
+
+/// What a backup has of `state.db`. A restored vault keeps it until the next unlock moves it there.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CarriedState {
+    pub snapshot: Snapshot,
+    /// The state was lost when the backup was made.
+    pub is_lost: bool,
+    /// Each agent's, at the moment of the restore.
+    pub counters: BTreeMap<AgentName, Counters>,
 }
 
 /// The plaintext. Unknown fields are refused, so that an older version cannot drop them.
@@ -30,6 +46,8 @@ struct Stored {
     audit_key: Key,
     secrets: Vec<StoredSecret>,
     agents: Vec<Arc<Agent>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    state: Option<Arc<CarriedState>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,13 +77,19 @@ struct StoredVersion {
 
 impl Content {
     pub(in crate::custody) fn new() -> Self {
-        Self { audit_key: Key::random(), secrets: Default::default(), agents: BTreeMap::new() }
+        Self {
+            audit_key: Key::random(),
+            secrets: Default::default(),
+            agents: BTreeMap::new(),
+            state: None,
+            clock: Clock::default(),
+        }
     }
 
     /// The only way to a secret for a call.
     pub fn secret_for(&self, wanted: &SecretUse) -> Result<&Version, Unusable> {
         let current = &self.secrets.get(&wanted.name).ok_or(Unusable::Missing)?.current;
-        current.binding.admits(wanted).map(|()| current)
+        current.admits(wanted, &self.clock).map(|()| current)
     }
 
     /// A copy, never stored, in which these references have their values and keep their bindings.
@@ -95,7 +119,7 @@ impl Content {
             let Entry { current, previous, created, depositor, metadata, decoy } = entry.clone();
             let previous = previous.filter(|previous| !previous.in_memory);
             let is_stored = !current.in_memory || previous.is_some();
-            let current = if current.in_memory { current.lapsed() } else { current };
+            let current = if current.in_memory { current.lapsed(&self.clock) } else { current };
             let (name, current, previous) = (name.clone(), version(current), previous.map(version));
             is_stored.then_some(StoredSecret {
                 name,
@@ -111,12 +135,14 @@ impl Content {
             audit_key: self.audit_key.clone(),
             secrets: self.secrets.iter().filter_map(secret).collect(),
             agents: self.agents.values().cloned().collect(),
+            state: self.state.clone(),
         };
         serde_json::to_vec(&stored).expect("the content is plain data")
     }
 
     pub(super) fn from_json(plaintext: &[u8]) -> Option<Self> {
-        let Stored { audit_key, secrets, agents } = serde_json::from_slice(plaintext).ok()?;
+        let Stored { audit_key, secrets, agents, state } =
+            serde_json::from_slice(plaintext).ok()?;
         let version = |stored: StoredVersion| {
             Version::new(stored.value, stored.domains, stored.expires, stored.updated)
                 .referring(stored.reference)
@@ -130,6 +156,8 @@ impl Content {
             audit_key,
             secrets: secrets.into_iter().map(entry).collect(),
             agents: agents.into_iter().map(|agent| (agent.name.clone(), agent)).collect(),
+            state,
+            clock: Clock::default(),
         })
     }
 }

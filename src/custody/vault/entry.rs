@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Lineage;
+use crate::clock::Clock;
 use crate::custody::Secret;
 use crate::manifest::{Problem, Role, SecretUse, Severity};
 use crate::model::{AgentName, Code, Host, Reference, Refusal, SecretName};
@@ -97,9 +98,9 @@ impl Version {
     }
 
     /// What stands in for a value that is gone, while the one before it can still be brought back.
-    pub fn lapsed(&self) -> Self {
+    pub fn lapsed(&self, clock: &Clock) -> Self {
         let expires =
-            self.binding.expires.filter(|_| self.binding.has_expired()).unwrap_or(self.updated);
+            self.binding.expires.filter(|_| self.has_expired(clock)).unwrap_or(self.updated);
         Self::new(
             Arc::new(Secret::empty()),
             self.binding.domains.clone(),
@@ -112,8 +113,21 @@ impl Version {
         self.value.is_empty() && self.binding.expires.is_some()
     }
 
-    pub fn is_due_for_wiping(&self) -> bool {
-        !self.has_lapsed() && self.binding.has_expired()
+    /// It is refused.
+    pub fn has_expired(&self, clock: &Clock) -> bool {
+        self.has_lapsed()
+            || self.binding.expires.is_some_and(|end| clock.has_passed(end, Some(self.updated)))
+    }
+
+    /// A clock that is wrong cannot bring this about.
+    pub fn is_due_for_wiping(&self, clock: &Clock) -> bool {
+        let has_passed = |end| clock.has_surely_passed(end, Some(self.updated));
+        !self.has_lapsed() && self.binding.expires.is_some_and(has_passed)
+    }
+
+    /// Every call asks this.
+    pub fn admits(&self, wanted: &SecretUse, clock: &Clock) -> Result<(), Unusable> {
+        if self.has_expired(clock) { Err(Unusable::Expired) } else { self.binding.fits(wanted) }
     }
 }
 
@@ -124,11 +138,13 @@ impl Entry {
 }
 
 impl Binding {
-    /// Every call asks this, and so does `check`.
+    /// For commands such as `check`, which have only a listing.
     pub fn admits(&self, wanted: &SecretUse) -> Result<(), Unusable> {
-        if self.has_expired() {
-            Err(Unusable::Expired)
-        } else if !self.covers(&wanted.host) {
+        if self.has_expired() { Err(Unusable::Expired) } else { self.fits(wanted) }
+    }
+
+    fn fits(&self, wanted: &SecretUse) -> Result<(), Unusable> {
+        if !self.covers(&wanted.host) {
             Err(Unusable::Misbound)
         } else if wanted.in_header_or_url && self.has_control_character {
             Err(Unusable::ControlCharacter)
@@ -145,9 +161,9 @@ impl Binding {
         self.domains.iter().any(|domain| domain.covers(host))
     }
 
-    /// By the wall clock, which goes on while the machine sleeps.
+    /// For a listing. A call asks [`Version::has_expired`].
     pub fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|expires| Timestamp::now() >= expires)
+        self.expires.is_some_and(|expires| Clock::unsaved().has_passed(expires, None))
     }
 }
 

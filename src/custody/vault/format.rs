@@ -1,4 +1,4 @@
-//! Format 3. The file is one line of JSON: the header's fields, then `"sealed":"…"`.
+//! Formats 3 and 4. The file is one line of JSON: the header's fields, then `"sealed":"…"`.
 //!
 //! Every byte before `,"sealed":"` is associated data, exactly as it stands in the file, and the
 //! bytes after the ciphertext are fixed. So no byte can change unnoticed, not even a space.
@@ -10,7 +10,8 @@ use super::{Content, Opener, Slot, VaultError, cipher};
 use crate::identity::{Pass, Token, TokenDigest};
 use crate::sys::Key;
 
-const FORMAT: u32 = 3;
+const FORMAT: u32 = 4;
+const OLDEST_FORMAT: u32 = 3;
 const SEALED: &[u8] = b",\"sealed\":\"";
 const END: &[u8] = b"\"}\n";
 
@@ -53,6 +54,11 @@ impl Header {
         }
     }
 
+    /// From format 4 on, a vault is never without `state-anchor.json`.
+    pub fn vouches_for_state(&self) -> bool {
+        self.format >= 4
+    }
+
     pub fn has_machine_slot(&self) -> bool {
         self.slots.iter().any(Slot::is_machine)
     }
@@ -73,10 +79,13 @@ impl Sealed {
         let header = header_length.and_then(|length| {
             serde_json::from_slice::<Header>(&[&bytes[..length], b"}"].concat()).ok()
         });
-        match (header.filter(|header| header.format == FORMAT), header_length) {
+        match (
+            header.filter(|header| (OLDEST_FORMAT..=FORMAT).contains(&header.format)),
+            header_length,
+        ) {
             (Some(header), Some(header_length)) => Ok(Self { header, bytes, header_length }),
             _ => Err(VaultError::AuthenticationFailed(
-                "the file is not a format 3 vault as this version writes it: it is damaged, has \
+                "the file is not a vault as this version writes it: it is damaged, has \
                  been saved by an editor, or is from a newer version; `enigmagent vault recover` tries the rolling backup",
             )),
         }

@@ -15,7 +15,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use content::Content;
+pub use content::{CarriedState, Content};
 pub use entry::{Binding, Decoy, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
@@ -23,6 +23,8 @@ pub use lineage::Lineage;
 pub use reinstate::{Reinstated, Replacement, Tokens};
 pub use slot::{NewKey, Opener};
 
+use crate::clock::Clock;
+use crate::store::Store;
 use crate::sys::{Dir, Key, Layout, Lock};
 use anchor::{Anchor, Mark};
 use slot::Slot;
@@ -65,6 +67,7 @@ impl Vault {
         let header = Header::new(1, 0, slots, &content, &key);
         let bytes = format::seal(&header, &content, &key);
         Anchor::of(Mark::of_file(&bytes, &key), 1, &content).write(&Dir::open(&layout.state)?)?;
+        Store::begin(layout, &content.audit_key, 0)?;
         Dir::create(&layout.vault())?.replace(FILE, &bytes)?;
         Ok(key)
     }
@@ -110,19 +113,20 @@ impl Vault {
 
     /// Whether the files on disk would open. Without the lock, a write can get in between.
     pub fn check(layout: &Layout, key: &Key) -> Result<(), VaultError> {
-        Self::load(layout, key.clone()).map(drop)
+        Self::load(layout, key.clone(), Clock::default()).map(drop)
     }
 
     /// Opens the vault if it is the one that the anchor names.
-    pub fn open(layout: &Layout, key: Key, _: &Lock) -> Result<Self, VaultError> {
-        let mut vault = Self::load(layout, key)?;
+    pub fn open(layout: &Layout, key: Key, clock: Clock, _: &Lock) -> Result<Self, VaultError> {
+        let mut vault = Self::load(layout, key, clock)?;
         vault.finish_or_log(Effect::Retires);
         Ok(vault)
     }
 
-    fn load(layout: &Layout, key: Key) -> Result<Self, VaultError> {
+    fn load(layout: &Layout, key: Key, clock: Clock) -> Result<Self, VaultError> {
         let sealed = Self::read(&layout.vault())?;
-        let (header, content) = (sealed.header().clone(), Arc::new(sealed.open(&key)?));
+        let (header, content) =
+            (sealed.header().clone(), Arc::new(Content { clock, ..sealed.open(&key)? }));
         let found = Anchor::read(&Dir::open(&layout.state)?)?;
         let mark = Mark::of_file(sealed.bytes(), &key);
         if !found.names(mark) {
@@ -155,15 +159,16 @@ impl Vault {
     }
 
     /// The vault as a file that the passphrase alone opens, here or elsewhere.
-    pub fn export(&self) -> Vec<u8> {
+    pub fn export(&self, state: CarriedState) -> Vec<u8> {
+        let content = Content { state: Some(Arc::new(state)), ..Content::clone(&self.content) };
         let header = Header::new(
             self.header.revision,
             self.header.audit,
             self.passphrase_slots(),
-            &self.content,
+            &content,
             &self.key,
         );
-        format::seal(&header, &self.content, &self.key)
+        format::seal(&header, &content, &self.key)
     }
 
     /// Stores new content as the next revision. If that fails, [`Self::content`] is as it was.

@@ -1,11 +1,14 @@
 //! Making a copy the current vault on purpose: a backup, or what is left after an accident.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::anchor::{AgentMarks, Anchor, Mark};
-use super::{BACKUP, Content, FILE, Header, LARGEST, Sealed, Vault, VaultError, format};
+use super::{
+    BACKUP, CarriedState, Content, FILE, Header, LARGEST, Sealed, Vault, VaultError, format,
+};
 use crate::identity::Token;
 use crate::model::AgentName;
 use crate::sys::{Dir, Key, Layout, Lock};
@@ -24,6 +27,8 @@ pub struct Replacement<'a> {
     pub content: Content,
     pub key: &'a Key,
     pub tokens: Tokens,
+    /// Agents that have been suspended since, and stay so.
+    pub suspended: BTreeSet<AgentName>,
     /// How far the audit log's checkpoint has got.
     pub audit: u64,
     /// For the names of the files that it replaces.
@@ -55,7 +60,7 @@ impl Vault {
         replacement: Replacement,
         _: &Lock,
     ) -> Result<Reinstated, VaultError> {
-        let Replacement { copy, mut content, key, tokens, audit, suffix } = replacement;
+        let Replacement { copy, mut content, key, tokens, suspended, audit, suffix } = replacement;
         let (state, dir) = (Dir::open(&layout.state)?, Dir::create(&layout.vault())?);
         let old = Anchor::read(&state).ok();
         let marks = AgentMarks::new(&content);
@@ -67,6 +72,15 @@ impl Vault {
                 disabled.push(agent.name.clone());
             }
         }
+
+        for agent in content.agents.values_mut().filter(|agent| suspended.contains(&agent.name)) {
+            Arc::make_mut(agent).suspended = true;
+        }
+        let agents = content.agents.values();
+        let counters =
+            agents.map(|it| (it.name.clone(), (it.clearances, it.resumptions))).collect();
+        let carried = content.state.take().map(Arc::unwrap_or_clone).unwrap_or_default();
+        content.state = Some(Arc::new(CarriedState { counters, ..carried }));
 
         let mut kept = Vec::new();
         for name in [FILE, BACKUP] {

@@ -1,8 +1,10 @@
 //! A `[[limits]]` table: so many calls, or so much of something, in any stretch of time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Expression, Scope};
@@ -17,8 +19,36 @@ pub struct Limit {
     pub per: Duration,
     /// All its agents draw on one budget.
     pub is_shared: bool,
-    /// What has been spent is kept under this, so it outlasts any edit that leaves this alone.
+    /// Its name, or else its terms. No two limits may have the same.
     pub identity: Arc<str>,
+    pub terms: Arc<LimitTerms>,
+}
+
+/// All that decides what a limit counts. It is stored, to tell which limit an edited one replaces.
+#[derive(PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LimitTerms {
+    pub name: Option<Arc<str>>,
+    pub operations: BTreeSet<String>,
+    pub agents: BTreeSet<String>,
+    pub sum: Option<String>,
+    /// In milliseconds.
+    pub per: i64,
+    pub is_shared: bool,
+}
+
+impl LimitTerms {
+    /// `None` for the identity of a limit that has a name.
+    pub fn of_identity(identity: &str) -> Option<Self> {
+        let ([operations, agents], sum, per, is_shared) = serde_json::from_str(identity).ok()?;
+        Some(Self { name: None, operations, agents, sum, per, is_shared })
+    }
+
+    fn identity(&self) -> Arc<str> {
+        let Self { name, operations, agents, sum, per, is_shared } = self;
+        let unnamed = || json!([[operations, agents], sum, per, is_shared]);
+        name.as_ref().map_or_else(unnamed, |name| json!([name])).to_string().into()
+    }
 }
 
 /// In billionths, so that sums of decimals are exact.
@@ -55,15 +85,17 @@ impl Limit {
         let per = table.require("per", "\"1d\"").and_then(|node| node.duration());
         let is_shared = table.read("shared", Node::flag).unwrap_or(false);
         let (scope, per) = (scope?, per?);
-        let globs = [&scope.operations, &scope.agents].map(|all| {
-            all.iter().map(ToString::to_string).collect::<std::collections::BTreeSet<_>>()
+        let [operations, agents] = [&scope.operations, &scope.agents]
+            .map(|globs| globs.iter().map(ToString::to_string).collect());
+        let terms = Arc::new(LimitTerms {
+            name: table.get("name").map(|_| scope.name.clone()),
+            operations,
+            agents,
+            sum: sum.as_ref().map(|sum| sum.text.replace(' ', "")),
+            per: per.as_millis() as i64,
+            is_shared,
         });
-        let counted = sum.as_ref().map(|sum| sum.text.replace(' ', ""));
-        let identity = match table.get("name") {
-            Some(_) => json!([scope.name]),
-            None => json!([globs, counted, per.as_millis() as u64, is_shared]),
-        };
-        Some(Self { scope, sum, max: max?, per, is_shared, identity: identity.to_string().into() })
+        Some(Self { scope, sum, max: max?, per, is_shared, identity: terms.identity(), terms })
     }
 }
 

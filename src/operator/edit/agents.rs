@@ -8,7 +8,7 @@ use crate::audit::Action;
 use crate::custody::vault::Effect;
 use crate::identity::{Agent, DepositGrant, Grant, Loan, Pass, Token};
 use crate::model::{AgentName, Invalid, SecretName};
-use crate::operator::{Grants, OperatorError, Reply, Terms};
+use crate::operator::{AgentInfo, Grants, OperatorError, Reply, Terms};
 
 impl Editor<'_> {
     pub(super) fn add_agent(
@@ -72,16 +72,19 @@ impl Editor<'_> {
     pub(super) fn grant(&mut self, name: &AgentName, add: &Grants, remove: &Grants) -> Edited {
         let mut agent = self.take_agent(name)?;
         let (held, mut removed) = (agent.allow.patterns(), remove.allow.patterns().to_vec());
+        let clock = self.content.clock.clone();
         let is_lent = |pattern: &String| {
-            agent.running_loans().any(|loan| loan.allow.patterns().contains(pattern))
+            agent.loans.iter().any(|loan| loan.allow.patterns().contains(pattern))
         };
         removed.retain(|pattern| held.contains(pattern) || !is_lent(pattern));
         agent.allow = Grant::try_from(revised(held, add.allow.patterns(), &removed)?)?;
         agent.loans.retain(|loan| {
-            loan.until > self.now
+            !clock.has_surely_passed(loan.until, loan.since)
                 && !remove.allow.patterns().iter().any(|gone| loan.allow.patterns().contains(gone))
         });
-        if let Some(covered) = remove.allow.patterns().iter().find(|pattern| agent.holds(pattern)) {
+        if let Some(covered) = remove.allow.patterns().iter().find(|pattern| {
+            agent.allow.allows(pattern) || agent.loans.iter().any(|loan| loan.allow.allows(pattern))
+        }) {
             let all = agent.loans.iter().map(|loan| &loan.allow).chain([&agent.allow]);
             let held = all.flat_map(Grant::patterns).cloned().collect::<Vec<_>>().join(" ");
             return Err(OperatorError::StillGranted { pattern: covered.clone(), held });
@@ -105,13 +108,19 @@ impl Editor<'_> {
     pub(super) fn lend(&mut self, name: &AgentName, allow: &Grant, length: Duration) -> Edited {
         let (now, until) = (self.now, self.expiry(Some(length))?.unwrap_or(self.now));
         let loan = |pattern: &String| {
-            Ok::<_, Invalid>(Loan { allow: vec![pattern.clone()].try_into()?, until })
+            Ok::<_, Invalid>(Loan {
+                allow: vec![pattern.clone()].try_into()?,
+                until,
+                since: Some(now),
+            })
         };
         let new = allow.patterns().iter().map(loan).collect::<Result<Vec<_>, _>>()?;
+        let clock = self.content.clock.clone();
         let action = Action::AgentLend { agent: name.clone(), allow: allow.clone().into(), until };
         self.alter(name, action, Effect::Retires, |agent| {
             agent.loans.retain(|old| {
-                old.until > now && !allow.patterns().contains(&old.allow.patterns()[0])
+                !clock.has_surely_passed(old.until, old.since)
+                    && !allow.patterns().contains(&old.allow.patterns()[0])
             });
             agent.loans.extend(new);
         })
@@ -171,7 +180,7 @@ impl Editor<'_> {
         if has_others && !agent.resolve.is_empty() {
             return Err(OperatorError::MixedGrants);
         }
-        let reply = Reply::Agent((&agent).into(), token);
+        let reply = Reply::Agent(AgentInfo::new(&agent, &self.content.clock), token);
         self.content.agents.insert(agent.name.clone(), Arc::new(agent));
         Ok(reply)
     }

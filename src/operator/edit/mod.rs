@@ -1,11 +1,14 @@
 //! Changing a copy of the vault's content. No I/O.
 
 mod agents;
+mod expiry;
 mod secrets;
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+
+pub use expiry::has_false_times;
 
 use super::{Change, OperatorError, Reply};
 use crate::audit::{Action, Digests};

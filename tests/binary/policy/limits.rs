@@ -181,3 +181,91 @@ fn an_amount_or_a_taint_that_cannot_be_stored_stops_its_call() {
     setup.daemon.limit_file_size(None);
     refund(&setup, &setup.token, 10).assert_ok();
 }
+
+/// A limit of 100 with these lines.
+fn limit(lines: &str) -> String {
+    format!("[[limits]]\nmax = 100\n{}\n", lines.replace("; ", "\n"))
+}
+
+#[track_caller]
+fn assert_left(setup: &Setup, left: i64, edit: &str) {
+    let over = refund(setup, &setup.token, left + 1);
+    assert!(over.text.contains(&format!("; {left} is left")), "{edit}: {}", over.text);
+}
+
+#[test]
+fn no_edit_of_a_limit_refills_it_or_counts_a_call_twice() {
+    let first = "operations = 'refund'; sum = 'params.amount'; per = '1d'";
+    let other = "[[limits]]\noperations = 'post'\nmax = 1\nper = '1d'\n";
+    let mut setup = setup(&limit(first));
+    let edits = [
+        limit(&format!("{first}; name = 'daily'")),
+        limit(&format!("{first}; name = 'renamed'")),
+        other.to_owned() + &limit(first),
+        limit(first) + other,
+        limit(&first.replace("1d", "1h")),
+        limit(&first.replace("1d", "30d")),
+        limit(&first.replace("'refund'", "'ref*'")),
+        limit(&format!("{first}; agents = 'b*'")),
+        limit(&format!("{first}; shared = true")),
+        limit(&first.replace("params.amount", "(params[\"amount\"] + 0)")),
+        limit(first) + &limit(&first.replace("1d", "7d")),
+        limit(&first.replace("1d", "2d")) + &limit(&first.replace("1d", "8d")),
+        limit(first),
+    ];
+    for (edit, number) in edits.iter().zip(1..) {
+        refund(&setup, &setup.token, 5).assert_ok();
+        if number % 3 == 0 {
+            reload(&setup, &manifest(""));
+        }
+        if number % 2 == 0 {
+            setup.home.manifest(manifest(edit).replace("URL", &setup.api.url()));
+            crash(&mut setup);
+        } else {
+            reload(&setup, &manifest(edit));
+        }
+        assert_left(&setup, 100 - 5 * number, edit);
+    }
+}
+
+#[test]
+fn a_window_that_is_shortened_slides_and_one_that_is_put_back_remembers() {
+    let per =
+        |per: &str| limit(&format!("operations = 'refund'; sum = 'params.amount'; per = '{per}'"));
+    let mut setup = setup(&per("1d"));
+    refund(&setup, &setup.token, 90).assert_ok();
+    reload(&setup, &manifest(&per("300ms")));
+    eventually("there is room", || {
+        verdict(&setup, &setup.token, "refund", json!({ "amount": 100 })) == "allow"
+    });
+    crash(&mut setup);
+    reload(&setup, &manifest(&per("1d")));
+    assert_left(&setup, 10, "put back");
+}
+
+#[test]
+fn limits_that_are_merged_split_or_renamed_with_their_operation_keep_their_counts() {
+    let count = |operations: &str, max: u32| {
+        format!("[[limits]]\noperations = {operations}\nmax = {max}\nper = '1d'\n")
+    };
+    let setup = setup(&(count("'post'", 5) + &count("'refund'", 5)));
+    setup.call("post", "").assert_ok();
+    refund(&setup, &setup.token, 1).assert_ok();
+    reload(&setup, &manifest(&count("['post', 'refund']", 3)));
+    setup.call("post", "").assert_ok();
+    setup.call("post", "").refused(429, "limit_exceeded");
+    reload(&setup, &manifest(&(count("'post'", 2) + &count("'refund'", 1))));
+    setup.call("post", "").refused(429, "limit_exceeded");
+    refund(&setup, &setup.token, 1).refused(429, "limit_exceeded");
+    reload(&setup, &manifest(&count("'say'", 2)).replace("operations.post", "operations.say"));
+    setup.call("say", "").refused(429, "limit_exceeded");
+}
+
+#[test]
+fn a_limit_that_stays_takes_nothing_over_from_one_that_goes() {
+    let own = "[[limits]]\noperations = 'refund'\nmax = 1\nper = '1d'\n";
+    let setup = setup(&format!("{own}[[limits]]\noperations = '*'\nmax = 9\nper = '1d'"));
+    setup.call("post", "").assert_ok();
+    reload(&setup, &manifest(own));
+    refund(&setup, &setup.token, 1).assert_ok();
+}

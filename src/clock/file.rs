@@ -1,0 +1,37 @@
+//! `clock.json`, which carries our time from one process to the next.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::timeline::Timeline;
+use crate::sys::{Dir, FileError};
+
+const FILE: &str = "clock.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Saved {
+    format: u32,
+    /// The uptime means something only within this boot.
+    pub boot: Option<String>,
+    pub timeline: Timeline,
+}
+
+impl Saved {
+    pub fn new(boot: Option<String>, timeline: Timeline) -> Self {
+        Self { format: FORMAT, boot, timeline }
+    }
+
+    /// `None` if it is missing or damaged.
+    pub fn read(folder: &Path) -> Option<Self> {
+        let bytes = Dir::open(folder).and_then(|dir| dir.read(FILE, 1 << 20)).ok()?;
+        let saved = serde_json::from_slice::<Self>(&bytes).ok()?;
+        (saved.format == FORMAT && saved.timeline.is_possible()).then_some(saved)
+    }
+
+    pub fn write(&self, folder: &Path) -> Result<(), FileError> {
+        Dir::open(folder)?.replace(FILE, &serde_json::to_vec(self).expect("times are plain data"))
+    }
+}

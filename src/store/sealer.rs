@@ -1,0 +1,38 @@
+//! Making rows and sealed messages. No I/O.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::row::{Keys, Kind, Row, Write, associated};
+
+pub struct Sealer(pub(super) Arc<Keys>);
+
+impl Sealer {
+    /// An id that stands for `text`, and does not show it.
+    pub fn name(&self, text: &[u8]) -> [u8; 16] {
+        self.0.name(text)
+    }
+
+    pub fn put(&self, kind: Kind, id: &[u8], expires: Timestamp, value: &impl Serialize) -> Write {
+        // Rounded up, so that no row goes early.
+        let expires = expires.as_second() + 1;
+        let body = self.seal(&associated(kind.as_str(), id, expires), value);
+        Write { kind, id: id.to_owned(), row: Some(Row { expires, body }) }
+    }
+
+    pub fn delete(&self, kind: Kind, id: &[u8]) -> Write {
+        Write { kind, id: id.to_owned(), row: None }
+    }
+
+    /// Only [`Self::unseal`] can read it, and only for the same `purpose`.
+    pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
+        self.0.seal(purpose, value)
+    }
+
+    pub fn unseal<T: DeserializeOwned>(&self, purpose: &[u8], body: &[u8]) -> Option<T> {
+        serde_json::from_slice(&self.0.unseal(purpose, body)?).ok()
+    }
+}

@@ -142,12 +142,30 @@ impl<'a> Candidate<'a> {
             || old.sum.is_some() == new.sum.is_some() && overlaps
     }
 
-    /// Whether it counted every call that `other` did under these operations.
+    fn likeness(&self, new: &LimitTerms, operations: &BTreeSet<&str>) -> impl Ord + use<> {
+        self.entry.terms.as_ref().map(|old| {
+            let overlaps = !self.operations.is_disjoint(operations);
+            let same =
+                [old.sum == new.sum, self.operations == *operations, old.agents == new.agents];
+            let ratio = old.per.max(new.per).saturating_mul(16) / old.per.min(new.per).max(1);
+            let [before, after] = [&old.sum, &new.sum].map(|sum| sum.as_deref().unwrap_or(""));
+            let respelling = strsim::levenshtein(before, after);
+            (overlaps, same, Reverse(ratio), old.name == new.name, Reverse(respelling))
+        })
+    }
+
+    fn follows(&self, other: &Self) -> bool {
+        self.entry.counts.contains(&other.entry.account)
+    }
+
+    /// Whether it counted every call that `other` did under these operations. Two with the same
+    /// terms were never in force together.
     fn includes(&self, other: &Self, operations: &BTreeSet<&str>) -> bool {
         let (Some(own), Some(theirs)) = (&self.entry.terms, &other.entry.terms) else {
             return false;
         };
         (own.agents.is_empty() || own.agents == theirs.agents)
+            && own != theirs
             && (self.operations.is_empty() || !other.operations.is_empty())
             && other.operations.intersection(operations).all(|it| self.operations.contains(it))
     }
@@ -160,18 +178,8 @@ fn closest<'a>(
     new: &LimitTerms,
     operations: &BTreeSet<&str>,
 ) -> Option<&'a Candidate<'a>> {
-    let likeness = |candidate: &&Candidate| {
-        candidate.entry.terms.as_ref().map(|old| {
-            let ratio = old.per.max(new.per).saturating_mul(16) / old.per.min(new.per).max(1);
-            let [before, after] = [&old.sum, &new.sum].map(|sum| sum.as_deref().unwrap_or(""));
-            let respelling = strsim::levenshtein(before, after);
-            let overlaps = !candidate.operations.is_disjoint(operations);
-            let same =
-                [old.sum == new.sum, candidate.operations == *operations, old.agents == new.agents];
-            (overlaps, same, Reverse(ratio), old.name == new.name, Reverse(respelling))
-        })
-    };
-    gone.iter().filter(|candidate| candidate.resembles(new, operations)).max_by_key(likeness)
+    let similar = gone.iter().filter(|candidate| candidate.resembles(new, operations));
+    similar.max_by_key(|candidate| candidate.likeness(new, operations))
 }
 
 /// The accounts of `first`, of each limit that was merged with it, and of all that followed those.
@@ -183,18 +191,30 @@ fn inherited(
     new: &LimitTerms,
     operations: &BTreeSet<&str>,
 ) -> BTreeSet<Account> {
-    let mut picked = Vec::from_iter(first);
-    for other in gone.iter().filter(|other| other.resembles(new, operations)) {
-        let is_taken = taken.contains(&other.entry.account);
-        // Two with the same terms were never in force together.
-        let is_twin = first.is_some_and(|first| first.entry.terms == other.entry.terms);
-        if is_twin || !is_taken && !picked.iter().any(|it| it.includes(other, operations)) {
-            picked.push(other);
+    let is_free = |other: &&Candidate| {
+        other.resembles(new, operations) && !taken.contains(&other.entry.account)
+    };
+    let picked = without_repeats(first.into_iter().chain(gone.iter().filter(is_free)), operations);
+    let is_last = |one: &&Candidate| gone.iter().filter(|other| other.follows(one)).count() == 1;
+    let successors = gone.iter().filter(|later| picked.iter().any(|it| later.follows(it)));
+    let mut last: Vec<_> = successors.filter(is_last).collect();
+    last.sort_by_key(|candidate| Reverse(candidate.likeness(new, operations)));
+    let counted = without_repeats(last.into_iter(), operations).into_iter().chain(first);
+    counted.flat_map(|candidate| candidate.entry.counts.iter().cloned()).collect()
+}
+
+/// Leaves out each one whose calls an earlier one has counted.
+fn without_repeats<'a, 'b>(
+    candidates: impl Iterator<Item = &'a Candidate<'b>>,
+    operations: &BTreeSet<&str>,
+) -> Vec<&'a Candidate<'b>> {
+    let mut kept: Vec<&Candidate> = Vec::new();
+    for candidate in candidates {
+        if !kept.iter().any(|earlier| earlier.includes(candidate, operations)) {
+            kept.push(candidate);
         }
     }
-    let follows =
-        |later: &&Candidate| picked.iter().any(|it| later.entry.counts.contains(&it.entry.account));
-    gone.iter().filter(follows).flat_map(|it| it.entry.counts.iter().cloned()).collect()
+    kept
 }
 
 fn covered<'a>(terms: &LimitTerms, all: &BTreeSet<&'a str>) -> BTreeSet<&'a str> {

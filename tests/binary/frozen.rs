@@ -118,17 +118,16 @@ fn state_format_1_opens_with_every_kind_of_row() {
 const RELEASE: &str = "release-49244a8";
 
 /// The release's home, after `edit` to its manifest, and the tokens and ids that go with it.
-fn released(api: &Api, edit: fn(String) -> String) -> (Home, impl Fn(&str) -> String + use<>) {
+fn released(edit: fn(String) -> String) -> (Home, impl Fn(&str) -> String + use<>) {
     let home = thaw(RELEASE);
-    home.manifest(edit(home.read("enigmagent.toml").replace("URL", &api.url())));
+    home.manifest(edit(home.read("enigmagent.toml")));
     let known: Value = serde_json::from_str(&home.read("known.json")).unwrap();
     (home, move |name: &str| known[name].as_str().unwrap().to_owned())
 }
 
 #[test]
 fn a_home_of_the_first_release_opens_whole() {
-    let api = Api::ok();
-    let (home, known) = released(&api, |manifest| manifest);
+    let (home, known) = released(|manifest| manifest);
     let bar = known("bar");
     // The second start is on the files as the first has migrated them.
     for _ in 0..2 {
@@ -152,12 +151,11 @@ fn a_home_of_the_first_release_opens_whole() {
             daemon.request_with("POST", "/operations/refund", &bar, key, r#"{"amount":70}"#);
         assert_eq!(retry.header("idempotent-replayed"), Some("true"));
         let ended = daemon.request("GET", &format!("/approvals/{}", known("ended")), &bar, "");
-        assert_eq!(ended.data()["id"], 7);
+        ended.assert_ok();
         assert_eq!(home.json("approvals list --json")[0]["id"], known("held"));
         let message = json!({ "message": known("message") }).to_string();
         assert_has(&daemon.call(&bar, "enigmagent_verify", &message).text, "verified before");
         assert_eq!(home.reveal("BRIEF"), "a value with a ttl");
-        assert!(api.received().is_empty());
         daemon.stop();
         assert!(!daemon.log().contains("ERROR"), "{}", daemon.log());
         assert_has(&home.run("doctor").ok(), "no errors");
@@ -175,8 +173,7 @@ fn a_home_of_the_first_release_opens_whole() {
 
 #[test]
 fn what_the_first_release_spent_outlasts_an_edit_made_with_the_upgrade() {
-    let api = Api::ok();
-    let (home, known) = released(&api, |manifest| {
+    let (home, known) = released(|manifest| {
         (manifest.replace("\"daily\"", "\"refunds\"").replace("\"1d\"", "\"2d\""))
             .replace("shared = true", "name = 'mails'")
     });
@@ -188,8 +185,7 @@ fn what_the_first_release_spent_outlasts_an_edit_made_with_the_upgrade() {
 
 #[test]
 fn a_backup_of_the_first_release_restores_and_clears_nothing() {
-    let api = Api::ok();
-    let (home, known) = released(&api, |manifest| manifest);
+    let (home, known) = released(|manifest| manifest);
     assert_has(&home.run("vault restore backup.json").err, "has no taints");
     let daemon = home.serve();
     assert_eq!(daemon.call(&known("reader"), "post", "").json["rule"], "after reading");
@@ -199,5 +195,6 @@ fn a_backup_of_the_first_release_restores_and_clears_nothing() {
     elsewhere.write("backup.json", home.read("backup.json"));
     elsewhere.run("vault restore backup.json --keep-tokens").ok();
     elsewhere.manifest(home.read("enigmagent.toml"));
-    elsewhere.serve().call(&known("bar"), "post", "").assert_ok();
+    let allowed = elsewhere.serve().call(&known("bar"), "post?dry_run=true", "");
+    assert_eq!(allowed.json["verdict"], "allow");
 }

@@ -40,7 +40,7 @@ fn a_wrong_passphrase_or_a_changed_file_is_refused() {
     let original = home.read("vault/vault.json");
     for changed in [
         original.replace("\"revision\":3", "\"revision\":4"),
-        original.replace("\"format\":3", "\"format\":4"),
+        original.replace("\"format\":4", "\"format\":3"),
         original.replace("\"m\":65536", "\"m\":4000000000"),
         original.replace("\"t\":3", "\"t\":4000000000"),
         original.replace("\"tokens\":[", "\"tokens\": ["),

@@ -42,7 +42,12 @@ class Machine:
     """An installation whose every process sees the clock that the test sets."""
 
     def __init__(self, installation, api, token):
-        self.installation, self.api, self.token, self.cli = installation, api, token, installation.cli
+        self.installation, self.api, self.token, self.cli = (
+            installation,
+            api,
+            token,
+            installation.cli,
+        )
         self.file = installation.home / "offset"  # The daemon confines itself to this folder.
         self.set(0)
         installation.env |= {

@@ -47,16 +47,17 @@ def test_a_kill_at_each_write_of_the_state_is_no_loss(installation, api, certifi
         strace = [shutil.which("strace"), "-D", "-f", "-o", os.devnull, "-e", f"trace={call}"]
         command = [*strace, "-e", f"inject={call}:signal=KILL:when={number}"]
         command += [installation.program, "serve"]
-        daemon = None
+        started = []
         with (
             contextlib.suppress(RuntimeError, OSError, http.client.HTTPException),
             server(command, installation.port, home / "log", env=installation.env) as daemon,
         ):
+            started.append(daemon)
             pay(installation, token)
         with installation.serve():
             assert [pay(installation, token) for _ in range(3)][-1] == 429, number
         assert len(api.received) <= 2, number
-        if daemon and daemon.returncode == 0:
+        if started and started[0].returncode == 0:
             break
     assert number > 1
 

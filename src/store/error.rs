@@ -21,7 +21,7 @@ pub enum StoreError {
         "state_lost: {0}, so taints, suspensions, spending, approvals and idempotency keys may be \
          lost; put the right files back, or run `enigmagent vault recover`"
     )]
-    Lost(#[from] Loss),
+    Lost(Loss),
     #[error("idempotency keys were lost, so an unknown one is refused until {0}")]
     KeysLost(Timestamp),
 }
@@ -38,6 +38,12 @@ pub enum Loss {
     Older,
     #[error("state-anchor.json is missing or damaged, and {FILE} could be any older copy")]
     NoAnchor,
+}
+
+impl From<Loss> for StoreError {
+    fn from(loss: Loss) -> Self {
+        Self::Lost(loss)
+    }
 }
 
 impl From<rusqlite::Error> for StoreError {

@@ -20,6 +20,7 @@ fn thaw(folder: &str) -> Home {
         let name = path.strip_prefix(&source).unwrap().to_str().unwrap();
         if path.is_dir() {
             fs::create_dir_all(home.path(name)).unwrap();
+            home.chmod(name, 0o700);
             pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
         } else {
             home.write(name, fs::read(&path).unwrap());

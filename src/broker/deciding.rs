@@ -9,6 +9,7 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::state::Obstacle;
 use super::{Books, Broker, Failure, Refused, State};
 use crate::audit::{Action, Event};
 use crate::custody::Filtered;
@@ -100,6 +101,8 @@ impl Broker {
     ) -> Result<Decided, Refusal> {
         let Petition { id, agent, operation, .. } = &held.petition;
         let begin = async {
+            books.store.check()?;
+            state.review(held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
             let action = Action::Approve {
                 approval: *id,
                 agent: agent.clone(),
@@ -174,8 +177,9 @@ impl Broker {
 
     pub(super) fn tend_approvals(&self, state: &State, books: &Books) {
         for held in books.approvals.pending() {
-            held.check(&state.manifest, &state.roster, books.store.now())
-                .unwrap_or_else(|refusal| self.lapse(held.petition.id, refusal, books));
+            if let Err(Obstacle::Final(refusal)) = state.review(&held) {
+                self.lapse(held.petition.id, refusal, books);
+            }
         }
     }
 

@@ -63,8 +63,10 @@ impl Custody {
         }
         let granted =
             agent.resolve.iter().filter_map(|name| self.content.secrets.get_key_value(name));
-        let (name, entry) =
-            find(placeholder, granted.filter(|(_, entry)| !entry.current.binding.has_expired()))?;
+        let (name, entry) = find(
+            placeholder,
+            granted.filter(|(_, entry)| !entry.current.has_expired(&self.content.clock)),
+        )?;
         if entry.current.binding.domains.is_empty() {
             return Err(Code::NoDomainBinding
                 .because("this secret is bound to no domain, so it goes nowhere"));

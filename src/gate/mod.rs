@@ -4,10 +4,13 @@ mod allowance;
 mod approvals;
 mod budgets;
 mod charges;
+mod ledger;
+mod lineage;
 mod outgoing;
 mod quota;
 mod rules;
 mod saved;
+mod snapshot;
 mod standings;
 mod window;
 
@@ -19,7 +22,8 @@ pub use outgoing::{check as check_kinds, check_part};
 pub use quota::{Room, Share};
 pub use rules::{Allowed, Finding, Ruling, asks, check_again, needs_body, rule};
 pub use saved::Saved;
-pub use standings::{Denier, Mark, Standing, Standings};
+pub use snapshot::Snapshot;
+pub use standings::{Counters, Denier, Mark, Standing, Standings};
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
 use crate::identity::Caller;

@@ -52,7 +52,9 @@ pub use params::{Audit, Param};
 pub use passthrough::{KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Treatment};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
-pub use policy::{Amount, Burst, Classifier, Errand, Guard, Limit, Policy, Risk, Rule, Verdict};
+pub use policy::{
+    Amount, Burst, Classifier, Errand, Guard, Limit, LimitTerms, Policy, Risk, Rule, Verdict,
+};
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use routes::{Route, RouteIndex};

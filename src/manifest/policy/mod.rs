@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use expression::Expression;
-pub use limit::{Amount, Limit};
+pub use limit::{Amount, Limit, LimitTerms};
 pub use scope::Scope;
 pub use screen::Classifier;
 pub use settings::{Approvals, Burst, Errand};

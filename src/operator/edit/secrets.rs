@@ -215,28 +215,6 @@ impl Editor<'_> {
         ))
     }
 
-    /// Wipes every value whose time has passed. A secret stays, unusable, while its previous value
-    /// can still be brought back.
-    pub fn expire_secrets(&mut self) -> Applied {
-        let (mut secrets, mut effect) = (Vec::new(), Effect::None);
-        self.content.secrets.retain(|name, entry| {
-            if !entry.versions().any(Version::is_due_for_wiping) {
-                return true;
-            }
-            secrets.push(name.clone());
-            if entry.versions().any(|version| !version.in_memory) {
-                effect = Effect::Retires;
-            }
-            entry.previous.take_if(|previous| previous.binding.has_expired());
-            if entry.current.binding.has_expired() {
-                entry.current =
-                    Version { in_memory: entry.current.in_memory, ..entry.current.lapsed() };
-            }
-            !entry.current.has_lapsed() || entry.previous.is_some()
-        });
-        Applied { action: Action::SecretExpire { secrets }, reply: Reply::Done, effect }
-    }
-
     /// Stores a value on the operator's word, which takes nothing over from a depositor.
     fn replace(
         &mut self,

@@ -91,7 +91,7 @@ impl Broker {
                 "once signed, this text would be over `max_request`, so nobody could verify it; shorten it",
             ));
         }
-        self.audit.write(&Event::Signed { who: caller.who(), message: id, tainted })?;
+        self.record_action(caller, &Event::Signed { who: caller.who(), message: id, tainted })?;
         Ok(answer)
     }
 
@@ -138,7 +138,10 @@ impl Broker {
                     self.mark(caller, mark, books).0.wait().await?;
                 }
             }
-            self.audit.write(&Event::Verified { who: caller.who(), message: id, from, tainted })?;
+            self.record_action(
+                caller,
+                &Event::Verified { who: caller.who(), message: id, from, tainted },
+            )?;
             let row = books.store.put(Kind::Receipt, &id.0, expires, &(&agent.name, id, expires));
             Ok(books.store.commit(vec![row], Durability::PowerLoss).await?)
         };

@@ -37,7 +37,10 @@ impl Broker {
             let (wish, Books { children, store, .. }) = (Wish::parse(body)?, &*unlocked.books);
             let (token, child) = wish.fulfil(&caller, &state.manifest, children)?;
             let (id, expires, allow) = (child.id(), child.expires(), wish.allow.patterns());
-            self.audit.write(&Event::Delegate { who: caller.who(), to: id, allow, expires })?;
+            self.record_action(
+                &caller,
+                &Event::Delegate { who: caller.who(), to: id, allow, expires },
+            )?;
             // In the table before the wait, so that it goes if its parent is revoked meanwhile.
             children.insert(child.clone());
             let stored = store.commit(vec![child.row(store)], Durability::PowerLoss).await;

@@ -100,7 +100,9 @@ impl Broker {
             }
         }
         for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
-            tracing::warn!("{count} refusals in one minute were too many to record one by one");
+            tracing::warn!(
+                "{count} refusals and dry runs in one minute were too many to record one by one"
+            );
             let agent = if let Source::Agent(agent) | Source::Alarm(Some(agent), _) = &source {
                 Some(agent)
             } else {

@@ -116,9 +116,14 @@ impl<'a> Caller<'a> {
         (!self.agent.launcher || self.child.is_some()) && self.holds(operation)
     }
 
+    /// Whether its agent's grant has the operation, whatever this token's own has.
+    pub fn agent_holds(&self, operation: &str) -> bool {
+        self.agent.holds_by(operation, self.clock)
+    }
+
     /// Whether every grant from the agent's down to this token's has the operation.
     pub(super) fn holds(&self, operation: &str) -> bool {
         let mut narrower = self.child.iter().flat_map(|child| &child.terms.grants);
-        self.agent.holds_by(operation, self.clock) && narrower.all(|grant| grant.allows(operation))
+        self.agent_holds(operation) && narrower.all(|grant| grant.allows(operation))
     }
 }

@@ -82,7 +82,9 @@ fn check(loaded: Loaded, old: &Manifest, open: &Open) -> Result<Checked, Operato
 fn gains(old: &Manifest, new: &Manifest, open: &Open) -> Vec<String> {
     let added = &new.operation_names() - &old.operation_names();
     let agents = open.vault.content().agents.values();
-    let gained = agents.map(|agent| (&agent.name, Vec::from_iter(agent.held_among(&added))));
+    let gained = agents.map(|agent| {
+        (&agent.name, Vec::from_iter(agent.held_among(&added, open.clock())))
+    });
     (gained.filter(|(_, operations)| !operations.is_empty()))
         .map(|(agent, operations)| format!("The agent {agent} gains {}.", operations.join(", ")))
         .collect()

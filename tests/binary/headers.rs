@@ -63,3 +63,17 @@ fn a_service_with_no_secret_gets_every_header_but_credentials() {
         assert_eq!(sent.header(name), None);
     }
 }
+
+#[test]
+fn json_cannot_override_the_method_even_where_nothing_is_declared() {
+    let setup = Setup::new(Api::ok(), &payout(""));
+    let send =
+        |body: &str| setup.proxy("POST /payouts", "Content-Type: application/json\r\n", body);
+    let padded = format!(r#"{{"a":"{}","\u005fmethod":"DELETE"}}"#, "x".repeat(100_000));
+    for body in [r#"{"_method":"DELETE"}"#, &padded] {
+        assert_has(send(body).refused(400, "invalid_arguments"), "another method");
+    }
+    for body in [r#"{"method":"a","inner":{"_method":"b"}}"#, "[1]", "{}\n{}\n", "not JSON"] {
+        assert_eq!((send(body).status, &*setup.api.last().body), (200, body));
+    }
+}

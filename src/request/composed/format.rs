@@ -9,6 +9,8 @@ use crate::request::invalid;
 
 pub enum Format {
     Json,
+    /// JSON in which nothing is declared. Only `_method` is looked for.
+    FreeJson,
     Form,
     /// With its boundary.
     Multipart(String),
@@ -51,11 +53,13 @@ impl Format {
                 "X-Amz-Target names this route's action, so its Content-Type must be AWS's JSON or CBOR".into(),
             ));
         }
-        // Even where nothing is declared, a POST's form could have `_method`.
+        // Even where nothing is declared, a POST's form or JSON could have `_method`.
         let is_form = encoding == Some(Encoding::Form)
             || essence.starts_with("multipart/") && operation.encoding != Encoding::Multipart;
         if is_free && !is_form {
-            return Ok(None);
+            let is_json =
+                loosely(&essence) == Some(Encoding::Json) && operation.encoding == Encoding::Json;
+            return Ok(is_json.then_some(Self::FreeJson));
         }
         if operation.encoding == Encoding::Raw {
             return Err(invalid(
@@ -91,7 +95,7 @@ impl Format {
 
     pub fn encoding(&self) -> Encoding {
         match self {
-            Self::Json => Encoding::Json,
+            Self::Json | Self::FreeJson => Encoding::Json,
             Self::Form => Encoding::Form,
             Self::Multipart(_) => Encoding::Multipart,
         }

@@ -206,6 +206,7 @@ fn search<'a>(
         Format::Json => {
             object::search(bytes, must_be_object, findings).map(|()| Searched::Json(bytes))
         }
+        Format::FreeJson => object::search_keys(bytes, findings).map(|()| Searched::Json(bytes)),
         Format::Form => Pairs::search(bytes, Home::Body, findings).map(Searched::Form),
         Format::Multipart(boundary) => {
             Multipart::search(bytes, boundary, findings).map(Searched::Multipart)

@@ -29,6 +29,16 @@ pub fn search<'r>(
     serde_json::from_slice(json).map(|IgnoredAny| ()).map_err(|error| not_json(&error))
 }
 
+/// Looks only at the keys at the top. A server finds none in what is not a JSON object either.
+pub fn search_keys(json: &[u8], findings: &mut Findings) -> Result<(), Refusal> {
+    let Ok(members) =
+        serde_json::Deserializer::from_slice(without_bom(json)).deserialize_map(Listing)
+    else {
+        return Ok(());
+    };
+    members.ok_or_else(findings::too_many)?.iter().try_for_each(|(key, _)| findings.hidden_key(key))
+}
+
 fn search_object<'r>(
     json: &'r [u8],
     keys: &mut Vec<String>,

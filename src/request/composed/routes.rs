@@ -36,7 +36,7 @@ impl<'a> Routes<'a> {
         // The agent's routes and not a child's, or to give up a narrow one would be to escape it.
         let of_agent = (manifest.passthrough.get(request.service).into_iter().flatten())
             .filter(|operation| {
-                operation.method == request.method && caller.agent().holds(operation.name.as_str())
+                operation.method == request.method && caller.agent_holds(operation.name.as_str())
             })
             .filter_map(|operation| Some((operation, operation.passthrough.as_ref()?)));
         // Nor does another spelling of its path, which many servers would take for the same.

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
-use enigmagent::identity::{Pass, Roster, TokenDigest};
-use enigmagent::model::{Peer, Visit};
+use enigmagent_core::identity::{Pass, TokenDigest, TokenTable};
+use enigmagent_core::model::{Peer, RequestContext};
 
 const SAMPLES: usize = 2_000_000;
 /// Each round has a new table of this many agents, and tries one guess for each.
@@ -72,18 +72,18 @@ fn almost(pass: Pass) -> Pass {
 /// Nanoseconds, and class 0 for a guess or 1 for a random token. No input is used twice: the time
 /// does depend a little on where a digest lies in the table, and that must average out.
 fn measure(guess: Guess, first: impl Fn(&Text)) -> Vec<(f64, usize)> {
-    let visit = Visit::new(Peer::Socket { uid: 2, pid: None });
+    let context = RequestContext::new(Peer::Socket { uid: 2, pid: None });
     let mut samples = Vec::with_capacity(SAMPLES);
     while samples.len() < SAMPLES {
         let (passes, guesses): (Vec<_>, Vec<_>) = (0..AGENTS).map(|_| guess(token())).unzip();
-        let roster = Roster::of_passes(&passes, Arc::default());
+        let tokens = TokenTable::of_passes(&passes, Arc::default());
         let mut inputs: Vec<_> =
             guesses.iter().flat_map(|guess| [(0, *guess), (1, token())]).collect();
         fastrand::shuffle(&mut inputs);
         for (class, token) in &inputs {
             let start = Instant::now();
             first(token);
-            let is_good = black_box(roster.authenticate(black_box(token), visit).is_ok());
+            let is_good = black_box(tokens.authenticate(black_box(token), context).is_ok());
             samples.push((start.elapsed().as_nanos() as f64, *class));
             assert!(!is_good);
         }

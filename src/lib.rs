@@ -1,35 +1,13 @@
 //! A credential broker for AI agents: an agent calls a named operation and never sees a key.
 //!
-//! Start at [`broker`], which holds the pipeline that every call goes through. The modules are
-//! listed in import order: each uses only those above it.
+//! This crate has the doors, the daemon and the commands. The pipeline is in [`enigmagent_core`].
+//! The modules are listed in import order: each uses only those above it.
 
-pub mod sys;
-
-pub mod clock;
-
-pub mod model;
-
-pub mod scan;
-
-pub mod store;
-
-pub mod manifest;
-
-pub mod audit;
-
-pub mod identity;
-
-pub mod request;
-
-pub mod gate;
-
-pub mod custody;
-
-pub mod selftest;
-
-pub mod metrics;
-
-pub mod broker;
+use enigmagent_core::{
+    audit, broker, clock, custody, gate, identity, manifest, model, request, selftest, store,
+};
+use enigmagent_scan as scan;
+use enigmagent_sys as sys;
 
 pub mod operator;
 

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use enigmagent::identity::{Agent, Caller, Granted};
-use enigmagent::manifest::{Loaded, Manifest};
-use enigmagent::model::Visit;
-use enigmagent::request::{Composed, Content, Draft, Payload, Routes, Wire};
-use enigmagent::sys::Layout;
+use enigmagent_core::identity::{Agent, Caller, Granted};
+use enigmagent_core::manifest::{Loaded, Manifest};
+use enigmagent_core::model::RequestContext;
+use enigmagent_core::request::{PassthroughRequest, Content, Draft, Payload, Routes, Wire};
+use enigmagent_sys::Layout;
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method};
@@ -43,7 +43,7 @@ pub fn manifest(operations: &str) -> Manifest {
 }
 
 fn caller() -> Caller<'static> {
-    static WHO: LazyLock<(Agent, Visit)> = LazyLock::new(|| (Agent::of_daemon(), Visit::local()));
+    static WHO: LazyLock<(Agent, RequestContext)> = LazyLock::new(|| (Agent::of_daemon(), RequestContext::local()));
     Caller::standing_in(&WHO.0, &WHO.1)
 }
 
@@ -58,7 +58,7 @@ pub fn call(manifest: &Manifest, operation: &str, arguments: &[u8]) -> Option<Se
 pub fn post(manifest: &Manifest, target: &[u8], label: &str, body: &[u8]) -> Option<Sent> {
     let target = PathAndQuery::try_from(target).ok().filter(|_| target.starts_with(b"/"))?;
     let (caller, body) = (caller(), Bytes::copy_from_slice(body));
-    let request = Composed {
+    let request = PassthroughRequest {
         method: &Method::POST,
         service: "api",
         path: target.path(),

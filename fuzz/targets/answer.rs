@@ -3,9 +3,9 @@
 
 use std::sync::LazyLock;
 
-use enigmagent::custody::filter::scrub::Scrubber;
-use enigmagent::custody::filter::{Body, data};
-use enigmagent::manifest::{Fields, Returns};
+use enigmagent_core::custody::filter::scrub::Scrubber;
+use enigmagent_core::custody::filter::{Body, data};
+use enigmagent_core::manifest::{Fields, Returns};
 use enigmagent_fuzz::strings;
 use serde_json::Value;
 use serde_json::value::RawValue;

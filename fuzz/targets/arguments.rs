@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use enigmagent::manifest::Manifest;
+use enigmagent_core::manifest::Manifest;
 use enigmagent_fuzz::{KEY, call, manifest, pairs, values_of};
 use serde_json::{Value, json};
 

@@ -1,7 +1,7 @@
 //! A manifest loads or says why not, whatever its line ends, and sends no secret unchecked.
 #![no_main]
 
-use enigmagent::manifest::Severity;
+use enigmagent_core::manifest::Severity;
 use enigmagent_fuzz::{call, load};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::sync::LazyLock;
 
-use enigmagent::manifest::Manifest;
+use enigmagent_core::manifest::Manifest;
 use enigmagent_fuzz::{assert_checked, payment, post};
 use futures_util::{FutureExt, stream};
 

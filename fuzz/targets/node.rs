@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use enigmagent::custody::vault::node::{self, Opened};
-use enigmagent::sys::Key;
+use enigmagent_core::custody::vault::node::{self, Opened};
+use enigmagent_sys::Key;
 use serde_json::{Value, json};
 
 const FILES: [(&str, &[u8]); 2] = [

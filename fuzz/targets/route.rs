@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use enigmagent::manifest::Manifest;
+use enigmagent_core::manifest::Manifest;
 use enigmagent_fuzz::{manifest, pairs, post};
 
 static MANIFEST: LazyLock<Manifest> = LazyLock::new(|| {

@@ -1,7 +1,7 @@
 //! Findings lie within the text, no text before it hides an address, and JSON keeps its shape.
 #![no_main]
 
-use enigmagent::scan::Checks;
+use enigmagent_scan::Checks;
 use serde_json::Value;
 
 const ADDRESS: &str = "planted.name@mail.example.org";

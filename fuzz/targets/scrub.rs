@@ -3,7 +3,7 @@
 
 use arbitrary::Arbitrary;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
-use enigmagent::custody::filter::scrub::{Recognised, Recogniser, Scrubber};
+use enigmagent_core::custody::filter::scrub::{Recognised, Recogniser, Scrubber};
 
 #[derive(Arbitrary, Debug)]
 struct Echo<'a> {

@@ -3,10 +3,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use enigmagent::custody::vault::{Opener, Sealed};
-use enigmagent::identity::Roster;
-use enigmagent::model::Visit;
-use enigmagent::sys::Key;
+use enigmagent_core::custody::vault::{Opener, Sealed};
+use enigmagent_core::identity::TokenTable;
+use enigmagent_core::model::RequestContext;
+use enigmagent_sys::Key;
 
 const FILES: [&[u8]; 2] = [
     include_bytes!("../../tests/frozen/format-3/vault/vault.json"),
@@ -22,6 +22,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(sealed) = Sealed::parse(bytes.to_vec()) else { return };
     assert_eq!(sealed.open(&KEY).is_ok(), FILES.contains(&bytes));
     assert!(sealed.data_key(Opener::Machine(&Key::zeroed())).is_err());
-    let roster = Roster::of_passes(&sealed.header().tokens, Arc::default());
-    assert!(roster.authenticate(b"eag_guess", Visit::local()).is_err());
+    let tokens = TokenTable::of_passes(&sealed.header().tokens, Arc::default());
+    assert!(tokens.authenticate(b"eag_guess", RequestContext::local()).is_err());
 });

@@ -3,11 +3,11 @@
 use anyhow::Context as _;
 use serde_json::Value;
 
+use super::admin_client::AdminClient;
 use super::context::Context;
-use super::desk::Desk;
 use super::output::{Format, counted, emit, emit_json, say, time};
 use crate::broker::Decision;
-use crate::gate::Petition;
+use crate::gate::ApprovalRequest;
 use crate::model::{ApprovalId, printable};
 
 /// The listing shows no more of a value, and says so.
@@ -32,11 +32,14 @@ pub enum ApprovalsCommand {
 
 impl ApprovalsCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let desk = Desk::open(context)?;
+        let admin_client = AdminClient::open(context)?;
         let (id, decision) = match self {
-            Self::List(format) => return list(&desk.petitions()?, format),
+            Self::List(format) => return list(&admin_client.approval_requests()?, format),
             Self::Show { id } => {
-                let found = desk.petitions()?.into_iter().find(|petition| petition.id == id);
+                let found = admin_client
+                    .approval_requests()?
+                    .into_iter()
+                    .find(|petition| petition.id == id);
                 return emit(describe(
                     &found.context(
                         "no call with this id is waiting; see `enigmagent approvals list`",
@@ -47,27 +50,27 @@ impl ApprovalsCommand {
             Self::Approve { id } => (id, Decision::Approve),
             Self::Deny { id, reason } => (id, Decision::Deny { reason }),
         };
-        say!("{}", desk.settle(id, &decision)?);
+        say!("{}", admin_client.settle(id, &decision)?);
         Ok(())
     }
 }
 
-fn list(petitions: &[Petition], format: Format) -> anyhow::Result<()> {
+fn list(approval_requests: &[ApprovalRequest], format: Format) -> anyhow::Result<()> {
     if format.json {
-        return emit_json(&petitions);
+        return emit_json(&approval_requests);
     }
-    if petitions.is_empty() {
+    if approval_requests.is_empty() {
         say!("No call is waiting.");
         return Ok(());
     }
-    petitions.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))?;
+    approval_requests.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))?;
     say!("Decide with `enigmagent approvals approve ID` or `deny ID`.");
     Ok(())
 }
 
 /// Each of the agent's values stays on its own line, in quotes, so none can pass for another.
-fn describe(petition: &Petition, longest: usize) -> String {
-    let Petition { id, agent, operation, rule, request, .. } = petition;
+fn describe(petition: &ApprovalRequest, longest: usize) -> String {
+    let ApprovalRequest { id, agent, operation, rule, request, .. } = petition;
     let line = |label: &str, text: &str| {
         let shown = literal(text);
         let (shown, rest) = shown.split_at(shown.floor_char_boundary(longest));
@@ -135,7 +138,7 @@ fn without_stray_joiners(text: &str) -> String {
 }
 
 /// What else an approval would cover.
-pub fn caveats(Petition { request, rules, .. }: &Petition) -> Vec<String> {
+pub fn caveats(ApprovalRequest { request, rules, .. }: &ApprovalRequest) -> Vec<String> {
     let others =
         rules.iter().skip(1).map(|(name, _)| format!("It is held by `{}` too.", printable(name)));
     let hidden = (request.bytes_not_shown > 0).then(|| {

@@ -86,6 +86,9 @@ impl Restore {
             );
         }
         if is_new_host {
+            say!(
+                "A backup has no idempotency keys, so calls with one are refused for 24 hours. If no agent will retry an earlier call, `enigmagent vault recover --forget-keys` ends that."
+            );
             init::enable(&context.layout);
         }
         say!(

@@ -15,7 +15,7 @@ use super::keys::{Keys, NO_PASSPHRASE};
 use super::{service, unprivileged};
 use crate::custody::vault::{Vault, VaultError};
 use crate::identity::Token;
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::operator::{Carried, Command, Operator, Order, Reply, SecretInfo};
 use crate::sys::{Key, Layout, Lock, process};
 
@@ -139,7 +139,7 @@ impl Context {
                 unprivileged::execute(&order, &self.layout)
             }
             Access::Locked(lock) => {
-                Ok(Operator::new(&self.layout, lock)?.execute(&order, &Visit::local())?)
+                Ok(Operator::new(&self.layout, lock)?.execute(&order, &RequestContext::local())?)
             }
             Access::Daemon(client) => {
                 check_server(&client, &self.layout)?;

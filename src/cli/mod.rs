@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout and talk to stderr. Only this module reads the environment.
 
+mod admin_client;
 mod agent;
 mod approvals;
 mod audit;
@@ -14,7 +15,6 @@ mod context;
 mod control;
 mod decoy;
 mod demo;
-mod desk;
 mod doctor;
 mod import;
 mod init;

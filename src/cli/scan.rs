@@ -15,7 +15,7 @@ use super::output::{
     Format, Misuse, Reported, emit_exactly, emit_json, harmless, joined, say, unwritten,
 };
 use crate::model::without_bom;
-use crate::scan::{Checks, Found, Room, Scanned};
+use crate::scan::{Checks, Found, Scanned, Scratch};
 use crate::sys;
 
 /// The most bytes of one text, or of one line with `--jsonl`.
@@ -110,7 +110,7 @@ fn each_line(source: impl Read, name: &str) -> anyhow::Result<()> {
     let mut input = BufReader::with_capacity(1 << 16, source);
     let mut output = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let (mut line, mut answer, is_terminal) = (Vec::new(), Vec::new(), io::stdout().is_terminal());
-    let mut room = Room::default();
+    let mut scratch = Scratch::default();
     for number in 1u64.. {
         if memchr::memchr(b'\n', input.buffer()).is_none() {
             output.flush().map_err(unwritten)?;
@@ -124,7 +124,7 @@ fn each_line(source: impl Read, name: &str) -> anyhow::Result<()> {
             continue;
         };
         answer.clear();
-        serde_json::to_writer(&mut answer, &Checks::ALL.text_in(&text, &mut room).report())?;
+        serde_json::to_writer(&mut answer, &Checks::ALL.text_in(&text, &mut scratch).report())?;
         answer.push(b'\n');
         if is_terminal {
             answer = harmless(str::from_utf8(&answer)?).into();

@@ -8,7 +8,7 @@ use anyhow::{Context as _, anyhow};
 
 use super::output::emit_json;
 use crate::custody::vault::LARGEST;
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::operator::{Operator, Order, Reply};
 use crate::sys::{self, Layout, process};
 
@@ -47,7 +47,7 @@ pub fn serve(layout: &Layout) -> anyhow::Result<()> {
         let order: Order = serde_json::from_slice(&order).ok().context("this is not an order")?;
         let lock = Operator::try_lock(layout)?;
         let lock = lock.context("another enigmagent process has just started; try again")?;
-        Ok(Operator::new(layout, lock)?.execute(&order, &Visit::local())?)
+        Ok(Operator::new(layout, lock)?.execute(&order, &RequestContext::local())?)
     };
     emit_json(&attempt().map_err(|error| format!("{error:#}")))
 }

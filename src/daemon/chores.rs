@@ -10,7 +10,7 @@ use super::mirror::Mirror;
 use crate::audit::Log;
 use crate::broker::Broker;
 use crate::operator::Operator;
-use crate::sys::{supervisor, wiped};
+use crate::sys::{spawn_wiped, supervisor};
 
 /// Once a second: closes idle connections, flushes the audit log to disk, applies retention and
 /// wipes expired secrets.
@@ -26,7 +26,7 @@ pub async fn tend(
         broker.tend(false);
         let (audit, operator, prunable) =
             (audit.clone(), operator.clone(), mirror.no_longer_needed());
-        let work = wiped(move || {
+        let work = spawn_wiped(move || {
             // Whoever has the operator may be waiting for calls to end, and the log must not.
             let expired = operator.try_lock().map_or(Ok(()), |mut operator| operator.tend());
             audit.sync().and_then(|()| audit.prune(prunable)).map_err(Into::into).and(expired)
@@ -43,7 +43,7 @@ pub async fn store(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) {
     loop {
         broker.inbox().ring().await;
         let operator = operator.clone();
-        wiped(move || operator.lock().receive()).await;
+        spawn_wiped(move || operator.lock().receive()).await;
     }
 }
 
@@ -62,6 +62,6 @@ pub async fn feed_watchdog() {
 pub async fn reload_on(mut signal: Signal, operator: Arc<Mutex<Operator>>) {
     while signal.recv().await.is_some() {
         let operator = operator.clone();
-        wiped(move || drop(operator.lock().reload(None))).await;
+        spawn_wiped(move || drop(operator.lock().reload(None))).await;
     }
 }

@@ -166,7 +166,7 @@ impl Daemon {
         operators.drain().await;
         chores.shutdown().await;
         broker.tend(true);
-        sys::wiped(move || operator.lock().close()).await;
+        sys::spawn_wiped(move || operator.lock().close()).await;
         let stopped = audit.write(&Event::Stop).and_then(|()| audit.sync());
         log_is_complete.cancel();
         let _ = mirroring.await;

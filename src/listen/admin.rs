@@ -13,7 +13,7 @@ use super::http::{self, Answer};
 use super::server::Door;
 use crate::broker::{Broker, Refused};
 use crate::manifest::Manifest;
-use crate::model::{Code, Peer, Visit};
+use crate::model::{Code, Peer, RequestContext};
 use crate::operator::{Operator, Order};
 use crate::sys;
 
@@ -32,14 +32,16 @@ impl Door for Admin {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Arc<Client>,
     ) -> Answer {
-        let visit = match visit.peer {
-            Peer::Socket { uid, pid } => Visit { peer: Peer::Admin { uid, pid }, ..visit },
-            _ => visit,
+        let context = match context.peer {
+            Peer::Socket { uid, pid } => {
+                RequestContext { peer: Peer::Admin { uid, pid }, ..context }
+            }
+            _ => context,
         };
-        let answer = self.obey(request, visit, client).await.unwrap_or_else(http::refusal);
+        let answer = self.obey(request, context, client).await.unwrap_or_else(http::refusal);
         if self.broker.is_unlocked() {
             sys::wipe_stack()
         } else {
@@ -57,12 +59,12 @@ impl Admin {
     async fn obey(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Arc<Client>,
     ) -> Result<Answer, Refused> {
-        self.broker.authenticate_operator(http::bearer_token(request.headers()), &visit)?;
+        self.broker.authenticate_operator(http::bearer_token(request.headers()), &context)?;
         client.welcome();
-        let refuse = |refusal| self.broker.refuse_stranger(&visit, refusal);
+        let refuse = |refusal| self.broker.refuse_stranger(&context, refusal);
         let (head, body) = request.into_parts();
         let body = http::read_body(body, LARGEST_ORDER, Duration::from_secs(10), None)
             .await
@@ -72,17 +74,19 @@ impl Admin {
         let (operator, path) = (self.operator.clone(), head.uri.path());
         let answer = match (&head.method, path, path.strip_prefix("/approvals/")) {
             (&Method::POST, "/command", _) => {
-                sys::wiped(move || execute(&operator, &body, &visit)).await
+                sys::spawn_wiped(move || execute(&operator, &body, &context)).await
             }
             (&Method::GET, "/overview", _) => {
-                sys::wiped(move || http::json(&operator.lock().overview())).await
+                sys::spawn_wiped(move || http::json(&operator.lock().overview())).await
             }
-            (&Method::GET, "/approvals", _) => Some(http::json(&self.broker.petitions(&visit)?)),
+            (&Method::GET, "/approvals", _) => {
+                Some(http::json(&self.broker.approval_requests(&context)?))
+            }
             (&Method::GET, ..) if let Some(operation) = path.strip_prefix("/tools/") => {
-                Some(http::json(&self.broker.tools(operation, &visit).await?))
+                Some(http::json(&self.broker.tools(operation, &context).await?))
             }
             (&Method::POST, _, Some(id)) if let Ok(decision) = serde_json::from_slice(&body) => {
-                Some(http::json(&self.broker.settle(id, decision, &visit).await?))
+                Some(http::json(&self.broker.settle(id, decision, &context).await?))
             }
             _ => return Err(refuse(Code::NotFound.because("this socket is for the CLI"))),
         };
@@ -90,13 +94,13 @@ impl Admin {
     }
 }
 
-fn execute(operator: &Mutex<Operator>, body: &[u8], visit: &Visit) -> Answer {
+fn execute(operator: &Mutex<Operator>, body: &[u8], context: &RequestContext) -> Answer {
     let Ok(order) = serde_json::from_slice::<Order>(body) else {
         return failure(
             "the daemon does not know this command; restart it if it is an older version",
         );
     };
-    match operator.lock().execute(&order, visit) {
+    match operator.lock().execute(&order, context) {
         Ok(reply) => http::json(&reply),
         Err(error) => failure(&error.to_string()),
     }

@@ -39,12 +39,12 @@ pub struct Client {
     far_end: Mutex<Option<DuplexStream>>,
     /// The current request has a body that has not been read to its end.
     has_unread: AtomicBool,
-    standing: Mutex<Standing>,
+    status: Mutex<Status>,
     summons: Notify,
 }
 
 #[derive(Clone, Copy)]
-struct Standing {
+struct Status {
     /// Since when we have been waiting for the client.
     since: Instant,
     /// It has shown a good token. Until then, its requests earn it no more time.
@@ -57,7 +57,7 @@ struct Standing {
 }
 
 /// A client's place among the [`Clients`], given up on drop.
-pub struct Seat {
+pub struct ConnectionSlot {
     pub client: Arc<Client>,
     number: u64,
     clients: Arc<Clients>,
@@ -97,12 +97,12 @@ impl Clients {
         peer: Peer,
         local: Option<IpAddr>,
         limits: &Listen,
-    ) -> Seat {
+    ) -> ConnectionSlot {
         while self.open.lock().len() >= self.capacity {
             self.evict_one();
             let _ = tokio::time::timeout(Duration::from_millis(50), self.left.notified()).await;
         }
-        let standing = Standing {
+        let status = Status {
             since: Instant::now(),
             is_known: false,
             served: 0,
@@ -115,13 +115,13 @@ impl Clients {
             confinement: OnceLock::new(),
             far_end: Mutex::default(),
             has_unread: AtomicBool::new(false),
-            standing: standing.into(),
+            status: status.into(),
             summons: Notify::new(),
         });
         let mut open = self.open.lock();
         let number = open.last_key_value().map_or(0, |(last, _)| last + 1);
         open.insert(number, client.clone());
-        Seat {
+        ConnectionSlot {
             client,
             number,
             clients: self.clone(),
@@ -135,17 +135,16 @@ impl Clients {
     pub(super) fn evict_one(&self) {
         let open = self.open.lock();
         let waiting = || {
-            let all = open.values().map(|client| (client, *client.standing.lock()));
-            all.filter(|(_, standing)| {
-                standing.served == 0
-                    && standing.dismissal != Some(Dismissal::Now)
-                    && (self.grace.is_zero() || standing.since.elapsed() >= self.grace)
+            let all = open.values().map(|client| (client, *client.status.lock()));
+            all.filter(|(_, status)| {
+                status.served == 0
+                    && status.dismissal != Some(Dismissal::Now)
+                    && (self.grace.is_zero() || status.since.elapsed() >= self.grace)
             })
         };
-        let mut strangers = waiting().filter(|(_, standing)| !standing.is_known);
+        let mut strangers = waiting().filter(|(_, status)| !status.is_known);
         let oldest_stranger = strangers.next().filter(|_| strangers.nth(open.len() / 4).is_some());
-        let victim =
-            oldest_stranger.or_else(|| waiting().min_by_key(|(_, standing)| standing.since));
+        let victim = oldest_stranger.or_else(|| waiting().min_by_key(|(_, status)| status.since));
         if let Some((client, _)) = victim {
             client.dismiss(Dismissal::Now);
         }
@@ -157,7 +156,7 @@ impl Clients {
         let began = Instant::now();
         while !self.open.lock().is_empty() {
             for client in self.open.lock().values() {
-                let Standing { since, served, .. } = *client.standing.lock();
+                let Status { since, served, .. } = *client.status.lock();
                 if served == 0 && since.max(began).elapsed() > LAST_WAIT {
                     client.dismiss(Dismissal::Now);
                 } else if since.elapsed() > LAST_CALL {
@@ -171,7 +170,7 @@ impl Clients {
     /// Ends every connection, calls in flight included.
     pub async fn abandon(&self) {
         self.open.lock().values().for_each(|client| {
-            client.standing.lock().served = 0;
+            client.status.lock().served = 0;
             client.dismiss(Dismissal::Now);
         });
         self.drain().await;
@@ -180,32 +179,32 @@ impl Clients {
 
 impl Client {
     fn dismiss(&self, how: Dismissal) {
-        let mut standing = self.standing.lock();
-        if standing
+        let mut status = self.status.lock();
+        if status
             .dismissal
             .is_none_or(|earlier| earlier == Dismissal::AfterThisRequest && how == Dismissal::Now)
         {
-            standing.dismissal = Some(how);
+            status.dismissal = Some(how);
             self.summons.notify_one();
         }
     }
 
     /// Notes that a request had a good token.
     pub fn welcome(&self) {
-        let mut standing = self.standing.lock();
-        (standing.is_known, standing.since) = (true, Instant::now());
+        let mut status = self.status.lock();
+        (status.is_known, status.since) = (true, Instant::now());
     }
 
     /// The request runs to its end even if the client hangs up.
     pub fn serve(self: &Arc<Self>) -> Serving {
-        self.standing.lock().served += 1;
+        self.status.lock().served += 1;
         Serving { client: self.clone(), is_watched: false }
     }
 
     /// If the client hangs up, the connection ends, and its answer is dropped.
     pub fn serve_until_hangup(self: &Arc<Self>) -> Serving {
         let mut serving = self.serve();
-        self.standing.lock().watched += 1;
+        self.status.lock().watched += 1;
         serving.is_watched = true;
         serving
     }
@@ -219,7 +218,7 @@ impl Client {
     }
 
     pub fn is_watched(&self) -> bool {
-        self.standing.lock().watched > 0
+        self.status.lock().watched > 0
     }
 
     /// For a relay that joins a loopback port to the socket. It cannot be undone.
@@ -247,14 +246,14 @@ impl Client {
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        let mut standing = self.client.standing.lock();
-        standing.served = standing.served.saturating_sub(1);
-        standing.watched -= usize::from(self.is_watched);
-        standing.since = Instant::now();
+        let mut status = self.client.status.lock();
+        status.served = status.served.saturating_sub(1);
+        status.watched -= usize::from(self.is_watched);
+        status.since = Instant::now();
     }
 }
 
-impl Seat {
+impl ConnectionSlot {
     pub(super) fn is_closing(&self) -> bool {
         self.clients.is_closing.load(Ordering::Relaxed)
     }
@@ -263,26 +262,25 @@ impl Seat {
     pub(super) async fn dismissal(&self) -> Dismissal {
         let Self { first_request, idle, .. } = *self;
         loop {
-            let standing = *self.client.standing.lock();
-            let patience = if standing.is_known { idle } else { first_request };
+            let status = *self.client.status.lock();
+            let patience = if status.is_known { idle } else { first_request };
             let now = Instant::now();
-            let deadline = if standing.served > 0 { now } else { standing.since } + patience;
+            let deadline = if status.served > 0 { now } else { status.since } + patience;
             if deadline <= now {
                 return Dismissal::Now;
             }
             // A client that becomes known may then have the earlier deadline.
             let check = deadline.min(now + idle);
             if tokio::time::timeout_at(check, self.client.summons.notified()).await.is_ok() {
-                let standing = *self.client.standing.lock();
-                let is_free_to_go =
-                    standing.dismissal == Some(Dismissal::Now) && standing.served == 0;
+                let status = *self.client.status.lock();
+                let is_free_to_go = status.dismissal == Some(Dismissal::Now) && status.served == 0;
                 return if is_free_to_go { Dismissal::Now } else { Dismissal::AfterThisRequest };
             }
         }
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.clients.open.lock().remove(&self.number);
         self.clients.left.notify_one();

@@ -17,7 +17,7 @@ use hyper::{HeaderMap, Response, StatusCode};
 use tokio::time::Instant;
 
 use crate::broker::Refused;
-use crate::gate::{Room, Share};
+use crate::gate::{MemoryPermit, QuotaPermit};
 use crate::model::{Code, Refusal};
 
 pub type Answer = Response<Content>;
@@ -55,7 +55,7 @@ pub async fn read_body(
     mut body: Incoming,
     limit: usize,
     patience: Duration,
-    mut memory: Option<&mut Share>,
+    mut memory: Option<&mut QuotaPermit>,
 ) -> Result<Bytes, Refusal> {
     if body.size_hint().lower() > limit as u64 {
         return Err(Refusal::too_large(limit));
@@ -91,10 +91,10 @@ pub fn whole(bytes: impl Into<Bytes>) -> Content {
 }
 
 /// For an answer that is whole. `room` is given back when the last byte has been written.
-pub fn holding(answer: Answer, room: Room) -> Answer {
+pub fn holding(answer: Answer, room: MemoryPermit) -> Answer {
     struct Held {
         bytes: Bytes,
-        _room: Room,
+        _room: MemoryPermit,
     }
 
     impl AsRef<[u8]> for Held {

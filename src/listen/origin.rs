@@ -11,23 +11,23 @@ use super::http::only;
 use crate::broker::{Broker, Refused};
 use crate::identity::Bearer;
 use crate::manifest::KEY_HEADERS;
-use crate::model::{Code, Host, Refusal, Visit};
+use crate::model::{Code, Host, Refusal, RequestContext};
 
 /// Comes before routing and before the body, so that no route can be without it.
 pub fn admit<B>(
     broker: &Broker,
     request: &Request<B>,
     token: &[u8],
-    visit: Visit,
+    context: RequestContext,
     client: &Client,
 ) -> Result<Bearer, Refused> {
     if let Some(local) = client.local() {
         check(request, local, &broker.manifest().listen.hosts)
-            .map_err(|refusal| broker.refuse_stranger(&visit, refusal))?;
+            .map_err(|refusal| broker.refuse_stranger(&context, refusal))?;
     }
-    let bearer = broker.authenticate(token, visit, client.confinement()).inspect_err(|_| {
+    let bearer = broker.authenticate(token, context, client.confinement()).inspect_err(|_| {
         let keys = KEY_HEADERS.iter().flat_map(|name| request.headers().get_all(*name));
-        broker.inspect_keys(keys.map(|value| value.as_bytes()), &visit);
+        broker.inspect_keys(keys.map(|value| value.as_bytes()), &context);
     })?;
     client.welcome();
     Ok(bearer)

@@ -17,22 +17,22 @@ use super::http::{self, Answer};
 use super::origin;
 use super::rest::Asked;
 use crate::broker::{Broker, Refused};
-use crate::custody::{Outlet, Relayed};
+use crate::custody::{Relayed, ResponseSender};
 use crate::identity::{Bearer, Token};
 use crate::manifest::{KEY_HEADERS, Manifest};
-use crate::model::{Code, Peer, Refusal, Visit};
-use crate::request::{Composed, Content};
+use crate::model::{Code, Peer, Refusal, RequestContext};
+use crate::request::{Content, PassthroughRequest};
 
 pub async fn answer(
     broker: &Arc<Broker>,
     request: Request<Incoming>,
-    visit: Visit,
+    context: RequestContext,
     client: &Arc<Client>,
 ) -> Answer {
     let dialect = Dialect::of(request.headers());
     let answering = async {
         let token = token(request.headers());
-        let bearer = origin::admit(broker, &request, &token, visit, client)?;
+        let bearer = origin::admit(broker, &request, &token, context, client)?;
         let (mut head, body) = request.into_parts();
         check_version(&head)
             .and_then(|()| leave_behind(&token, &mut head))
@@ -41,7 +41,7 @@ pub async fn answer(
     };
     let mut answer = answering.await.unwrap_or_else(|refused| refusal(&refused, dialect));
     // `X-Request-Id` is the API's own, if it sent one.
-    let id = HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
+    let id = HeaderValue::from_str(context.id.as_str()).expect("an id is ASCII");
     answer.headers_mut().insert("enigmagent-request-id", id);
     answer
 }
@@ -70,8 +70,8 @@ async fn relay(
 
     let bases = bases(&broker.manifest(), &head, client);
     // A task of its own, since `lock` and the timeouts must work while the client reads nothing.
-    let ((mut outlet, inlet), broker, serving) =
-        (Outlet::new(), broker.clone(), client.serve_until_hangup());
+    let ((mut responder, receiver), broker, serving) =
+        (ResponseSender::new(), broker.clone(), client.serve_until_hangup());
     let call = tokio::spawn(async move {
         let content = match (&whole, &upload) {
             (Some((bytes, _)), _) => Content::Whole(bytes),
@@ -79,12 +79,12 @@ async fn relay(
             (None, None) => Content::None,
         };
         let result = broker
-            .relay(&bearer, composed(&head, content, is_websocket), upload, &mut outlet)
+            .relay(&bearer, composed(&head, content, is_websocket), upload, &mut responder)
             .await;
         drop(serving);
-        result.map(|()| outlet.finish())
+        result.map(|()| responder.finish())
     });
-    let Some(answer) = inlet.answer().await else {
+    let Some(answer) = receiver.answer().await else {
         return Err(call
             .await
             .ok()
@@ -105,11 +105,15 @@ async fn relay(
     Ok(Response::from_parts(head, body))
 }
 
-fn composed<'a>(head: &'a Parts, content: Content<'a>, is_websocket: bool) -> Composed<'a> {
+fn composed<'a>(
+    head: &'a Parts,
+    content: Content<'a>,
+    is_websocket: bool,
+) -> PassthroughRequest<'a> {
     let rest = head.uri.path().strip_prefix("/proxy/").unwrap_or_default();
     let (service, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let query = head.uri.query().unwrap_or_default();
-    Composed {
+    PassthroughRequest {
         method: &head.method,
         service,
         path,

@@ -13,7 +13,7 @@ use super::server::Door;
 use super::{origin, rest};
 use crate::broker::{Broker, Refused};
 use crate::manifest::{Endpoint, Manifest};
-use crate::model::{Code, Host, Refusal, Visit, json_object};
+use crate::model::{Code, Host, Refusal, RequestContext, json_object};
 
 pub struct Resolver {
     broker: Arc<Broker>,
@@ -39,10 +39,10 @@ impl Door for Resolver {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Arc<Client>,
     ) -> Answer {
-        let mut answer = self.resolve(request, visit, client).await.unwrap_or_else(|refused| {
+        let mut answer = self.resolve(request, context, client).await.unwrap_or_else(|refused| {
             // Here a mismatch is the caller's doing, and not the operator's.
             let is_mismatch = refused.refusal().code == Code::DomainMismatch;
             let mut answer = http::refusal(refused);
@@ -64,14 +64,14 @@ impl Resolver {
     async fn resolve(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Client,
     ) -> Result<Answer, Refused> {
         let bearer = origin::admit(
             &self.broker,
             &request,
             http::bearer_token(request.headers()),
-            visit,
+            context,
             client,
         )?;
         let refuse = |refusal| self.broker.refuse(&bearer, None, refusal);

@@ -20,11 +20,11 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio_rustls::TlsAcceptor;
 
 use super::Clients;
-use super::clients::{Client, Dismissal, Seat};
+use super::clients::{Client, ConnectionSlot, Dismissal};
 use super::hangup::Watched;
 use super::http::{Answer, close_after};
 use crate::manifest::Manifest;
-use crate::model::{Peer, Visit};
+use crate::model::{Peer, RequestContext};
 use crate::sys::Joined;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -41,7 +41,7 @@ pub trait Door: Send + Sync + 'static {
     fn answer(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Arc<Client>,
     ) -> impl Future<Output = Answer> + Send;
 }
@@ -125,14 +125,18 @@ async fn accept(
     Ok(())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, door: Arc<impl Door>, seat: Seat) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    door: Arc<impl Door>,
+    seat: ConnectionSlot,
+) {
     let (door, seat, client) = (&*door, &seat, &seat.client);
     let was_refused = &AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| async move {
         client.set_unread(!request.body().is_end_stream());
-        let visit = Visit::new(client.peer);
-        let mut answer = door.answer(request, visit, client).await;
-        let id = || HeaderValue::from_str(visit.id.as_str()).expect("an id is ASCII");
+        let context = RequestContext::new(client.peer);
+        let mut answer = door.answer(request, context, client).await;
+        let id = || HeaderValue::from_str(context.id.as_str()).expect("an id is ASCII");
         answer.headers_mut().entry(REQUEST_ID).or_insert_with(id);
         // Hyper closes the connection if the rest of the body has not arrived, and does not say so.
         // The client would lose its next request.
@@ -181,7 +185,7 @@ async fn tunnel(
     stream: impl AsyncRead + AsyncWrite,
     unread: &[u8],
     far_end: DuplexStream,
-    seat: &Seat,
+    seat: &ConnectionSlot,
 ) {
     let ((from_client, mut to_client), (mut from_far, mut to_far)) =
         (split(stream), split(far_end));
@@ -200,7 +204,7 @@ async fn tunnel(
 
 /// A refusal can come before the request's body has been read. Closing on unread bytes would
 /// reset the connection, and the client would see that and not the refusal.
-async fn linger(mut stream: impl AsyncRead + Unpin, seat: &Seat) {
+async fn linger(mut stream: impl AsyncRead + Unpin, seat: &ConnectionSlot) {
     let mut sink = tokio::io::sink();
     tokio::select! {
         _ = tokio::time::timeout(Duration::from_secs(2), copy(&mut stream, &mut sink)) => {}

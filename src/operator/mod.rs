@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::custody::Custody;
 use crate::custody::vault::Vault;
 use crate::manifest::{self, Loaded};
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::selftest;
 use crate::sys::{Dir, FileError, Key, Layout, Lock};
 use open::Open;
@@ -68,28 +68,32 @@ impl Operator {
     }
 
     /// Carries out an order. This blocks on the disk, and for `lock` on calls in flight.
-    pub fn execute(&mut self, order: &Order, visit: &Visit) -> Result<Reply, OperatorError> {
+    pub fn execute(
+        &mut self,
+        order: &Order,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
         let (key, layout) = (&order.key.0, &self.layout.clone());
         match &order.command {
             Command::Status => self.status(key),
-            Command::Lock => self.lock(visit),
-            Command::Unlock => self.unlock(key, visit),
-            Command::Reload => self.reload(Some((key, visit))),
+            Command::Lock => self.lock(context),
+            Command::Unlock => self.unlock(key, context),
+            Command::Reload => self.reload(Some((key, context))),
             Command::ListSecrets => self.with_vault(key, |open| Ok(Reply::Secrets(open.secrets()))),
             Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
             Command::Selftest => self.selftest(key),
-            Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, visit)),
-            Command::Backup => self.with_vault(key, |open| open.backup(layout, visit)),
+            Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, context)),
+            Command::Backup => self.with_vault(key, |open| open.backup(layout, context)),
             Command::Examine => self.with_vault(key, |open| Ok(open.examine(layout))),
             Command::RecoverState(release) => {
-                self.with_vault(key, |open| open.recover_state(layout, *release, visit))
+                self.with_vault(key, |open| open.recover_state(layout, *release, context))
             }
-            Command::AcceptClock => self.with_vault(key, |open| open.accept_clock(visit)),
+            Command::AcceptClock => self.with_vault(key, |open| open.accept_clock(context)),
             Command::SetMachineKey(machine) => {
-                self.with_vault(key, |open| open.set_machine_key(machine.as_ref(), visit))
+                self.with_vault(key, |open| open.set_machine_key(machine.as_ref(), context))
             }
-            Command::Passwd(new) => self.with_vault(key, |open| open.passwd(new, visit)),
-            Command::Change(change) => self.with_vault(key, |open| open.change(change, visit)),
+            Command::Passwd(new) => self.with_vault(key, |open| open.passwd(new, context)),
+            Command::Change(change) => self.with_vault(key, |open| open.change(change, context)),
         }
     }
 

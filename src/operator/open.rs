@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use super::edit::{Applied, Editor, has_false_times};
 use super::{AgentInfo, Carried, Change, OperatorError, Reply, SecretInfo};
 use crate::audit::{Action, AuditError, Event, Log};
-use crate::broker::{Books, Deposited};
+use crate::broker::{Deposited, RuntimeState};
 use crate::clock::Clock;
 use crate::custody::vault::{Content, Effect, NewKey, Vault, VaultError};
 use crate::custody::{Deposit, Disclosed, Recipient, Session};
 use crate::identity::Agent;
-use crate::model::{AgentName, SecretName, Visit};
+use crate::model::{AgentName, RequestContext, SecretName};
 use crate::store::Store;
 use crate::sys::{Key, Layout, Lock};
 
@@ -21,7 +21,7 @@ pub struct Open {
     pub vault: Vault,
     pub session: Arc<Session>,
     /// `None` unless it outlives the command that opened it, to serve calls.
-    pub books: Option<Arc<Books>>,
+    pub runtime: Option<Arc<RuntimeState>>,
     /// No new call is served from it.
     pub is_locking: bool,
     pub is_loss_recorded: bool,
@@ -44,14 +44,14 @@ impl Open {
         let mut open = Self {
             session: Session::new(vault.content()),
             vault,
-            books: None,
+            runtime: None,
             is_locking: false,
             is_loss_recorded: false,
             audit: audit.clone(),
         };
         // Here and not in `init`, so that a crash there leaves no log without its beginning.
         if open.vault.header().revision == 1 && audit.written().seq == 0 {
-            open.record(&Visit::local(), &Action::Init)?;
+            open.record(&RequestContext::local(), &Action::Init)?;
         }
         let _ = audit.report_clock();
         // An expired value is refused whether or not it could be wiped.
@@ -74,14 +74,18 @@ impl Open {
 
     pub fn describe(&self, agent: &Agent) -> AgentInfo {
         AgentInfo::new(agent, self.clock())
-            .with(self.books.as_ref().map(|books| books.standings.report(agent)))
+            .with(self.runtime.as_ref().map(|runtime| runtime.agent_states.report(agent)))
     }
 
     pub fn agents(&self) -> Vec<AgentInfo> {
         self.vault.content().agents.values().map(|agent| self.describe(agent)).collect()
     }
 
-    pub fn reveal(&self, name: &SecretName, visit: &Visit) -> Result<Reply, OperatorError> {
+    pub fn reveal(
+        &self,
+        name: &SecretName,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
         let found = self
             .vault
             .content()
@@ -92,15 +96,15 @@ impl Open {
         if let Some(reference) = &entry.current.binding.reference {
             return Err(OperatorError::Elsewhere(name.clone(), reference.to_string()));
         }
-        let to = Recipient { visit, agent: None, origin: None };
+        let to = Recipient { context, agent: None, origin: None };
         let value = Disclosed::new(name, &entry.current, to, &self.session.digests, &self.audit)?;
         self.audit.sync()?;
         Ok(Reply::Value(value))
     }
 
     /// What has expired is wiped first, since the time may be about to go back.
-    pub fn accept_clock(&mut self, visit: &Visit) -> Result<Reply, OperatorError> {
-        self.record(visit, &Action::ClockAccept)?;
+    pub fn accept_clock(&mut self, context: &RequestContext) -> Result<Reply, OperatorError> {
+        self.record(context, &Action::ClockAccept)?;
         self.expire()?;
         self.clock().accept();
         self.clock().save()?;
@@ -110,42 +114,50 @@ impl Open {
     pub fn set_machine_key(
         &mut self,
         key: Option<&Carried>,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<Reply, OperatorError> {
         self.record(
-            visit,
+            context,
             if key.is_some() { &Action::MachineKeyAdd } else { &Action::MachineKeyRemove },
         )?;
         let stored = self.writing().set_machine_key(key.map(|carried| &carried.0));
-        self.note_failure(stored, visit).map(|()| Reply::Done)
+        self.note_failure(stored, context).map(|()| Reply::Done)
     }
 
-    pub fn passwd(&mut self, new: &NewKey, visit: &Visit) -> Result<Reply, OperatorError> {
-        self.record(visit, &Action::Passwd)?;
+    pub fn passwd(
+        &mut self,
+        new: &NewKey,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
+        self.record(context, &Action::Passwd)?;
         let stored = self.writing().rekey(new);
-        self.note_failure(stored, visit).map(|()| Reply::Done)
+        self.note_failure(stored, context).map(|()| Reply::Done)
     }
 
     /// No record, no change; but a full disk must not stop the operator from taking access away.
-    pub fn change(&mut self, change: &Change, visit: &Visit) -> Result<Reply, OperatorError> {
+    pub fn change(
+        &mut self,
+        change: &Change,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
         let session = self.session.clone();
         let mut editor = self.editor(&session);
         let Applied { action, reply, effect } = editor.apply(change)?;
-        let recorded = self.record(visit, &action);
+        let recorded = self.record(context, &action);
         if !matches!(
             change,
             Change::RemoveAgent { .. } | Change::Suspend { .. } | Change::RemoveSecret { .. }
         ) {
             recorded?;
         }
-        self.commit(editor, effect, visit).map(|()| reply)
+        self.commit(editor, effect, context).map(|()| reply)
     }
 
     pub fn deposit(
         &mut self,
         deposits: Vec<Deposit>,
         agent: &AgentName,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<Vec<Deposited>, OperatorError> {
         let session = self.session.clone();
         let mut editor = self.editor(&session);
@@ -155,7 +167,7 @@ impl Open {
             .collect::<Result<Vec<_>, _>>()?;
         let (mut stored, mut strongest) = (Vec::new(), Effect::None);
         for Applied { action, effect, .. } in all {
-            self.audit.write(&Event::Deposit { visit, agent, action: &action })?;
+            self.audit.write(&Event::Deposit { context, agent, action: &action })?;
             strongest = strongest.max(effect);
             if let Action::SecretSet { secret, expires, memory, .. } = action {
                 stored.push(Deposited {
@@ -165,7 +177,7 @@ impl Open {
                 });
             }
         }
-        self.commit(editor, strongest, visit).map(|()| stored)
+        self.commit(editor, strongest, context).map(|()| stored)
     }
 
     pub fn tend(&mut self) -> Result<(), OperatorError> {
@@ -185,7 +197,7 @@ impl Open {
         let mut editor = self.editor(&session);
         let Applied { action, effect, .. } = editor.renew_secrets();
         self.writing().commit(editor.content, effect)?;
-        let _ = self.record(&Visit::local(), &action);
+        let _ = self.record(&RequestContext::local(), &action);
         Ok(())
     }
 
@@ -213,16 +225,16 @@ impl Open {
         {
             return Ok(());
         }
-        let (session, visit) = (self.session.clone(), Visit::local());
+        let (session, context) = (self.session.clone(), RequestContext::local());
         let mut editor = self.editor(&session);
         let Applied { action, effect, .. } = editor.expire_secrets();
         // This is tried each second until it works, so it is recorded only then.
         self.writing().commit(editor.content, effect)?;
-        Ok(self.record(&visit, &action)?)
+        Ok(self.record(&context, &action)?)
     }
 
-    pub fn record(&self, visit: &Visit, action: &Action) -> Result<(), AuditError> {
-        self.audit.write(&Event::Operator { visit, action })?;
+    pub fn record(&self, context: &RequestContext, action: &Action) -> Result<(), AuditError> {
+        self.audit.write(&Event::Operator { context, action })?;
         self.audit.sync()
     }
 
@@ -233,7 +245,7 @@ impl Open {
             content: self.vault.content().as_ref().clone(),
             digests: &session.digests,
             now,
-            has_memory: self.books.is_some(),
+            has_memory: self.runtime.is_some(),
         }
     }
 
@@ -241,19 +253,19 @@ impl Open {
         &mut self,
         editor: Editor,
         effect: Effect,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<(), OperatorError> {
         let stored = self.writing().commit(editor.content, effect);
-        self.note_failure(stored, visit)
+        self.note_failure(stored, context)
     }
 
     fn note_failure(
         &self,
         stored: Result<(), VaultError>,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<(), OperatorError> {
         Ok(stored
-            .inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: visit.id })))?)
+            .inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: context.id })))?)
     }
 }
 

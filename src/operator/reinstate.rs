@@ -1,10 +1,12 @@
 //! `vault restore` and `vault recover`, which replace the vault and so need the daemon stopped.
 
+use std::sync::Arc;
+
 use super::OperatorError;
 use crate::audit::{self, Action, Event, History, Log};
 use crate::clock::Clock;
 use crate::custody::vault::{Reinstated, Replacement, Sealed, Tokens, Vault};
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::store::Store;
 use crate::sys::{Key, Layout, Lock};
 
@@ -24,7 +26,7 @@ pub fn reinstate(
     tokens: Tokens,
     lock: &Lock,
 ) -> Result<(Reinstated, bool), OperatorError> {
-    let content = copy.open(key)?;
+    let mut content = copy.open(key)?;
     let (suffix, clock) = (replaced_suffix(), open_clock(layout));
     let is_backup = source == Source::Backup;
     let was_foreign =
@@ -47,13 +49,16 @@ pub fn reinstate(
     {
         Store::begin(layout, &content.audit_key, 0)?;
     }
+    if has_no_past {
+        Arc::make_mut(content.state.get_or_insert_default()).snapshot.lose_keys(clock.now());
+    }
     let (revision, keep_tokens) = (copy.header().revision, tokens == Tokens::All);
     let action = if is_new_here {
         Action::MoveIn { revision, keep_tokens }
     } else {
         Action::Reinstate { revision, keep_tokens }
     };
-    log.write(&Event::Operator { visit: &Visit::local(), action: &action })?;
+    log.write(&Event::Operator { context: &RequestContext::local(), action: &action })?;
     log.sync()?;
     let _ = log.report_clock();
     let replacement = Replacement {

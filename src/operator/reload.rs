@@ -7,7 +7,7 @@ use super::open::Open;
 use super::{Operator, OperatorError, Reply, vault_problems};
 use crate::audit::Event;
 use crate::manifest::{self, Loaded, Manifest, Problem, Severity};
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::sys::Key;
 
 /// A manifest that `check` would pass, and what the operator should know of it.
@@ -19,15 +19,18 @@ struct Checked {
 impl Operator {
     /// Reads the manifest again. Calls in flight keep the old one, and so does everyone if `check`
     /// would fail. A signal brings neither a key nor a visit.
-    pub fn reload(&mut self, order: Option<(&Key, &Visit)>) -> Result<Reply, OperatorError> {
-        let (old, (key, visit)) = (self.serving()?.broker.manifest(), order.unzip());
+    pub fn reload(
+        &mut self,
+        order: Option<(&Key, &RequestContext)>,
+    ) -> Result<Reply, OperatorError> {
+        let (old, (key, context)) = (self.serving()?.broker.manifest(), order.unzip());
         let checked = self.read_manifest(&old, key).inspect_err(|error| {
             tracing::error!("{error}");
-            let _ = self.audit.write(&Event::ReloadFailed { visit });
+            let _ = self.audit.write(&Event::ReloadFailed { context });
         });
         let Checked { manifest: new, warnings } = checked?;
         let changes = new.outline.changes_since(&old.outline);
-        self.audit.write(&Event::Reload { visit, changes: &changes })?;
+        self.audit.write(&Event::Reload { context, changes: &changes })?;
         self.audit.set_retention(new.retention);
         self.serving()?.publish(self.open.as_ref(), Arc::new(new));
 
@@ -82,9 +85,8 @@ fn check(loaded: Loaded, old: &Manifest, open: &Open) -> Result<Checked, Operato
 fn gains(old: &Manifest, new: &Manifest, open: &Open) -> Vec<String> {
     let added = &new.operation_names() - &old.operation_names();
     let agents = open.vault.content().agents.values();
-    let gained = agents.map(|agent| {
-        (&agent.name, Vec::from_iter(agent.held_among(&added, open.clock())))
-    });
+    let gained =
+        agents.map(|agent| (&agent.name, Vec::from_iter(agent.held_among(&added, open.clock()))));
     (gained.filter(|(_, operations)| !operations.is_empty()))
         .map(|(agent, operations)| format!("The agent {agent} gains {}.", operations.join(", ")))
         .collect()

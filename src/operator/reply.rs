@@ -9,8 +9,8 @@ use crate::audit::{Digests, Head};
 use crate::clock::{Clock, Disagreement};
 use crate::custody::Disclosed;
 use crate::custody::vault::{Binding, Decoy, Entry, Metadata};
-use crate::gate::{Spending, Standing};
-use crate::identity::{Agent, DepositGrant, Grant, Loan, Token};
+use crate::gate::{AgentState, Spending};
+use crate::identity::{Agent, DepositGrant, Grant, TemporaryGrant, Token};
 use crate::manifest::{Rule, Verdict};
 use crate::model::{AgentName, SecretName};
 use crate::selftest;
@@ -100,7 +100,7 @@ pub struct AgentInfo {
     pub metrics: bool,
     pub needs_token: bool,
     pub launcher: bool,
-    pub loans: Vec<Loan>,
+    pub loans: Vec<TemporaryGrant>,
     pub suspended: bool,
     /// Only an unlocked daemon knows these.
     pub tainted: Option<bool>,
@@ -143,8 +143,8 @@ impl From<&Rule> for RuleInfo {
 }
 
 impl AgentInfo {
-    pub(super) fn with(self, standing: Option<Standing>) -> Self {
-        let Some(Standing { tainted, flagged, trust, suspended }) = standing else { return self };
+    pub(super) fn with(self, state: Option<AgentState>) -> Self {
+        let Some(AgentState { tainted, flagged, trust, suspended }) = state else { return self };
         Self {
             tainted: Some(tainted),
             flagged: Some(flagged),
@@ -187,7 +187,7 @@ impl AgentInfo {
             ..
         } = agent.clone();
         let (expires, uid, metrics) = (pass.expires, pass.uid, pass.metrics);
-        let (loans, tainted, trust) = (agent.running_loans(clock).cloned().collect(), None, None);
+        let (loans, tainted, trust) = (agent.running_grants(clock).cloned().collect(), None, None);
         Self {
             name,
             allow,

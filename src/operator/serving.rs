@@ -10,9 +10,9 @@ use crate::broker::{Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
-use crate::identity::{Agent, Children, Roster};
+use crate::identity::{Agent, Children, TokenTable};
 use crate::manifest::Manifest;
-use crate::model::{Code, Visit};
+use crate::model::{Code, RequestContext};
 use crate::store::StoreError;
 use crate::sys::{Key, supervisor};
 
@@ -45,8 +45,8 @@ impl Operator {
         };
         self.audit.write(&Event::Start { version: crate::VERSION, pid: std::process::id() })?;
         let _ = self.audit.report_clock();
-        let children = match self.open.as_ref().and_then(|open| open.books.as_ref()) {
-            Some(books) => books.children.clone(),
+        let children = match self.open.as_ref().and_then(|open| open.runtime.as_ref()) {
+            Some(runtime) => runtime.children.clone(),
             None => Arc::new(Children::load_locked(&self.layout, &self.clock)),
         };
         let state = state(self.open.as_ref(), &header, Arc::new(manifest), children.clone());
@@ -77,8 +77,8 @@ impl Operator {
         let clock = self.audit.report_clock();
         let Some(open) = &mut self.open else { return Ok(clock?) };
         let mut state = Ok(());
-        if let Some(books) = &open.books {
-            state = books.store.maintain(self.audit.written().seq).map_err(OperatorError::from);
+        if let Some(runtime) = &open.runtime {
+            state = runtime.store.maintain(self.audit.written().seq).map_err(OperatorError::from);
         }
         let is_lost = matches!(state, Err(OperatorError::Store(StoreError::Lost(_))));
         if let (false, Err(error)) =
@@ -100,11 +100,15 @@ impl Operator {
         self.serving.as_ref().ok_or(OperatorError::NoDaemon)
     }
 
-    pub(super) fn unlock(&mut self, key: &Key, visit: &Visit) -> Result<Reply, OperatorError> {
+    pub(super) fn unlock(
+        &mut self,
+        key: &Key,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
         let serving = self.serving()?;
         if self.open.is_none() {
             let open = self.open_for_good(key)?;
-            open.record(visit, &Action::Unlock)?;
+            open.record(context, &Action::Unlock)?;
             serving.publish(Some(&open), serving.broker.manifest());
             self.open = Some(open);
             self.announce();
@@ -113,7 +117,7 @@ impl Operator {
     }
 
     /// Returns once no key is left in memory. It works even when the log cannot be written.
-    pub(super) fn lock(&mut self, visit: &Visit) -> Result<Reply, OperatorError> {
+    pub(super) fn lock(&mut self, context: &RequestContext) -> Result<Reply, OperatorError> {
         let serving = self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
         serving.publish(None, serving.broker.manifest());
         if let Some(mut open) = self.open.take() {
@@ -128,7 +132,7 @@ impl Operator {
             }
             serving.renew(&mut open);
             open.close_state();
-            let _ = open.record(visit, &Action::Lock);
+            let _ = open.record(context, &Action::Lock);
             self.announce();
         }
         Ok(Reply::Done)
@@ -141,7 +145,7 @@ impl Operator {
             Ok(Reply::Status(Status {
                 version: crate::VERSION.to_owned(),
                 pid: std::process::id(),
-                unlocked: open.books.is_some(),
+                unlocked: open.runtime.is_some(),
                 tcp,
                 operations: broker.manifest().operations.len(),
                 secrets: open.vault.content().secrets.len(),
@@ -170,13 +174,13 @@ impl Operator {
                 .collect(),
             secrets: open.secrets(),
             rules: manifest.policy.rules.iter().map(|rule| (&**rule).into()).collect(),
-            budgets: open.books.as_ref()?.budgets.report(&manifest.policy.limits),
+            budgets: open.runtime.as_ref()?.budgets.report(&manifest.policy.limits),
         })
     }
 
     fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {
         let mut open = self.open_vault(key)?;
-        open.books =
+        open.runtime =
             Some(open.load_state(&self.layout).inspect_err(|error| open.record_loss(error))?);
         Ok(open)
     }
@@ -204,8 +208,9 @@ impl Serving {
 
     fn receive(&self, open: &mut Open) {
         open.session.clone().renewals.serve(|| self.renew(open));
-        for Delivery { deposits, agent, visit, done } in self.broker.inbox().take() {
-            let stored = published(Some(self), open, |open| open.deposit(deposits, &agent, &visit));
+        for Delivery { deposits, agent, context, done } in self.broker.inbox().take() {
+            let stored =
+                published(Some(self), open, |open| open.deposit(deposits, &agent, &context));
             let _ = done.send(stored.map_err(|error| match error {
                 OperatorError::NotDepositor(_) => {
                     Code::OperationNotAllowed.because(error.to_string())
@@ -226,8 +231,8 @@ impl Serving {
             header.clone_from(open.vault.header());
         }
         let mut children = self.children.lock();
-        if let Some(books) = open.and_then(|open| open.books.as_ref()) {
-            *children = books.children.clone();
+        if let Some(runtime) = open.and_then(|open| open.runtime.as_ref()) {
+            *children = runtime.children.clone();
         }
         self.broker.publish(state(open, &header, manifest, children.clone()));
     }
@@ -240,9 +245,9 @@ pub fn published<T>(
     work: impl FnOnce(&mut Open) -> T,
 ) -> T {
     let before = (open.vault.content().clone(), open.vault.header().revision);
-    let books = open.books.as_ref().map(Arc::as_ptr);
+    let runtime = open.runtime.as_ref().map(Arc::as_ptr);
     let result = work(open);
-    let is_same = books == open.books.as_ref().map(Arc::as_ptr)
+    let is_same = runtime == open.runtime.as_ref().map(Arc::as_ptr)
         && Arc::ptr_eq(&before.0, open.vault.content())
         && before.1 == open.vault.header().revision;
     if let Some(serving) = serving.filter(|_| !is_same) {
@@ -258,14 +263,14 @@ fn state(
     children: Arc<Children>,
 ) -> State {
     let serving = open.filter(|open| !open.is_locking);
-    let Some((open, books)) = serving.and_then(|open| Some((open, open.books.clone()?))) else {
-        let roster = Roster::of_passes(&header.tokens, children);
-        return State::new(manifest, roster, header.operator, None);
+    let Some((open, runtime)) = serving.and_then(|open| Some((open, open.runtime.clone()?))) else {
+        let tokens = TokenTable::of_passes(&header.tokens, children);
+        return State::new(manifest, tokens, header.operator, None);
     };
     let content = open.vault.content();
-    let roster = Roster::of_agents(content.agents.values().cloned(), children);
-    books.budgets.apply(&manifest);
-    books.standings.erase_cleared(&content.agents);
+    let tokens = TokenTable::of_agents(content.agents.values().cloned(), children);
+    runtime.budgets.apply(&manifest);
+    runtime.agent_states.erase_cleared(&content.agents);
     let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
-    State::new(manifest, roster, header.operator, Some(Unlocked { books, custody }))
+    State::new(manifest, tokens, header.operator, Some(Unlocked { runtime, custody }))
 }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use super::reply::{Health, Recovered};
 use super::{Open, OperatorError, Release, Reply, replaced_suffix};
 use crate::audit::{self, Action, Event, History};
-use crate::broker::Books;
+use crate::broker::RuntimeState;
 use crate::custody::vault::CarriedState;
-use crate::gate::{Snapshot, Standings};
-use crate::model::Visit;
+use crate::gate::{AgentStates, Snapshot};
+use crate::model::RequestContext;
 use crate::store::{Loss, Recovery, Sealer, Store, StoreError};
 use crate::sys::Layout;
 
 impl Open {
     /// Reads the state, if nothing of it is lost, and moves in what a restored backup has brought.
-    pub fn load_state(&mut self, layout: &Layout) -> Result<Arc<Books>, OperatorError> {
+    pub fn load_state(&mut self, layout: &Layout) -> Result<Arc<RuntimeState>, OperatorError> {
         let (content, audit) = (self.vault.content().clone(), self.audit.clone());
         let logged_after = |seq| audit.generation_after(layout, seq);
         let store = Store::open(layout, &content.audit_key, self.clock().clone(), logged_after)?;
@@ -25,24 +25,28 @@ impl Open {
         if content.state.is_some() || !self.vault.header().vouches_for_state() {
             self.drop_carried_state()?;
         }
-        let books = Books::open(store)?;
-        books.standings.erase_cleared(&content.agents);
-        Ok(books)
+        let runtime = RuntimeState::open(store)?;
+        runtime.agent_states.erase_cleared(&content.agents);
+        Ok(runtime)
     }
 
     /// Flushes the state, and lets go of its file.
     pub fn close_state(&mut self) {
-        let Some(books) = self.books.take() else { return };
-        books.budgets.tend();
-        let is_whole = books.store.check().is_ok();
-        if let (Err(error), true) = (books.store.close(self.audit.written().seq), is_whole) {
+        let Some(runtime) = self.runtime.take() else { return };
+        runtime.budgets.tend();
+        let is_whole = runtime.store.check().is_ok();
+        if let (Err(error), true) = (runtime.store.close(self.audit.written().seq), is_whole) {
             tracing::error!("{error}");
         }
     }
 
     /// If the state is lost, the secrets are still saved, and a restore finds the state lost.
-    pub fn backup(&mut self, layout: &Layout, visit: &Visit) -> Result<Reply, OperatorError> {
-        self.record(visit, &Action::Backup)?;
+    pub fn backup(
+        &mut self,
+        layout: &Layout,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
+        self.record(context, &Action::Backup)?;
         let (snapshot, state_error) = match self.with_store(layout, Snapshot::of) {
             Ok(snapshot) => (snapshot, None),
             Err(error @ OperatorError::Store(_)) => (Snapshot::default(), Some(error.to_string())),
@@ -63,18 +67,18 @@ impl Open {
         &mut self,
         layout: &Layout,
         release: Release,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<Reply, OperatorError> {
         let recovered = match self.check_state(layout) {
             Ok(()) => None,
             Err(OperatorError::Store(StoreError::Lost(_))) => {
-                self.reopen_or_replace(layout, visit)?
+                self.reopen_or_replace(layout, context)?
             }
             Err(error) => return Err(error),
         };
         let Release { refill_limits, forget_keys } = release;
         if refill_limits || forget_keys {
-            self.record(visit, &Action::StateRelease { refill_limits, forget_keys })?;
+            self.record(context, &Action::StateRelease { refill_limits, forget_keys })?;
             self.with_store(layout, |store| {
                 let Some(mut recovery) = store.recovery() else { return Ok(()) };
                 recovery.limits_are_spent &= !refill_limits;
@@ -101,20 +105,20 @@ impl Open {
     fn reopen_or_replace(
         &mut self,
         layout: &Layout,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<Option<Recovered>, OperatorError> {
         let audit = self.audit.written().seq;
-        self.books.iter().for_each(|books| drop(books.store.close(audit)));
-        let (books, recovered) = match self.load_state(layout) {
+        self.runtime.iter().for_each(|runtime| drop(runtime.store.close(audit)));
+        let (runtime, recovered) = match self.load_state(layout) {
             Err(OperatorError::Store(StoreError::Lost(loss))) => {
-                let recovered = self.replace_state(layout, loss, visit)?;
+                let recovered = self.replace_state(layout, loss, context)?;
                 (self.load_state(layout)?, Some(recovered))
             }
-            books => (books?, None),
+            runtime => (runtime?, None),
         };
-        match &mut self.books {
-            Some(serving) => *serving = books,
-            None => books.store.close(audit)?,
+        match &mut self.runtime {
+            Some(serving) => *serving = runtime,
+            None => runtime.store.close(audit)?,
         }
         Ok(recovered)
     }
@@ -124,7 +128,7 @@ impl Open {
         &self,
         layout: &Layout,
         loss: Loss,
-        visit: &Visit,
+        context: &RequestContext,
     ) -> Result<Recovered, OperatorError> {
         let (content, history) = (self.vault.content(), History::read(layout)?);
         let (floor, written) = (self.vault.header().audit, self.audit.written());
@@ -133,16 +137,16 @@ impl Open {
         let names = content.agents.keys().cloned();
         let suspended: Vec<_> =
             names.filter(|name| !is_log_whole || history.suspended.contains(name)).collect();
-        self.record(visit, &Action::StateRecover { suspended: suspended.clone() })?;
+        self.record(context, &Action::StateRecover { suspended: suspended.clone() })?;
 
         let recovery =
             Recovery { at: self.clock().now(), limits_are_spent: true, keys_are_lost: true };
         let rows = |sealer: &Sealer| {
             let agents = content.agents.values();
-            let standings = agents.map(|agent| {
-                Standings::assume_worst(sealer, agent, suspended.contains(&agent.name))
+            let agent_states = agents.map(|agent| {
+                AgentStates::assume_worst(sealer, agent, suspended.contains(&agent.name))
             });
-            standings.chain([recovery.row(sealer)]).collect()
+            agent_states.chain([recovery.row(sealer)]).collect()
         };
         let logged = (history.generation, self.audit.written().seq);
         let kept = Store::replace(layout, &content.audit_key, logged, &replaced_suffix(), rows)?;
@@ -155,12 +159,12 @@ impl Open {
         layout: &Layout,
         work: impl FnOnce(&Store) -> Result<T, StoreError>,
     ) -> Result<T, OperatorError> {
-        if let Some(books) = &self.books {
-            return Ok(work(&books.store)?);
+        if let Some(runtime) = &self.runtime {
+            return Ok(work(&runtime.store)?);
         }
-        let books = self.load_state(layout)?;
-        let result = work(&books.store)?;
-        books.store.close(self.audit.written().seq)?;
+        let runtime = self.load_state(layout)?;
+        let result = work(&runtime.store)?;
+        runtime.store.close(self.audit.written().seq)?;
         Ok(result)
     }
 }

@@ -509,7 +509,9 @@ fn a_form_cannot_change_the_method_where_nothing_is_declared() {
     assert_eq!(passes(&setup, "POST /api/free", FORM, "method=card").body, "method=card");
     let large = part("name=\"file\"", &"x".repeat(2000)) + "--XyZ--";
     assert_eq!(passes(&setup, "POST /api/upload", MULTIPART, &large).body, large);
-    assert_eq!(passes(&setup, "POST /api/free", JSON, &large).body, large);
+    send(&setup, "POST /api/free", JSON, &large).refused(413, "request_too_large");
+    let binary = "Content-Type: application/octet-stream\r\n";
+    assert_eq!(passes(&setup, "POST /api/free", binary, &large).body, large);
 }
 
 #[test]

@@ -145,6 +145,24 @@ fn an_upload_is_cut_before_any_byte_of_a_secret_leaves() {
 }
 
 #[test]
+fn a_key_is_found_with_other_line_ends_indented_or_in_utf16() {
+    let setup = Setup::new(Api::ok(), &operation("put", "PUT /file", "passthrough = true"));
+    let lines = [1, 2, 3].map(|n| {
+        BASE64_STANDARD.encode(format!("line {n} of a key that is made up for this one test"))
+    });
+    let pem =
+        format!("-----BEGIN {0}-----\n{1}\n-----END {0}-----\n", "PRIVATE KEY", lines.join("\n"));
+    setup.home.pipe("secret set PEM --domain example.com", &pem).ok();
+    setup.home.pipe("secret set OTHER --domain example.com", OTHER).ok();
+    let wide = OTHER.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for body in
+        [pem.replace('\n', "\r\n").into_bytes(), pem.replace('\n', "\n  ").into_bytes(), wide]
+    {
+        setup.proxy("PUT /file", "", body).refused(403, "sensitive_argument");
+    }
+}
+
+#[test]
 fn an_upload_arrives_whole_and_one_with_a_decoy_suspends_its_agent() {
     let setup = Setup::new(Api::ok(), &operation("put", "PUT /file", "passthrough = true"));
     let content: Vec<u8> = (0..700_000u32).map(|n| (n % 251) as u8).collect();

@@ -213,3 +213,64 @@ fn spellings_must_agree_on_what_they_do() {
     assert_has(&format!("{:?}", check("['GET /a', 'DELETE /a']")), "differ in their effect");
     assert_has(&format!("{:?}", check("[]")), "1 to 8 spellings");
 }
+
+#[test]
+fn a_twin_on_the_same_route_is_no_way_around_by_omission_spelling_or_version() {
+    let amount = "params.amount = { type = 'integer' }";
+    let only = |schema: &str| format!("passthrough = true\nparams.id = {{ {schema} }}");
+    let operations = [
+        operation(
+            "refund",
+            "POST /refunds",
+            &format!("{amount}\nparams.charge = {{ type = 'string' }}"),
+        ),
+        operation("sdk", "POST /refunds", "passthrough = true"),
+        operation("pay", "POST /pay", amount),
+        operation(
+            "pinned",
+            "POST /pay",
+            &format!("{amount}\nheaders.Stripe-Version = '2025-01-01'"),
+        ),
+        operation("number", "DELETE /c/{id}", "params.id = { type = 'integer' }"),
+        operation("name", "DELETE /c/{id}", &only("type = 'string'")),
+        operation("prod", "DELETE /e/{id}", "params.id = { enum = ['prod'] }"),
+        operation("any", "DELETE /e/{id}", &only("type = 'string'")),
+    ];
+    let rules = ["refund", "pay"].map(|name| deny(name, "params.amount > 5000")).concat()
+        + &["number", "prod"].map(|name| deny(name, "true")).concat();
+    let setup = Setup::new(Api::ok(), &(operations.concat() + &rules));
+    let cases = [
+        ("POST /refunds", r#"{"payment_intent":"c","amount":900000}"#, "denied_by_rule"),
+        ("POST /refunds", r#"{"payment_intent":"c"}"#, "denied_by_rule"),
+        ("POST /refunds", r#"{"payment_intent":"c","amount":5}"#, "ok"),
+        ("DELETE /c/7", "", "denied_by_rule"),
+        ("DELETE /c/07", "", "operation_not_allowed"),
+        ("DELETE /c/+7", "", "operation_not_allowed"),
+        ("DELETE /c/7.json", "", "operation_not_allowed"),
+        ("DELETE /c/seven", "", "ok"),
+        ("DELETE /e/PROD", "", "operation_not_allowed"),
+        ("DELETE /e/test", "", "ok"),
+    ];
+    for (request, body, expected) in cases {
+        assert_eq!(outcome(&setup.proxy(request, JSON, body).json), expected, "{request} {body}");
+    }
+    setup.call("pinned", r#"{"amount":900000}"#).refused(403, "denied_by_rule");
+    setup.call("pinned", r#"{"amount":5}"#).assert_ok();
+}
+
+#[test]
+fn a_word_is_another_route_than_one_that_takes_any_integer_and_has_no_checks() {
+    let one = |name, path: &str, bound| {
+        operation(name, path, &format!("params.n = {{ type = 'integer'{bound} }}"))
+    };
+    let operations = broad("GET")
+        + &one("free", "GET /free/{n}", "")
+        + &one("bounded", "GET /bounded/{n}", ", maximum = 9")
+        + &one("ruled", "GET /ruled/{n}", "");
+    let setup = Setup::new(Api::ok(), &(operations + &deny("ruled", "params.n == 7")));
+    for (path, status) in
+        [("free/all", 200), ("free/07", 400), ("bounded/all", 400), ("ruled/all", 400)]
+    {
+        assert_eq!(setup.proxy(&format!("GET /{path}"), "", "").status, status, "{path}");
+    }
+}

@@ -24,29 +24,32 @@ fn sources(path: PathBuf) -> Vec<(PathBuf, String)> {
 
 #[test]
 fn each_module_imports_only_those_above_it() {
-    let listing = fs::read_to_string(root().join("src/lib.rs")).unwrap();
-    let modules: Vec<&str> = listing
-        .lines()
-        .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'))
-        .collect();
-    assert_eq!((modules[0], modules[modules.len() - 1]), ("sys", "cli"));
-    for (position, module) in modules.iter().enumerate() {
-        let files = [format!("src/{module}"), format!("src/{module}.rs")]
-            .map(|path| sources(root().join(path)))
-            .concat();
-        assert!(!files.is_empty());
-        for (path, text) in files {
-            let below = modules[position + 1..].iter().find(|below| {
-                [":", ";"].iter().any(|end| text.contains(&format!("crate::{below}{end}")))
-            });
-            assert_eq!(below, None, "{path:?}");
+    for (folder, ends) in [("crates/core/src", ["clock", "broker"]), ("src", ["operator", "cli"])] {
+        let folder = root().join(folder);
+        let listing = fs::read_to_string(folder.join("lib.rs")).unwrap();
+        let modules: Vec<&str> = listing
+            .lines()
+            .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'))
+            .collect();
+        assert_eq!([modules[0], modules[modules.len() - 1]], ends);
+        for (position, module) in modules.iter().enumerate() {
+            let files = [module.to_string(), format!("{module}.rs")]
+                .map(|path| sources(folder.join(path)))
+                .concat();
+            assert!(!files.is_empty());
+            for (path, text) in files {
+                let below = modules[position + 1..].iter().find(|below| {
+                    [":", ";"].iter().any(|end| text.contains(&format!("crate::{below}{end}")))
+                });
+                assert_eq!(below, None, "{path:?}");
+            }
         }
     }
 }
 
 #[test]
 fn each_promise_names_a_test_that_exists() {
-    let all: String = ["src", "tests"]
+    let all: String = ["crates", "src", "tests"]
         .iter()
         .flat_map(|folder| sources(root().join(folder)))
         .map(|(_, text)| text)

@@ -298,6 +298,18 @@ fn a_backup_carries_taint_suspensions_and_spending_to_another_host() {
         assert_has(pay(&daemon, &setup.token, 31).refused(429, "limit_exceeded"), "30 is left");
         other.run("agent untaint bot").ok();
         daemon.call(&setup.token, "write", "").assert_ok();
+        let retry = || {
+            daemon.request_with(
+                "POST",
+                "/operations/write",
+                &setup.token,
+                "Idempotency-Key: k\r\n",
+                "",
+            )
+        };
+        assert_has(&retry().text, "--forget-keys");
+        other.run("vault recover --forget-keys").ok();
+        retry().assert_ok();
     }
     moved("lost.json").run("serve").fails("state_lost");
 }

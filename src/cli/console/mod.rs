@@ -19,8 +19,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
 
+use super::admin_client::AdminClient;
 use super::context::Context;
-use super::desk::Desk;
 use super::output::{emit, say};
 use crate::daemon;
 use guard::Guard;
@@ -37,8 +37,8 @@ pub struct Console {
 
 impl Console {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let desk = Desk::open(context)?;
-        desk.overview()?;
+        let admin_client = AdminClient::open(context)?;
+        admin_client.overview()?;
         crate::sys::wipe_stack();
         daemon::runtime()?.block_on(async {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await;
@@ -50,7 +50,7 @@ impl Console {
                 "Open this link. It works once, within {minutes} minutes. Ctrl-C ends the console."
             );
             emit(format_args!("http://{}{link}", listener.local_addr()?))?;
-            let site = Arc::new(Site::new(desk, guard));
+            let site = Arc::new(Site::new(admin_client, guard));
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
                     tokio::time::sleep(Duration::from_millis(50)).await;

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::activity::{self, Activity, Filter, Recent};
 use super::guard::{self, Guard};
 use crate::broker::Decision;
+use crate::cli::admin_client::AdminClient;
 use crate::cli::agent::rights;
 use crate::cli::approvals::{caveats, literal};
-use crate::cli::desk::Desk;
 use crate::cli::output::{counted, joined};
-use crate::gate::{Petition, Spending};
+use crate::gate::{ApprovalRequest, Spending};
 use crate::operator::Overview;
 
 const NAVIGATION: [(&str, &str); 5] = [
@@ -31,7 +31,7 @@ const NAVIGATION: [(&str, &str); 5] = [
 const LONGEST_LISTED: usize = 8 << 10;
 
 pub struct Site {
-    desk: Desk,
+    admin_client: AdminClient,
     pub guard: Guard,
     recent: Mutex<Option<Recent>>,
     /// What came of the last decision, for the next page to say.
@@ -45,7 +45,7 @@ struct Page<'a> {
     title: &'a str,
     form_token: &'a str,
     news: Option<Result<String, String>>,
-    petitions: Vec<Petition>,
+    approval_requests: Vec<ApprovalRequest>,
     /// The id of the one request to show, in place of the list.
     opened: Option<String>,
     content: Content,
@@ -62,8 +62,8 @@ enum Content {
 }
 
 impl Site {
-    pub fn new(desk: Desk, guard: Guard) -> Self {
-        Self { desk, guard, recent: Mutex::default(), news: Mutex::default() }
+    pub fn new(admin_client: AdminClient, guard: Guard) -> Self {
+        Self { admin_client, guard, recent: Mutex::default(), news: Mutex::default() }
     }
 
     /// This blocks.
@@ -98,8 +98,8 @@ impl Site {
         query: &HashMap<String, String>,
         is_refresh: bool,
     ) -> Page<'a> {
-        let (overview, petitions) = match self.ask_daemon() {
-            Ok((overview, petitions)) => (Ok(overview), petitions),
+        let (overview, approval_requests) = match self.ask_daemon() {
+            Ok((overview, approval_requests)) => (Ok(overview), approval_requests),
             Err(error) => (Err(error), Vec::new()),
         };
         let content = match name {
@@ -112,19 +112,29 @@ impl Site {
         let content = content.unwrap_or_else(|error| Content::Unavailable(format!("{error:#}")));
         let news = self.news.lock().take_if(|_| !is_refresh);
         let opened = query.get("id").filter(|_| !is_refresh).cloned();
-        Page { name, title, form_token: &self.guard.form_token, news, petitions, opened, content }
+        Page {
+            name,
+            title,
+            form_token: &self.guard.form_token,
+            news,
+            approval_requests,
+            opened,
+            content,
+        }
     }
 
     fn activity(&self, filter: Filter) -> anyhow::Result<Activity> {
         let mut kept = self.recent.lock();
-        let recent = Recent::update(kept.take(), &self.desk.layout)?;
+        let recent = Recent::update(kept.take(), &self.admin_client.layout)?;
         Ok(activity::summarise(kept.insert(recent), filter))
     }
 
-    fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<Petition>)> {
-        let overview =
-            self.desk.overview()?.context("the vault is locked; run `enigmagent unlock`")?;
-        Ok((overview, self.desk.petitions()?))
+    fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<ApprovalRequest>)> {
+        let overview = self
+            .admin_client
+            .overview()?
+            .context("the vault is locked; run `enigmagent unlock`")?;
+        Ok((overview, self.admin_client.approval_requests()?))
     }
 
     fn decide(&self, form: &HashMap<String, String>) -> Response<String> {
@@ -142,21 +152,21 @@ impl Site {
             return guard::plain(StatusCode::FORBIDDEN, "This form is not the console's own.");
         };
         *self.news.lock() =
-            Some(self.desk.settle(id, &decision).map_err(|error| format!("{error:#}")));
+            Some(self.admin_client.settle(id, &decision).map_err(|error| format!("{error:#}")));
         guard::see_other("approvals")
     }
 }
 
 impl Page<'_> {
-    fn listed(&self) -> Vec<&Petition> {
-        let is_listed = |petition: &&Petition| {
+    fn listed(&self) -> Vec<&ApprovalRequest> {
+        let is_listed = |petition: &&ApprovalRequest| {
             self.opened.as_ref().is_none_or(|id| *id == petition.id.to_string())
         };
-        self.petitions.iter().filter(is_listed).collect()
+        self.approval_requests.iter().filter(is_listed).collect()
     }
 }
 
-fn size(petition: &Petition) -> usize {
+fn size(petition: &ApprovalRequest) -> usize {
     serde_json::json!([petition.arguments, petition.request]).to_string().len()
 }
 

@@ -17,7 +17,7 @@ use crate::audit::Tail;
 use crate::daemon::{self, Daemon, Stop};
 use crate::identity::{Grant, Token};
 use crate::manifest::Loaded;
-use crate::model::Visit;
+use crate::model::RequestContext;
 use crate::operator::{
     Carried, Change, Command, Grants, Keeping, NewSecret, Operator, Order, Reply, Terms,
 };
@@ -84,7 +84,7 @@ fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
     let mut apply = |change| {
         operator.execute(
             &Order { key: Carried(key.clone()), command: Command::Change(change) },
-            &Visit::local(),
+            &RequestContext::local(),
         )
     };
     let value = Zeroizing::new(api_key.to_owned()).into();

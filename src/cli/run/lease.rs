@@ -46,9 +46,9 @@ impl Lease {
         let parent = Link::pinned(&socket, agent.token.clone());
         let ttl =
             ttl.map_or(u32::MAX, |ttl| u32::try_from(ttl.as_secs().max(1)).unwrap_or(u32::MAX));
-        let wish = json!({ "allow": allow, "ttl": ttl, "tethered": true }).to_string();
+        let wanted = json!({ "allow": allow, "ttl": ttl, "tethered": true }).to_string();
         let Delegated { token, id } =
-            parent.request(Method::POST, "/tokens", wish.into_bytes())?.parse()?;
+            parent.request(Method::POST, "/tokens", wanted.into_bytes())?.parse()?;
         let child = Link::pinned(&socket, token.clone());
         let mut lease = Self {
             token,

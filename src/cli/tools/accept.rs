@@ -7,13 +7,13 @@ use anyhow::{Context as _, bail, ensure};
 use regex::Regex;
 
 use super::effect;
+use crate::cli::admin_client::AdminClient;
 use crate::cli::connect::convert::brief;
 use crate::cli::connect::install::{replace_file, usable};
 use crate::cli::connect::mcp::kept;
 use crate::cli::connect::mcp::offer::Offer;
 use crate::cli::connect::mcp::table::{self, Table};
 use crate::cli::context::{Context, unexpected};
-use crate::cli::desk::Desk;
 use crate::cli::output::say;
 use crate::manifest::{Loaded, Operation, Pin, Tool};
 use crate::model::printable;
@@ -31,9 +31,9 @@ pub fn run(
 ) -> anyhow::Result<()> {
     let (name, service) = (operation.name.as_str(), &operation.service.name);
     context.require_daemon()?;
-    let (key, desk) = (context.key()?, Desk::open(context)?);
+    let (key, admin_client) = (context.key()?, AdminClient::open(context)?);
     context.set_key(Some(key));
-    let offers = super::offers(&desk, operation)?;
+    let offers = super::offers(&admin_client, operation)?;
     let new = match offers.iter().filter(|offer| offer.name == tool.name).collect::<Vec<_>>()[..] {
         [new] if new.pin == pin => new,
         [_] => bail!("the tool does not have that pin now; run `enigmagent tools diff` again"),

@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, bail, ensure};
 use serde::Serialize;
 
+use super::admin_client::AdminClient;
 use super::connect::install::{load, program};
 use super::connect::mcp::kept;
 use super::connect::mcp::offer::{self, Offer};
 use super::context::Context;
-use super::desk::Desk;
 use super::output::{Format, Reported, counted, emit, joined, say};
 use crate::manifest::{Operation, Pin, Tool};
 use difference::Difference;
@@ -98,9 +98,10 @@ fn diff(
     format: Format,
     context: &mut Context,
 ) -> anyhow::Result<()> {
-    let (desk, mut reviews) = (Desk::open(context)?, Vec::new());
+    let (admin_client, mut reviews) = (AdminClient::open(context)?, Vec::new());
     for (service, operations) in services {
-        let (offers, kept) = (offers(&desk, operations[0].0), kept::all(&context.layout, service));
+        let (offers, kept) =
+            (offers(&admin_client, operations[0].0), kept::all(&context.layout, service));
         let review = |&(operation, tool)| Review::new(operation, tool, &offers, &kept);
         reviews.extend(operations.iter().map(review));
     }
@@ -116,8 +117,8 @@ fn diff(
 }
 
 /// The daemon asks, since only it has every kind of credential.
-fn offers(desk: &Desk, operation: &Operation) -> anyhow::Result<Vec<Offer>> {
-    match desk.tools(&operation.name)? {
+fn offers(admin_client: &AdminClient, operation: &Operation) -> anyhow::Result<Vec<Offer>> {
+    match admin_client.tools(&operation.name)? {
         Ok(listing) => Ok(Offer::all(&listing)),
         Err(refusal) => {
             let status = refusal.status.map(|status| format!(" (status {status})"));

@@ -7,7 +7,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Asked;
-use crate::broker::{Refused, Rehearsal};
+use crate::broker::{DryRun, Refused};
 use crate::listen::http::{self, Answer};
 use crate::listen::mcp;
 use crate::model::{Call, Code, Refusal, json_object};
@@ -47,7 +47,7 @@ impl Asked<'_> {
             }
         };
         if is_dry_run {
-            let Rehearsal { arguments, asking } = broker.dry_run(bearer, call)?;
+            let DryRun { arguments, asking } = broker.dry_run(bearer, call)?;
             let mut decided = json!({ "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments });
             if let Some(rule) = asking {
                 (decided["verdict"], decided["rule"]) = ("ask".into(), (*rule).into());

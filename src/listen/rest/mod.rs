@@ -18,10 +18,10 @@ use super::http::{self, Answer};
 use super::server::Door;
 use super::{Described, mcp, origin, proxy};
 use crate::broker::{Broker, Refused};
-use crate::gate::{Room, Share};
+use crate::gate::{MemoryPermit, QuotaPermit};
 use crate::identity::Bearer;
 use crate::manifest::Manifest;
-use crate::model::{BuiltIn, Code, Visit};
+use crate::model::{BuiltIn, Code, RequestContext};
 
 /// On `/status`. It differs whenever the caller's operations may have changed.
 pub const EDITION: &str = "enigmagent-edition";
@@ -46,20 +46,20 @@ impl Door for Rest {
     async fn answer(
         &self,
         request: Request<Incoming>,
-        visit: Visit,
+        context: RequestContext,
         client: &Arc<Client>,
     ) -> Answer {
         let broker = &self.broker;
         if request.uri().path().starts_with("/proxy/") {
-            return Box::pin(proxy::answer(broker, request, visit, client)).await;
+            return Box::pin(proxy::answer(broker, request, context, client)).await;
         }
         let answering = async {
             let token = http::bearer_token(request.headers());
-            let bearer = &origin::admit(broker, &request, token, visit, client)?;
+            let bearer = &origin::admit(broker, &request, token, context, client)?;
             let may_act = request.method() == Method::POST;
             let answer = Asked { broker, bearer, client }.route(request).await?;
             match answer.body().size_hint().lower() as usize {
-                ..=Room::FREE => Ok(answer),
+                ..=MemoryPermit::FREE => Ok(answer),
                 bytes => Ok(http::holding(answer, broker.let_answer(bearer, bytes, may_act)?)),
             }
         };
@@ -157,7 +157,7 @@ impl Asked<'_> {
         body: Incoming,
         operation: Option<&str>,
         limit: usize,
-    ) -> Result<(Bytes, Option<Share>), Refused> {
+    ) -> Result<(Bytes, Option<QuotaPermit>), Refused> {
         if body.is_end_stream() {
             return Ok((Bytes::new(), None));
         }

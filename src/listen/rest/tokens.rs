@@ -7,12 +7,12 @@ use serde_json::json;
 
 use super::Asked;
 use crate::broker::Refused;
-use crate::identity::Wish;
+use crate::identity::ChildTokenRequest;
 use crate::listen::http::{self, Answer};
 
 impl Asked<'_> {
     pub(super) async fn delegate(&self, body: Incoming) -> Result<Answer, Refused> {
-        let (body, _memory) = self.read(body, None, Wish::LARGEST).await?;
+        let (body, _memory) = self.read(body, None, ChildTokenRequest::LARGEST).await?;
         let _serving = self.client.serve();
         Ok(http::json(&self.broker.delegate(self.bearer, &body).await?))
     }

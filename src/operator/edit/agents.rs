@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Applied, Edited, Editor};
 use crate::audit::Action;
 use crate::custody::vault::Effect;
-use crate::identity::{Agent, DepositGrant, Grant, Loan, Pass, Token};
+use crate::identity::{Agent, DepositGrant, Grant, Pass, TemporaryGrant, Token};
 use crate::model::{AgentName, Invalid, SecretName};
 use crate::operator::{AgentInfo, Grants, OperatorError, Reply, Terms};
 
@@ -108,7 +108,7 @@ impl Editor<'_> {
     pub(super) fn lend(&mut self, name: &AgentName, allow: &Grant, length: Duration) -> Edited {
         let (now, until) = (self.now, self.expiry(Some(length))?.unwrap_or(self.now));
         let loan = |pattern: &String| {
-            Ok::<_, Invalid>(Loan {
+            Ok::<_, Invalid>(TemporaryGrant {
                 allow: vec![pattern.clone()].try_into()?,
                 until,
                 since: Some(now),

@@ -42,6 +42,26 @@ fn a_body_with_fields_that_cannot_all_be_shown_is_refused() {
 }
 
 #[test]
+fn a_raw_operation_cannot_hide_the_fields_of_one_that_it_overlaps() {
+    let raw = "passthrough = true\nencoding = 'raw'\nparams.path = { type = 'string' }";
+    let operations = operation("files", "PUT /r/{path*}", raw)
+        + &operation("dns", "PUT /r/dns", "params.name = { type = 'string' }");
+    let setup = setup(&format!("{operations}{ASK_ALWAYS}"));
+    let padded = format!(r#"{{"name":"a"{},"hidden":1}}"#, " ".repeat(1 << 20));
+    setup.proxy("PUT /r/dns", JSON, &padded).refused(413, "request_too_large");
+}
+
+#[test]
+fn a_held_call_lapses_when_its_key_is_replaced() {
+    let setup = setup(ASK);
+    let id = held(refund(&setup, &setup.token, 60));
+    setup.home.pipe("secret set KEY", "the-key-of-another-account").ok();
+    setup.home.run(&format!("approvals approve {id}")).fails("no call with this id is waiting");
+    assert_has(result(&setup, &setup.token, &id).refused(403, "approval_denied"), "ask again");
+    assert_eq!(refunded(&setup), 0);
+}
+
+#[test]
 fn an_approval_does_not_answer_a_rule_or_a_taint_that_came_after_it_was_asked_for() {
     let either = ASK.replace("> 50", "> 50 || agent.tainted");
     let cases = [

@@ -264,6 +264,33 @@ fn limits_that_are_merged_split_or_renamed_with_their_operation_keep_their_count
 }
 
 #[test]
+fn an_operation_or_an_agent_that_moves_to_another_limit_brings_its_count() {
+    let count = |scope: &str| format!("[[limits]]\n{scope}\nmax = 1\nper = '1d'\n");
+    let moves = [
+        [
+            "operations = ['refund', 'post']",
+            "operations = 'ticket'",
+            "operations = 'refund'",
+            "operations = ['ticket', 'post']",
+        ]
+        .map(String::from),
+        ["['a', 'bot']", "'c'", "'a'", "['c', 'bot']"]
+            .map(|agents| format!("operations = 'post'\nagents = {agents}")),
+    ];
+    for scopes in moves {
+        let [first, second, third, fourth] = scopes.map(|scope| count(&scope));
+        let setup = setup("");
+        ["a", "c"]
+            .iter()
+            .for_each(|name| drop(setup.home.token(&format!("agent add {name} --allow post"))));
+        reload(&setup, &manifest(&(first + &second)));
+        setup.call("post", "").assert_ok();
+        reload(&setup, &manifest(&(third + &fourth)));
+        setup.call("post", "").refused(429, "limit_exceeded");
+    }
+}
+
+#[test]
 fn a_limit_that_stays_takes_nothing_over_from_one_that_goes() {
     let own = "[[limits]]\noperations = 'refund'\nmax = 1\nper = '1d'\n";
     let setup = setup(&format!("{own}[[limits]]\noperations = '*'\nmax = 9\nper = '1d'"));

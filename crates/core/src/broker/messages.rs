@@ -1,0 +1,188 @@
+//! Signed messages between agents.
+//!
+//! A message is sealed as well as signed. Its recipient can read it only by verifying it, and so
+//! cannot have the text without the sender's taint.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Broker, State, Unlocked};
+use crate::audit::Event;
+use crate::gate::{AgentState, Mark};
+use crate::identity::{Caller, StoredCaller};
+use crate::model::{AgentName, Code, Id, MessageId, Refusal, json_object};
+use crate::store::{Durability, Kind, Store, StoreError};
+use crate::sys;
+
+const PREFIX: &str = "ems_";
+const PURPOSE: &[u8] = b"signed message";
+const LONGEST_TEXT: usize = 256 << 10;
+const USUAL_TTL: u32 = 300;
+const LONGEST_TTL: u32 = 86_400;
+const MOST_RECEIPTS_PER_AGENT: usize = 100_000;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Sign {
+    to: AgentName,
+    text: String,
+    ttl: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Verify {
+    message: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Message {
+    id: MessageId,
+    from: StoredCaller,
+    to: AgentName,
+    signed: Timestamp,
+    expires: Timestamp,
+    tainted: bool,
+    flagged: bool,
+    text: String,
+}
+
+/// For each agent, the messages that it has verified, until they expire.
+pub struct Receipts(Mutex<HashMap<AgentName, HashMap<MessageId, Timestamp>>>);
+
+impl Broker {
+    pub(super) fn sign(
+        &self,
+        caller: &Caller<'_>,
+        arguments: &[u8],
+        state: &State,
+        Unlocked { runtime, .. }: &Unlocked,
+    ) -> Result<String, Refusal> {
+        let shape = "send {\"to\":\"AGENT\",\"text\":\"...\"}, with at most 256 KiB of text, and perhaps a \"ttl\" of 1 to 86400 seconds";
+        let Sign { to, text, ttl } = json_object(arguments, shape)?;
+        let ttl = ttl.unwrap_or(USUAL_TTL);
+        if text.len() > LONGEST_TEXT || !(1..=LONGEST_TTL).contains(&ttl) {
+            return Err(Code::InvalidArguments.because(shape));
+        }
+        let (AgentState { tainted, flagged, .. }, id, signed) =
+            (runtime.agent_states.of(caller), Id(sys::random()), runtime.store.now());
+        let expires = signed + SignedDuration::from_secs(ttl.into());
+
+        let message = Message {
+            id,
+            from: caller.asker().root(),
+            to,
+            signed,
+            expires,
+            tainted,
+            flagged,
+            text,
+        };
+        let sealed = BASE64_URL_SAFE_NO_PAD.encode(runtime.store.seal(PURPOSE, &message));
+        let answer =
+            json!({ "message": format!("{PREFIX}{sealed}"), "expires": expires }).to_string();
+        if answer.len() > state.manifest.listen.max_request {
+            return Err(Code::InvalidArguments.because(
+                "once signed, this text would be over `max_request`, so nobody could verify it; shorten it",
+            ));
+        }
+        self.record_action(caller, &Event::Signed { who: caller.who(), message: id, tainted })?;
+        Ok(answer)
+    }
+
+    pub(super) async fn verify(
+        &self,
+        caller: &Caller<'_>,
+        arguments: &[u8],
+        state: &State,
+        Unlocked { runtime, .. }: &Unlocked,
+    ) -> Result<String, Refusal> {
+        let Verify { message } = json_object(arguments, "send {\"message\":\"ems_...\"}")?;
+        let refuse = |why| Code::InvalidMessage.because(why);
+        let (agent, clock) = (caller.agent(), runtime.store.clock());
+        let corrected = |time: Timestamp| time - clock.correction(time).unwrap_or_default();
+        let Message { id, from, signed, expires, tainted, flagged, text, .. } = (message
+            .trim()
+            .strip_prefix(PREFIX))
+        .and_then(|sealed| {
+            runtime.store.unseal(PURPOSE, &BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?)
+        })
+        .filter(|message: &Message| {
+            message.to == agent.name
+                && agent.added.is_none_or(|added| corrected(added) <= corrected(message.signed))
+        })
+        .ok_or_else(|| refuse("this message has been altered, or was not signed here for you"))?;
+        if clock.has_passed(expires, Some(signed)) {
+            return Err(refuse("this message has expired"));
+        }
+        if runtime.store.recovery().is_some_and(|recovery| signed <= recovery.at) {
+            return Err(refuse(
+                "the daemon has lost its records since this message was signed, so it may have been verified before",
+            ));
+        }
+        let bearer = from.bearer();
+        let (sender, _) = (state.admit(&bearer)).map_err(|_| {
+            refuse("the sender of this message is suspended, or its token has ended")
+        })?;
+        let from = &sender.agent().name;
+
+        runtime.receipts.add(&agent.name, id, expires)?;
+        let delivering = async {
+            for (mark, is_set) in [(Mark::Tainted, tainted), (Mark::Flagged, flagged)] {
+                if is_set {
+                    self.mark(caller, mark, runtime).0.wait().await?;
+                }
+            }
+            self.record_action(
+                caller,
+                &Event::Verified { who: caller.who(), message: id, from, tainted },
+            )?;
+            let row = runtime.store.put(Kind::Receipt, &id.0, expires, &(&agent.name, id, expires));
+            Ok(runtime.store.commit(vec![row], Durability::PowerLoss).await?)
+        };
+        delivering.await.inspect_err(|_: &Refusal| runtime.receipts.remove(&agent.name, id))?;
+        Ok(json!({ "from": from, "tainted": tainted, "text": text }).to_string())
+    }
+}
+
+impl Receipts {
+    pub fn load(store: &Store) -> Result<Self, StoreError> {
+        let mut all = HashMap::<_, HashMap<_, _>>::default();
+        for (_, (agent, id, expires)) in
+            store.all::<(AgentName, MessageId, Timestamp)>(Kind::Receipt)?
+        {
+            all.entry(agent).or_default().insert(id, expires);
+        }
+        Ok(Self(all.into()))
+    }
+
+    fn add(&self, agent: &AgentName, id: MessageId, expires: Timestamp) -> Result<(), Refusal> {
+        let all = &mut *self.0.lock();
+        let own = all.entry(agent.clone()).or_default();
+        if own.len() >= MOST_RECEIPTS_PER_AGENT {
+            return Err(Code::LimitExceeded
+                .because("you have verified 100,000 messages that have yet to expire"));
+        }
+        match own.insert(id, expires) {
+            None => Ok(()),
+            Some(_) => Err(Code::InvalidMessage.because("this message has been verified before")),
+        }
+    }
+
+    fn remove(&self, agent: &AgentName, id: MessageId) {
+        self.0.lock().get_mut(agent).map(|own| own.remove(&id));
+    }
+
+    /// It is `now` at least.
+    pub fn tend(&self, now: Timestamp) {
+        self.0.lock().retain(|_, own| {
+            own.retain(|_, expires| now < *expires);
+            !own.is_empty()
+        });
+    }
+}

@@ -1,0 +1,133 @@
+//! Reading a body as plain bytes, whatever the API compressed it with, up to a limit.
+
+use std::io;
+use std::pin::{Pin, pin};
+
+use async_compression::tokio::bufread::{DeflateDecoder, GzipDecoder, ZlibDecoder};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
+use http_body_util::BodyExt;
+use hyper::body::Body;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead};
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use crate::custody::egress::Download;
+use crate::gate::MemoryPermit;
+use crate::model::{Code, Refusal};
+
+#[derive(Clone, Copy)]
+pub enum Encoding {
+    Gzip,
+    Deflate,
+}
+
+pub enum BodyError {
+    UnknownEncoding,
+    TooLarge(usize),
+    /// It ended early, or its compression is damaged.
+    Cut,
+    NoRoom(Refusal),
+}
+
+/// Returns the whole body or an error, and never a part that could pass for the whole.
+pub async fn read_body(
+    headers: &HeaderMap,
+    body: Download,
+    limit: usize,
+    memory: &mut MemoryPermit,
+) -> Result<Vec<u8>, BodyError> {
+    let encoding = match Encoding::of(headers) {
+        // The answer to a HEAD names an encoding and has no body.
+        Err(unknown) => {
+            let is_empty = reader(body).fill_buf().await.map_err(|_| BodyError::Cut)?.is_empty();
+            return if is_empty { Ok(Vec::new()) } else { Err(unknown) };
+        }
+        Ok(encoding) => encoding,
+    };
+    let mut plain = Vec::with_capacity(body.size_hint().lower().min(1 << 20) as usize);
+    let mut chunks = pin!(plain_chunks(encoding, body));
+    while let Some(chunk) = chunks.try_next().await? {
+        let length = plain.len() + chunk.len();
+        if length > limit {
+            return Err(BodyError::TooLarge(limit));
+        }
+        memory.receive(length).map_err(BodyError::NoRoom)?;
+        plain.extend_from_slice(&chunk);
+    }
+    Ok(plain)
+}
+
+/// The body's plain bytes as they arrive. It ends in an error if the body was cut.
+pub fn plain_chunks(
+    encoding: Option<Encoding>,
+    body: Download,
+) -> impl Stream<Item = Result<Bytes, BodyError>> {
+    let Some(encoding) = encoding else {
+        return body.into_data_stream().map_err(|_| BodyError::Cut).left_stream();
+    };
+    let chunks = |plain| ReaderStream::with_capacity(plain, 32 << 10).map_err(|_| BodyError::Cut);
+    decoded(encoding, reader(body)).map_ok(chunks).try_flatten_stream().boxed().right_stream()
+}
+
+impl Encoding {
+    /// The API's choice counts, whatever we asked for.
+    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BodyError> {
+        let names = |header| {
+            (headers.get_all(header).into_iter())
+                .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
+                .map(|name| name.trim_ascii().to_ascii_lowercase())
+        };
+        let mut all = (names(CONTENT_ENCODING).chain(names(TRANSFER_ENCODING)))
+            .filter(|name| !matches!(&name[..], b"" | b"identity" | b"chunked"));
+        match (all.next().as_deref(), all.next()) {
+            (None, _) => Ok(None),
+            (Some(b"gzip" | b"x-gzip"), None) => Ok(Some(Self::Gzip)),
+            (Some(b"deflate"), None) => Ok(Some(Self::Deflate)),
+            _ => Err(BodyError::UnknownEncoding),
+        }
+    }
+}
+
+fn reader(body: Download) -> impl AsyncBufRead + Unpin + Send {
+    StreamReader::new(body.into_data_stream().map_err(io::Error::other))
+}
+
+async fn decoded<'a>(
+    encoding: Encoding,
+    mut raw: impl AsyncBufRead + Unpin + Send + 'a,
+) -> Result<Pin<Box<dyn AsyncRead + Send + 'a>>, BodyError> {
+    /// A decoder would stop at its first end mark, which need not be the end of the body.
+    macro_rules! to_the_end {
+        ($decoder:expr) => {{
+            let mut decoder = $decoder;
+            decoder.multiple_members(true);
+            Box::pin(decoder)
+        }};
+    }
+
+    let Some(first) = raw.fill_buf().await.map_err(|_| BodyError::Cut)?.first().copied() else {
+        return Ok(Box::pin(raw));
+    };
+    Ok(match encoding {
+        Encoding::Gzip => to_the_end!(GzipDecoder::new(raw)),
+        // RFC 9110 means zlib's format by "deflate", and notes that some servers omit the wrapper.
+        Encoding::Deflate if first & 0x0f == 8 => to_the_end!(ZlibDecoder::new(raw)),
+        Encoding::Deflate => to_the_end!(DeflateDecoder::new(raw)),
+    })
+}
+
+impl From<BodyError> for Refusal {
+    fn from(error: BodyError) -> Self {
+        match error {
+            BodyError::UnknownEncoding => Code::OperationFailed
+                .because("the API's answer has a content encoding that cannot be checked for secrets"),
+            BodyError::TooLarge(limit) => Code::OperationResponseTooLarge.because(format!(
+                "the API's answer is over the limit of {limit} bytes; ask for less, such as a smaller page"
+            )),
+            BodyError::NoRoom(refusal) => refusal,
+            BodyError::Cut => Code::OperationFailed.because("the API's answer was cut short or damaged"),
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
+
+mod auth;
+mod authenticated;
+mod catalog;
+mod credentials;
+mod deposit;
+mod disclose;
+mod egress;
+mod exchange;
+pub mod filter;
+mod leaks;
+mod minted;
+mod outside;
+mod range;
+mod relay;
+mod remote;
+mod renewals;
+mod response;
+mod secret;
+mod upstream;
+mod upstreams;
+pub mod vault;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::Notify;
+
+pub use auth::{DeviceCode, Polled, SignIn};
+pub use deposit::Deposit;
+pub use disclose::{Disclosed, Recipient};
+pub use egress::{Handshake, load_roots};
+pub use filter::Filtered;
+pub use leaks::{Leak, LeakDetector};
+pub use relay::{Flow, Monitor, Relayed, ResponseReceiver, ResponseSender};
+pub use remote::{Fetched, Listed, Listing, Survey};
+pub use secret::{Entered, Secret};
+
+use crate::audit::{Digest, Digests, Recorded};
+use crate::gate::{MemoryPermit, Permit};
+use crate::identity::Agent;
+use crate::manifest::{Manifest, Operation, Returns, SecretUse};
+use crate::model::{AgentName, Changes, Code, Host, Refusal, Report, SecretName};
+use catalog::Catalog;
+use egress::Progress;
+use exchange::Processed;
+use filter::{Screened, Summary};
+use upstreams::Upstreams;
+use vault::{Content, Version};
+
+/// One revision of the vault, joined with one version of the manifest.
+pub struct Custody {
+    content: Arc<Content>,
+    manifest: Arc<Manifest>,
+    /// For each service and store, made when it is first called.
+    upstreams: Vec<Upstreams>,
+    /// Dropped last.
+    session: Arc<Session>,
+}
+
+/// What lasts from an unlock to the next lock. Every [`Custody`] holds it, so once nothing else
+/// does, no call has a secret in hand.
+pub struct Session {
+    pub digests: Digests,
+    pub renewals: renewals::Renewals,
+    /// Of the newest revision, so that a stream which began under an older one knows it too.
+    catalog: ArcSwap<Catalog>,
+    /// Tokens, and values from outside stores.
+    issued: auth::Cache,
+    minted: minted::Minted,
+    links: remote::Links,
+    locking: Notify,
+}
+
+/// How a call ended.
+pub struct Outcome {
+    pub report: Report,
+    pub result: Result<Filtered, Refusal>,
+    /// What the operation captured. It must be stored before the result is returned.
+    pub deposits: Vec<Deposit>,
+    /// To be kept for as long as the result is.
+    pub memory: MemoryPermit,
+}
+
+impl Session {
+    pub fn new(content: &Content) -> Arc<Self> {
+        Arc::new(Self {
+            digests: Digests::new(&content.audit_key),
+            renewals: Default::default(),
+            catalog: Default::default(),
+            issued: Default::default(),
+            minted: Default::default(),
+            links: Default::default(),
+            locking: Notify::new(),
+        })
+    }
+
+    /// Ends the calls that are now waiting for an API.
+    pub fn cut_calls(&self) {
+        self.locking.notify_waiters();
+    }
+
+    /// Ends `work` after `timeout`, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        timeout: Duration,
+        late: impl FnOnce() -> Refusal,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            () = self.locking.notified() => Err(Refusal::locked()),
+            () = tokio::time::sleep(timeout) => Err(late()),
+            result = work => result,
+        }
+    }
+}
+
+impl Custody {
+    pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
+        let upstreams = manifest.secrets_by_service.iter().map(|_| Upstreams::default()).collect();
+        session.catalog.store(Catalog::new(&content, &manifest, &session.catalog.load()).into());
+        Self { content, manifest, session, upstreams }
+    }
+
+    pub fn digests(&self) -> &Digests {
+        &self.session.digests
+    }
+
+    /// The vault's writer is woken by this when a refresh token has a successor.
+    pub fn ring_with(&self, bell: &Arc<Notify>) {
+        self.session.renewals.ring_with(bell);
+    }
+
+    /// From now on, no refresh token is traded for its successor.
+    pub fn close_renewals(&self) {
+        self.session.renewals.close();
+    }
+
+    /// The same, and returns once those that were in the midst of it are stored.
+    pub async fn finish_renewals(&self) {
+        self.close_renewals();
+        for version in self.content.secrets.values().flat_map(vault::Entry::versions) {
+            drop(version.lineage.turn.lock().await);
+        }
+    }
+
+    /// Checks that each secret of the operation can be sent, and says which values those are.
+    pub fn fingerprints<'a>(
+        &self,
+        operation: &'a Operation,
+    ) -> Result<Vec<(&'a SecretName, Digest)>, Refusal> {
+        let mut all: Vec<(&SecretName, Digest)> = Vec::with_capacity(operation.secrets.len());
+        for wanted in &operation.secrets {
+            let fingerprint = self.admit(wanted)?.value.fingerprint(self.digests());
+            if all.iter().all(|(name, _)| **name != wanted.name) {
+                all.push((&wanted.name, fingerprint));
+            }
+        }
+        Ok(all)
+    }
+
+    fn admit(&self, wanted: &SecretUse) -> Result<&Version, Refusal> {
+        self.content.secret_for(wanted).map_err(|unusable| unusable.refusal(&wanted.name))
+    }
+
+    pub fn leak_detector(&self) -> LeakDetector {
+        LeakDetector {
+            catalog: self.session.catalog.load_full(),
+            issued: self.session.minted.issued(),
+        }
+    }
+
+    pub fn agent(&self, name: &AgentName) -> Option<&Agent> {
+        self.content.agents.get(name).map(Arc::as_ref)
+    }
+
+    /// The domains of a secret, if it is in the vault.
+    pub fn domains(&self, name: &SecretName) -> Option<&[Host]> {
+        self.content.secrets.get(name).map(|entry| &*entry.current.binding.domains)
+    }
+
+    /// Makes the call. It takes the permit, and only once the log has its record.
+    pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
+        let permit = call.into_inner();
+        let (draft, operation) = (permit.draft(), permit.draft().operation());
+        let mut progress = Progress { memory: permit.memory_for_answer(), ..Progress::default() };
+        let processed = {
+            // Pinned here, since passing a future this large by value would copy it.
+            let exchange = std::pin::pin!(async {
+                let authenticated = Arc::new(
+                    self.authenticated(operation).await?.read_by(&draft.caller().agent().name),
+                );
+                match &operation.tool {
+                    Some(tool) => {
+                        Box::pin(remote::call(tool, draft, &authenticated, &mut progress)).await
+                    }
+                    None => exchange::exchange(draft, &authenticated, &mut progress).await,
+                }
+            });
+            self.bounded(operation, exchange).await
+        };
+        let Progress { sent, status, has_failed, memory, .. } = progress;
+        let shows_status = !matches!(operation.returns, Returns::Ok);
+        let Processed { data, deposits, failure } = processed.unwrap_or_else(|refusal| Processed {
+            data: Err(refusal),
+            deposits: Vec::new(),
+            failure: None,
+        });
+        let mut report = Report { status, failure, ..Report::default() };
+        let result = match data {
+            Ok(Screened { data, signs, redacted, masked, removed }) => {
+                report.changes = Changes { masked, removed, redacted: redacted.values().sum() };
+                let summary = Summary {
+                    operation: &operation.name,
+                    status: status.filter(|_| shows_status),
+                    ok: matches!(status, Some(200..300)) && !has_failed && report.failure.is_none(),
+                    failure: report.failure.as_deref().filter(|_| shows_status),
+                    changes: Changes { redacted: 0, ..report.changes },
+                    captured: deposits.iter().map(|deposit| &deposit.name).collect(),
+                    redacted,
+                };
+                let filtered = Filtered::new(&summary, data.as_deref());
+                Ok(filtered.with_signs(signs).untrusted(draft.is_untrusted()))
+            }
+            Err(refusal) => {
+                Err(Refusal { sent, status: status.filter(|_| shows_status), ..refusal })
+            }
+        };
+        // Given back before the outcome is recorded, or a crowd of large answers could all be refused.
+        let memory = if result.is_ok() { memory } else { MemoryPermit::default() };
+        Outcome { report, result, deposits, memory }
+    }
+
+    /// Sends audit records to the manifest's collector. It needs no record of its own, since it
+    /// can send nothing else, and nowhere else.
+    pub async fn mirror(&self, records: bytes::Bytes) -> Result<http::StatusCode, Refusal> {
+        let mirror = self
+            .manifest
+            .mirror
+            .as_ref()
+            .ok_or_else(|| Code::NotFound.because("there is no mirror"))?;
+        let operation = &mirror.operation;
+        self.fingerprints(operation)?;
+        let posting = async {
+            exchange::post(operation, records, &self.authenticated(operation).await?).await
+        };
+        self.bounded(operation, posting).await
+    }
+
+    /// Ends `work` at the operation's timeout, or when the vault is being locked.
+    async fn bounded<T>(
+        &self,
+        operation: &Operation,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let late = || {
+            let timeout = humantime::format_duration(operation.timeout);
+            Code::OperationTimeout.because(format!("the call did not end within {timeout}"))
+        };
+        self.session.bounded(operation.timeout, late, work).await
+    }
+
+    /// Returns sooner if the vault is being locked.
+    ///
+    /// The runtime sleeps for whole milliseconds from its last event, and so would pass on where
+    /// in a millisecond the API answered. A thread sleeps through the last stretch exactly.
+    pub async fn wait_until(&self, due: tokio::time::Instant) {
+        let near = due - Duration::from_millis(3);
+        if tokio::time::timeout_at(near, self.session.locking.notified()).await.is_err() {
+            let rest = move || std::thread::sleep(due - tokio::time::Instant::now());
+            let _ = tokio::task::spawn_blocking(rest).await;
+        }
+    }
+
+    /// Closes connections that have been idle for too long, and forgets expired tokens.
+    pub fn sweep(&self) {
+        self.upstreams.iter().for_each(Upstreams::sweep);
+        self.session.issued.sweep();
+        self.session.links.sweep();
+    }
+}

@@ -1,0 +1,252 @@
+//! Passthrough calls: the API's own status, headers and body, scrubbed as they stream.
+
+mod head;
+mod responder;
+mod socket;
+mod upload;
+
+use std::pin::pin;
+
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, Stream, StreamExt};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, StatusCode};
+use hyper::body::{Body, Incoming};
+use hyper_util::rt::TokioIo;
+
+pub use responder::{Flow, Relayed, ResponseReceiver, ResponseSender};
+
+use super::Custody;
+use super::authenticated::AuthenticatedClient;
+use super::credentials::Credentials;
+use super::egress::{Activity, Download, Progress, Upload};
+use super::filter::{self, BodyError};
+use super::range::{RangeRequest, Slice};
+use super::response::check_redirect;
+use crate::audit::Recorded;
+use crate::gate::Permit;
+use crate::model::{Changes, Code, Refusal, Report};
+use crate::request::Draft;
+use socket::Handshake;
+use upload::Searched;
+
+/// An answer that states a shorter length is no stream: it goes out whole, with its count of masks.
+const SHORT_ANSWER: u64 = 128 << 10;
+
+/// The pipeline's checks on a call that is under way.
+pub trait Monitor: Sync {
+    /// Returns when the call must end.
+    fn withdrawal(&self) -> impl Future<Output = Refusal> + Send;
+
+    /// Comes before any of these bytes leaves.
+    fn check_upload(&self, bytes: &[u8]) -> Result<(), Refusal>;
+
+    /// How much of an unfinished upload can leave, once all of it has been checked.
+    fn settled(&self, bytes: &[u8]) -> usize;
+
+    /// Comes before a WebSocket's message leaves.
+    fn check_message(&self, bytes: &[u8]) -> Result<(), Refusal>;
+
+    /// Comes before the client gets a scrubbed piece of the answer.
+    fn review(
+        &self,
+        piece: &[u8],
+        is_text: bool,
+    ) -> impl Future<Output = Result<(), Refusal>> + Send;
+}
+
+impl Custody {
+    /// Makes the call. Its answer goes to `responder` as it arrives.
+    pub async fn relay(
+        &self,
+        call: Recorded<Permit<'_>>,
+        upload: Option<Incoming>,
+        responder: &mut ResponseSender,
+        monitor: &impl Monitor,
+    ) -> (Report, Result<(), Refusal>) {
+        let permit = call.into_inner();
+        let (draft, operation) = (permit.draft(), permit.draft().operation());
+        let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
+        let (activity, unwanted) = (&Activity::new(), responder.unwanted());
+        let mut progress = Progress { memory: permit.memory_for_answer(), ..Progress::default() };
+        let work = async {
+            let authenticated =
+                &self.authenticated(operation).await?.read_by(&draft.caller().agent().name);
+            let (credentials, progress) = (authenticated.credentials(operation), &mut progress);
+            let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
+            let relay = Relay {
+                authenticated,
+                credentials,
+                draft,
+                range,
+                activity,
+                progress,
+                monitor,
+                responder,
+            };
+            if draft.is_websocket() {
+                return Box::pin(relay.converse(self.manifest.listen.max_request)).await;
+            }
+            let begun = upload.map(|body| Box::pin(Searched::begin(body, monitor, activity)));
+            let (mut rest, upload) = OptionFuture::from(begun).await.transpose()?.unzip();
+            tokio::select! {
+                biased;
+                Some(refusal) = OptionFuture::from(rest.as_mut().map(Searched::refusal)) => Err(refusal),
+                result = relay.exchange(upload) => result,
+            }
+        };
+        // The work comes last, or a busy stream would use up each turn before the others were asked.
+        let result = tokio::select! {
+            biased;
+            () = self.session.locking.notified() => Err(Refusal::locked()),
+            () = unwanted.cancelled() => Err(Code::OperationFailed.because("the agent hung up")),
+            refusal = monitor.withdrawal() => Err(refusal),
+            () = activity.silence(silence) => Err(Code::OperationTimeout.because(format!(
+                "nothing moved for {}",
+                humantime::format_duration(silence)
+            ))),
+            result = work => result,
+        };
+        let Progress { sent, status, masked, .. } = progress;
+        let report =
+            Report { status, changes: Changes { masked, ..Changes::default() }, failure: None };
+        (report, result.map_err(|refusal| Refusal { sent, status, ..refusal }))
+    }
+}
+
+struct Relay<'a, M> {
+    authenticated: &'a AuthenticatedClient,
+    credentials: Credentials<'a>,
+    draft: &'a Draft<'a>,
+    range: RangeRequest,
+    activity: &'a Activity,
+    progress: &'a mut Progress,
+    monitor: &'a M,
+    responder: &'a mut ResponseSender,
+}
+
+/// What an answer's head says of its body.
+struct Expected {
+    /// How many bytes will come, if that is known.
+    length: Option<u64>,
+    slice: Option<Slice>,
+    is_text: bool,
+    is_short: bool,
+}
+
+impl<M: Monitor> Relay<'_, M> {
+    async fn exchange(self, upload: Option<Upload>) -> Result<(), Refusal> {
+        let request = || {
+            let mut outgoing = self.range.widen(self.credentials.attach(self.draft)?);
+            if let Some(upload) = &upload {
+                outgoing.stream(upload)?;
+            }
+            Ok(outgoing)
+        };
+        let (response, lease) = self.authenticated.send(request, self.progress).await?;
+        self.pass_on(response).await?;
+        if upload.is_none_or(|upload| upload.is_complete()) {
+            lease.release();
+        }
+        Ok(())
+    }
+
+    async fn converse(self, max_request: usize) -> Result<(), Refusal> {
+        let mut outgoing = self.range.widen(self.credentials.attach(self.draft)?);
+        let handshake = Handshake::offer(&mut outgoing.headers);
+        let (mut response, _lease) =
+            self.authenticated.send_upgrade(outgoing, self.progress).await?;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            return self.pass_on(response).await;
+        }
+        self.progress.status = Some(response.status().as_u16());
+        let upgraded = hyper::upgrade::on(&mut response).await.ok();
+        let api =
+            (upgraded.filter(|_| handshake.is_accepted(response.headers()))).ok_or_else(|| {
+                Code::OperationFailed.because("the API's WebSocket handshake is not valid")
+            })?;
+        let (scrubber, (client, far_end)) =
+            (self.authenticated.scrubber(), tokio::io::duplex(64 << 10));
+        self.responder.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
+        self.progress.masked = scrubber.masked();
+        self.responder.begin(Relayed::Socket(far_end));
+        let largest = [max_request, self.draft.operation().max_response];
+        let Self { authenticated, monitor, progress, activity, .. } = self;
+        socket::pump(client, TokioIo::new(api), authenticated, monitor, largest, progress, activity)
+            .await
+    }
+
+    async fn pass_on(self, response: http::Response<Download>) -> Result<(), Refusal> {
+        let (mut head, body) = response.into_parts();
+        self.progress.status = Some(head.status.as_u16());
+        self.activity.note();
+        check_redirect(head.status)?;
+        let encoding = filter::Encoding::of(&head.headers)?;
+        if head.status.is_informational() {
+            return Err(BodyError::UnknownEncoding.into());
+        }
+        let slice = self.range.narrow(&mut head)?;
+        let scrubber = self.authenticated.scrubber();
+        let mut scrubbed = head::scrubbed(&head, &scrubber);
+        self.progress.masked = scrubber.masked();
+        // Scrubbing keeps the length. Beside a transfer encoding, a stated one means nothing.
+        let length = body.size_hint().exact().filter(|_| encoding.is_none());
+        let stated = head.headers.get(CONTENT_LENGTH).filter(|_| length.is_some());
+        let stated = stated.and_then(|stated| stated.to_str().ok()?.parse::<u64>().ok());
+        scrubbed.headers_mut().extend(stated.map(|length| (CONTENT_LENGTH, length.into())));
+        self.responder.set_head(scrubbed);
+        let is_short = body.size_hint().exact().is_some_and(|length| length < SHORT_ANSWER);
+        let expected = Expected { length, slice, is_text: is_text(&head.headers), is_short };
+        self.pump(filter::plain_chunks(encoding, body), expected).await
+    }
+
+    async fn pump(
+        self,
+        chunks: impl Stream<Item = Result<Bytes, BodyError>>,
+        Expected { length, slice, is_text, is_short }: Expected,
+    ) -> Result<(), Refusal> {
+        let shown = slice.as_ref().map_or(0..u64::MAX, |slice| slice.shown.clone());
+        let (mut chunks, mut scrubbing) =
+            (pin!(chunks), self.authenticated.scrubber().stream().showing(shown));
+        let (mut ready, mut received, in_head) = (Vec::new(), 0, self.progress.masked);
+        while length != Some(received) {
+            let next = chunks.next().now_or_never();
+            let has_paused = next.is_none() && !is_short;
+            if has_paused {
+                scrubbing.release_lines(&mut ready);
+            }
+            if has_paused || !ready.is_empty() {
+                self.progress.masked = in_head + scrubbing.masked();
+                self.monitor.review(&ready, is_text).await?;
+                self.responder.send(std::mem::take(&mut ready)).await;
+            }
+            let next = match next {
+                Some(next) => next,
+                None => chunks
+                    .next()
+                    .await
+                    .inspect(|_| scrubbing.set_scrubber(self.authenticated.scrubber())),
+            };
+            let Some(chunk) = next.transpose()? else { break };
+            self.activity.note();
+            received += chunk.len() as u64;
+            scrubbing.push(&chunk, &mut ready);
+        }
+        slice.iter().try_for_each(|slice| slice.check_length(received))?;
+        scrubbing.finish(&mut ready);
+        self.progress.masked = in_head + scrubbing.masked();
+        self.monitor.review(&ready, is_text).await?;
+        self.responder.set_tail(ready, self.progress.masked);
+        Ok(())
+    }
+}
+
+/// With no label, it may be.
+fn is_text(headers: &HeaderMap) -> bool {
+    let has = |label: &[u8], word: &str| {
+        label.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    let label = headers.get(CONTENT_TYPE).map(|label| label.as_bytes());
+    label.is_none_or(|label| ["text", "json", "xml"].iter().any(|word| has(label, word)))
+}

@@ -1,0 +1,129 @@
+//! The way to one service: its connections out, and the values that it could echo.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::Session;
+use super::auth::{self, Key};
+use super::credentials::Credentials;
+use super::egress::{Dialer, Identity, Pool};
+use super::filter::scrub::Needles;
+use super::vault::{Content, Entry};
+use crate::manifest::{Manifest, Role, SecretUse, Service};
+use crate::model::{Refusal, printable};
+
+pub struct Upstream {
+    pub service: Arc<Service>,
+    pub manifest: Arc<Manifest>,
+    /// The vault, with the values of the service's references filled in.
+    pub content: Arc<Content>,
+    /// Only a [`AuthenticatedClient`] sends through it, or a request would lack its `auth`.
+    pub pool: Arc<Pool>,
+    pub issuer: Option<Arc<Pool>>,
+    /// Under which the session keeps the service's token.
+    pub key: Key,
+    /// For the vault's values that go to this service.
+    sent: Arc<Needles>,
+    /// For those that its host has minted, up to an edition.
+    minted: Mutex<(u64, Arc<Needles>)>,
+    /// Dropped last. Work that outlives its call holds the channel, and so `lock` waits for it.
+    pub session: Arc<Session>,
+}
+
+impl Upstream {
+    pub fn new(
+        service: &Arc<Service>,
+        manifest: &Arc<Manifest>,
+        content: Arc<Content>,
+        session: &Arc<Session>,
+    ) -> Result<Arc<Self>, Refusal> {
+        // What one operation sends, another may read back, so all of the service's secrets count, and so do
+        // their previous values, which may still work.
+        let uses: &[SecretUse] = &manifest.secrets_by_service[service.index];
+        let versions = |name| {
+            let real = content.secrets.get(name).filter(|entry| entry.decoy.is_none());
+            real.into_iter().flat_map(Entry::versions)
+        };
+        let is_sent_secret =
+            |wanted: &&SecretUse| wanted.role != Role::PrivateKey && wanted.password.is_none();
+        let sent = uses.iter().filter(is_sent_secret).flat_map(|wanted| {
+            versions(&wanted.name).filter(|version| version.binding.covers(&wanted.host))
+        });
+        let captured =
+            manifest.captures.get(&service.endpoint.host).into_iter().flatten().flat_map(versions);
+        let values: BTreeSet<&str> = sent
+            .chain(captured)
+            .filter(|version| version.binding.reference.is_none())
+            .map(|version| version.value.expose())
+            .collect();
+        let to = |host| Credentials { content: &content, uses, host };
+        let derived =
+            service.auth.as_ref().and_then(|own| auth::derived(own, to(&service.endpoint.host)));
+        let pem =
+            service.client_certificate.as_ref().map(|text| to(&service.endpoint.host).render(text));
+        let identity = pem.map(|pem| Identity::from_pem(&pem?)).transpose()?;
+        let pool = |service: &Arc<Service>| {
+            // If this fails, so does every call of the service, before it gets here.
+            let proxy_authorization = service.proxy.as_ref().and_then(|proxy| {
+                let host = &proxy.endpoint.host;
+                Credentials { content: &content, uses, host }.basic(proxy.login.as_ref()?).ok()
+            });
+            Pool::new(Dialer::new(service.clone(), proxy_authorization, identity.as_ref()))
+        };
+        let sent = Arc::new(Needles::of_sent(
+            values.into_iter().chain(derived.iter().flatten().map(String::as_str)),
+        ));
+        Ok(Arc::new(Self {
+            pool: pool(service),
+            issuer: service.issuer.as_ref().map(|issuer| pool(&issuer.service)),
+            key: key(service, &content),
+            service: service.clone(),
+            manifest: manifest.clone(),
+            minted: Mutex::new((0, Needles::of_sent([]).into())),
+            sent,
+            content,
+            session: session.clone(),
+        }))
+    }
+
+    /// The secrets of the service's `auth`.
+    pub fn own_credentials(&self) -> Credentials<'_> {
+        let Service { secrets, endpoint, .. } = &*self.service;
+        Credentials { content: &self.content, uses: secrets, host: &endpoint.host }
+    }
+
+    /// Tells the operator of a credential that could not be had.
+    pub fn log(&self, refusal: &Refusal) {
+        tracing::warn!("{}: {}", printable(&self.service.name), refusal.message);
+    }
+
+    /// What this service could echo. These count at any length.
+    pub fn needles(&self) -> [Arc<Needles>; 2] {
+        let (edition, minted) = &mut *self.minted.lock();
+        if let Some(newer) = self.session.minted.of_host(&self.service.endpoint.host, edition) {
+            *minted = Arc::new(newer);
+        }
+        [self.sent.clone(), minted.clone()]
+    }
+
+    pub fn sweep(&self) {
+        self.issuer.iter().chain([&self.pool]).for_each(|pool| pool.sweep());
+    }
+}
+
+/// A refresh token counts by its lineage, so that only the operator's hand changes the key.
+fn key(service: &Service, content: &Content) -> Key {
+    let mut digest = Sha256::new_with_prefix(service.definition);
+    for wanted in &service.secrets {
+        match content.secrets.get(&wanted.name).map(|entry| &entry.current) {
+            Some(version) if wanted.role == Role::Renewed => {
+                digest.update(version.lineage.id.to_ne_bytes());
+            }
+            version => digest.update(Sha256::digest(version.map_or("", |v| v.value.expose()))),
+        }
+    }
+    digest.finalize().into()
+}

@@ -1,0 +1,150 @@
+//! The last word on whether a well-formed call may go ahead now.
+
+mod agent_states;
+mod allowance;
+mod approvals;
+mod budgets;
+mod charges;
+mod ledger;
+mod lineage;
+mod outgoing;
+mod quota;
+mod rules;
+mod saved;
+mod snapshot;
+mod window;
+
+pub use agent_states::{AgentState, AgentStates, Counters, Denier, Mark};
+pub use allowance::{Allowances, Uncounted};
+pub use approvals::{Approval, ApprovalRequest, Approvals, Held, Phase};
+pub use budgets::{Budgets, Spending};
+pub use charges::is_limited;
+pub use outgoing::{check as check_kinds, check_part};
+pub use quota::{MemoryPermit, QuotaPermit};
+pub use rules::{Allowed, Finding, Ruling, asks, check_again, needs_body, rule};
+pub use saved::Saved;
+pub use snapshot::Snapshot;
+
+use crate::audit::{Auditable, CallFacts, Digest, Digests};
+use crate::identity::Caller;
+use crate::manifest::Listen;
+use crate::model::{Refusal, SecretName};
+use crate::request::Draft;
+use budgets::Reservation;
+use quota::{Caps, Quota};
+
+pub struct Gate {
+    pub allowances: Allowances,
+    calls: Quota,
+    waits: Quota,
+    memory: Quota,
+    /// How many the process has descriptors for, whatever the manifest allows.
+    connections: usize,
+}
+
+/// Leave to send one request, once.
+pub struct Permit<'a> {
+    allowed: Allowed<'a>,
+    memory: &'a Quota,
+    max_buffered: usize,
+}
+
+/// What a call holds while it is in flight: its place, and its amounts under each limit.
+pub struct CallGuard<'a> {
+    _slot: QuotaPermit,
+    reservation: Reservation<'a>,
+}
+
+impl Gate {
+    pub fn new(connections: usize) -> Self {
+        Self {
+            allowances: Allowances::default(),
+            calls: Quota::of("calls in flight"),
+            waits: Quota::of("requests waiting"),
+            memory: Quota::of("bytes of bodies in memory"),
+            connections,
+        }
+    }
+
+    /// Some connections must stay free of calls, or nobody could be told that we are busy.
+    pub fn room_for_calls(&self) -> usize {
+        self.connections * 3 / 4
+    }
+
+    pub async fn admit<'a>(
+        &'a self,
+        allowed: Allowed<'a>,
+        budgets: &'a Budgets,
+        limits: &Listen,
+    ) -> Result<(Permit<'a>, CallGuard<'a>), Refusal> {
+        let room = Caps::shared(self.room_for_calls());
+        let each = limits.max_calls_per_agent.min(room.each);
+        let caps = Caps { each, all: limits.max_calls.min(room.all) };
+        // A classifier is asked within its agent's slot, so no agent can use up another's turn.
+        let caller = allowed.draft.caller();
+        let _slot = self.calls.take(&caller.agent().name, (!caller.is_daemon()).into(), caps)?;
+        let reservation = budgets.reserve(&allowed.draft).await?;
+        let permit = Permit { allowed, memory: &self.memory, max_buffered: limits.max_buffered };
+        Ok((permit, CallGuard { _slot, reservation }))
+    }
+
+    /// Leave to keep a connection waiting for something other than an API.
+    pub fn let_wait(&self, caller: &Caller) -> Result<QuotaPermit, Refusal> {
+        self.waits.take(&caller.agent().name, 1, Caps::shared(self.connections.div_ceil(8)))
+    }
+
+    /// An empty share of memory, to grow as a body arrives.
+    pub fn let_buffer(&self, caller: &Caller, limits: &Listen) -> Result<QuotaPermit, Refusal> {
+        self.memory.take(&caller.agent().name, 0, Caps::shared(limits.max_buffered))
+    }
+
+    /// A draft's share of memory. A small one is not worth counting.
+    pub fn let_keep(&self, draft: &Draft, limits: &Listen) -> Result<Option<QuotaPermit>, Refusal> {
+        let take = |bytes| {
+            self.memory.take(&draft.caller().agent().name, bytes, Caps::shared(limits.max_buffered))
+        };
+        Some(draft.weight()).filter(|bytes| *bytes > 16 << 10).map(take).transpose()
+    }
+
+    /// A finished answer's share of memory, until its client has read it.
+    pub fn let_answer(
+        &self,
+        caller: &Caller,
+        bytes: usize,
+        limits: &Listen,
+    ) -> Result<MemoryPermit, Refusal> {
+        let mut room = self.memory.room(&caller.agent().name, limits.max_buffered);
+        room.hold(bytes).map(|()| room)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.calls.total()
+    }
+}
+
+impl<'a> Permit<'a> {
+    pub fn draft(&self) -> &Draft<'a> {
+        &self.allowed.draft
+    }
+
+    pub fn memory_for_answer(&self) -> MemoryPermit {
+        self.memory.room(&self.draft().caller().agent().name, self.max_buffered)
+    }
+}
+
+impl CallGuard<'_> {
+    /// Unless the request may have acted, its amounts are given back when this is dropped.
+    pub fn set_spent(&mut self, is_spent: bool) {
+        self.reservation.is_spent = is_spent;
+    }
+}
+
+impl Auditable for Permit<'_> {
+    fn facts<'a>(
+        &'a self,
+        digests: &Digests,
+        secrets: &'a [(&'a SecretName, Digest)],
+    ) -> CallFacts<'a> {
+        CallFacts { approval: self.allowed.approval, ..self.draft().facts(digests, secrets) }
+    }
+}

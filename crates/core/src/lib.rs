@@ -1,0 +1,31 @@
+//! The core of enigmagent: all that decides a call, makes it and records it.
+//!
+//! Start at [`broker`], which holds the pipeline that every call goes through. The modules are
+//! listed in import order: each uses only those above it.
+
+use enigmagent_scan as scan;
+use enigmagent_sys as sys;
+
+pub mod clock;
+
+pub mod model;
+
+pub mod store;
+
+pub mod manifest;
+
+pub mod audit;
+
+pub mod identity;
+
+pub mod request;
+
+pub mod gate;
+
+pub mod custody;
+
+pub mod selftest;
+
+pub mod metrics;
+
+pub mod broker;

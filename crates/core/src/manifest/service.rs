@@ -1,0 +1,284 @@
+//! A `[services.NAME]` table: one API, and what all of its operations share.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::Path;
+use std::sync::Arc;
+
+use http::uri::Authority;
+use ipnet::IpNet;
+use rustls::RootCertStore;
+use sha2::{Digest, Sha256};
+
+use super::auth::Reader;
+use super::node::{Node, Table};
+use super::passthrough::read_env;
+use super::settings::{Egress, certificates};
+use super::shape::Shape;
+use super::template::Scope;
+use super::{Auth, Issuer, Proxy, SecretUse, Severity, Text, path};
+use crate::model::{Blocked, Host, Reach};
+
+pub struct Service {
+    pub index: usize,
+    pub name: String,
+    pub endpoint: Endpoint,
+    pub reach: Reach,
+    /// Trusted besides the platform's roots.
+    pub roots: RootCertStore,
+    pub proxy: Option<Arc<Proxy>>,
+    pub auth: Option<Auth>,
+    pub issuer: Option<Issuer>,
+    /// PEM text with a chain and its private key.
+    pub client_certificate: Option<Text>,
+    /// What every request needs: those of `auth`, the certificate and the proxy.
+    pub secrets: Vec<SecretUse>,
+    /// It differs once anything that a token depends on is written differently.
+    pub definition: [u8; 32],
+    /// `None` if it has a secret in it.
+    pub url: Option<String>,
+    /// What `enigmagent run` sets, if the operator has said.
+    pub env: Option<BTreeMap<String, String>>,
+}
+
+/// The part of a URL that says where to connect.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub tls: bool,
+    pub host: Host,
+    pub port: u16,
+    /// The host, with the port unless it is the scheme's usual one.
+    pub authority: Authority,
+}
+
+/// How a service or a store is reached, and so its issuer too.
+pub(super) struct ConnectSettings<'a> {
+    index: usize,
+    name: &'a str,
+    allow_networks: Vec<IpNet>,
+    roots: RootCertStore,
+    egress: &'a Egress,
+    use_proxy: bool,
+}
+
+/// A service while its operations are being read.
+#[derive(Default)]
+pub struct ServiceDraft {
+    /// `None` if the table is too broken to tell where the service is.
+    pub service: Option<Arc<Service>>,
+    pub shape: Shape,
+    /// Its URL ends in a slash, which `shape` leaves out.
+    pub has_final_slash: bool,
+    pub secrets: Vec<SecretUse>,
+}
+
+impl ServiceDraft {
+    const KEYS: &[&str] = &[
+        "url",
+        "description",
+        "headers",
+        "query",
+        "body",
+        "auth",
+        "encoding",
+        "allow_networks",
+        "ca_file",
+        "client_certificate",
+        "proxy",
+        "timeout",
+        "max_response",
+        "forward_headers",
+        "drop_headers",
+        "forward_query",
+        "failure",
+        "env",
+    ];
+
+    pub fn read(node: &Node, index: usize, egress: &Egress, folder: &Path) -> Self {
+        let Some(table) = node.table(Self::KEYS) else { return Self::default() };
+        table.read("description", Node::text);
+        let mut scope = Scope::default();
+        let mut shape = Shape::read(&table, table.get("encoding"), &mut scope);
+        shape.timeout.get_or_insert(egress.timeout);
+        shape.max_response.get_or_insert(egress.max_response);
+
+        let connect_settings = ConnectSettings::read(&table, index, egress, folder);
+        let env = table.read("env", read_env);
+
+        let url = table.require("url", "\"https://api.example.com\"");
+        let Some((url, (endpoint, base))) = url.and_then(|url| Some((url, Endpoint::read(&url)?)))
+        else {
+            return Self { shape, ..Self::default() };
+        };
+        shape.path = path::read(base, &url, &mut scope);
+        let has_final_slash = url.text().is_some_and(|url| url.trim_end().ends_with('/'));
+        let mut secrets = scope.mentions.bound_for(&endpoint.host);
+        let service = connect_settings.service(&table, (&url, endpoint, base), Auth::of_service);
+        secrets.extend(service.secrets.iter().cloned());
+        Self {
+            service: Some(Arc::new(Service { env, ..service })),
+            shape,
+            has_final_slash,
+            secrets,
+        }
+    }
+}
+
+impl<'a> ConnectSettings<'a> {
+    pub fn read(table: &Table<'a>, index: usize, egress: &'a Egress, folder: &Path) -> Self {
+        let roots = table.read("ca_file", |node| roots(node, folder));
+        Self {
+            index,
+            name: table.node.key,
+            allow_networks: table.each("allow_networks", network),
+            roots: roots.unwrap_or_else(RootCertStore::empty),
+            egress,
+            use_proxy: table.read("proxy", Node::flag).unwrap_or(true),
+        }
+    }
+
+    pub fn service(
+        &self,
+        table: &Table<'a>,
+        (url, endpoint, base): (&Node, Endpoint, &str),
+        read_auth: fn(&Node<'a>, &mut Reader<'a>) -> Option<Auth>,
+    ) -> Service {
+        let mut reader = Reader::new(endpoint.origin() + base);
+        let auth = table.read("auth", |node| read_auth(node, &mut reader));
+        let client_certificate = table.read("client_certificate", |node| match endpoint.tls {
+            true => reader.private_key(node),
+            false => node.fail("a client certificate needs TLS", "use https://"),
+        });
+        let issuer = reader.issuer.clone().map(|(node, endpoint, path)| Issuer {
+            service: Arc::new(self.at(&node, endpoint)),
+            path,
+        });
+        let bare = self.at(url, endpoint);
+        let mut secrets = reader.uses(&bare.endpoint.host);
+        if bare.proxy.is_some() || issuer.iter().any(|issuer| issuer.service.proxy.is_some()) {
+            secrets.extend(self.egress.secrets.iter().cloned());
+        }
+        let written = ["url", "auth", "namespace"].map(|key| table.read(key, Node::json));
+        Service {
+            url: (!base.contains('{')).then(|| bare.endpoint.origin() + base),
+            definition: Sha256::digest(serde_json::json!(written).to_string()).into(),
+            auth,
+            issuer,
+            client_certificate,
+            secrets,
+            ..bare
+        }
+    }
+
+    /// A service with no credentials.
+    fn at(&self, url: &Node, endpoint: Endpoint) -> Service {
+        let reach =
+            Reach { allow_networks: self.allow_networks.clone(), plain_http: !endpoint.tls };
+        check_literal_address(url, &endpoint.host, &reach);
+        Service {
+            index: self.index,
+            name: self.name.to_owned(),
+            // Plain HTTP goes to this machine only, and a proxy would be able to read it.
+            proxy: self.egress.proxy.clone().filter(|_| self.use_proxy && endpoint.tls),
+            endpoint,
+            reach,
+            roots: self.roots.clone(),
+            auth: None,
+            issuer: None,
+            client_certificate: None,
+            secrets: Vec::new(),
+            definition: [0; 32],
+            url: None,
+            env: None,
+        }
+    }
+}
+
+impl Endpoint {
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.tls { "https" } else { "http" }, self.authority)
+    }
+
+    /// Splits a URL into its endpoint and its path, which loses any final slash.
+    pub(super) fn read<'a>(node: &Node<'a>) -> Option<(Self, &'a str)> {
+        let wrong = |why: &str| {
+            let hint = "for example: \"https://api.example.com/v1\"";
+            node.error(format!("`{}` is not valid: {why}", node.key), hint);
+        };
+        Self::parse(node.text()?.trim()).map_err(wrong).ok()
+    }
+
+    pub fn parse(url: &str) -> Result<(Self, &str), &'static str> {
+        let (tls, rest) = match url.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            _ => return Err("it must begin with https://"),
+        };
+        if rest.contains(['?', '#']) {
+            return Err("a query belongs in the `query` table, and a fragment is never sent");
+        }
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if authority.contains('@') {
+            return Err("a user name and password belong in `auth`");
+        }
+        if authority.contains('{') {
+            return Err("the host must be written out, with no secret or argument in it");
+        }
+        let usual = if tls { 443 } else { 80 };
+        let (host, port) = match authority.rsplit_once(':') {
+            Some((host, port)) if !authority.ends_with(']') => {
+                let port = port.parse().ok().filter(|port| *port != 0);
+                (host, port.ok_or("the port must be a number from 1 to 65535")?)
+            }
+            _ => (authority, usual),
+        };
+        if host.contains(':') && !host.starts_with('[') {
+            return Err("an IPv6 address needs brackets");
+        }
+        let host = host.parse::<Host>().map_err(|invalid| invalid.0)?;
+        let written =
+            if port == usual { host.in_url() } else { format!("{}:{port}", host.in_url()) };
+        let authority = written.parse().map_err(|_| "the host cannot be part of a URL")?;
+        Ok((Self { tls, host, port, authority }, path.trim_end_matches('/')))
+    }
+}
+
+fn network(node: &Node) -> Option<IpNet> {
+    let text = node.text()?.trim();
+    (text.parse::<IpNet>().ok())
+        .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+        .or_else(|| node.fail("this is not an address range", "for example: \"10.1.2.0/24\""))
+}
+
+fn roots(node: &Node, folder: &Path) -> Option<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates(node, folder)?) {
+        (_, 0) => Some(roots),
+        _ => node.fail("`ca_file` holds a damaged certificate", "export it again as PEM"),
+    }
+}
+
+/// Reports an address that egress is sure to refuse. Other names are vetted when they resolve.
+fn check_literal_address(url: &Node, host: &Host, reach: &Reach) {
+    let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
+    let verdict = match host.address() {
+        Some(address) => reach.vet([address]),
+        None if host.as_str().rsplit('.').next() == Some("localhost") => reach.vet(loopback),
+        None if reach.plain_http => reach.vet(loopback).map_err(|_| Blocked::PlainHttp),
+        None => return,
+    };
+    if let Err(blocked) = verdict {
+        let hint = match blocked {
+            Blocked::PlainHttp => "use https://".to_owned(),
+            Blocked::NotPublic => {
+                let range = IpNet::from(host.address().unwrap_or(loopback[0]));
+                format!("if you mean it, add allow_networks = [\"{range}\"] to this service")
+            }
+        };
+        url.report(
+            Severity::Unusable,
+            format!("calls to {host} would be refused: {blocked}"),
+            hint,
+        );
+    }
+}

@@ -1,0 +1,25 @@
+//! The vocabulary that every other module shares. No I/O.
+
+mod address;
+mod body;
+mod built_in;
+mod call;
+mod changes;
+mod host;
+mod id;
+mod names;
+mod reference;
+mod refusal;
+mod text;
+
+pub use address::{Blocked, Reach};
+pub use body::json_object;
+pub use built_in::BuiltIn;
+pub use call::{Call, Peer, RequestContext, RequestId};
+pub use changes::{Changes, Report};
+pub use host::Host;
+pub use id::{ApprovalId, ChildId, Id, MessageId};
+pub use names::{AgentName, Invalid, OperationName, SecretName};
+pub use reference::Reference;
+pub use refusal::{Code, Refusal};
+pub use text::{closest, duration, is_deceptive, printable, quotable, visible, without_bom};

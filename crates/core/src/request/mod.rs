@@ -1,0 +1,369 @@
+//! From an agent's arguments to a [`Draft`]: the whole request, but for its credentials. No I/O.
+
+mod arguments;
+mod body;
+mod form;
+mod json;
+mod passthrough;
+mod path;
+mod route;
+mod shown;
+mod wire;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::{Map, Value};
+
+pub use passthrough::{Content, PassthroughRequest, Routes};
+pub use shown::Shown;
+pub use wire::{Escape, RESERVED, Wire};
+
+use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
+use crate::identity::{Caller, Granted};
+use crate::manifest::{Audit, Encoding, Header, Limit, Manifest, Operation, Param, Rule, Template};
+use crate::model::{Code, Refusal, SecretName};
+use crate::scan::Kinds;
+use arguments::Arguments;
+use form::Lists;
+
+/// Servers refuse far shorter ones.
+const LONGEST_URL_OR_HEADER: usize = 32 << 10;
+
+/// A granted operation, with arguments that its schema accepts, each in its place. It comes boxed,
+/// since every step of the pipeline hands it on.
+pub struct Draft<'a> {
+    caller: &'a Caller<'a>,
+    /// One spelling of the granted operation.
+    operation: &'a Operation,
+    arguments: Arguments<'a>,
+    target: Wire<'a>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+    body: Payload<'a>,
+    is_websocket: bool,
+    overlaps: Vec<Overlap<'a>>,
+}
+
+/// Another operation that a request falls under.
+struct Overlap<'a> {
+    operation: &'a Operation,
+    /// As that operation reads the request.
+    arguments: Arguments<'a>,
+    /// No route describes the request more exactly.
+    is_narrowest: bool,
+}
+
+/// An operation whose rules and limits apply to a request: its own, or one that it falls under.
+#[derive(Clone, Copy)]
+pub struct Match<'d, 'a> {
+    pub operation: &'a Operation,
+    arguments: &'d Arguments<'a>,
+    /// If the sender describes the request better, a rule or limit on both goes by the sender alone.
+    deferring_to: Option<&'a Operation>,
+}
+
+pub enum Payload<'a> {
+    Built(Wire<'a>),
+    /// An SDK's body, as it came.
+    Given(Bytes),
+    /// An SDK's body, which is passed on as it arrives.
+    Streamed,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(
+        granted: Granted<'a>,
+        arguments: &[u8],
+        manifest: &'a Manifest,
+    ) -> Result<Box<Self>, Refusal> {
+        if !granted.operation().is_called_by_name() {
+            return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
+        }
+        Self::of_arguments(granted, arguments, manifest)
+    }
+
+    /// The same even for an operation that only an SDK can call, so that `selftest` can try it.
+    pub fn of_arguments(
+        granted: Granted<'a>,
+        arguments: &[u8],
+        manifest: &'a Manifest,
+    ) -> Result<Box<Self>, Refusal> {
+        let (caller, operation, limits) = (granted.caller(), granted.operation(), &manifest.listen);
+        let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
+
+        let target = target(operation, &arguments)?;
+
+        // A form repeats a key for every value under it, so it can be many times larger.
+        let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
+        match (&operation.body, operation.encoding) {
+            (Some(Template::Table(fields)), Encoding::Form) => {
+                form::write(
+                    fields.iter().map(|(key, value)| (key, value)),
+                    &arguments,
+                    Lists::Indexed,
+                    "",
+                    &mut body,
+                )?;
+            }
+            (Some(template), _) => body::write_json(template, &arguments, &mut body),
+            (None, _) => {}
+        }
+
+        let headers = header_arguments(operation, &arguments)?;
+        let (body, overlaps) = (Payload::Built(body), Vec::new());
+        let draft = Self {
+            caller,
+            operation,
+            arguments,
+            target,
+            headers,
+            body,
+            is_websocket: false,
+            overlaps,
+        };
+        Box::new(draft).with_overlaps(manifest)
+    }
+
+    pub fn caller(&self) -> &'a Caller<'a> {
+        self.caller
+    }
+
+    pub fn operation(&self) -> &'a Operation {
+        self.operation
+    }
+
+    /// Its own operation comes first.
+    pub fn matches(&self) -> impl Iterator<Item = Match<'_, 'a>> {
+        let own =
+            Match { operation: self.operation, arguments: &self.arguments, deferring_to: None };
+        let others = self.overlaps.iter().map(|Overlap { operation, arguments, is_narrowest }| {
+            Match { operation, arguments, deferring_to: (!is_narrowest).then_some(self.operation) }
+        });
+        std::iter::once(own).chain(others)
+    }
+
+    /// Whether its answer may hold text that an outsider wrote.
+    pub fn is_untrusted(&self) -> bool {
+        let says_so =
+            |overlap: &Overlap| overlap.is_narrowest && overlap.operation.guard.is_untrusted;
+        self.operation.guard.is_untrusted
+            || self.operation.returns.has_data() && self.overlaps.iter().any(says_so)
+    }
+
+    /// The kinds of data that it may not hold.
+    pub fn refused_kinds(&self) -> Kinds {
+        self.matches().map(|found| found.operation.guard.refuse).fold(Kinds::NONE, Kinds::union)
+    }
+
+    /// The path and query.
+    pub fn target(&self) -> &Wire<'a> {
+        &self.target
+    }
+
+    /// The headers that come from arguments, or from an SDK.
+    pub fn headers(&self) -> &[(HeaderName, HeaderValue)] {
+        &self.headers
+    }
+
+    /// The values of one header, whoever set it, unless it has a secret.
+    pub fn header_values(&self, name: HeaderName) -> impl Iterator<Item = &HeaderValue> {
+        self.plain_headers().filter(move |(set, _)| **set == name).map(|(_, value)| value)
+    }
+
+    fn all_headers(&self) -> HeaderMap {
+        self.plain_headers().map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    fn plain_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        let set = self.operation.headers.iter().filter_map(|(name, header)| match header {
+            Header::Fixed(value) => Some((name, value)),
+            Header::Usual(value) if self.headers.iter().all(|(own, _)| own != name) => {
+                Some((name, value))
+            }
+            _ => None,
+        });
+        set.chain(self.headers.iter().map(|(name, value)| (name, value)))
+    }
+
+    pub fn body(&self) -> &Payload<'a> {
+        &self.body
+    }
+
+    /// With the names of its secrets in place of their values. `None` if it has yet to arrive.
+    fn body_with_names(&self) -> Option<Cow<'_, [u8]>> {
+        match &self.body {
+            Payload::Built(wire) => Some(wire.with_names()),
+            Payload::Given(bytes) => Some(bytes[..].into()),
+            Payload::Streamed => None,
+        }
+    }
+
+    /// With the names of its secrets in place of their values.
+    pub fn url(&self) -> String {
+        self.operation.service.endpoint.origin()
+            + &String::from_utf8_lossy(&self.target.with_names())
+    }
+
+    fn is_compressed(&self) -> bool {
+        let mut encodings = self.header_values(http::header::CONTENT_ENCODING);
+        encodings.any(|name| !name.as_bytes().eq_ignore_ascii_case(b"identity"))
+    }
+
+    /// All that an SDK may have put beside the arguments: the target, the headers and the body.
+    pub fn passthrough_parts(&self) -> Result<Vec<Cow<'_, [u8]>>, Refusal> {
+        if self.operation.passthrough.is_none() {
+            return Ok(Vec::new());
+        }
+        if self.is_compressed() {
+            return Err(invalid(
+                "this operation checks its body, so that cannot be compressed".into(),
+            ));
+        }
+        let body = self.body_with_names().ok_or_else(unread_body)?;
+        let headers = self.headers.iter().map(|(_, value)| value.as_bytes().into());
+        Ok(headers.chain([self.target.with_names(), body]).collect())
+    }
+
+    /// About how many bytes it takes in memory, besides the body that it was made from.
+    pub fn weight(&self) -> usize {
+        self.matches().map(|found| found.arguments.weight()).sum::<usize>()
+            + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
+    }
+
+    /// The part of that which is its arguments.
+    pub fn weight_of_arguments(&self) -> usize {
+        self.arguments.weight()
+    }
+
+    pub fn is_websocket(&self) -> bool {
+        self.is_websocket
+    }
+
+    /// The arguments by name, with defaults filled in.
+    pub fn arguments(&self) -> Map<String, Value> {
+        self.arguments.iter().map(|(param, value)| (param.name.clone(), value.clone())).collect()
+    }
+}
+
+impl<'a> Overlap<'a> {
+    fn new(operation: &'a Operation, arguments: Arguments<'a>, is_narrowest: bool) -> Self {
+        Self { operation, arguments, is_narrowest }
+    }
+}
+
+impl<'d, 'a> Match<'d, 'a> {
+    pub fn arguments(self) -> impl Iterator<Item = (&'d str, &'d Value)> + Clone {
+        self.arguments.iter().map(|(param, value)| (param.name.as_str(), value))
+    }
+
+    pub fn rules(self) -> impl Iterator<Item = &'a Arc<Rule>> {
+        let sender = self.deferring_to;
+        self.operation
+            .guard
+            .rules
+            .iter()
+            .filter(move |rule| sender.is_none_or(|sender| !sender.guard.has_rule(rule)))
+    }
+
+    pub fn limits(self) -> impl Iterator<Item = &'a Arc<Limit>> {
+        let sender = self.deferring_to;
+        self.operation
+            .guard
+            .limits
+            .iter()
+            .filter(move |limit| sender.is_none_or(|sender| !sender.guard.has_limit(limit)))
+    }
+}
+
+impl Auditable for Draft<'_> {
+    fn facts<'a>(
+        &'a self,
+        digests: &Digests,
+        secrets: &'a [(&'a SecretName, Digest)],
+    ) -> CallFacts<'a> {
+        let show = |(param, value): (&'a Param, &'a Value)| {
+            let is_whole = match param.audit {
+                Audit::Full => true,
+                Audit::Scalars => matches!(value, Value::Number(_) | Value::Bool(_) | Value::Null),
+                Audit::Digest => false,
+            };
+            (
+                &*param.name,
+                if is_whole { audit::Shown::Whole(value) } else { digests.conceal(value) },
+            )
+        };
+        CallFacts {
+            who: self.caller().who(),
+            operation: &self.operation().name,
+            approval: None,
+            arguments: self.arguments.iter().map(show).collect(),
+            secrets,
+        }
+    }
+}
+
+/// The path and query of an operation that has no argument in them.
+pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
+    target(operation, &Arguments::check(&[], Map::new())?)
+}
+
+fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {
+    let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
+    path::write(&operation.path, arguments, Escape::Percent, &mut target)?;
+    form::write(
+        operation.query.iter().map(|(key, value)| (key, value)),
+        arguments,
+        Lists::Repeated,
+        "?",
+        &mut target,
+    )?;
+    target.check_size().map(|()| target)
+}
+
+fn header_arguments(
+    operation: &Operation,
+    arguments: &Arguments,
+) -> Result<Vec<(HeaderName, HeaderValue)>, Refusal> {
+    let mut headers = Vec::new();
+    for (name, header) in &operation.headers {
+        let Header::Argument(index) = header else { continue };
+        let Some(text) = arguments.text(*index, "a header")? else { continue };
+        let is_plain =
+            text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
+        match HeaderValue::from_str(&text) {
+            Ok(value) if is_plain && text.len() <= LONGEST_URL_OR_HEADER => {
+                headers.push((name.clone(), value))
+            }
+            _ => {
+                return Err(arguments.refuse(
+                    *index,
+                    "goes into a header, so it must be printable ASCII with no space at either \
+                     end, and at most 32 KiB",
+                ));
+            }
+        }
+    }
+    Ok(headers)
+}
+
+/// For a body that is needed whole, and was not read because nothing needed it a moment ago.
+pub fn unread_body() -> Refusal {
+    Code::BrokerBusy.because("the manifest has just changed; try again")
+}
+
+fn misspelt_path() -> Refusal {
+    Code::OperationNotAllowed.because(
+        "this path differs from a route's only in letter case, a suffix or a slash; write it as GET /operations does",
+    )
+}
+
+fn invalid(message: String) -> Refusal {
+    Code::InvalidArguments.because(message)
+}
+
+/// A name that the agent chose, fit to be put into a message.
+fn shown(name: &str) -> String {
+    name.chars().take(64).flat_map(char::escape_default).collect()
+}

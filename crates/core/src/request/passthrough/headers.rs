@@ -1,0 +1,68 @@
+//! An SDK's headers. Each goes on, is known to change nothing, or has the request refused.
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::{Content, PassthroughRequest, refuse};
+use crate::manifest::{Header, Operation, Passthrough, Treatment};
+use crate::model::Refusal;
+use crate::request::shown;
+
+/// The text for each parameter that is a header.
+pub fn arguments(operation: &Operation, sent: &HeaderMap) -> Result<Vec<(usize, String)>, Refusal> {
+    let mut found = Vec::new();
+    for (name, header) in &operation.headers {
+        let Header::Argument(index) = header else { continue };
+        match sent.get_all(name).iter().map(HeaderValue::to_str).collect::<Vec<_>>()[..] {
+            [] => {}
+            [Ok(text)] => found.push((*index, text.to_owned())),
+            _ => return Err(refuse(name.as_str(), "must be given once, in ASCII")),
+        }
+    }
+    Ok(found)
+}
+
+/// None of them replaces a header that the operator set.
+pub fn forwarded(
+    operation: &Operation,
+    Passthrough { forward, .. }: &Passthrough,
+    request: &PassthroughRequest,
+    is_rewritten: bool,
+) -> Result<Vec<(HeaderName, HeaderValue)>, Refusal> {
+    let auth = operation.service.auth.as_ref();
+    let mut all = Vec::new();
+    for (name, value) in request.headers {
+        let set = operation.headers.iter().find(|(set, _)| set == name).map(|(_, header)| header);
+        let goes_on = match set {
+            Some(Header::Fixed(fixed)) if fixed != value && !forward.is_replaceable(name) => {
+                return Err(refuse(name.as_str(), "is set by the operator; leave it out"));
+            }
+            Some(Header::Fixed(_) | Header::Secret(_) | Header::Argument(_)) => false,
+            _ if auth.is_some_and(|auth| auth.sets(name)) => false,
+            _ if is_rewritten && describes_old_body(name, request) => false,
+            _ if !is_rewritten && auth.is_some_and(|auth| auth.forwards(name)) => true,
+            _ => match forward.treatment(name) {
+                Treatment::Forwarded => true,
+                Treatment::Withheld => false,
+                Treatment::Harmless => operation.is_anonymous(),
+                Treatment::Unknown if operation.is_anonymous() => true,
+                Treatment::Unknown => return Err(unknown(name, operation)),
+            },
+        };
+        all.extend(goes_on.then(|| (name.clone(), value.clone())));
+    }
+    Ok(all)
+}
+
+fn describes_old_body(name: &HeaderName, request: &PassthroughRequest) -> bool {
+    name == "content-md5" || name == CONTENT_TYPE && matches!(request.content, Content::None)
+}
+
+fn unknown(name: &HeaderName, operation: &Operation) -> Refusal {
+    let (quoted, table) = (shown(name.as_str()), &operation.name);
+    let why = format!(
+        "is a header that this route does not pass on, and it could change what the request does; \
+         the operator can add forward_headers = [\"{quoted}\"] to [operations.{table}], or list it in `drop_headers`"
+    );
+    refuse(name.as_str(), &why)
+}

@@ -1,0 +1,220 @@
+//! From a request that an SDK composed to a [`Draft`].
+//!
+//! The path is written anew from its checked arguments. The query and body go on as they came,
+//! unless the operator's values have to join them. So whatever the daemon and the API could read
+//! differently is refused.
+
+mod findings;
+mod format;
+mod headers;
+mod multipart;
+mod object;
+mod overlap;
+mod pairs;
+mod reading;
+mod routes;
+mod text;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Method};
+use serde_json::Map;
+
+pub(super) use multipart::files;
+pub use routes::Routes;
+
+use super::arguments::Arguments;
+use super::form::Lists;
+use super::route::PathArguments;
+use super::{
+    Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, header_arguments, invalid, path,
+    unread_body,
+};
+use crate::identity::Granted;
+use crate::manifest::{Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough};
+use crate::model::{Code, Refusal};
+use findings::Findings;
+use format::Format;
+use multipart::Multipart;
+use pairs::Pairs;
+
+/// A request to `/proxy/SERVICE/PATH`. Nothing in it has been checked.
+#[derive(Clone, Copy)]
+pub struct PassthroughRequest<'a> {
+    pub method: &'a Method,
+    pub service: &'a str,
+    /// Empty, or from its first slash.
+    pub path: &'a str,
+    pub query: &'a str,
+    pub headers: &'a HeaderMap,
+    pub content: Content<'a>,
+    pub is_websocket: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Content<'a> {
+    None,
+    /// There is a body, and it has yet to arrive.
+    Unread,
+    Whole(&'a Bytes),
+}
+
+impl<'a> PassthroughRequest<'a> {
+    /// Every part that has arrived.
+    pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
+        let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
+        [self.path.as_bytes(), self.query.as_bytes(), body]
+            .into_iter()
+            .chain(self.headers.iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]))
+    }
+}
+
+/// A body that has been searched for the operator's names.
+enum Searched<'a> {
+    Json(&'a [u8]),
+    Form(Pairs<'a>),
+    Multipart(Multipart<'a>),
+}
+
+fn draft<'a>(
+    granted: Granted<'a>,
+    (operation, passthrough): (&'a Operation, &'a Passthrough),
+    in_path: PathArguments,
+    request: &PassthroughRequest,
+    limits: &Listen,
+) -> Result<Box<Draft<'a>>, Refusal> {
+    check_head(request, passthrough)?;
+    let mut findings = Findings::new(&passthrough.fields);
+    let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
+    if let Some(key) = query.others().find(|key| !passthrough.forward.has_query(key)) {
+        return Err(refuse(
+            key,
+            "is not allowed in the query; the operator can list it in `forward_query`",
+        ));
+    }
+    let body = search_body(operation, passthrough, request, &mut findings)?;
+
+    let mut given = Map::new();
+    for (index, text) in in_path.into_iter().chain(headers::arguments(operation, request.headers)?)
+    {
+        text::add_exact(&mut given, &operation.params[index], &text)?;
+    }
+    findings.add_arguments(&mut given, &operation.params, limits)?;
+    let arguments = Arguments::check(&operation.params, given)?;
+
+    let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
+    path::write(&operation.path, &arguments, Escape::Path, &mut target)?;
+    query.write(
+        &findings.missing(Home::Query, &arguments),
+        &arguments,
+        Lists::Repeated,
+        "?",
+        &mut target,
+    )?;
+    target.check_size()?;
+
+    let missing = findings.missing(Home::Body, &arguments);
+    let mut joined = Wire::with_limit(usize::MAX);
+    let body = match (body.filter(|_| !missing.is_empty()), request.content) {
+        (None, Content::None) => Payload::Given(Bytes::new()),
+        (None, Content::Unread) => Payload::Streamed,
+        (None, Content::Whole(bytes)) => Payload::Given(bytes.clone()),
+        (Some(body), _) => {
+            match body {
+                Searched::Json(json) => object::write(json, operation, &arguments, &mut joined),
+                Searched::Form(form) => {
+                    form.write(&missing, &arguments, Lists::Indexed, "", &mut joined)
+                }
+                Searched::Multipart(parts) => parts.write(&missing, &arguments, &mut joined),
+            }?;
+            Payload::Built(joined)
+        }
+    };
+
+    let forwarded =
+        headers::forwarded(operation, passthrough, request, matches!(body, Payload::Built(_)))?;
+    let mut headers = [header_arguments(operation, &arguments)?, forwarded].concat();
+    // Some servers read a POST that has no label as a form, which this one was not checked as.
+    let is_labelled = request.headers.contains_key(CONTENT_TYPE)
+        || operation.headers.iter().any(|(name, _)| name == CONTENT_TYPE);
+    if !matches!(request.content, Content::None) && request.method == Method::POST && !is_labelled {
+        headers.push((CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")));
+    }
+    Ok(Box::new(Draft {
+        caller: granted.caller(),
+        operation,
+        arguments,
+        target,
+        headers,
+        body,
+        is_websocket: request.is_websocket,
+        overlaps: Vec::new(),
+    }))
+}
+
+fn check_head(request: &PassthroughRequest, passthrough: &Passthrough) -> Result<(), Refusal> {
+    if let Some(name) = OVERRIDE_HEADERS.iter().find(|name| request.headers.contains_key(**name)) {
+        return Err(refuse(name, "would have the API act on another request than this one"));
+    }
+    if request.method.is_safe()
+        && request.method != Method::OPTIONS
+        && request.method != "QUERY"
+        && !matches!(request.content, Content::None)
+    {
+        return Err(invalid(format!("a {} request has no body", request.method)));
+    }
+    if request.is_websocket && !passthrough.websocket {
+        return Err(Code::OperationNotAllowed
+            .because("this route opens no WebSocket; the operator can set websocket = true"));
+    }
+    Ok(())
+}
+
+fn search_body<'a>(
+    operation: &Operation,
+    passthrough: &Passthrough,
+    request: &PassthroughRequest<'a>,
+    findings: &mut Findings<'_, 'a>,
+) -> Result<Option<Searched<'a>>, Refusal> {
+    let (format, bytes) = match (request.content, operation.encoding) {
+        (Content::None, Encoding::Json) => return Ok(Some(Searched::Json(b"{}"))),
+        (Content::None, Encoding::Form) => (Some(Format::Form), &[][..]),
+        (Content::None, Encoding::Multipart) if operation.body.is_some() => {
+            return Err(invalid("this route takes a multipart body".into()));
+        }
+        (Content::None, Encoding::Multipart | Encoding::Raw) => return Ok(None),
+        (Content::Whole(bytes), _) => {
+            (Format::of(operation, passthrough, request.headers)?, &bytes[..])
+        }
+        (Content::Unread, _) => {
+            return match Format::of(operation, passthrough, request.headers)? {
+                None => Ok(None),
+                Some(_) => Err(unread_body()),
+            };
+        }
+    };
+    format.map(|format| search(&format, bytes, passthrough.governs_body(), findings)).transpose()
+}
+
+fn search<'a>(
+    format: &Format,
+    bytes: &'a [u8],
+    must_be_object: bool,
+    findings: &mut Findings<'_, 'a>,
+) -> Result<Searched<'a>, Refusal> {
+    match format {
+        Format::Json => {
+            object::search(bytes, must_be_object, findings).map(|()| Searched::Json(bytes))
+        }
+        Format::FreeJson => object::search_keys(bytes, findings).map(|()| Searched::Json(bytes)),
+        Format::Form => Pairs::search(bytes, Home::Body, findings).map(Searched::Form),
+        Format::Multipart(boundary) => {
+            Multipart::search(bytes, boundary, findings).map(Searched::Multipart)
+        }
+    }
+}
+
+/// `name` may be the agent's own text.
+fn refuse(name: &str, why: &str) -> Refusal {
+    invalid(format!("`{}` {why}", super::shown(name)))
+}

@@ -1,0 +1,128 @@
+//! A row, and the keys that seal it.
+
+use serde::Serialize;
+use xaes_256_gcm::Xaes256Gcm;
+use xaes_256_gcm::aead::{Aead, KeyInit, Payload};
+
+use crate::sys::{self, Key, Keyed};
+
+pub const NONCE: usize = 24;
+/// What a row is counted for besides its body.
+pub const OVERHEAD: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Child,
+    Result,
+    Spending,
+    Limits,
+    AgentState,
+    ApprovalRequest,
+    ApprovalResult,
+    Receipt,
+    Recovery,
+}
+
+/// A change to one row.
+pub struct Write {
+    pub(super) kind: Kind,
+    pub(super) id: Vec<u8>,
+    pub(super) row: Option<Row>,
+}
+
+pub struct Row {
+    /// In Unix seconds.
+    pub expires: i64,
+    pub body: Vec<u8>,
+}
+
+/// What one vault derives for its rows.
+pub struct Keys {
+    /// Marks its rows in the file.
+    pub vault: [u8; 16],
+    rows: Key,
+    names: Keyed,
+    tags: Keyed,
+}
+
+/// Stands for a set of rows: the XOR of a keyed tag of each, so that a write can update it without
+/// reading the others. This is MSet-XOR-Hash (Clarke and others, 2003). It must stay secret, so
+/// only a MAC of it is stored.
+#[derive(Clone, Copy, Default)]
+pub struct Digest([u8; 32]);
+
+impl Keys {
+    pub fn new(root: &Key) -> Self {
+        let (names, tags) = (Keyed::new(root, "state names"), Keyed::new(root, "state digest"));
+        Self { vault: half(names.of(&[])), rows: root.derive("state rows"), names, tags }
+    }
+
+    pub fn name(&self, text: &[u8]) -> [u8; 16] {
+        half(self.names.of(&[b"/", text]))
+    }
+
+    pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
+        let (plain, nonce) =
+            (serde_json::to_vec(value).expect("rows are plain data"), sys::random::<NONCE>());
+        let payload = Payload { msg: &plain, aad: purpose };
+        let sealed = self.cipher().encrypt(&nonce.into(), payload).expect("a row is small for GCM");
+        [&nonce[..], &sealed].concat()
+    }
+
+    pub fn unseal(&self, purpose: &[u8], body: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, sealed) = body.split_first_chunk::<NONCE>()?;
+        self.cipher().decrypt(nonce.into(), Payload { msg: sealed, aad: purpose }).ok()
+    }
+
+    /// Adds a row to the digest, or takes it out again. The nonce names the body, since no other
+    /// body opens with it.
+    pub fn toggle(&self, digest: &mut Digest, associated: &[u8], body: &[u8]) {
+        let tag = self.tags.of(&[b"row ", &body[..body.len().min(NONCE)], associated]);
+        digest.0.iter_mut().zip(tag).for_each(|(byte, other)| *byte ^= other);
+    }
+
+    pub fn vouch_for(&self, generation: u64, digest: &Digest) -> [u8; 32] {
+        self.tags.of(&[b"all ", &generation.to_be_bytes(), &digest.0])
+    }
+
+    pub fn vouch_for_anchor(&self, generation: u64, audit: u64) -> [u8; 32] {
+        self.tags.of(&[b"anchor ", &generation.to_be_bytes(), &audit.to_be_bytes()])
+    }
+
+    /// Plain GCM's nonce is too short to be drawn at random for every call's row.
+    fn cipher(&self) -> Xaes256Gcm {
+        Xaes256Gcm::new(self.rows.bytes().into())
+    }
+}
+
+impl Kind {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Child => "child",
+            Self::Result => "result",
+            Self::Spending => "spending",
+            Self::Limits => "limits",
+            Self::AgentState => "standing",
+            Self::ApprovalRequest => "petition",
+            Self::ApprovalResult => "ending",
+            Self::Receipt => "receipt",
+            Self::Recovery => "recovery",
+        }
+    }
+}
+
+impl Write {
+    /// As [`super::Store::size`] counts it.
+    pub fn size(&self) -> usize {
+        self.row.as_ref().map_or(0, |row| row.body.len() + OVERHEAD)
+    }
+}
+
+/// Ties a body to its row, so that it cannot be moved or made to last longer.
+pub fn associated(kind: &str, id: &[u8], expires: i64) -> Vec<u8> {
+    [format!("{kind} {expires} ").as_bytes(), id].concat()
+}
+
+fn half(whole: [u8; 32]) -> [u8; 16] {
+    std::array::from_fn(|index| whole[index])
+}

@@ -1,0 +1,19 @@
+//! Work that blocks, and that handles keys.
+
+/// Runs `work` on another thread, and then wipes the stack that it used. `None` if it panicked.
+pub async fn spawn_wiped<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
+    /// In a frame of its own, so that its locals lie below the wiping.
+    #[inline(never)]
+    fn run<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    let working = tokio::task::spawn_blocking(|| {
+        let result = run(work);
+        super::wipe_stack();
+        result
+    });
+    working.await.ok()
+}

@@ -378,7 +378,7 @@ def test_the_wheel_installs_and_runs_in_a_clean_environment(broker, tmp_path):
     venvs.uv("build", "--python", sys.executable, "--out-dir", tmp_path, ROOT / "clients/python")
     [wheel] = tmp_path.glob("*.whl")
     python = venvs.new(tmp_path / "venv")
-    venvs.uv("pip", "install", "--no-index", "--python", python, wheel)
+    venvs.uv("pip", "install", "--python", python, wheel)
     assert list(tmp_path.glob("venv/lib/*/site-packages/enigmagent/py.typed"))
     assert wheel.name.split("-")[1] == VaultClient(**broker.settings).get_status().version
 

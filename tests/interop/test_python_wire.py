@@ -4,6 +4,7 @@ import json
 import socket
 from contextlib import contextmanager
 
+import h11
 import pytest
 
 from enigmagent import Operation, VaultClient
@@ -21,6 +22,7 @@ def http(status, body, headers=""):
 
 
 STATUS = http(200, '{"status":"ok","unlocked":true,"version":"1"}')
+CHILD = f'{{"token":"{TOKEN}","id":"a","expires":"2030-01-01T00:00:00Z"}}'
 RESULT = '{"operation":"ping","ok":true}'
 
 
@@ -98,14 +100,32 @@ def test_an_answer_that_a_reverse_proxy_reframed_is_read(kind):
         (http(200, f'{{"token":"{TOKEN}"}}'), "invalid_response"),
         (http(200, f'{{"token":"{TOKEN}",'), "invalid_response"),
         (http(200, f'{{"token":"{TOKEN}","id":"a"}}')[:-5], "connection_lost"),
+        (f"HTTP/1.1 200 OK\r\n{TOKEN}\r\n\r\n".encode(), "invalid_response"),
+        (f'HTTP/1.1 200 OK\r\n\r\n{{"token":"{TOKEN}"}}'.encode(), "invalid_response"),
+        (http(200, CHILD, "Content-Length: 2\r\n"), "invalid_response"),
+        (http(200, CHILD).replace(b"Length: ", b"Length: +"), "invalid_response"),
+        (http(101, "", "Upgrade: websocket\r\n"), "invalid_response"),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_broken_answer_is_an_error_that_shows_no_token(kind, answer, code):
     with peer(kind, answer) as (client, _):
         error = refusal(client.delegate, "*", 60)
     assert (error.code, error.sent) == (code, True)
     assert TOKEN[4:] not in shown(error)
+
+
+@pytest.mark.parametrize("step", ["send", "receive_data"])
+def test_an_interrupt_inside_h11_shows_no_token(step, monkeypatch):
+    def interrupt(self, given):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(h11.Connection, step, interrupt)
+    with peer(VaultClient, http(200, CHILD)) as (client, _):
+        with pytest.raises(KeyboardInterrupt) as caught:
+            client.delegate("*", 60)
+    assert caught.traceback[-1].name == "_hiding_frames"
+    assert TOKEN[4:] not in shown(caught.value)
 
 
 def test_a_full_backlog_is_waited_for_until_the_timeout(kind, tmp_path):

@@ -1,20 +1,20 @@
-"""One HTTP/1.1 connection.
+"""One HTTP/1.1 connection. h11 writes and parses the messages, and this moves their bytes."""
 
-The daemon needs little of HTTP. Speaking that directly keeps the token out of a library's frames
-and logs, and leaves no proxy, redirect or retry logic to switch off.
-"""
-
-import re
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+import h11
 
 from ._steps import Steps, until
 from ._token import Concealed
 
-_MAX_LINE = 64 << 10
+T = TypeVar("T")
+
+_MAX_HEAD = 64 << 10
 _MAX_BODY = 1 << 30
-_STATUS_LINE = re.compile(r"HTTP/1\.([01]) ([1-5][0-9][0-9])(?: |$)")
 _NOT_READY = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -28,8 +28,7 @@ class Request:
     target: str
     token: Concealed
     body: bytes = field(default=b"", repr=False)
-    headers: str = ""
-    """Further header lines, each with its line ending."""
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -45,7 +44,6 @@ class Connection:
     def __init__(self, stream: socket.socket, host: str) -> None:
         self._stream = stream
         self._host = host
-        self._buffer = bytearray()
         self.has_sent = False
         """Whether any of the latest request may have left."""
 
@@ -56,33 +54,35 @@ class Connection:
         """False if the peer has closed, or has sent what nobody asked for."""
         try:
             self._stream.recv(1)
-        except _NOT_READY:
-            return not self._buffer
-        except OSError:
-            pass
+        except OSError as error:
+            return isinstance(error, _NOT_READY)
         return False
 
     def exchange(self, request: Request, deadline: float) -> Steps[Response]:
         self.has_sent = False
+        codec = _Codec()
         try:
-            yield from self._send(request, deadline)
+            yield from self._send(_hiding_frames(codec.encode, request, self._host), deadline)
         except (ConnectionError, ssl.SSLError):
             # The daemon can refuse and close before it has read a long body. Its answer is there.
             if not self.has_sent:
                 raise
-        yield until(deadline, self._stream.fileno())
-        while (response := (yield from self._receive(deadline))).status < 200:
-            pass
-        return response
+        to_write = False
+        while True:
+            yield until(deadline, self._stream.fileno(), to_write=to_write)
+            try:
+                # More than one TLS record holds, so nothing stays where `poll` cannot see it.
+                received = Concealed(self._stream.recv(64 << 10))
+            except _NOT_READY as want:
+                to_write = isinstance(want, ssl.SSLWantWriteError)
+                continue
+            if not received.reveal():
+                raise ConnectionResetError
+            if response := _hiding_frames(codec.decode, received):
+                return response
+            to_write = False
 
-    def _send(self, request: Request, deadline: float) -> Steps[None]:
-        head = (
-            f"{request.method} {request.target} HTTP/1.1\r\nHost: {self._host}\r\n{request.headers}"
-            f"Content-Type: application/json\r\nContent-Length: {len(request.body)}\r\n"
-        ).encode()
-        message = Concealed(
-            b"%bAuthorization: Bearer %b\r\n\r\n%b" % (head, request.token.reveal(), request.body)
-        )
+    def _send(self, message: Concealed, deadline: float) -> Steps[None]:
         written = 0
         while written < len(message.reveal()):
             try:
@@ -95,70 +95,64 @@ class Connection:
                 to_write = not isinstance(want, ssl.SSLWantReadError)
             yield until(deadline, self._stream.fileno(), to_write=to_write)
 
-    def _receive(self, deadline: float) -> Steps[Response]:
-        first, *lines = (yield from self._take_line(b"\r\n\r\n", deadline)).split("\r\n")
-        if not (status_line := _STATUS_LINE.match(first)):
+
+class _Codec:
+    """The bytes of one request and its answer. Call its methods through `_hiding_frames`."""
+
+    def __init__(self) -> None:
+        self._http = h11.Connection(h11.CLIENT, _MAX_HEAD)
+        self._status = 0
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+
+    def encode(self, request: Request, host: str) -> Concealed:
+        headers = [
+            ("Host", host),
+            ("Authorization", f"Bearer {request.token.reveal().decode()}"),
+            ("Content-Type", "application/json"),
+            ("Content-Length", str(len(request.body))),
+            *request.headers.items(),
+        ]
+        pairs = [(name.encode(), value.encode()) for name, value in headers]
+        head = h11.Request(method=request.method, target=request.target, headers=pairs)
+        events = (head, h11.Data(request.body), h11.EndOfMessage())
+        return Concealed(b"".join(self._http.send(event) or b"" for event in events))
+
+    def decode(self, received: Concealed) -> Response | None:
+        """None until the answer is whole."""
+        self._http.receive_data(received.reveal())
+        while (event := self._http.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.Response):
+                self._status = event.status_code
+                self._headers = {k.decode(): v.decode("latin-1") for k, v in event.headers}
+                if self._declared_length() > _MAX_BODY:
+                    raise Malformed
+            elif isinstance(event, h11.Data):
+                self._body += event.data
+                if len(self._body) > _MAX_BODY:
+                    raise Malformed
+            elif isinstance(event, h11.EndOfMessage):
+                keeps_alive = self._http.our_state is h11.DONE and not self._http.trailing_data[0]
+                body = Concealed(bytes(self._body))
+                return Response(self._status, self._headers, body, keeps_alive)
+        return None
+
+    def _declared_length(self) -> int:
+        """0 for chunks. An answer that only a closed connection ends could be cut unnoticed."""
+        if "transfer-encoding" in self._headers or self._status in (204, 304):
+            return 0
+        if "content-length" not in self._headers:
             raise Malformed
-        status = int(status_line[2])
-        headers = {}
-        for line in lines:
-            name, _, value = line.partition(":")
-            headers[name.lower()] = value.strip()
-        keeps_alive = status_line[1] == "1" and "close" not in headers.get("connection", "").lower()
-
-        if status < 200 or status in (204, 304):
-            body = Concealed()
-        elif "transfer-encoding" in headers:  # A reverse proxy may have reframed the answer.
-            body = yield from self._take_chunks(deadline)
-        else:
-            body = yield from self._take(_size(headers.get("content-length", ""), 10), deadline)
-        return Response(status, headers, body, keeps_alive)
-
-    def _take_chunks(self, deadline: float) -> Steps[Concealed]:
-        chunks, total = [], 0
-        while size := _size((yield from self._take_line(b"\r\n", deadline)).partition(";")[0], 16):
-            total += size
-            chunks.append((yield from self._take(size, deadline)))
-            if (yield from self._take_line(b"\r\n", deadline)) or total > _MAX_BODY:
-                raise Malformed
-        while (yield from self._take_line(b"\r\n", deadline)):  # Trailers.
-            pass
-        return Concealed(b"".join(chunk.reveal() for chunk in chunks))
-
-    def _take_line(self, ending: bytes, deadline: float) -> Steps[str]:
-        while (length := self._buffer.find(ending)) < 0:
-            if len(self._buffer) > _MAX_LINE:
-                raise Malformed
-            yield from self._fill(deadline)
-        line = self._buffer[:length].decode("latin-1")
-        del self._buffer[: length + len(ending)]
-        return line
-
-    def _take(self, size: int, deadline: float) -> Steps[Concealed]:
-        while len(self._buffer) < size:
-            yield from self._fill(deadline)
-        taken = Concealed(bytes(memoryview(self._buffer)[:size]))
-        del self._buffer[:size]
-        return taken
-
-    def _fill(self, deadline: float) -> Steps[None]:
-        before = len(self._buffer)
-        while True:
-            try:
-                self._buffer += self._stream.recv(64 << 10)
-                break
-            except _NOT_READY as want:
-                to_write = isinstance(want, ssl.SSLWantWriteError)
-            yield until(deadline, self._stream.fileno(), to_write=to_write)
-        if len(self._buffer) == before:
-            raise ConnectionResetError
+        return int(self._headers["content-length"])
 
 
-def _size(digits: str, base: int) -> int:
+def _hiding_frames(work: Callable[..., T], *arguments: object) -> T:
+    """h11's variables and errors hold tokens as plain text, so no traceback may lead to them."""
     try:
-        size = int(digits, base)
-    except ValueError:
-        raise Malformed from None
-    if not 0 <= size <= _MAX_BODY:
-        raise Malformed
-    return size
+        return work(*arguments)
+    except h11.ProtocolError:
+        failure: BaseException = Malformed()
+    except BaseException as error:  # Such as KeyboardInterrupt.
+        failure = error.with_traceback(None)
+        failure.__context__ = None
+    raise failure

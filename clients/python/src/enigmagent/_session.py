@@ -88,7 +88,7 @@ class Session:
                 "an idempotency key is 1 to 255 printable ASCII characters, with no outer space"
             )
             key = _matching(_IDEMPOTENCY_KEY, idempotency_key, advice)
-            request.headers = f"Idempotency-Key: {key}\r\n"
+            request.headers["Idempotency-Key"] = key
         timeout = self.timeout if timeout is None else checked_timeout(timeout)
         deadline = time.monotonic() + (timeout if wait is None else checked_wait(wait))
         response = yield from self.pool.send(request, timeout, is_safe=False)

@@ -55,7 +55,7 @@ def two_cores(testbed: Testbed) -> Iterator[Finding]:
     ratios = [two.rate / one.rate for one, two in turns]
     one, two = (statistics.median(it.rate for it in side) for side in zip(*turns, strict=True))
     yield Finding(
-        "0.6 MB of JSON with a field list, on two cores",
+        "650 kB of JSON with a field list, on two cores",
         f"{SPEED_UP} times the calls of one core",
         f"{spread(ratios)}: {two:,.0f} and {one:,.0f} a second",
         statistics.median(ratios) >= SPEED_UP,

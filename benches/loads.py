@@ -263,7 +263,7 @@ def mcp_bodies(daemon: Daemon) -> None:
 
 @load(RECORDS)
 def field_lists(daemon: Daemon) -> None:
-    """64 answers of 0.6 MB with a field list"""
+    """64 answers of 650 kB with a field list"""
     daemon.flood(64, "POST /operations/records", None, FROM_API)
 
 

@@ -60,7 +60,6 @@ init = function(arguments)
         return wrk.format()
     end
 end
-request = function() end
 done = function(summary)
     io.write(string.format("\\n[%d, %d]", summary.requests, summary.errors.status))
 end

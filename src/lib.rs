@@ -4,7 +4,8 @@
 //! The modules are listed in import order: each uses only those above it.
 
 use enigmagent_core::{
-    audit, broker, clock, custody, gate, identity, manifest, model, request, selftest, store,
+    audit, broker, clock, custody, gate, identity, manifest, model, request, schedule, selftest,
+    store,
 };
 use enigmagent_scan as scan;
 use enigmagent_sys as sys;

@@ -27,8 +27,14 @@ impl AdminClient {
         Ok(Self { layout: context.layout.clone(), token })
     }
 
+    /// A long one is abridged.
     pub fn approval_requests(&self) -> anyhow::Result<Vec<ApprovalRequest>> {
         self.ask(Method::GET, "/approvals", Vec::new())
+    }
+
+    /// Whole, if it still waits.
+    pub fn approval_request(&self, id: ApprovalId) -> anyhow::Result<Option<ApprovalRequest>> {
+        self.ask(Method::GET, &format!("/approvals/{id}"), Vec::new())
     }
 
     /// `None` while the vault is locked.

@@ -34,16 +34,11 @@ impl ApprovalsCommand {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let admin_client = AdminClient::open(context)?;
         let (id, decision) = match self {
-            Self::List(format) => return list(&admin_client.approval_requests()?, format),
+            Self::List(format) => return list(&admin_client, format),
             Self::Show { id } => {
-                let found = admin_client
-                    .approval_requests()?
-                    .into_iter()
-                    .find(|petition| petition.id == id);
+                let gone = "no call with this id is waiting; see `enigmagent approvals list`";
                 return emit(describe(
-                    &found.context(
-                        "no call with this id is waiting; see `enigmagent approvals list`",
-                    )?,
+                    &admin_client.approval_request(id)?.context(gone)?,
                     usize::MAX,
                 ));
             }
@@ -55,41 +50,48 @@ impl ApprovalsCommand {
     }
 }
 
-fn list(approval_requests: &[ApprovalRequest], format: Format) -> anyhow::Result<()> {
+fn list(admin_client: &AdminClient, format: Format) -> anyhow::Result<()> {
+    let approval_requests = admin_client.approval_requests()?;
     if format.json {
-        return emit_json(&approval_requests);
+        let whole = |listed: ApprovalRequest| match listed.is_abridged {
+            true => admin_client.approval_request(listed.id).transpose(),
+            false => Some(Ok(listed)),
+        };
+        let all: anyhow::Result<Vec<_>> = approval_requests.into_iter().filter_map(whole).collect();
+        return emit_json(&all?);
     }
     if approval_requests.is_empty() {
         say!("No call is waiting.");
         return Ok(());
     }
-    approval_requests.iter().try_for_each(|petition| emit(describe(petition, GLIMPSE) + "\n"))?;
+    approval_requests.iter().try_for_each(|held| emit(describe(held, GLIMPSE) + "\n"))?;
     say!("Decide with `enigmagent approvals approve ID` or `deny ID`.");
     Ok(())
 }
 
 /// Each of the agent's values stays on its own line, in quotes, so none can pass for another.
-fn describe(petition: &ApprovalRequest, longest: usize) -> String {
-    let ApprovalRequest { id, agent, operation, rule, request, .. } = petition;
+fn describe(held: &ApprovalRequest, longest: usize) -> String {
+    let ApprovalRequest { id, agent, operation, rule, request, .. } = held;
     let line = |label: &str, text: &str| {
         let shown = literal(text);
         let (shown, rest) = shown.split_at(shown.floor_char_boundary(longest));
         let more = if rest.is_empty() {
             String::new()
+        } else if held.is_abridged {
+            format!("… and more: see `approvals show {id}`")
         } else {
             format!("… and {} more: see `approvals show {id}`", counted(rest.len(), "byte"))
         };
         format!("\n    {label} {shown}{more}")
     };
-    let taint = if petition.tainted { " (it has read untrusted text)" } else { "" };
+    let taint = if held.tainted { " (it has read untrusted text)" } else { "" };
     let mut text = format!(
         "{id}  {agent}{taint} asks for {operation}, held by `{}` until {}",
         printable(rule),
-        time(petition.expires)
+        time(held.expires)
     );
     text += &line(&request.method, &request.url);
-    petition
-        .arguments
+    held.arguments
         .iter()
         .for_each(|(name, value)| text += &line(&format!("{name} ="), &value.to_string()));
     request.headers.iter().for_each(|(name, value)| {
@@ -98,7 +100,10 @@ fn describe(petition: &ApprovalRequest, longest: usize) -> String {
     if !request.body.is_empty() {
         text += &line("body", &request.body);
     }
-    caveats(petition).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
+    if held.is_abridged {
+        text += &format!("\n    ! It is too long for the list: see `approvals show {id}`.");
+    }
+    caveats(held).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
 }
 
 /// An agent's text with nothing in it that can hide or move other text. Blank space could push

@@ -41,7 +41,7 @@ pub async fn tend(
 
 pub async fn store(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) {
     loop {
-        broker.inbox().ring().await;
+        broker.deposits().ring().await;
         let operator = operator.clone();
         spawn_wiped(move || operator.lock().receive()).await;
     }
@@ -51,7 +51,7 @@ pub async fn send_notices(broker: Arc<Broker>) {
     broker.send_notices().await;
 }
 
-/// This runs on the thread that serves calls, so it stops if that thread is stuck.
+/// This runs on the event loop, so it stops if that thread is stuck.
 pub async fn feed_watchdog() {
     while let Some(interval) = supervisor::watchdog_interval() {
         supervisor::report_alive();

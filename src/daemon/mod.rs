@@ -1,7 +1,4 @@
 //! Wiring: the sockets, the operator, the broker, and an orderly end.
-//!
-//! One thread runs every call. That spares each call the hand-offs between threads, and lets the
-//! records of concurrent calls share a write. Whatever blocks or takes long runs on another.
 
 mod chores;
 mod mirror;
@@ -15,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join, join_all};
+use futures_util::future::{OptionFuture, join, join_all};
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 use tokio::task::JoinSet;
@@ -37,6 +34,9 @@ use sockets::{Listening, Sockets};
 
 /// Descriptors kept back from agents' connections, for files, name lookups and the operator.
 const SPARE_DESCRIPTORS: usize = 32;
+
+/// A step of a call has as much on a worker as on the main thread.
+const STACK: usize = 8 << 20;
 
 /// A daemon that has its sockets and its vault, and has yet to answer.
 pub struct Daemon {
@@ -138,17 +138,31 @@ impl Daemon {
         supervisor::report_ready();
 
         let serve_agents = async {
-            tokio::select! {
+            let winding_up = async {
+                stop().await;
+                supervisor::report_stopping();
+                broker.begin_to_stop();
+                tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
+                // With no supervisor to hold the sockets, every agent would be refused for as long
+                // as one had a stream open.
+                let streams =
+                    OptionFuture::from(agent_file.as_ref().map(|_| broker.finish_streams()));
+                tokio::select! {
+                    _ = streams => false,
+                    () = stop() => true,
+                }
+            };
+            let is_urgent = tokio::select! {
                 _ = join(
                     join_all(doors.iter().map(|listener| listen::serve(listener, &rest, &agents))),
                     join_all(raw_doors.iter().flatten().map(|listener| listen::serve(listener, &resolver, &agents))),
-                ) => {}
-                () = stop() => {}
-            }
-            supervisor::report_stopping();
-            broker.begin_to_stop();
+                ) => false,
+                is_urgent = winding_up => is_urgent,
+            };
             drop((doors, agent_file, raw_doors, raw_file));
-            tracing::info!("stopping once {} calls in flight have ended", broker.in_flight());
+            if is_urgent {
+                return agents.abandon().await;
+            }
             tokio::select! {
                 () = async {
                     agents.drain().await;
@@ -180,6 +194,6 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .event_interval(251)
-        .max_blocking_threads(64)
+        .thread_stack_size(STACK)
         .build()
 }

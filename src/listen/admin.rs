@@ -3,26 +3,43 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{DefaultBodyLimit, Extension, Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::routing::{get, post};
+use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::{Method, Request, StatusCode};
+use hyper::{StatusCode, Uri};
 use parking_lot::Mutex;
 use serde_json::json;
+use tower::{ServiceBuilder, ServiceExt};
 
 use super::clients::Client;
-use super::http::{self, Answer};
+use super::http::{self, Answer, Handled};
 use super::server::Door;
-use crate::broker::{Broker, Refused};
+use crate::broker::Broker;
 use crate::manifest::Manifest;
-use crate::model::{Code, Peer, RequestContext};
+use crate::model::{ChildId, Code, Id, Peer, RequestContext};
 use crate::operator::{Operator, Order};
+use crate::schedule::offload;
 use crate::sys;
 
 const LARGEST_ORDER: usize = 64 << 20;
+const LANE: ChildId = Id([0; 12]);
 
 pub struct Admin {
     broker: Arc<Broker>,
+    router: Router,
+}
+
+#[derive(Clone)]
+struct Daemon {
+    broker: Arc<Broker>,
     operator: Arc<Mutex<Operator>>,
 }
+
+type Context = Extension<RequestContext>;
 
 impl Door for Admin {
     fn manifest(&self) -> Arc<Manifest> {
@@ -31,17 +48,20 @@ impl Door for Admin {
 
     async fn answer(
         &self,
-        request: Request<Incoming>,
-        context: RequestContext,
+        mut request: hyper::Request<Incoming>,
+        mut context: RequestContext,
         client: &Arc<Client>,
     ) -> Answer {
-        let context = match context.peer {
-            Peer::Socket { uid, pid } => {
-                RequestContext { peer: Peer::Admin { uid, pid }, ..context }
-            }
-            _ => context,
-        };
-        let answer = self.obey(request, context, client).await.unwrap_or_else(http::refusal);
+        if let Peer::Socket { uid, pid } = context.peer {
+            context.peer = Peer::Admin { uid, pid };
+        }
+        request.extensions_mut().insert(context);
+        request.extensions_mut().insert(client.clone());
+        let guarded = ServiceBuilder::new()
+            .layer(from_fn_with_state(self.broker.clone(), authenticate))
+            .service(self.router.clone());
+        let Ok(answer) =
+            self.broker.schedule(LANE, Box::pin(guarded.oneshot(request.map(Body::new)))).await;
         if self.broker.is_unlocked() {
             sys::wipe_stack()
         } else {
@@ -53,57 +73,85 @@ impl Door for Admin {
 
 impl Admin {
     pub fn new(broker: Arc<Broker>, operator: Arc<Mutex<Operator>>) -> Arc<Self> {
-        Arc::new(Self { broker, operator })
-    }
-
-    async fn obey(
-        &self,
-        request: Request<Incoming>,
-        context: RequestContext,
-        client: &Arc<Client>,
-    ) -> Result<Answer, Refused> {
-        self.broker.authenticate_operator(http::bearer_token(request.headers()), &context)?;
-        client.welcome();
-        let refuse = |refusal| self.broker.refuse_stranger(&context, refusal);
-        let (head, body) = request.into_parts();
-        let body = http::read_body(body, LARGEST_ORDER, Duration::from_secs(10), None)
-            .await
-            .map_err(refuse)?;
-
-        let _serving = client.serve();
-        let (operator, path) = (self.operator.clone(), head.uri.path());
-        let answer = match (&head.method, path, path.strip_prefix("/approvals/")) {
-            (&Method::POST, "/command", _) => {
-                sys::spawn_wiped(move || execute(&operator, &body, &context)).await
-            }
-            (&Method::GET, "/overview", _) => {
-                sys::spawn_wiped(move || http::json(&operator.lock().overview())).await
-            }
-            (&Method::GET, "/approvals", _) => {
-                Some(http::json(&self.broker.approval_requests(&context)?))
-            }
-            (&Method::GET, ..) if let Some(operation) = path.strip_prefix("/tools/") => {
-                Some(http::json(&self.broker.tools(operation, &context).await?))
-            }
-            (&Method::POST, _, Some(id)) if let Ok(decision) = serde_json::from_slice(&body) => {
-                Some(http::json(&self.broker.settle(id, decision, &context).await?))
-            }
-            _ => return Err(refuse(Code::NotFound.because("this socket is for the CLI"))),
-        };
-        Ok(answer.unwrap_or_else(|| failure("the daemon failed; see its log")))
+        let router = Router::new()
+            .route("/command", post(command))
+            .route("/overview", get(overview))
+            .route("/approvals", get(approvals))
+            .route("/approvals/{id}", get(approval).post(decide))
+            .route("/tools/{operation}", get(tools))
+            .method_not_allowed_fallback(not_found)
+            .fallback(not_found)
+            .layer(DefaultBodyLimit::disable())
+            .with_state(Daemon { broker: broker.clone(), operator });
+        Arc::new(Self { broker, router })
     }
 }
 
-fn execute(operator: &Mutex<Operator>, body: &[u8], context: &RequestContext) -> Answer {
-    let Ok(order) = serde_json::from_slice::<Order>(body) else {
-        return failure(
-            "the daemon does not know this command; restart it if it is an older version",
-        );
+/// The outermost layer. It reads the body only once the token has passed.
+async fn authenticate(
+    State(broker): State<Arc<Broker>>,
+    Extension(context): Context,
+    Extension(client): Extension<Arc<Client>>,
+    request: Request,
+    next: Next,
+) -> Handled {
+    broker.authenticate_operator(http::bearer_token(request.headers()), &context)?;
+    client.welcome();
+    let (head, body) = request.into_parts();
+    let body = http::read_body(body, LARGEST_ORDER, Duration::from_secs(10), None).await;
+    let body = body.map_err(|refusal| broker.refuse_stranger(&context, refusal))?;
+    let _serving = client.serve();
+    Ok(next.run(Request::from_parts(head, body.into())).await)
+}
+
+async fn command(State(daemon): State<Daemon>, Extension(context): Context, body: Bytes) -> Answer {
+    blocking(move || {
+        let Ok(order) = serde_json::from_slice::<Order>(&body) else {
+            return failure(
+                "the daemon does not know this command; restart it if it is an older version",
+            );
+        };
+        match daemon.operator.lock().execute(&order, &context) {
+            Ok(reply) => http::json(&reply),
+            Err(error) => failure(&error.to_string()),
+        }
+    })
+    .await
+}
+
+async fn overview(State(daemon): State<Daemon>) -> Answer {
+    blocking(move || http::json(&daemon.operator.lock().overview())).await
+}
+
+async fn approvals(State(daemon): State<Daemon>, Extension(context): Context) -> Handled {
+    offload(usize::MAX).await;
+    Ok(http::json(&daemon.broker.approval_requests(&context)?))
+}
+
+async fn approval(State(daemon): State<Daemon>, Extension(context): Context, uri: Uri) -> Handled {
+    let id = http::after_first_segment(&uri);
+    Ok(http::json(&daemon.broker.approval_request(id, &context).await?))
+}
+
+async fn decide(daemon: State<Daemon>, context: Context, uri: Uri, body: Bytes) -> Handled {
+    let Ok(decision) = serde_json::from_slice(&body) else {
+        return Ok(not_found(daemon, context).await);
     };
-    match operator.lock().execute(&order, context) {
-        Ok(reply) => http::json(&reply),
-        Err(error) => failure(&error.to_string()),
-    }
+    let id = http::after_first_segment(&uri);
+    Ok(http::json(&daemon.broker.settle(id, decision, &context).await?))
+}
+
+async fn tools(State(daemon): State<Daemon>, Extension(context): Context, uri: Uri) -> Handled {
+    Ok(http::json(&daemon.broker.tools(http::after_first_segment(&uri), &context).await?))
+}
+
+async fn not_found(State(daemon): State<Daemon>, Extension(context): Context) -> Answer {
+    let refusal = Code::NotFound.because("this socket is for the CLI");
+    http::refusal(daemon.broker.refuse_stranger(&context, refusal))
+}
+
+async fn blocking(work: impl FnOnce() -> Answer + Send + 'static) -> Answer {
+    sys::spawn_wiped(work).await.unwrap_or_else(|| failure("the daemon failed; see its log"))
 }
 
 fn failure(message: &str) -> Answer {

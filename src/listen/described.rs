@@ -1,12 +1,16 @@
-//! What an agent is told of an operation.
+//! What an agent is told of its operations, their secrets and the daemon.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::http::{self, Answer};
 use crate::broker::{Broker, Refused};
 use crate::identity::Bearer;
 use crate::manifest::{Effect, Operation};
 use crate::model::BuiltIn;
+
+/// On `/status`. It differs whenever the caller's operations may have changed.
+pub const EDITION: &str = "enigmagent-edition";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Described {
@@ -99,4 +103,18 @@ impl Described {
             passthrough_only: false,
         }
     }
+}
+
+pub fn status(broker: &Broker, bearer: &Bearer) -> Answer {
+    let mut answer = http::json(
+        &json!({ "status": "ok", "unlocked": broker.is_unlocked(), "version": crate::VERSION }),
+    );
+    answer.headers_mut().insert(EDITION, broker.edition(bearer).into());
+    answer
+}
+
+pub fn secrets(broker: &Broker, bearer: &Bearer) -> Result<Value, Refused> {
+    let secrets = broker.secrets(bearer)?.into_iter();
+    let entries: Value = secrets.map(|(name, to)| json!({ "name": name, "domains": to })).collect();
+    Ok(json!({ "entries": entries }))
 }

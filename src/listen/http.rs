@@ -1,19 +1,18 @@
 //! What the doors share: reading a token and a body, and writing an answer.
 
-use std::error::Error;
-use std::io;
 use std::time::Duration;
 
+use axum::body::Body as Content;
+use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Frame, Incoming};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Frame};
 use hyper::header::{
     ALLOW, AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER,
     WWW_AUTHENTICATE,
 };
-use hyper::{HeaderMap, Response, StatusCode};
+use hyper::{HeaderMap, Response, StatusCode, Uri};
 use tokio::time::Instant;
 
 use crate::broker::Refused;
@@ -21,7 +20,22 @@ use crate::gate::{MemoryPermit, QuotaPermit};
 use crate::model::{Code, Refusal};
 
 pub type Answer = Response<Content>;
-type Content = UnsyncBoxBody<Bytes, io::Error>;
+/// What a route returns.
+pub type Handled = Result<Answer, Rejection>;
+
+pub struct Rejection(Refused);
+
+impl From<Refused> for Rejection {
+    fn from(refused: Refused) -> Self {
+        Self(refused)
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Answer {
+        refusal(self.0)
+    }
+}
 
 /// A client that sends this many bytes of a body is given another second.
 const SLOWEST: usize = 256 << 10;
@@ -50,9 +64,14 @@ pub fn idempotency_key(headers: &HeaderMap) -> Option<&str> {
         .then(|| only(headers, NAME).and_then(|key| key.to_str().ok()).unwrap_or_default())
 }
 
+/// As it was sent. Names and ids need no escape, so one that has any is unknown.
+pub fn after_first_segment(uri: &Uri) -> &str {
+    uri.path().splitn(3, '/').nth(2).unwrap_or_default()
+}
+
 /// `memory` grows with the body.
 pub async fn read_body(
-    mut body: Incoming,
+    mut body: impl Body<Data = Bytes> + Unpin,
     limit: usize,
     patience: Duration,
     mut memory: Option<&mut QuotaPermit>,
@@ -80,16 +99,6 @@ pub async fn read_body(
     Ok(whole.into())
 }
 
-pub fn streamed(
-    body: impl Body<Data = Bytes, Error: Error + Send + Sync + 'static> + Send + 'static,
-) -> Content {
-    body.map_err(io::Error::other).boxed_unsync()
-}
-
-pub fn whole(bytes: impl Into<Bytes>) -> Content {
-    streamed(Full::new(bytes.into()))
-}
-
 /// For an answer that is whole. `room` is given back when the last byte has been written.
 pub fn holding(answer: Answer, room: MemoryPermit) -> Answer {
     struct Held {
@@ -106,7 +115,7 @@ pub fn holding(answer: Answer, room: MemoryPermit) -> Answer {
     let (head, body) = answer.into_parts();
     let collected = body.collect().now_or_never().and_then(Result::ok);
     let bytes = collected.expect("the answer is whole").to_bytes();
-    Answer::from_parts(head, whole(Bytes::from_owner(Held { bytes, _room: room })))
+    Answer::from_parts(head, Bytes::from_owner(Held { bytes, _room: room }).into())
 }
 
 pub fn json(value: &impl serde::Serialize) -> Answer {
@@ -121,7 +130,7 @@ pub fn json_bytes(mut body: Vec<u8>) -> Answer {
 }
 
 pub fn labelled(content_type: &'static str, body: Vec<u8>) -> Answer {
-    let mut answer = Response::new(whole(body));
+    let mut answer = Response::new(body.into());
     answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     answer
 }

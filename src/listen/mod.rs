@@ -1,6 +1,7 @@
 //! The doors, and the server that they stand in. A door only translates to and from HTTP.
 
 mod admin;
+mod authenticated;
 mod clients;
 mod described;
 mod dialect;
@@ -15,7 +16,7 @@ mod server;
 
 pub use admin::Admin;
 pub use clients::Clients;
-pub use described::Described;
+pub use described::{Described, EDITION};
 pub use resolve::Resolver;
-pub use rest::{EDITION, Rest};
+pub use rest::Rest;
 pub use server::{Listener, serve};

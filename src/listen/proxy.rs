@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use axum::body::Body as AnyBody;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
@@ -11,11 +12,11 @@ use hyper::{HeaderMap, Request, Response, Version};
 use memchr::memmem;
 use tokio_tungstenite::tungstenite::handshake::server::create_response;
 
+use super::authenticated::Authenticated;
 use super::clients::Client;
 use super::dialect::Dialect;
 use super::http::{self, Answer};
 use super::origin;
-use super::rest::Asked;
 use crate::broker::{Broker, Refused};
 use crate::custody::{Relayed, ResponseSender};
 use crate::identity::{Bearer, Token};
@@ -54,36 +55,13 @@ async fn relay(
     client: &Arc<Client>,
 ) -> Result<Answer, Refused> {
     let handshake = handshake(&head).map_err(|refusal| broker.refuse(&bearer, None, refusal))?;
-    let is_websocket = handshake.is_some();
-    let unread = composed(&head, Content::Unread, is_websocket);
-    let (whole, upload) = match body {
-        body if body.is_end_stream() => (None, None),
-        body if broker.checks_body(&bearer, &unread)? => {
-            let (asked, limit) = (
-                Asked { broker, bearer: &bearer, client },
-                broker.manifest().listen.max_checked_body,
-            );
-            (Some(asked.read(body, None, limit).await?), None)
-        }
-        body => (None, Some(body)),
-    };
-
-    let bases = bases(&broker.manifest(), &head, client);
+    let (is_websocket, bases) = (handshake.is_some(), bases(&broker.manifest(), &head, client));
+    let (responder, receiver) = ResponseSender::new();
+    let agent = Authenticated { broker: broker.clone(), bearer, client: client.clone() };
     // A task of its own, since `lock` and the timeouts must work while the client reads nothing.
-    let ((mut responder, receiver), broker, serving) =
-        (ResponseSender::new(), broker.clone(), client.serve_until_hangup());
-    let call = tokio::spawn(async move {
-        let content = match (&whole, &upload) {
-            (Some((bytes, _)), _) => Content::Whole(bytes),
-            (None, Some(_)) => Content::Unread,
-            (None, None) => Content::None,
-        };
-        let result = broker
-            .relay(&bearer, composed(&head, content, is_websocket), upload, &mut responder)
-            .await;
-        drop(serving);
-        result.map(|()| responder.finish())
-    });
+    let (lane, broker) = (agent.bearer.root_id(), broker.clone());
+    let call = Box::pin(call(agent, head, body, is_websocket, responder));
+    let call = tokio::spawn(async move { broker.schedule(lane, call).await });
     let Some(answer) = receiver.answer().await else {
         return Err(call
             .await
@@ -94,18 +72,48 @@ async fn relay(
     let (mut head, relayed) = answer.into_parts();
     bases.iter().for_each(|bases| redirect_links(&mut head.headers, bases));
     let body = match relayed {
-        Relayed::Whole(bytes) => http::whole(bytes),
-        Relayed::Stream(flow) => http::streamed(flow),
+        Relayed::Whole(bytes) => bytes.into(),
+        Relayed::Stream(flow) => AnyBody::new(flow),
         Relayed::Socket(far_end) => {
             head.headers.extend(handshake.unwrap_or_default());
             client.switch_to(far_end);
-            http::whole("")
+            AnyBody::empty()
         }
     };
     Ok(Response::from_parts(head, body))
 }
 
-fn composed<'a>(
+async fn call(
+    agent: Authenticated,
+    head: Parts,
+    body: Incoming,
+    is_websocket: bool,
+    mut responder: ResponseSender,
+) -> Result<(), Refused> {
+    let Authenticated { broker, bearer, client } = &agent;
+    let (whole, upload) = match body {
+        body if body.is_end_stream() => (None, None),
+        body if broker
+            .checks_body(bearer, &request_of(&head, Content::Unread, is_websocket))? =>
+        {
+            let limit = broker.manifest().listen.max_checked_body;
+            (Some(agent.read(body, None, limit).await?), None)
+        }
+        body => (None, Some(body)),
+    };
+    let content = match (&whole, &upload) {
+        (Some((bytes, _)), _) => Content::Whole(bytes),
+        (None, Some(_)) => Content::Unread,
+        (None, None) => Content::None,
+    };
+    let serving = client.serve_until_hangup();
+    broker.relay(bearer, request_of(&head, content, is_websocket), upload, &mut responder).await?;
+    drop(serving);
+    responder.finish();
+    Ok(())
+}
+
+fn request_of<'a>(
     head: &'a Parts,
     content: Content<'a>,
     is_websocket: bool,
@@ -153,7 +161,7 @@ fn check_version(head: &Parts) -> Result<(), Refusal> {
 
 /// The service's own URL, and the one by which this client reaches it.
 fn bases(manifest: &Manifest, head: &Parts, client: &Client) -> Option<[String; 2]> {
-    let service = composed(head, Content::None, false).service;
+    let service = request_of(head, Content::None, false).service;
     let real = manifest.passthrough.get(service)?.first()?.service.url.clone()?;
     let is_tls = manifest.listen.tls.is_some() && matches!(client.peer, Peer::Tcp { .. });
     let host = Authority::try_from(head.headers.get(header::HOST)?.as_bytes()).ok()?;

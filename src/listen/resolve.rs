@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::clients::Client;
 use super::http::{self, Answer};
 use super::server::Door;
-use super::{origin, rest};
+use super::{described, origin};
 use crate::broker::{Broker, Refused};
 use crate::manifest::{Endpoint, Manifest};
 use crate::model::{Code, Host, Refusal, RequestContext, json_object};
@@ -78,7 +78,7 @@ impl Resolver {
         let needs_origin = match (request.method(), request.uri().path()) {
             (&Method::POST, "/resolve") => true,
             (&Method::POST, "/environment") => false,
-            (&Method::GET, "/status") => return Ok(rest::status(&self.broker, &bearer)),
+            (&Method::GET, "/status") => return Ok(described::status(&self.broker, &bearer)),
             _ => return Err(refuse(Code::NotFound.because("this listener serves POST /resolve"))),
         };
         if request.uri().query().is_some() {

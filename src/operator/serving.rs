@@ -65,7 +65,7 @@ impl Operator {
         &self.audit
     }
 
-    /// Stores what agents have deposited and calls have captured.
+    /// Stores the next of what agents have deposited and calls have captured.
     pub fn receive(&mut self) {
         let (Some(serving), Some(open)) = (&self.serving, &mut self.open) else { return };
         serving.receive(open);
@@ -208,7 +208,9 @@ impl Serving {
 
     fn receive(&self, open: &mut Open) {
         open.session.clone().renewals.serve(|| self.renew(open));
-        for Delivery { deposits, agent, context, done } in self.broker.inbox().take() {
+        if let Some(Delivery { deposits, agent, context, done }) =
+            self.broker.deposits().take_next()
+        {
             let stored =
                 published(Some(self), open, |open| open.deposit(deposits, &agent, &context));
             let _ = done.send(stored.map_err(|error| match error {
@@ -271,6 +273,8 @@ fn state(
     let tokens = TokenTable::of_agents(content.agents.values().cloned(), children);
     runtime.budgets.apply(&manifest);
     runtime.agent_states.erase_cleared(&content.agents);
+    let passes = content.agents.values().map(|agent| agent.pass.digest);
+    runtime.children.keep_only_under(passes, &runtime.store);
     let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
     State::new(manifest, tokens, header.operator, Some(Unlocked { runtime, custody }))
 }

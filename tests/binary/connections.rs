@@ -3,12 +3,11 @@
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::Signal;
 use parking_lot::RwLock;
 
@@ -63,12 +62,11 @@ fn a_client_that_half_closes_still_gets_its_answer() {
     read_reply(stream).assert_ok();
 }
 
-#[allow(unsafe_code)]
 fn serve_with_64_descriptors(home: &Home) -> Daemon {
-    let mut serve = home.command("serve");
-    // SAFETY: `setrlimit` is one system call, and allocates nothing.
-    unsafe { serve.pre_exec(|| Ok(setrlimit(Resource::RLIMIT_NOFILE, 64, 64)?)) };
-    home.start(&mut serve)
+    let (serve, mut limited) = (home.command("serve"), Command::new("/bin/sh"));
+    limited.args(["-c", "ulimit -n 64 && exec \"$@\"", "sh"]).arg(serve.get_program());
+    limited.args(serve.get_args()).current_dir(serve.get_current_dir().unwrap()).env_clear();
+    home.start(limited.envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?)))))
 }
 
 #[test]

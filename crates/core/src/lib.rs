@@ -10,6 +10,8 @@ pub mod clock;
 
 pub mod model;
 
+pub mod schedule;
+
 pub mod store;
 
 pub mod manifest;

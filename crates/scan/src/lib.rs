@@ -34,6 +34,8 @@ pub struct Checks {
 
 impl Checks {
     pub const ALL: Self = Self { redact: Kinds::ALL, injection: true };
+    /// About how many times longer a scan takes than reading as much JSON.
+    pub const COST: usize = 4;
 
     pub fn is_empty(&self) -> bool {
         self.redact.is_empty() && !self.injection

@@ -17,7 +17,7 @@ mod uptime;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use blocking::spawn_wiped;
+pub use blocking::{spawn_deeply_wiped, spawn_wiped};
 pub use confine::confine;
 pub use dir::{Dir, Fingerprint, Lock};
 pub use joined::Joined;

@@ -100,7 +100,7 @@ pub fn wipe_stack() {
     zeroize::zeroize_stack::<{ 256 * 1024 }>();
 }
 
-/// The same to the depth that any call reaches, for the thread that runs them.
+/// The same to the depth that any call reaches, for the threads that run them.
 pub fn wipe_deep_stack() {
     zeroize::zeroize_stack::<{ 1 << 20 }>();
 }

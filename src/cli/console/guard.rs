@@ -3,14 +3,21 @@
 //! That browser gets a cookie and a secret path, and needs both. Browsers send a cookie to every
 //! port of a host, and an agent may have a server on one; this cookie goes to its path alone.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use http::header::{self, HeaderValue};
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, Response, StatusCode};
 use subtle::ConstantTimeEq;
+use tower::ServiceBuilder;
+use tower_http::set_header::SetResponseHeaderLayer;
 
 use crate::cli::output::say;
 use crate::sys;
@@ -50,7 +57,7 @@ impl Guard {
     }
 
     /// The name of the page that is asked for, or else the whole answer.
-    pub fn admit(&self, head: &Parts) -> Result<String, Box<Response<String>>> {
+    fn admit(&self, head: &Parts) -> Result<String, Box<Response<String>>> {
         // Another program's cookie for this host comes along, and need not be ASCII.
         let text =
             |name| head.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
@@ -98,7 +105,9 @@ impl Guard {
     }
 }
 
-pub fn harden(mut response: Response<String>) -> Response<String> {
+/// Puts the guard in front of every route, and the browser's restrictions on every answer.
+pub fn protect(routes: Router, guard: Arc<Guard>) -> Router {
+    let guarded = ServiceBuilder::new().layer(from_fn_with_state(guard, check)).service(routes);
     let headers = [
         ("content-security-policy", POLICY),
         ("cache-control", "no-store"),
@@ -108,10 +117,22 @@ pub fn harden(mut response: Response<String>) -> Response<String> {
         ("cross-origin-opener-policy", "same-origin"),
         ("cross-origin-resource-policy", "same-origin"),
     ];
-    headers.into_iter().for_each(|(name, value)| {
-        drop(response.headers_mut().insert(name, HeaderValue::from_static(value)))
-    });
-    response
+    headers.into_iter().fold(Router::new().fallback_service(guarded), |router, (name, value)| {
+        let (name, value) = (HeaderName::from_static(name), HeaderValue::from_static(value));
+        router.layer(SetResponseHeaderLayer::overriding(name, value))
+    })
+}
+
+async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response<Body> {
+    let (mut head, body) = request.into_parts();
+    match guard.admit(&head) {
+        Ok(page) => {
+            let target = format!("/{page}?{}", head.uri.query().unwrap_or_default());
+            head.uri = target.parse().unwrap_or_default();
+            next.run(Request::from_parts(head, body)).await
+        }
+        Err(turned_away) => turned_away.map(Body::from),
+    }
 }
 
 pub fn labelled(content_type: &'static str, body: String) -> Response<String> {

@@ -4,20 +4,16 @@ mod activity;
 mod guard;
 mod pages;
 
-use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
+use tower::ServiceExt;
 
 use super::admin_client::AdminClient;
 use super::context::Context;
@@ -25,8 +21,6 @@ use super::output::{emit, say};
 use crate::daemon;
 use guard::Guard;
 use pages::Site;
-
-const LARGEST_FORM: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Console {
@@ -50,14 +44,16 @@ impl Console {
                 "Open this link. It works once, within {minutes} minutes. Ctrl-C ends the console."
             );
             emit(format_args!("http://{}{link}", listener.local_addr()?))?;
-            let site = Arc::new(Site::new(admin_client, guard));
+            let guard = Arc::new(guard);
+            let site =
+                guard::protect(Arc::new(Site::new(admin_client, guard.clone())).router(), guard);
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
                     tokio::time::sleep(Duration::from_millis(50)).await;
                     continue;
                 };
                 let site = site.clone();
-                let service = service_fn(move |request| answer(site.clone(), request));
+                let service = service_fn(move |request| site.clone().oneshot(request));
                 tokio::spawn(
                     http1::Builder::new()
                         .timer(TokioTimer::new())
@@ -66,26 +62,4 @@ impl Console {
             }
         })
     }
-}
-
-async fn answer(
-    site: Arc<Site>,
-    request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (head, body) = request.into_parts();
-    let response = match site.guard.admit(&head) {
-        Err(turned_away) => *turned_away,
-        Ok(page) => {
-            let form = Limited::new(body, LARGEST_FORM)
-                .collect()
-                .await
-                .map(|all| all.to_bytes())
-                .unwrap_or_default();
-            let making = tokio::task::spawn_blocking(move || site.respond(&head, &page, &form));
-            making.await.unwrap_or_else(|_| {
-                guard::plain(http::StatusCode::INTERNAL_SERVER_ERROR, "An internal error.")
-            })
-        }
-    };
-    Ok(guard::harden(response).map(Full::from))
 }

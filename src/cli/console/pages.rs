@@ -1,11 +1,16 @@
 //! The console's pages, and its one form.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use askama::Template;
+use axum::Router;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::{get, post};
+use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -27,12 +32,11 @@ const NAVIGATION: [(&str, &str); 5] = [
     ("secrets", "Secrets"),
 ];
 
-/// A longer request has a page of its own, so that none can bury the others or stall the browser.
-const LONGEST_LISTED: usize = 8 << 10;
+const LARGEST_FORM: usize = 16 << 10;
 
 pub struct Site {
     admin_client: AdminClient,
-    pub guard: Guard,
+    guard: Arc<Guard>,
     recent: Mutex<Option<Recent>>,
     /// What came of the last decision, for the next page to say.
     news: Mutex<Option<Result<String, String>>>,
@@ -62,33 +66,37 @@ enum Content {
 }
 
 impl Site {
-    pub fn new(admin_client: AdminClient, guard: Guard) -> Self {
+    pub fn new(admin_client: AdminClient, guard: Arc<Guard>) -> Self {
         Self { admin_client, guard, recent: Mutex::default(), news: Mutex::default() }
     }
 
-    /// This blocks.
-    pub fn respond(&self, head: &Parts, name: &str, form: &[u8]) -> Response<String> {
-        let asset = |kind, text: &str| guard::labelled(kind, text.to_owned());
-        match (&head.method, name, NAVIGATION.iter().find(|(page, _)| *page == name)) {
-            (&Method::POST, "decide", _) => self.decide(&fields(form)),
-            (&Method::GET, "console.css", _) => asset("text/css", include_str!("console.css")),
-            (&Method::GET, "console.js", _) => asset("text/javascript", include_str!("console.js")),
-            (&Method::GET, "icon.svg", _) => asset("image/svg+xml", include_str!("icon.svg")),
-            (&Method::GET, _, Some((_, title))) => {
-                let is_refresh = head.headers.contains_key("x-refresh");
-                let page = self.page(
-                    name,
-                    title,
-                    &fields(head.uri.query().unwrap_or_default().as_bytes()),
-                    is_refresh,
-                );
-                guard::labelled(
-                    "text/html; charset=utf-8",
-                    page.render().expect("a page is plain text"),
-                )
-            }
-            _ => guard::plain(StatusCode::NOT_FOUND, "There is no such page."),
+    /// The paths are those below the secret one.
+    pub fn router(self: Arc<Self>) -> Router {
+        let asset =
+            |kind, text: &'static str| get(async move || guard::labelled(kind, text.to_owned()));
+        let not_found = async || guard::plain(StatusCode::NOT_FOUND, "There is no such page.");
+        let decide = async |State(site): State<Arc<Self>>, form: Bytes| {
+            blocking(move || site.decide(&fields(&form))).await
+        };
+        let mut router = Router::new()
+            .route("/decide", post(decide))
+            .route("/console.css", asset("text/css", include_str!("console.css")))
+            .route("/console.js", asset("text/javascript", include_str!("console.js")))
+            .route("/icon.svg", asset("image/svg+xml", include_str!("icon.svg")));
+        for (name, title) in NAVIGATION {
+            let show = move |State(site): State<Arc<Self>>, head: Parts| {
+                blocking(move || site.show(name, title, &head))
+            };
+            router = router.route(&format!("/{name}"), get(show));
         }
+        let router = router.method_not_allowed_fallback(not_found).fallback(not_found);
+        router.layer(DefaultBodyLimit::max(LARGEST_FORM)).with_state(self)
+    }
+
+    fn show(&self, name: &str, title: &str, head: &Parts) -> Response<String> {
+        let query = fields(head.uri.query().unwrap_or_default().as_bytes());
+        let page = self.page(name, title, &query, head.headers.contains_key("x-refresh"));
+        guard::labelled("text/html; charset=utf-8", page.render().expect("a page is plain text"))
     }
 
     fn page<'a>(
@@ -98,7 +106,8 @@ impl Site {
         query: &HashMap<String, String>,
         is_refresh: bool,
     ) -> Page<'a> {
-        let (overview, approval_requests) = match self.ask_daemon() {
+        let opened = query.get("id").filter(|_| !is_refresh).cloned();
+        let (overview, approval_requests) = match self.ask_daemon(opened.as_deref()) {
             Ok((overview, approval_requests)) => (Ok(overview), approval_requests),
             Err(error) => (Err(error), Vec::new()),
         };
@@ -111,7 +120,6 @@ impl Site {
         };
         let content = content.unwrap_or_else(|error| Content::Unavailable(format!("{error:#}")));
         let news = self.news.lock().take_if(|_| !is_refresh);
-        let opened = query.get("id").filter(|_| !is_refresh).cloned();
         Page {
             name,
             title,
@@ -129,12 +137,19 @@ impl Site {
         Ok(activity::summarise(kept.insert(recent), filter))
     }
 
-    fn ask_daemon(&self) -> anyhow::Result<(Overview, Vec<ApprovalRequest>)> {
+    /// Only the `opened` request is sure to be whole.
+    fn ask_daemon(&self, opened: Option<&str>) -> anyhow::Result<(Overview, Vec<ApprovalRequest>)> {
         let overview = self
             .admin_client
             .overview()?
             .context("the vault is locked; run `enigmagent unlock`")?;
-        Ok((overview, self.admin_client.approval_requests()?))
+        let mut requests = self.admin_client.approval_requests()?;
+        if let Some(listed) = requests.iter_mut().find(|held| Some(&*held.id.to_string()) == opened)
+            && let Some(whole) = self.admin_client.approval_request(listed.id)?
+        {
+            *listed = whole;
+        }
+        Ok((overview, requests))
     }
 
     fn decide(&self, form: &HashMap<String, String>) -> Response<String> {
@@ -159,15 +174,16 @@ impl Site {
 
 impl Page<'_> {
     fn listed(&self) -> Vec<&ApprovalRequest> {
-        let is_listed = |petition: &&ApprovalRequest| {
-            self.opened.as_ref().is_none_or(|id| *id == petition.id.to_string())
+        let is_listed = |held: &&ApprovalRequest| {
+            self.opened.as_ref().is_none_or(|id| *id == held.id.to_string())
         };
         self.approval_requests.iter().filter(is_listed).collect()
     }
 }
 
-fn size(petition: &ApprovalRequest) -> usize {
-    serde_json::json!([petition.arguments, petition.request]).to_string().len()
+async fn blocking(work: impl FnOnce() -> Response<String> + Send + 'static) -> Response<String> {
+    let failed = |_| guard::plain(StatusCode::INTERNAL_SERVER_ERROR, "An internal error.");
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(failed)
 }
 
 /// An agent's text in pieces, each with whether it is ASCII. A letter that is not may pass for one.

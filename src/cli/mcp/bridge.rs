@@ -101,13 +101,13 @@ impl Bridge {
         Ok((status.status, has_changed))
     }
 
-    async fn send(&self, question: Question<'_>) -> Result<Response, Refusal> {
+    async fn send(&self, question: Question) -> Result<Response, Refusal> {
         let (method, path, body, key) = match question {
             Question::Call { operation, arguments, idempotency_key } => {
                 // Encoded unless it is a name, so that it cannot bring a query or another route.
                 let name = match operation.parse::<OperationName>() {
                     Ok(name) => name.to_string(),
-                    Err(_) => utf8_percent_encode(operation, NON_ALPHANUMERIC).take(65).collect(),
+                    Err(_) => utf8_percent_encode(&operation, NON_ALPHANUMERIC).take(65).collect(),
                 };
                 (Method::POST, format!("/operations/{name}"), Some(arguments), idempotency_key)
             }
@@ -142,7 +142,7 @@ impl Backend for Bridge {
         Ok(self.known.lock().operations.clone())
     }
 
-    async fn ask(&self, question: Question<'_>) -> Told {
+    async fn ask(&self, question: Question) -> Told {
         match self.send(question).await {
             Ok(response) if let Some(id) = response.approval() => Told::Held(id),
             Ok(response) => Told::Ended {

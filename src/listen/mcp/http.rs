@@ -3,22 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use http_body_util::{BodyExt, Full};
 use hyper::Request;
-use hyper::body::Incoming;
 use hyper::http::request::Parts;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
+use tokio::runtime::Builder;
 
 use super::server::Server;
 use super::{Backend, Question, Told};
-use crate::broker::{Answered, Broker, Refused};
+use crate::broker::{Answered, Broker};
 use crate::identity::Bearer;
-use crate::listen::Described;
-use crate::listen::http::{self, Answer};
-use crate::listen::rest::{self, Asked};
+use crate::listen::authenticated::Authenticated;
+use crate::listen::described::{self, Described};
+use crate::listen::http::{self, Answer, Handled};
 use crate::model::{Call, Code};
+use crate::schedule::{is_on_worker, offload};
 
 /// Room for JSON-RPC around the arguments.
 const ENVELOPE: usize = 64 << 10;
@@ -27,25 +29,31 @@ const GROWTH: usize = 60;
 /// Most clients give up on a call after a minute.
 const USUAL_WAIT: Duration = Duration::from_secs(50);
 
+#[derive(serde::Deserialize)]
+struct Message {
+    method: String,
+}
+
+#[derive(Clone)]
 struct Direct {
     broker: Arc<Broker>,
     bearer: Bearer,
     idempotency_key: Option<String>,
 }
 
-pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<Answer, Refused> {
+pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
     // There is no dry run here, and asking for one must not make the call.
     if head.uri.query().is_some() {
         let why = "/mcp takes no query; a dry run is POST /operations/NAME?dry_run=true";
-        return Err(asked.broker.refuse(asked.bearer, None, Code::InvalidArguments.because(why)));
+        return Err(agent.refuse(Code::InvalidArguments.because(why)).into());
     }
-    let limit = asked.broker.manifest().listen.max_request + ENVELOPE;
-    let (body, mut memory) = asked.read(body, None, limit).await?;
+    let limit = agent.max_request() + ENVELOPE;
+    let (body, mut memory) = agent.read(body, None, limit).await?;
     let parsed = memory.as_mut().map_or(Ok(()), |memory| memory.grow(body.len() * GROWTH));
-    parsed.map_err(|refusal| asked.broker.refuse(asked.bearer, None, refusal))?;
+    parsed.map_err(|refusal| agent.refuse(refusal))?;
     let backend = Arc::new(Direct {
-        broker: asked.broker.clone(),
-        bearer: asked.bearer.clone(),
+        broker: agent.broker.clone(),
+        bearer: agent.bearer.clone(),
         idempotency_key: http::idempotency_key(&head.headers).map(str::to_owned),
     });
     // `Host` and `Origin` have been checked, as for every route.
@@ -58,11 +66,26 @@ pub async fn answer(asked: &Asked<'_>, head: Parts, body: Incoming) -> Result<An
     let service =
         StreamableHttpService::new(server, Arc::new(NeverSessionManager::default()), config);
 
-    let _serving = asked.client.serve();
-    let (head, body) =
-        service.handle(Request::from_parts(head, Full::new(body))).await.into_parts();
-    let Ok(whole) = body.collect().await;
-    Ok(Answer::from_parts(head, http::whole(whole.to_bytes())))
+    let _serving = agent.client.serve();
+    offload(body.len()).await;
+    let is_listing =
+        serde_json::from_slice(&body).is_ok_and(|Message { method }| method == "tools/list");
+    let handling = async move {
+        let (head, body) =
+            service.handle(Request::from_parts(head, Full::new(body))).await.into_parts();
+        let Ok(whole) = body.collect().await;
+        Answer::from_parts(head, whole.to_bytes().into())
+    };
+    if !is_listing {
+        return Ok(handling.await);
+    }
+    agent.offload_listing().await;
+    // The library answers in tasks of its own, which a runtime of their own keeps on this worker.
+    // A list needs no I/O.
+    match is_on_worker().then(|| Builder::new_current_thread().enable_time().build()) {
+        Some(Ok(runtime)) => Ok(runtime.block_on(handling)),
+        _ => Ok(handling.await),
+    }
 }
 
 impl Backend for Direct {
@@ -71,7 +94,15 @@ impl Backend for Direct {
             .map_err(|refused| refused.refusal().message.to_string())
     }
 
-    async fn ask(&self, question: Question<'_>) -> Told {
+    /// The library runs this in a task of its own, so it joins the agent's lane anew.
+    async fn ask(&self, question: Question) -> Told {
+        let answering = Box::pin(self.clone().answer(question));
+        self.broker.schedule(self.bearer.root_id(), answering).await
+    }
+}
+
+impl Direct {
+    async fn answer(self, question: Question) -> Told {
         let (broker, bearer) = (&self.broker, &self.bearer);
         let told = |answered| match answered {
             Answered::Done(result) => Told::Ended { ok: result.ok(), json: result.into_json() },
@@ -80,9 +111,10 @@ impl Backend for Direct {
         let result = match question {
             Question::Call { operation, arguments, idempotency_key } => {
                 let arguments = Value::from(arguments).to_string();
-                let idempotency_key = idempotency_key.or(self.idempotency_key.as_deref());
+                let idempotency_key =
+                    idempotency_key.as_deref().or(self.idempotency_key.as_deref());
                 let call = Call {
-                    operation,
+                    operation: &operation,
                     arguments: arguments.as_bytes(),
                     idempotency_key,
                     joins_pending: true,
@@ -92,7 +124,7 @@ impl Backend for Direct {
             Question::Approval(id) => {
                 broker.await_approval(bearer, &id.to_string(), patience(broker)).await.map(told)
             }
-            Question::List => rest::entries(broker, bearer)
+            Question::List => described::secrets(broker, bearer)
                 .map(|all| Told::Ended { json: all.to_string(), ok: true }),
             Question::Resolve(_) => unreachable!("this backend does not resolve"),
         };

@@ -24,7 +24,7 @@ pub trait Backend: Send + Sync + 'static {
     /// The error is a sentence for the user.
     fn operations(&self) -> impl Future<Output = Result<Vec<Described>, String>> + Send;
 
-    fn ask(&self, question: Question<'_>) -> impl Future<Output = Told> + Send;
+    fn ask(&self, question: Question) -> impl Future<Output = Told> + Send;
 
     /// Whether its token is one for raw values.
     fn resolves(&self) -> bool {
@@ -32,11 +32,11 @@ pub trait Backend: Send + Sync + 'static {
     }
 }
 
-pub enum Question<'a> {
+pub enum Question {
     Call {
-        operation: &'a str,
+        operation: String,
         arguments: Map<String, Value>,
-        idempotency_key: Option<&'a str>,
+        idempotency_key: Option<String>,
     },
     /// Waits for a held call, for a bounded time.
     Approval(ApprovalId),

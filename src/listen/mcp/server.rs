@@ -73,8 +73,10 @@ impl<B: Backend> ServerHandler for Server<B> {
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = call.arguments.unwrap_or_default();
         // One that is no string is refused as an empty one, and not passed over.
-        let idempotency_key =
-            context.meta.get(IDEMPOTENCY_KEY).map(|key| key.as_str().unwrap_or_default());
+        let idempotency_key = context
+            .meta
+            .get(IDEMPOTENCY_KEY)
+            .map(|key| key.as_str().unwrap_or_default().to_owned());
         let question = match &*call.name {
             LIST => Question::List,
             // One that is no id is unknown, like any other.
@@ -82,7 +84,9 @@ impl<B: Backend> ServerHandler for Server<B> {
                 arguments.get("id").and_then(|id| id.as_str()?.parse().ok()).unwrap_or(Id([0; 6])),
             ),
             RESOLVE if self.backend.resolves() => Question::Resolve(arguments),
-            operation => Question::Call { operation, arguments, idempotency_key },
+            operation => {
+                Question::Call { operation: operation.to_owned(), arguments, idempotency_key }
+            }
         };
         let is_call = matches!(question, Question::Call { .. });
         // Boxed, since the library moves this function's future several times.

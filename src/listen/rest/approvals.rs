@@ -7,38 +7,25 @@ use hyper::header::{HeaderValue, LOCATION};
 use hyper::http::request::Parts;
 use serde_json::json;
 
-use super::Asked;
-use crate::broker::{Answered, Refused};
-use crate::listen::http::{self, Answer};
+use crate::broker::Answered;
+use crate::listen::authenticated::Authenticated;
+use crate::listen::http::{self, Answer, Handled};
 use crate::listen::mcp;
 use crate::model::Code;
 
-const LONGEST_WAIT: u64 = 300;
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
-impl Asked<'_> {
-    pub(super) async fn approval(&self, id: &str, head: &Parts) -> Result<Answer, Refused> {
-        let usual = if head.headers.contains_key(mcp::FOR_TOOL) {
-            mcp::patience(self.broker).as_secs_f64()
-        } else {
-            0.0
-        };
-        let seconds = head
-            .uri
-            .query()
-            .filter(|query| !query.is_empty())
-            .map_or(Some(usual), |query| query.strip_prefix("wait=")?.parse().ok());
-        let Some(patience) =
-            seconds.and_then(|seconds: f64| Duration::try_from_secs_f64(seconds).ok())
-        else {
-            let refusal = Code::InvalidArguments.because("the only query is ?wait=SECONDS");
-            return Err(self.broker.refuse(self.bearer, None, refusal));
-        };
-        let _serving = self.client.serve_until_hangup();
-        self.broker
-            .await_approval(self.bearer, id, patience.min(Duration::from_secs(LONGEST_WAIT)))
-            .await
-            .map(answer)
-    }
+pub async fn result(agent: Authenticated, head: Parts) -> Handled {
+    let is_for_tool = head.headers.contains_key(mcp::FOR_TOOL);
+    let usual = if is_for_tool { mcp::patience(&agent.broker).as_secs_f64() } else { 0.0 };
+    let query = head.uri.query().filter(|query| !query.is_empty());
+    let seconds = query.map_or(Some(usual), |query| query.strip_prefix("wait=")?.parse().ok());
+    let patience = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let unknown =
+        || agent.refuse(Code::InvalidArguments.because("the only query is ?wait=SECONDS"));
+    let patience = patience.ok_or_else(unknown)?.min(LONGEST_WAIT);
+    let (id, _serving) = (http::after_first_segment(&head.uri), agent.client.serve_until_hangup());
+    Ok(answer(agent.broker.await_approval(&agent.bearer, id, patience).await?))
 }
 
 pub fn answer(answered: Answered) -> Answer {

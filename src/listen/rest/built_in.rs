@@ -1,27 +1,20 @@
-//! `POST /scan` and `POST /messages/...`: the built-in operations, with their data alone.
+//! What the daemon does itself: the built-in operations with their data alone, and deposits.
 
-use hyper::body::Incoming;
+use axum::body::Body;
 
-use super::Asked;
-use crate::broker::Refused;
-use crate::listen::http::{self, Answer};
+use crate::listen::authenticated::Authenticated;
+use crate::listen::http::{self, Handled};
 use crate::model::BuiltIn;
 
-pub fn at(first: &str, rest: Option<&str>) -> Option<BuiltIn> {
-    match (first, rest) {
-        ("scan", None | Some("input")) => Some(BuiltIn::ScanInput),
-        ("scan", Some("output")) => Some(BuiltIn::ScanOutput),
-        ("messages", Some("sign")) => Some(BuiltIn::Sign),
-        ("messages", Some("verify")) => Some(BuiltIn::Verify),
-        _ => None,
-    }
+pub async fn call(which: BuiltIn, agent: Authenticated, body: Body) -> Handled {
+    let (body, _memory) = agent.read(body, None, agent.max_request()).await?;
+    let _serving = agent.client.serve();
+    Ok(http::json_bytes(agent.broker.built_in(&agent.bearer, which, &body).await?.into_bytes()))
 }
 
-impl Asked<'_> {
-    pub(super) async fn built_in(&self, which: BuiltIn, body: Incoming) -> Result<Answer, Refused> {
-        let (body, _memory) =
-            self.read(body, None, self.broker.manifest().listen.max_request).await?;
-        let _serving = self.client.serve();
-        Ok(http::json_bytes(self.broker.built_in(self.bearer, which, &body).await?.into_bytes()))
-    }
+pub async fn deposit(agent: Authenticated, body: Body) -> Handled {
+    let (body, _memory) = agent.read(body, None, agent.max_request()).await?;
+    let _serving = agent.client.serve();
+    let stored = agent.broker.deposit(&agent.bearer, &body).await;
+    Ok(http::close_after(stored.map_or_else(http::refusal, |stored| http::json(&stored))))
 }

@@ -1,16 +1,19 @@
 //! `POST /operations/NAME` and `POST /execute`.
 
-use hyper::body::Incoming;
+use bytes::Bytes;
+use hyper::Request;
+use hyper::body::Body;
 use hyper::http::request::Parts;
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::Asked;
 use crate::broker::{DryRun, Refused};
-use crate::listen::http::{self, Answer};
+use crate::listen::authenticated::Authenticated;
+use crate::listen::http::{self, Answer, Handled};
 use crate::listen::mcp;
 use crate::model::{Call, Code, Refusal, json_object};
+use crate::schedule::offload;
 
 const ENVELOPE: &str =
     r#"the body must be {"operation":"NAME"}, with any arguments under "params""#;
@@ -23,40 +26,51 @@ struct Envelope<'a> {
     params: Option<&'a RawValue>,
 }
 
-impl Asked<'_> {
-    /// With no `name`, the body names the operation.
-    pub(super) async fn call(
-        &self,
-        name: Option<&str>,
-        head: &Parts,
-        body: Incoming,
-    ) -> Result<Answer, Refused> {
-        let Self { broker, bearer, client } = *self;
-        let refuse = |refusal| broker.refuse(bearer, name, refusal);
-        let (body, _memory) = self.read(body, name, broker.manifest().listen.max_request).await?;
-        let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
-        let idempotency_key = http::idempotency_key(&head.headers);
-        let joins_pending = head.headers.contains_key(mcp::FOR_TOOL);
-        let envelope: Envelope;
-        let call = match name {
-            Some(operation) => Call { operation, arguments: &body, idempotency_key, joins_pending },
-            None => {
-                envelope = json_object(&body, ENVELOPE).map_err(refuse)?;
-                let arguments = envelope.params.map_or("", RawValue::get).as_bytes();
-                Call { operation: &envelope.operation, arguments, idempotency_key, joins_pending }
-            }
-        };
-        if is_dry_run {
-            let DryRun { arguments, asking } = broker.dry_run(bearer, call)?;
-            let mut decided = json!({ "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments });
-            if let Some(rule) = asking {
-                (decided["verdict"], decided["rule"]) = ("ask".into(), (*rule).into());
-            }
-            return Ok(http::json(&decided));
+pub async fn by_name(
+    agent: &Authenticated,
+    request: Request<impl Body<Data = Bytes> + Unpin>,
+) -> Result<Answer, Refused> {
+    let (head, body) = request.into_parts();
+    call(agent, Some(http::after_first_segment(&head.uri)), &head, body).await
+}
+
+pub async fn execute(agent: Authenticated, head: Parts, body: axum::body::Body) -> Handled {
+    Ok(call(&agent, None, &head, body).await?)
+}
+
+/// With no `name`, the body names the operation.
+async fn call(
+    agent: &Authenticated,
+    name: Option<&str>,
+    head: &Parts,
+    body: impl Body<Data = Bytes> + Unpin,
+) -> Result<Answer, Refused> {
+    let Authenticated { broker, bearer, client } = agent;
+    let refuse = |refusal| broker.refuse(bearer, name, refusal);
+    let (body, _memory) = agent.read(body, name, agent.max_request()).await?;
+    let _serving = client.serve();
+    let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
+    let idempotency_key = http::idempotency_key(&head.headers);
+    let joins_pending = head.headers.contains_key(mcp::FOR_TOOL);
+    let envelope: Envelope;
+    let call = match name {
+        Some(operation) => Call { operation, arguments: &body, idempotency_key, joins_pending },
+        None => {
+            offload(body.len()).await;
+            envelope = json_object(&body, ENVELOPE).map_err(refuse)?;
+            let arguments = envelope.params.map_or("", RawValue::get).as_bytes();
+            Call { operation: &envelope.operation, arguments, idempotency_key, joins_pending }
         }
-        let _serving = client.serve();
-        broker.call(bearer, call).await.map(super::approvals::answer)
+    };
+    if is_dry_run {
+        let DryRun { arguments, asking } = Box::pin(broker.dry_run(bearer, call)).await?;
+        let mut decided = json!({ "operation": call.operation, "dry_run": true, "verdict": "allow", "arguments": arguments });
+        if let Some(rule) = asking {
+            (decided["verdict"], decided["rule"]) = ("ask".into(), (*rule).into());
+        }
+        return Ok(http::json(&decided));
     }
+    broker.call(bearer, call).await.map(super::approvals::answer)
 }
 
 /// Anything else is refused: a misspelt `dry_run` must not make a real call.

@@ -1,39 +1,42 @@
 //! The routes for child tokens.
 
+use axum::body::Body;
 use futures_util::{FutureExt, StreamExt};
 use http_body_util::StreamBody;
-use hyper::body::Incoming;
+use hyper::Uri;
 use serde_json::json;
 
-use super::Asked;
-use crate::broker::Refused;
+use crate::broker::ChildTokens;
 use crate::identity::ChildTokenRequest;
-use crate::listen::http::{self, Answer};
+use crate::listen::authenticated::Authenticated;
+use crate::listen::http::{self, Answer, Handled};
 
-impl Asked<'_> {
-    pub(super) async fn delegate(&self, body: Incoming) -> Result<Answer, Refused> {
-        let (body, _memory) = self.read(body, None, ChildTokenRequest::LARGEST).await?;
-        let _serving = self.client.serve();
-        Ok(http::json(&self.broker.delegate(self.bearer, &body).await?))
-    }
+pub async fn create(agent: Authenticated, body: Body) -> Handled {
+    let (body, _memory) = agent.read(body, None, ChildTokenRequest::LARGEST).await?;
+    let _serving = agent.client.serve();
+    Ok(http::json(&children(&agent).create(&body).await?))
+}
 
-    pub(super) async fn revoke(&self, id: &str) -> Result<Answer, Refused> {
-        let _serving = self.client.serve();
-        self.broker.revoke(self.bearer, id).await?;
-        Ok(http::json(&json!({ "revoked": true })))
-    }
+pub async fn revoke(agent: Authenticated, uri: Uri) -> Handled {
+    let _serving = agent.client.serve();
+    children(&agent).revoke(http::after_first_segment(&uri)).await?;
+    Ok(http::json(&json!({ "revoked": true })))
+}
 
-    /// An empty body that stays open. The token lives for as long as the client waits for it.
-    pub(super) fn tether(&self, id: &str) -> Result<Answer, Refused> {
-        let (tether, serving) =
-            (self.broker.tether(self.bearer, id)?, self.client.serve_until_hangup());
-        let held = tether.hold().map(move |()| drop(serving)).into_stream();
-        let nothing = held.filter_map(async |()| None::<Result<_, std::convert::Infallible>>);
-        Ok(Answer::new(http::streamed(StreamBody::new(nothing))))
-    }
+/// An empty body that stays open. The token lives for as long as the client waits for it.
+pub async fn tether(agent: Authenticated, uri: Uri) -> Handled {
+    let id = http::after_first_segment(&uri).trim_end_matches("/tether");
+    let (tether, serving) = (children(&agent).tether(id)?, agent.client.serve_until_hangup());
+    let held = tether.hold().map(move |()| drop(serving)).into_stream();
+    let nothing = held.filter_map(async |()| None::<Result<_, std::convert::Infallible>>);
+    Ok(Answer::new(Body::new(StreamBody::new(nothing))))
+}
 
-    pub(super) fn confine(&self) -> Answer {
-        self.client.confine(self.bearer.token_id());
-        http::json(&json!({ "confined": true }))
-    }
+pub async fn confine(agent: Authenticated) -> Answer {
+    agent.client.confine(agent.bearer.token_id());
+    http::json(&json!({ "confined": true }))
+}
+
+fn children(Authenticated { broker, bearer, .. }: &Authenticated) -> ChildTokens<'_> {
+    ChildTokens { broker, bearer }
 }

@@ -12,6 +12,7 @@ use super::writer::{Batch, Writer};
 use super::{Event, Head, retention};
 use crate::clock::Clock;
 use crate::manifest::Retention;
+use crate::schedule;
 use crate::sys::{Dir, FileError, Key, Layout};
 
 /// The one writer of a log. Its owner holds the installation's lock.
@@ -156,7 +157,7 @@ impl Log {
             (writer.enqueue(event), is_first)
         };
         let flush = is_first.then(|| FlushOnDrop(self));
-        let has_company = self.open_calls.load(Ordering::Relaxed) > 0;
+        let has_company = self.open_calls.load(Ordering::Relaxed) > 0 && !schedule::is_on_worker();
         async move {
             if is_first && has_company {
                 let_others_run().await;
@@ -164,6 +165,11 @@ impl Log {
             drop(flush);
             written(Some(batch.wait().await))
         }
+    }
+
+    /// Hands over the records that wait for a shared write.
+    pub fn flush(&self) {
+        self.writer.lock().flush();
     }
 
     /// Flushes the file to disk, and only then moves the checkpoint, so that a loss of power
@@ -209,7 +215,7 @@ impl Log {
 
     fn settle(&self, batch: &Batch) -> Result<(), AuditError> {
         if batch.get().is_none() {
-            self.writer.lock().flush();
+            self.flush();
         }
         written(batch.get())
     }
@@ -224,7 +230,7 @@ struct FlushOnDrop<'a>(&'a Log);
 
 impl Drop for FlushOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.writer.lock().flush();
+        self.0.flush();
     }
 }
 

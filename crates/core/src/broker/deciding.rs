@@ -5,22 +5,21 @@
 
 use std::sync::Arc;
 
-use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::state::Obstacle;
-use super::{Broker, Failure, Refused, RuntimeState, State};
+use super::Broker;
+use super::conduct::Conduct;
+use super::pipeline::Input;
+use super::recorder::{Failure, Refused};
+use super::state::{Obstacle, RuntimeState, State};
 use crate::audit::{Action, Event};
 use crate::custody::Filtered;
-use crate::gate::{Approval, ApprovalRequest, Denier, Held, Phase, Ruling};
-use crate::identity::{Granted, StoredCaller};
-
+use crate::gate::{Approval, ApprovalRequest, Claim, Denier, Held};
+use crate::identity::StoredCaller;
 use crate::model::{ApprovalId, Code, OperationName, Refusal, RequestContext};
-use crate::request::Draft;
-use crate::store::{Durability, Kind, StoreError};
-
-pub(super) const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+use crate::schedule::offload;
+use crate::store::StoreError;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -55,20 +54,31 @@ pub(super) struct ApprovalResult {
 }
 
 impl Broker {
+    /// Oldest first. A long one is abridged.
     pub fn approval_requests(
         &self,
         context: &RequestContext,
     ) -> Result<Vec<ApprovalRequest>, Refused> {
         let state = self.state.load();
         let runtime = self.runtime(&state, context)?;
-        self.tend_approvals(&state, runtime);
-        let with_taint_of_now = |held: &Arc<Held>| {
-            let bearer = held.asker.bearer();
-            let now = state.tokens.identify(&bearer).map(|caller| runtime.agent_states.of(&caller));
-            let tainted = held.petition.tainted || now.is_ok_and(|now| now.tainted);
-            ApprovalRequest { tainted, ..held.petition.clone() }
+        let shown = |held: &Arc<Held>| with_taint_of_now(held, &state, runtime);
+        Ok(runtime.approvals.pending().iter().map(shown).collect())
+    }
+
+    /// One of them, whole.
+    pub async fn approval_request(
+        &self,
+        id: &str,
+        context: &RequestContext,
+    ) -> Result<Option<ApprovalRequest>, Refused> {
+        let state = self.state.load_full();
+        let runtime = self.runtime(&state, context)?;
+        let Some(id) = id.parse().ok().filter(|id| runtime.approvals.is_pending(*id)) else {
+            return Ok(None);
         };
-        Ok(runtime.approvals.pending().iter().map(with_taint_of_now).collect())
+        let held = runtime.approvals.whole(id).await;
+        let held = held.map_err(|error| self.refuse_stranger(context, error.into()))?;
+        Ok(held.map(|held| with_taint_of_now(&held, &state, runtime)))
     }
 
     pub async fn settle(
@@ -79,15 +89,13 @@ impl Broker {
     ) -> Result<Decided, Refused> {
         let state = self.state.load_full();
         let runtime = self.runtime(&state, context)?;
-        self.tend_approvals(&state, runtime);
         let attempt = async {
-            let (held, approval) = id.parse().ok().and_then(|id| runtime.approvals.claim(id)).ok_or_else(|| {
-                Code::NotFound.because("no call with this id is waiting: it has been decided or has lapsed, and `enigmagent audit tail` says which")
-            })?;
+            let claim = id.parse().ok().and_then(|id| runtime.approvals.claim(id));
+            let claim = claim.ok_or_else(not_waiting)?;
             let decided = match decision {
-                Decision::Approve => self.approve(&held, approval, &state, runtime, context).await,
+                Decision::Approve => self.approve(claim, &state, runtime, context).await,
                 Decision::Deny { reason } => {
-                    self.deny(&held, reason, &state, runtime, context).await
+                    self.deny(claim, reason, &state, runtime, context).await
                 }
             };
             self.decided.notify_waiters();
@@ -98,154 +106,142 @@ impl Broker {
 
     async fn approve(
         &self,
-        held: &Held,
-        approval: Approval,
+        claim: Claim<'_>,
         state: &State,
         runtime: &RuntimeState,
         context: &RequestContext,
     ) -> Result<Decided, Refusal> {
-        let ApprovalRequest { id, agent, operation, .. } = &held.petition;
+        let held = claim.held().clone();
+        let ApprovalRequest { id, agent, operation, .. } = &held.request;
         let begin = async {
             runtime.store.check()?;
-            state.review(held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
-            let action = Action::Approve {
-                approval: *id,
-                agent: agent.clone(),
-                operation: operation.clone(),
-            };
-            self.audit.write(&Event::Operator { context, action: &action })?;
+            state.review(&held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
+            let approval = claim.approval().await?.ok_or_else(not_waiting)?;
+            let (agent, operation) = (agent.clone(), operation.clone());
+            let action = Action::Approve { approval: *id, agent, operation };
+            self.recorder.audit.write(&Event::Operator { context, action: &action })?;
             let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
-            Ok(end(
-                held,
-                Err(Refusal { sent: true, ..Code::OperationFailed.because(why) }),
-                runtime,
-            )
-            .await?)
+            end(&claim, Err(Refusal { sent: true, ..Code::OperationFailed.because(why) })).await?;
+            Ok(approval)
         };
-        begin.await.inspect_err(|_: &Refusal| runtime.approvals.set(*id, Phase::Pending))?;
+        let approval = match begin.await {
+            Ok(approval) => approval,
+            Err(refusal) => {
+                claim.put_back();
+                return Err(refusal);
+            }
+        };
         let bearer = held.asker.bearer();
-        state
-            .tokens
-            .identify(&bearer)
-            .iter()
-            .for_each(|caller| runtime.agent_states.approved(caller.agent()));
+        if let Ok(caller) = state.tokens.identify(&bearer) {
+            runtime.agent_states.approved(caller.agent());
+        }
         if held.is_passthrough {
-            runtime.approvals.set(*id, Phase::Approved);
+            claim.tell_waiter(Ok(approval));
             return Ok(Decided::Released);
         }
 
-        let sent = self.send_approved(held, approval).await;
+        let sent = self.send_approved(approval).await;
         let result =
             sent.map_err(|failure| self.account(&bearer, Some(operation.as_str()), failure).0);
         let decided = match &result {
             Ok(filtered) => Decided::Answered { ok: filtered.ok(), status: filtered.status() },
             Err(refusal) => Decided::Failed(refusal.clone()),
         };
-        let _ = end(held, result, runtime).await;
-        runtime.approvals.remove(*id);
+        offload(result.as_ref().ok().and_then(Filtered::data).map_or(0, str::len)).await;
+        let _ = end(&claim, result).await;
         Ok(decided)
     }
 
     /// The whole pipeline again, as things stand now.
-    async fn send_approved(&self, held: &Held, approval: Approval) -> Result<Filtered, Failure> {
-        let (state, bearer) = (self.state.load_full(), held.asker.bearer());
-        let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(&bearer)?);
-        held.check_definition(manifest)?;
-        let granted = Granted::find(&caller, manifest, held.petition.operation.as_str())?;
-        let arguments = Value::from(held.petition.arguments.clone()).to_string();
-        self.inspect(&caller, Some(granted.operation()), [arguments.as_bytes()], unlocked)?;
-        let draft = Draft::new(granted, arguments.as_bytes(), manifest)?;
-        let Ruling::Allowed(allowed) = self.rule(draft, Some(approval), unlocked)? else {
-            unreachable!("a call with an approval is sent or refused")
-        };
-        self.perform(allowed, manifest, unlocked).await
+    async fn send_approved(&self, approval: Approval) -> Result<Filtered, Failure> {
+        let held = approval.held().clone();
+        let arguments = Value::from(held.request.arguments.clone()).to_string();
+        let (state, bearer) = (self.state_for(arguments.len()).await, held.asker.bearer());
+        let input = Input::Named(held.request.operation.as_str(), arguments.as_bytes());
+        self.admit(&state, &bearer)?.call_now(input, Some(approval)).await
     }
 
     /// It takes effect even if the log cannot be written.
     async fn deny(
         &self,
-        held: &Held,
+        claim: Claim<'_>,
         reason: Option<String>,
         state: &State,
         runtime: &RuntimeState,
         context: &RequestContext,
     ) -> Result<Decided, Refusal> {
-        let ApprovalRequest { id, agent, operation, .. } = &held.petition;
+        let Held { request: ApprovalRequest { id, agent, operation, .. }, asker, .. } =
+            &**claim.held();
         let action =
             Action::Deny { approval: *id, agent: agent.clone(), operation: operation.clone() };
-        let _ = self.audit.write(&Event::Operator { context, action: &action });
-        if let Ok(caller) = state.tokens.identify(&held.asker.bearer()) {
-            self.count_denial(caller.agent(), Denier::Operator, &state.manifest, runtime);
+        self.recorder.note(&Event::Operator { context, action: &action });
+        if let Ok(caller) = &state.tokens.identify(&asker.bearer()) {
+            let conduct = Conduct { caller, runtime, recorder: &self.recorder };
+            conduct.count_denial(Denier::Operator, state.manifest.policy.suspend);
         }
         let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-        let refusal =
-            Code::ApprovalDenied.because(format!("the operator denied this call{reason}"));
-        refuse(held, refusal, runtime).await?;
+        let why = format!("the operator denied this call{reason}");
+        refuse(claim, Code::ApprovalDenied.because(why)).await?;
         Ok(Decided::Denied)
     }
 
     pub(super) fn tend_approvals(&self, state: &State, runtime: &RuntimeState) {
         for held in runtime.approvals.pending() {
             if let Err(Obstacle::Final(refusal)) = state.review(&held) {
-                self.lapse(held.petition.id, refusal, runtime);
+                self.lapse(held.request.id, refusal, runtime);
             }
         }
     }
 
     /// Ends a request that nobody has decided.
     pub(super) fn lapse(&self, id: ApprovalId, refusal: Refusal, runtime: &RuntimeState) {
-        let Some((held, _)) = runtime.approvals.claim(id) else { return };
-        let _ = self.audit.write(&Event::Lapsed {
-            approval: id,
-            agent: &held.petition.agent,
-            message: &refusal.message,
-        });
-        drop(refuse(&held, refusal, runtime));
+        let Some(claim) = runtime.approvals.claim(id) else { return };
+        let (agent, message) = (&claim.held().request.agent, &*refusal.message);
+        self.recorder.note(&Event::Lapsed { approval: id, agent, message });
+        drop(refuse(claim, refusal));
         self.decided.notify_waiters();
     }
 
+    /// With each request gone that can no longer be approved.
     fn runtime<'a>(
         &self,
         state: &'a State,
         context: &RequestContext,
     ) -> Result<&'a RuntimeState, Refused> {
-        let unlocked = state
-            .unlocked
-            .as_ref()
-            .ok_or_else(|| self.refuse_stranger(context, Refusal::locked()))?;
-        Ok(&unlocked.runtime)
+        let locked = || self.refuse_stranger(context, Refusal::locked());
+        let runtime = &state.unlocked.as_ref().ok_or_else(locked)?.runtime;
+        self.tend_approvals(state, runtime);
+        Ok(runtime)
     }
 }
 
-fn refuse(
-    held: &Held,
-    refusal: Refusal,
-    runtime: &RuntimeState,
-) -> impl Future<Output = Result<(), StoreError>> + use<> {
-    let stored = end(held, Err(refusal.clone()), runtime);
-    if held.is_passthrough {
-        runtime.approvals.set(held.petition.id, Phase::Refused(refusal));
-    } else {
-        runtime.approvals.remove(held.petition.id);
-    }
+fn with_taint_of_now(held: &Held, state: &State, runtime: &RuntimeState) -> ApprovalRequest {
+    let bearer = held.asker.bearer();
+    let now = state.tokens.identify(&bearer).map(|caller| runtime.agent_states.of(&caller));
+    let tainted = held.request.tainted || now.is_ok_and(|now| now.tainted);
+    ApprovalRequest { tainted, ..held.request.clone() }
+}
+
+fn refuse(claim: Claim, refusal: Refusal) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    let stored = end(&claim, Err(refusal.clone()));
+    claim.tell_waiter(Err(refusal));
     stored
 }
 
-/// Stores how a call ended, in place of its request. A passthrough request has neither row.
 fn end(
-    held: &Held,
+    claim: &Claim,
     result: Result<Filtered, Refusal>,
-    RuntimeState { store, .. }: &RuntimeState,
 ) -> impl Future<Output = Result<(), StoreError>> + use<> {
-    let id = &held.petition.id.0;
-    let ending = ApprovalResult {
-        asker: held.asker.clone(),
-        operation: held.petition.operation.clone(),
+    let Held { request, asker, .. } = &**claim.held();
+    claim.end(&ApprovalResult {
+        asker: asker.clone(),
+        operation: request.operation.clone(),
         result,
-    };
-    let rows = [
-        store.delete(Kind::ApprovalRequest, id),
-        store.put(Kind::ApprovalResult, id, store.now() + KEPT_FOR, &ending),
-    ];
-    store.commit(rows.into_iter().filter(|_| !held.is_passthrough).collect(), Durability::PowerLoss)
+    })
+}
+
+fn not_waiting() -> Refusal {
+    Code::NotFound.because(
+        "no call with this id is waiting: it has been decided or has lapsed, and `enigmagent audit tail` says which",
+    )
 }

@@ -1,14 +1,19 @@
 //! The calls that the daemon makes of its own accord, through the same pipeline.
 
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 
-use super::{Broker, Failure, Unlocked};
+use super::Broker;
+use super::pipeline::{Admitted, Input};
+use super::recorder::Failure;
+use super::state::State;
 use crate::custody::Filtered;
-use crate::gate::Ruling;
-use crate::identity::{Agent, Caller, Granted};
-use crate::manifest::{Classifier, InternalCall, Manifest};
-use crate::model::RequestContext;
-use crate::request::Draft;
+use crate::identity::{Agent, Caller};
+use crate::manifest::InternalCall;
+use crate::model::{Refusal, RequestContext};
+use crate::schedule::offload;
 
 /// The outside classifier took the data for an injection.
 const ACCUSED: &str = "classifier";
@@ -18,50 +23,42 @@ pub(super) const UNJUDGED: &str = "unclassified";
 impl Broker {
     pub(super) async fn call_internally(
         &self,
-        internal_call: &InternalCall,
+        state: &State,
+        call: &InternalCall,
         values: &[(&str, &str)],
-        manifest: &Manifest,
-        unlocked: &Unlocked,
     ) -> Result<Filtered, Failure> {
-        let (agent, context) = (Agent::of_daemon(), RequestContext::local());
+        let unlocked = state.unlocked.as_ref().ok_or_else(Refusal::locked)?;
+        let (agent, context) = (Arc::new(Agent::of_daemon()), RequestContext::local());
         let caller = Caller::of_daemon(&agent, &context);
-        let granted = Granted::find(&caller, manifest, internal_call.operation.as_str())?;
-        let draft =
-            Draft::new(granted, internal_call.arguments(values).to_string().as_bytes(), manifest)?;
-        let Ruling::Allowed(allowed) = self.rule(draft, None, unlocked)? else {
-            unreachable!("no rule applies to the daemon")
-        };
-        self.perform(allowed, manifest, unlocked).await
+        let admitted = Admitted { broker: self, state, unlocked, caller };
+        let arguments = call.arguments(values).to_string();
+        admitted.call_now(Input::Named(call.operation.as_str(), arguments.as_bytes()), None).await
+    }
+
+    /// The same as [`Self::classify`] for a result's data.
+    pub(super) async fn classify_data(&self, state: &State, data: &str) -> Option<&'static str> {
+        offload(data.len()).await;
+        self.classify(state, prose(data)).await
     }
 
     /// The sign that the classifier gives a text, if any. The future is boxed, since it is a
     /// call within a call.
     pub(super) fn classify<'a>(
         &'a self,
-        classifier: &'a Classifier,
+        state: &'a State,
         text: String,
-        manifest: &'a Manifest,
-        unlocked: &'a Unlocked,
-    ) -> futures_util::future::BoxFuture<'a, Option<&'static str>> {
+    ) -> BoxFuture<'a, Option<&'static str>> {
         Box::pin(async move {
-            if text.trim().is_empty() {
-                return None;
-            }
-            let verdict = match self
-                .call_internally(
-                    &classifier.internal_call,
-                    &[("{text}", text.trim())],
-                    manifest,
-                    unlocked,
-                )
-                .await
-            {
-                Ok(answer) if answer.ok() => (answer.data())
-                    .and_then(|data| classifier.accuses(&serde_json::from_str(data).ok()?))
-                    .ok_or("`when` cannot be evaluated for its answer".into()),
-                Ok(_) => Err("its API turned the call down".into()),
-                Err(failure) => Err(failure.refusal().message.clone()),
-            };
+            let classifier = state.manifest.policy.classifier.as_ref()?;
+            let values = [("{text}", Some(text.trim()).filter(|text| !text.is_empty())?)];
+            let verdict =
+                match self.call_internally(state, &classifier.internal_call, &values).await {
+                    Ok(answer) if answer.ok() => (answer.data())
+                        .and_then(|data| classifier.accuses(&serde_json::from_str(data).ok()?))
+                        .ok_or("`when` cannot be evaluated for its answer".into()),
+                    Ok(_) => Err("its API turned the call down".into()),
+                    Err(failure) => Err(failure.refusal().message.clone()),
+                };
             verdict.map_or_else(
                 |why| {
                     tracing::warn!("the classifier gave no verdict: {why}");

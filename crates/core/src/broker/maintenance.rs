@@ -1,12 +1,14 @@
 //! What the daemon and the operator use. No door needs these but to report status.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_swap::ArcSwap;
+use tokio::time::Instant;
 
-use super::{Broker, State, Unlocked};
-use crate::audit::{Event, Log, Source};
+use super::recorder::Recorder;
+use super::state::{State, Unlocked};
+use super::{Broker, Deposits, child_tokens};
+use crate::audit::Log;
 use crate::gate::Gate;
 use crate::identity::Bearer;
 use crate::manifest::Manifest;
@@ -16,29 +18,36 @@ impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
         let broker = Self {
             state: ArcSwap::from_pointee(state),
+            scheduler: Default::default(),
             gate,
-            audit,
-            refusals: Default::default(),
-            metrics: Default::default(),
-            inbox: Default::default(),
+            recorder: Recorder::new(audit),
+            deposits: Default::default(),
             notices: Default::default(),
             decided: Default::default(),
-            reading: Default::default(),
-            tainted: Default::default(),
             stopping: Default::default(),
+            stopping_since: Default::default(),
+            streams: Default::default(),
         };
         broker.wire(&broker.state.load());
         broker
     }
 
     fn wire(&self, state: &State) {
-        state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.inbox.bell));
+        self.recorder.set_allowance(state.manifest.retention.allowance);
+        state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.deposits.bell));
     }
 
     /// Takes effect from the next call.
-    pub fn publish(&self, state: State) {
+    pub fn publish(&self, mut state: State) {
+        if let (Some(new), Some(old)) = (&mut state.unlocked, &self.state.load().unlocked) {
+            new.custody.take_over_connections(&old.custody);
+        }
         self.wire(&state);
         self.state.store(Arc::new(state));
+    }
+
+    pub fn deposits(&self) -> &Deposits {
+        &self.deposits
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {
@@ -48,11 +57,11 @@ impl Broker {
     /// It differs whenever the bearer's operations may have changed.
     pub fn edition(&self, bearer: &Bearer) -> u64 {
         let state = self.state.load();
-        let loans = state
+        let temporary = state
             .tokens
             .identify(bearer)
             .map_or(0, |caller| caller.agent().running_grants(state.tokens.clock()).count());
-        state.edition.wrapping_add(loans as u64)
+        state.edition.wrapping_add(temporary as u64)
     }
 
     pub fn is_unlocked(&self) -> bool {
@@ -65,7 +74,14 @@ impl Broker {
 
     /// Winds up whatever would keep a connection open without end.
     pub fn begin_to_stop(&self) {
+        self.stopping_since.get_or_init(Instant::now);
         self.stopping.cancel();
+        self.streams.close();
+    }
+
+    /// Returns once the passthrough calls from before [`Self::begin_to_stop`] have ended.
+    pub async fn finish_streams(&self) {
+        self.streams.wait().await;
     }
 
     /// A refresh can outlive its call, and to stop in the midst of one would lose the login.
@@ -96,19 +112,10 @@ impl Broker {
             runtime.agent_states.tend(|task| runtime.children.get(task).is_some());
             self.tend_approvals(&state, runtime);
             if !self.stopping.is_cancelled() {
-                self.tend_children(runtime);
+                child_tokens::tend(runtime, &self.recorder);
             }
         }
-        for (source, count) in self.refusals.turn((!is_last).then(Instant::now)) {
-            tracing::warn!(
-                "{count} refusals and dry runs in one minute were too many to record one by one"
-            );
-            let agent = if let Source::Agent(agent) | Source::Alarm(Some(agent), _) = &source {
-                Some(agent)
-            } else {
-                None
-            };
-            let _ = self.audit.write(&Event::Suppressed { agent, count });
-        }
+        self.scheduler.tend();
+        self.recorder.tend(is_last);
     }
 }

@@ -4,18 +4,18 @@
 //! cannot have the text without the sender's taint.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Broker, State, Unlocked};
+use super::pipeline::Admitted;
+use super::recorder::Recorder;
+use super::state::{RuntimeState, State};
 use crate::audit::Event;
 use crate::gate::{AgentState, Mark};
 use crate::identity::{Caller, StoredCaller};
 use crate::model::{AgentName, Code, Id, MessageId, Refusal, json_object};
-use crate::store::{Durability, Kind, Store, StoreError};
+use crate::store::{Durability, Kind};
 use crate::sys;
 
 const PREFIX: &str = "ems_";
@@ -23,7 +23,6 @@ const PURPOSE: &[u8] = b"signed message";
 const LONGEST_TEXT: usize = 256 << 10;
 const USUAL_TTL: u32 = 300;
 const LONGEST_TTL: u32 = 86_400;
-const MOST_RECEIPTS_PER_AGENT: usize = 100_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,17 +51,22 @@ struct Message {
     text: String,
 }
 
-/// For each agent, the messages that it has verified, until they expire.
-pub struct Receipts(Mutex<HashMap<AgentName, HashMap<MessageId, Timestamp>>>);
+/// What one caller can do with messages.
+pub(super) struct Messages<'a> {
+    caller: &'a Caller<'a>,
+    state: &'a State,
+    runtime: &'a RuntimeState,
+    recorder: &'a Recorder,
+}
 
-impl Broker {
-    pub(super) fn sign(
-        &self,
-        caller: &Caller<'_>,
-        arguments: &[u8],
-        state: &State,
-        Unlocked { runtime, .. }: &Unlocked,
-    ) -> Result<String, Refusal> {
+impl<'a> Messages<'a> {
+    pub fn of(admitted: &'a Admitted<'a>) -> Self {
+        let Admitted { broker, state, caller, .. } = admitted;
+        Self { caller, state, runtime: admitted.runtime(), recorder: &broker.recorder }
+    }
+
+    pub fn sign(self, arguments: &[u8]) -> Result<String, Refusal> {
+        let Self { caller, state, runtime, recorder } = self;
         let shape = "send {\"to\":\"AGENT\",\"text\":\"...\"}, with at most 256 KiB of text, and perhaps a \"ttl\" of 1 to 86400 seconds";
         let Sign { to, text, ttl } = json_object(arguments, shape)?;
         let ttl = ttl.unwrap_or(USUAL_TTL);
@@ -91,17 +95,13 @@ impl Broker {
                 "once signed, this text would be over `max_request`, so nobody could verify it; shorten it",
             ));
         }
-        self.record_action(caller, &Event::Signed { who: caller.who(), message: id, tainted })?;
+        recorder
+            .record_action(caller, &Event::Signed { who: caller.who(), message: id, tainted })?;
         Ok(answer)
     }
 
-    pub(super) async fn verify(
-        &self,
-        caller: &Caller<'_>,
-        arguments: &[u8],
-        state: &State,
-        Unlocked { runtime, .. }: &Unlocked,
-    ) -> Result<String, Refusal> {
+    pub async fn verify(self, arguments: &[u8]) -> Result<String, Refusal> {
+        let Self { caller, state, runtime, recorder } = self;
         let Verify { message } = json_object(arguments, "send {\"message\":\"ems_...\"}")?;
         let refuse = |why| Code::InvalidMessage.because(why);
         let (agent, clock) = (caller.agent(), runtime.store.clock());
@@ -135,10 +135,10 @@ impl Broker {
         let delivering = async {
             for (mark, is_set) in [(Mark::Tainted, tainted), (Mark::Flagged, flagged)] {
                 if is_set {
-                    self.mark(caller, mark, runtime).0.wait().await?;
+                    runtime.agent_states.mark(caller, mark).0.wait().await?;
                 }
             }
-            self.record_action(
+            recorder.record_action(
                 caller,
                 &Event::Verified { who: caller.who(), message: id, from, tainted },
             )?;
@@ -147,42 +147,5 @@ impl Broker {
         };
         delivering.await.inspect_err(|_: &Refusal| runtime.receipts.remove(&agent.name, id))?;
         Ok(json!({ "from": from, "tainted": tainted, "text": text }).to_string())
-    }
-}
-
-impl Receipts {
-    pub fn load(store: &Store) -> Result<Self, StoreError> {
-        let mut all = HashMap::<_, HashMap<_, _>>::default();
-        for (_, (agent, id, expires)) in
-            store.all::<(AgentName, MessageId, Timestamp)>(Kind::Receipt)?
-        {
-            all.entry(agent).or_default().insert(id, expires);
-        }
-        Ok(Self(all.into()))
-    }
-
-    fn add(&self, agent: &AgentName, id: MessageId, expires: Timestamp) -> Result<(), Refusal> {
-        let all = &mut *self.0.lock();
-        let own = all.entry(agent.clone()).or_default();
-        if own.len() >= MOST_RECEIPTS_PER_AGENT {
-            return Err(Code::LimitExceeded
-                .because("you have verified 100,000 messages that have yet to expire"));
-        }
-        match own.insert(id, expires) {
-            None => Ok(()),
-            Some(_) => Err(Code::InvalidMessage.because("this message has been verified before")),
-        }
-    }
-
-    fn remove(&self, agent: &AgentName, id: MessageId) {
-        self.0.lock().get_mut(agent).map(|own| own.remove(&id));
-    }
-
-    /// It is `now` at least.
-    pub fn tend(&self, now: Timestamp) {
-        self.0.lock().retain(|_, own| {
-            own.retain(|_, expires| now < *expires);
-            !own.is_empty()
-        });
     }
 }

@@ -7,19 +7,25 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::Broker;
+use super::conduct::Conduct;
 use super::internal::{UNJUDGED, prose};
-use super::{Broker, Unlocked};
-use crate::custody::Monitor;
+use super::state::RuntimeState;
+use crate::custody::{Monitor, Session};
 use crate::gate::{self, AgentState, Denier, Held};
-use crate::identity::{Bearer, Caller, Granted};
-use crate::manifest::{Classifier, Manifest, Operation};
+use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
+use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Refusal};
 use crate::request::{Draft, PassthroughRequest, Routes};
 use crate::scan::{Checks, Kinds, Sign};
+use crate::schedule::offload;
 
 /// How long a stream may go on once the daemon has been told to stop.
-const LAST_SECONDS: u32 = 20;
+const GRACE: Duration = Duration::from_secs(20);
+/// A call that begins late in that time still gets this long.
+const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 const SECOND: Duration = Duration::from_secs(1);
 /// The classifier gets so much of the text before each piece too, since a sentence can lie across two.
 const CONTEXT: usize = 1 << 10;
@@ -29,16 +35,17 @@ pub(super) struct StreamMonitor<'a> {
     bearer: &'a Bearer,
     request: PassthroughRequest<'a>,
     approved: Option<Arc<Held>>,
+    session: &'a Session,
+    runtime: &'a RuntimeState,
     // These are as they were when the call began.
-    caller: &'a Caller<'a>,
-    operation: &'a Operation,
-    manifest: &'a Manifest,
-    unlocked: &'a Unlocked,
+    caller: OwnedCaller,
+    operation: Arc<Operation>,
     refused_kinds: Kinds,
     is_untrusted: bool,
     /// What the rules were last asked with.
     checked: Mutex<(Weak<Manifest>, AgentState)>,
     answer: Mutex<Reviewed>,
+    _before_stop: Option<TaskTrackerToken>,
 }
 
 /// How far the answer has been searched for signs of injection.
@@ -55,26 +62,31 @@ impl<'a> StreamMonitor<'a> {
         broker: &'a Broker,
         bearer: &'a Bearer,
         request: PassthroughRequest<'a>,
-        draft: &Draft<'a>,
+        (draft, manifest): (&Draft, &Arc<Manifest>),
         approved: Option<Arc<Held>>,
-        manifest: &'a Arc<Manifest>,
-        unlocked: &'a Unlocked,
+        session: &'a Session,
+        runtime: &'a RuntimeState,
     ) -> Self {
-        let agent_state = unlocked.runtime.agent_states.of(draft.caller());
+        let agent_state = runtime.agent_states.of(draft.caller());
         Self {
-            caller: draft.caller(),
-            operation: draft.operation(),
+            caller: draft.caller().to_owned(),
+            operation: draft.operation().clone(),
             refused_kinds: draft.refused_kinds(),
             is_untrusted: draft.is_untrusted(),
             checked: Mutex::new((Arc::downgrade(manifest), agent_state)),
             answer: Mutex::default(),
+            _before_stop: broker.stopping_since.get().is_none().then(|| broker.streams.token()),
             broker,
             bearer,
             request,
             approved,
-            manifest,
-            unlocked,
+            session,
+            runtime,
         }
+    }
+
+    fn conduct<'c>(&'c self, caller: &'c Caller) -> Conduct<'c> {
+        Conduct { caller, runtime: self.runtime, recorder: &self.broker.recorder }
     }
 
     /// Fails once the token, grant or secret has gone, or the call would no longer be allowed.
@@ -128,29 +140,20 @@ impl<'a> StreamMonitor<'a> {
 
     fn check(&self, bytes: &[u8], refused_kinds: Kinds) -> Result<(), Refusal> {
         self.may_go_on()?;
-        let Self { broker, caller, unlocked, .. } = self;
-        let checked = broker.inspect(caller, Some(self.operation), [bytes], unlocked);
-        checked.and_then(|()| gate::check_part(refused_kinds, bytes)).inspect_err(|refusal| {
+        let caller = self.caller.borrow();
+        let (conduct, detector) = (self.conduct(&caller), self.session.leak_detector());
+        let checked = conduct.inspect(&detector, Some(&self.operation), [bytes]);
+        checked.and_then(|_| gate::check_part(refused_kinds, bytes)).inspect_err(|refusal| {
             if refusal.code == Code::SensitiveArgument {
-                broker.count_denial(
-                    caller.agent(),
-                    Denier::Policy,
-                    self.manifest,
-                    &unlocked.runtime,
-                );
+                conduct.count_denial(Denier::Policy, self.broker.manifest().policy.suspend);
             }
         })
     }
 
-    async fn classify(
-        &self,
-        classifier: &Classifier,
-        piece: &[u8],
-        text: &str,
-    ) -> Option<&'static str> {
+    async fn classify(&self, piece: &[u8], text: &str) -> Result<Option<&'static str>, Refusal> {
         // A piece can begin and end within a character.
         if piece.utf8_chunks().map(|chunk| chunk.invalid().len()).sum::<usize>() > 6 {
-            return Some(UNJUDGED);
+            return Ok(Some(UNJUDGED));
         }
         let text = {
             let context = &mut self.answer.lock().context;
@@ -159,17 +162,21 @@ impl<'a> StreamMonitor<'a> {
                 text[text.floor_char_boundary(text.len().saturating_sub(CONTEXT))..].to_owned();
             text
         };
-        self.broker.classify(classifier, text, self.manifest, self.unlocked).await
+        let state = self.broker.state.load_full();
+        state.unlocked.as_ref().ok_or_else(Refusal::locked)?;
+        Ok(self.broker.classify(&state, text).await)
     }
 }
 
 impl Monitor for StreamMonitor<'_> {
     async fn withdrawal(&self) -> Refusal {
-        let (mut seconds_left, mut tick) = (LAST_SECONDS, Instant::now() + SECOND);
+        let (began, mut tick) = (Instant::now(), Instant::now() + SECOND);
+        let is_over =
+            |since: &Instant| since.elapsed() >= GRACE && began.elapsed() >= SHORTEST_GRACE;
         // Not one message may follow a taint, and one may have come since the rules were asked.
         let mut is_due = self.request.is_websocket;
-        while seconds_left > 0 {
-            let news = self.request.is_websocket.then(|| self.broker.tainted.notified());
+        while !self.broker.stopping_since.get().is_some_and(is_over) {
+            let news = self.request.is_websocket.then(|| self.runtime.agent_states.next_mark());
             if let Some(Err(refusal)) =
                 std::mem::replace(&mut is_due, true).then(|| self.may_go_on())
             {
@@ -177,10 +184,7 @@ impl Monitor for StreamMonitor<'_> {
             }
             tokio::select! {
                 Some(()) = OptionFuture::from(news) => {}
-                () = tokio::time::sleep_until(tick) => {
-                    tick = Instant::now() + SECOND;
-                    seconds_left -= u32::from(self.broker.stopping.is_cancelled());
-                }
+                () = tokio::time::sleep_until(tick) => tick = Instant::now() + SECOND,
             }
         }
         Code::OperationFailed.because("the daemon stopped before the answer had ended")
@@ -192,7 +196,7 @@ impl Monitor for StreamMonitor<'_> {
     }
 
     fn settled(&self, bytes: &[u8]) -> usize {
-        self.unlocked.custody.leak_detector().settled(bytes, &self.caller.agent().name)
+        self.session.leak_detector().settled(bytes, &self.caller.borrow().agent().name)
     }
 
     fn check_message(&self, bytes: &[u8]) -> Result<(), Refusal> {
@@ -212,22 +216,21 @@ impl Monitor for StreamMonitor<'_> {
             answer.bytes += piece.len();
             answer.bytes - piece.len() < self.operation.max_response
         };
-        let classifier = self.manifest.policy.classifier.as_ref();
-        let text =
-            (is_read && (is_text || classifier.is_some())).then(|| String::from_utf8_lossy(piece));
+        offload(if is_read { piece.len() * Checks::COST } else { 0 }).await;
+        let has_classifier = self.broker.state.load().manifest.policy.classifier.is_some();
+        let text = (is_read && (is_text || has_classifier)).then(|| String::from_utf8_lossy(piece));
         let detect =
             |text: &str| Checks { injection: true, ..Checks::default() }.json_or_text(text).signs();
         let found = text.as_deref().filter(|_| is_text).map(detect).unwrap_or_default();
         let mut signs: Vec<_> = found.iter().map(Sign::to_string).collect();
-        let verdict = match (classifier, &text) {
-            (Some(classifier), Some(text)) => {
-                Box::pin(self.classify(classifier, piece, text)).await
-            }
-            (Some(_), None) => Some(UNJUDGED),
-            (None, _) => None,
+        let verdict = match &text {
+            _ if !has_classifier => None,
+            Some(text) => Box::pin(self.classify(piece, text)).await?,
+            None => Some(UNJUDGED),
         };
         signs.extend(verdict.map(str::to_owned));
         self.answer.lock().is_flagged = !signs.is_empty();
-        self.broker.flag(self.caller, self.operation, &signs, &self.unlocked.runtime).wait().await
+        let saved = self.conduct(&self.caller.borrow()).flag(&self.operation, &signs);
+        saved.wait().await
     }
 }

@@ -6,11 +6,16 @@ use std::sync::Arc;
 use http::header::CONTENT_LENGTH;
 use serde_json::{Map, Value};
 
-use super::{Broker, Refused, Unlocked};
+use super::Broker;
+use super::deposits::Deposited;
+use super::pipeline::{Admitted, Input};
+use super::recorder::Refused;
+use super::state::{State, Unlocked};
 use crate::audit::{Auditable, Event};
-use crate::gate::{self, MemoryPermit, QuotaPermit};
-use crate::identity::{Bearer, Caller, Granted};
-use crate::manifest::{Manifest, Operation, Sdk};
+use crate::custody::Disclosed;
+use crate::gate::{self, MemoryPermit, QuotaPermit, Ruling};
+use crate::identity::{Bearer, Granted};
+use crate::manifest::{Operation, Sdk};
 use crate::model::{BuiltIn, Call, Code, Host, Refusal, SecretName};
 use crate::request::{Draft, PassthroughRequest, Routes};
 
@@ -27,59 +32,80 @@ pub struct DryRun {
 
 impl Broker {
     /// Decides a call, and sends nothing.
-    pub fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<DryRun, Refused> {
-        self.consult(
-            bearer,
-            Some(call.operation),
-            |caller, unlocked @ Unlocked { custody, runtime }, manifest| {
-                if BuiltIn::named(call.operation).is_some() {
-                    return Err(
-                        Code::InvalidArguments.because("a built-in operation has no dry run")
-                    );
-                }
-                self.inspect(
-                    caller,
-                    manifest.operation(call.operation),
-                    [call.arguments],
-                    unlocked,
-                )?;
-                let granted = Granted::find(caller, manifest, call.operation)?;
-                let draft = Draft::new(granted, call.arguments, manifest)?;
-                let asking = gate::asks(&draft, runtime.agent_states.of(caller))?;
-                let asking = asking.first().map(|rule| rule.scope.name.clone());
-                let secrets = custody.fingerprints(draft.operation())?;
-                runtime.budgets.check(&draft)?;
-                self.record_query(
-                    caller,
-                    &Event::DryRun(&draft.facts(custody.digests(), &secrets)),
-                )?;
-                Ok(DryRun { arguments: draft.arguments(), asking })
-            },
-        )
+    pub async fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<DryRun, Refused> {
+        let state = self.state_for(call.arguments.len()).await;
+        let attempt = || {
+            let admitted = self.admit(&state, bearer)?;
+            if BuiltIn::named(call.operation).is_some() {
+                return Err(Code::InvalidArguments.because("a built-in operation has no dry run"));
+            }
+            let Unlocked { custody, runtime } = admitted.unlocked;
+            let prepared = admitted.prepare(Input::Named(call.operation, call.arguments))?;
+            let ruling = admitted.rule(prepared.draft, None)?;
+            let (draft, asking) = match &ruling {
+                Ruling::Allowed(allowed) => (allowed.draft(), None),
+                Ruling::Ask(draft, rules) => (&**draft, Some(rules[0].scope.name.clone())),
+            };
+            let secrets = custody.fingerprints(draft.operation())?;
+            runtime.budgets.check(draft)?;
+            let event = Event::DryRun(&draft.facts(custody.digests(), &secrets));
+            self.recorder.record_query(&admitted.caller, &event)?;
+            Ok(DryRun { arguments: draft.arguments(), asking })
+        };
+        attempt().map_err(|refusal| self.refuse(bearer, Some(call.operation), refusal))
+    }
+
+    pub async fn deposit(&self, bearer: &Bearer, body: &[u8]) -> Result<Deposited, Refused> {
+        let state = self.state_for(body.len()).await;
+        let attempt = async {
+            let caller = self.admit(&state, bearer)?.caller;
+            self.deposits.accept(&caller, body, &state.manifest, &self.recorder).await
+        };
+        attempt.await.map_err(|refusal| self.refuse(bearer, None, refusal))
+    }
+
+    /// For the resolver's door alone.
+    pub fn resolve(
+        &self,
+        bearer: &Bearer,
+        placeholder: &str,
+        origin: Option<&Host>,
+    ) -> Result<Disclosed, Refused> {
+        self.consult(bearer, None, |Admitted { caller, unlocked, state, .. }| {
+            state.manifest.resolve.as_ref().ok_or_else(|| {
+                Code::RawResolveDisabled.because("raw resolution has been turned off")
+            })?;
+            self.recorder.allow_action(caller)?;
+            unlocked.custody.resolve(caller, placeholder, origin, &self.recorder.audit)
+        })
     }
 
     /// The caller's operations, by name.
     pub fn operations(&self, bearer: &Bearer) -> Result<Vec<Arc<Operation>>, Refused> {
-        self.consult(bearer, None, |caller, _, manifest| Ok(Granted::all(caller, manifest)))
+        self.consult(bearer, None, |it| Ok(Granted::all(&it.caller, it.manifest())))
     }
 
     /// What SDKs need to know of the caller's passthrough operations.
     pub fn sdks(&self, bearer: &Bearer) -> Result<Vec<Sdk>, Refused> {
-        self.consult(bearer, None, |caller, _, manifest| {
+        self.consult(bearer, None, |Admitted { caller, state: State { manifest, .. }, .. }| {
             Ok(Sdk::all(&manifest.spellings(&Granted::all(caller, manifest))))
         })
     }
 
     pub fn operation(&self, bearer: &Bearer, name: &str) -> Result<Arc<Operation>, Refused> {
-        self.consult(bearer, Some(name), |caller, _, manifest| {
-            let granted = Granted::find(caller, manifest, name)?;
-            Ok(manifest.operations[&granted.operation().name].clone())
-        })
+        self.consult(
+            bearer,
+            Some(name),
+            |Admitted { caller, state: State { manifest, .. }, .. }| {
+                Ok(Granted::find(caller, manifest, name)?.operation().clone())
+            },
+        )
     }
 
     /// The names and domains of the secrets behind the caller's operations.
     pub fn secrets(&self, bearer: &Bearer) -> Result<BTreeMap<SecretName, Vec<Host>>, Refused> {
-        self.consult(bearer, None, |caller, Unlocked { custody, .. }, manifest| {
+        self.consult(bearer, None, |Admitted { caller, unlocked, state, .. }| {
+            let (custody, manifest) = (&unlocked.custody, &state.manifest);
             let operations = Granted::all(caller, manifest);
             let names = operations.iter().flat_map(|operation| &operation.secrets).map(|s| &s.name);
             Ok(names
@@ -91,7 +117,7 @@ impl Broker {
     /// They tell of every agent's calls, so they take a grant of their own.
     pub fn metrics(&self, bearer: &Bearer) -> Result<String, Refused> {
         if self.state.load().tokens.may_read_metrics(bearer) {
-            return Ok(self.metrics.render(self.in_flight(), self.is_unlocked()));
+            return Ok(self.recorder.metrics.render(self.in_flight(), self.is_unlocked()));
         }
         let refusal = Code::OperationNotAllowed
             .because("this takes a token from `enigmagent agent add NAME --metrics`");
@@ -119,7 +145,8 @@ impl Broker {
         bearer: &Bearer,
         operation: Option<&str>,
     ) -> Result<QuotaPermit, Refused> {
-        self.consult(bearer, operation, |caller, unlocked, manifest| {
+        self.consult(bearer, operation, |Admitted { caller, unlocked, state, .. }| {
+            let manifest = &state.manifest;
             let may_spare = |name: &&str| {
                 BuiltIn::named(name).is_none() && !unlocked.custody.leak_detector().has_decoys()
             };
@@ -131,13 +158,14 @@ impl Broker {
         })
     }
 
-    /// Whether a composed request's body is read whole: to be searched, to be checked, or for a rule.
+    /// Whether a passthrough request's body is read whole: to be searched, to be checked, or for a rule.
     pub fn checks_body(
         &self,
         bearer: &Bearer,
         request: &PassthroughRequest,
     ) -> Result<bool, Refused> {
-        self.consult(bearer, None, |caller, unlocked, manifest| {
+        self.consult(bearer, None, |Admitted { caller, unlocked, state, .. }| {
+            let manifest = &state.manifest;
             let routes = match Routes::find(caller, manifest, request) {
                 Err(_) if unlocked.custody.leak_detector().has_decoys() => return Ok(true),
                 found => found?,
@@ -160,11 +188,11 @@ impl Broker {
         &self,
         bearer: &Bearer,
         operation: Option<&str>,
-        look: impl FnOnce(&Caller, &Unlocked, &Manifest) -> Result<T, Refusal>,
+        look: impl FnOnce(&Admitted) -> Result<T, Refusal>,
     ) -> Result<T, Refused> {
         let state = self.state.load();
-        (state.admit(bearer))
-            .and_then(|(caller, unlocked)| look(&caller, unlocked, &state.manifest))
+        (self.admit(&state, bearer))
+            .and_then(|admitted| look(&admitted))
             .map_err(|refusal| self.refuse(bearer, operation, refusal))
     }
 }

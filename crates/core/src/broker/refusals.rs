@@ -1,22 +1,13 @@
 //! Letting a request in or turning it away, and the record of the latter.
 
-use std::time::Instant;
-
 use super::Broker;
-use crate::audit::{Event, Source, Who};
+use super::conduct::{self, Conduct};
+use super::recorder::{Failure, Refused};
+use super::state::Unlocked;
+use crate::audit::{Alarm, Event, Who};
 use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
-use crate::model::{ChildId, Code, Peer, Refusal, RequestContext};
-
-/// A refusal that has been through the audit log. A door can answer with no other kind.
-pub struct Refused(pub(super) Refusal);
-
-pub(super) enum Failure {
-    /// Nothing was sent, and the log has yet to hear of it.
-    Unrecorded(Refusal),
-    /// The log has it as a call's outcome.
-    Recorded(Refused),
-}
+use crate::model::{ChildId, Code, Refusal, RequestContext};
 
 impl Broker {
     /// With `within`, only that token and those made from it are good.
@@ -57,40 +48,43 @@ impl Broker {
         let Who { context, agent, child } = caller.who();
         let operation = operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
         let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
-        let _ = self.record_query(
-            &caller,
-            &Event::Refused { context, agent, child, operation, error, rule },
+        let event = Event::Refused { context, agent, child, operation, error, rule };
+        let _ = self.recorder.record_query(&caller, &event);
+        let is_denial = matches!(
+            refusal.code,
+            Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument
         );
-        if let (
-            Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument,
-            Some(unlocked),
-        ) = (refusal.code, &state.unlocked)
-        {
-            self.count_denial(caller.agent(), Denier::Policy, &state.manifest, &unlocked.runtime);
+        if let Some(Unlocked { runtime, .. }) = state.unlocked.as_ref().filter(|_| is_denial) {
+            let conduct = Conduct { caller: &caller, runtime, recorder: &self.recorder };
+            conduct.count_denial(Denier::Policy, state.manifest.policy.suspend);
         }
-        self.counted(refusal)
+        self.recorder.counted(refusal)
     }
 
     /// The same for a request from no known agent.
     pub fn refuse_stranger(&self, context: &RequestContext, refusal: Refusal) -> Refused {
-        let source = if matches!(context.peer, Peer::Admin { .. }) {
-            Source::OperatorSocket
-        } else {
-            Source::Stranger
+        self.recorder.refuse_stranger(context, refusal)
+    }
+
+    /// For a request whose token was no good. The agent that the decoy was planted on is suspended.
+    pub fn inspect_keys<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a [u8]>,
+        context: &RequestContext,
+    ) {
+        let state = self.state.load();
+        let Some(Unlocked { custody, runtime }) = &state.unlocked else { return };
+        let detector = custody.leak_detector();
+        let Some((name, decoy)) = keys.into_iter().find_map(|key| detector.decoy_in(key)) else {
+            return;
         };
-        if self.refusals.admit(source, Instant::now()) {
-            let error = refusal.code;
-            let event = Event::Refused {
-                context,
-                agent: None,
-                child: None,
-                operation: None,
-                error,
-                rule: None,
-            };
-            let _ = self.audit.write(&event);
+        let (cause, secret, agent) = (Alarm::DecoyAsToken, Some(name), decoy.agent.as_ref());
+        let alarm = Event::Alarm { context, agent, child: None, operation: None, cause, secret };
+        self.recorder.raise(&alarm);
+        let holder = agent.and_then(|name| custody.agent(name));
+        if let Some(agent) = holder.filter(|agent| !runtime.agent_states.is_suspended(agent)) {
+            conduct::suspend(agent, "the use of its decoy as a token", runtime, &self.recorder);
         }
-        self.counted(refusal)
     }
 
     pub(super) fn account(
@@ -103,30 +97,5 @@ impl Broker {
             Failure::Unrecorded(refusal) => self.refuse(bearer, operation, refusal),
             Failure::Recorded(refused) => refused,
         }
-    }
-
-    pub(super) fn counted(&self, refusal: Refusal) -> Refused {
-        self.metrics.count_refusal(refusal.code);
-        Refused(refusal)
-    }
-}
-
-impl Refused {
-    pub fn refusal(&self) -> &Refusal {
-        &self.0
-    }
-}
-
-impl Failure {
-    pub fn refusal(&self) -> &Refusal {
-        match self {
-            Self::Unrecorded(refusal) | Self::Recorded(Refused(refusal)) => refusal,
-        }
-    }
-}
-
-impl<T: Into<Refusal>> From<T> for Failure {
-    fn from(refusal: T) -> Self {
-        Self::Unrecorded(refusal.into())
     }
 }

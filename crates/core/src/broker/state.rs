@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use super::messages::Receipts;
-use super::replays::Replays;
 use crate::clock::Certainty;
 use crate::custody::Custody;
-use crate::gate::{AgentStates, ApprovalRequest, Approvals, Budgets, Held};
+use crate::gate::{AgentStates, ApprovalRequest, Approvals, Budgets, Held, Receipts, Replays};
 use crate::identity::{Bearer, Caller, Children, TokenDigest, TokenTable};
 use crate::manifest::Manifest;
 use crate::model::Refusal;
-use crate::store::{Kind, Store, StoreError};
+use crate::store::{Store, StoreError};
+
+/// How much more a byte of arguments can cost when a condition loops over them.
+const LOOP_COST: usize = 64;
 
 /// A change replaces it whole, and each call sees one version.
 pub struct State {
@@ -71,14 +72,27 @@ impl State {
         Ok((caller, unlocked))
     }
 
+    /// About what it costs to check a request of this size, in bytes of JSON.
+    pub(super) fn cost_of_request(&self, bytes: usize) -> usize {
+        bytes.saturating_mul(if self.manifest.policy.has_loops { LOOP_COST } else { 1 })
+    }
+
+    /// Fails once the operation that a call was held for, or one of its keys, is another.
+    pub(super) fn check_unchanged(&self, held: &Held) -> Result<(), Refusal> {
+        let both =
+            self.manifest.operation(held.request.operation.as_str()).zip(self.unlocked.as_ref());
+        let credentials = both.and_then(|(operation, it)| it.custody.credentials_digest(operation));
+        held.check_definition(&self.manifest, credentials.as_deref())
+    }
+
     pub(super) fn review(&self, held: &Held) -> Result<(), Obstacle> {
         let (clock, ApprovalRequest { created, expires, .. }) =
-            (self.tokens.clock(), &held.petition);
+            (self.tokens.clock(), &held.request);
         let now = clock.now() + clock.correction(*created).unwrap_or_default();
-        let Err(refusal) = held.check(&self.manifest, &self.tokens, now) else { return Ok(()) };
+        self.check_unchanged(held).map_err(Obstacle::Final)?;
+        let Err(refusal) = held.check(&self.tokens, now) else { return Ok(()) };
         let is_in_doubt = !clock.doubt(*created, Certainty::Confirmed).is_zero()
-            && !clock.has_surely_passed(*expires, Some(*created))
-            && held.check_definition(&self.manifest).is_ok();
+            && !clock.has_surely_passed(*expires, Some(*created));
         Err(if is_in_doubt { Obstacle::Clock(refusal) } else { Obstacle::Final(refusal) })
     }
 }
@@ -90,9 +104,7 @@ impl RuntimeState {
             children: Arc::new(Children::load(&store)?),
             budgets: Budgets::load(store.clone())?,
             agent_states: AgentStates::load(store.clone())?,
-            approvals: Approvals::of(
-                store.all(Kind::ApprovalRequest)?.into_iter().map(|(_, held)| held),
-            ),
+            approvals: Approvals::load(store.clone())?,
             replays: Replays::default(),
             receipts: Receipts::load(&store)?,
             store,

@@ -1,19 +1,19 @@
-//! The pipeline for a call that an SDK has composed, which waits for an approval and streams.
-
-use std::sync::Arc;
+//! The pipeline for a passthrough call, which waits for an approval and streams.
 
 use hyper::body::Incoming;
 
+use super::Broker;
 use super::monitor::StreamMonitor;
-use super::{Broker, Failure, Refused};
+use super::pipeline::{Input, Prepared};
+use super::recorder::{Failure, Refused};
 use crate::custody::ResponseSender;
-use crate::gate::{Approval, Held, Ruling};
+use crate::gate::{Approval, Ruling, Waiter};
 use crate::identity::Bearer;
-use crate::model::{ApprovalId, Code, OperationName};
-use crate::request::{Draft, PassthroughRequest, Routes};
+use crate::model::{ApprovalId, Code, OperationName, Report};
+use crate::request::PassthroughRequest;
 
-/// One composed request, on its first way through the pipeline or after its approval.
-struct Passage<'a> {
+/// One request, on its first way through the pipeline or after its approval.
+struct PassthroughCall<'a> {
     request: PassthroughRequest<'a>,
     upload: Option<Incoming>,
     responder: &'a mut ResponseSender,
@@ -30,73 +30,59 @@ impl Broker {
         upload: Option<Incoming>,
         responder: &mut ResponseSender,
     ) -> Result<(), Refused> {
-        let mut passage = Passage { request, upload, responder, operation: None };
+        let mut call = PassthroughCall { request, upload, responder, operation: None };
         let attempt = async {
-            let Some(id) = self.pass(bearer, &mut passage, None).await? else { return Ok(()) };
-            let approved = self.wait_in_line(id, passage.responder.unwanted()).await?;
-            Box::pin(self.pass(bearer, &mut passage, Some(approved))).await.map(drop)
+            let Some((id, waiter)) = self.pass(bearer, &mut call, None).await? else {
+                return Ok(());
+            };
+            let approval = self.wait_for_decision(id, waiter, call.responder.unwanted()).await?;
+            Box::pin(self.pass(bearer, &mut call, Some(approval))).await.map(drop)
         };
         let result = attempt.await;
-        result.map_err(|failure| {
-            self.account(bearer, passage.operation.as_ref().map(OperationName::as_str), failure)
-        })
+        let operation = call.operation.as_ref().map(OperationName::as_str);
+        result.map_err(|failure| self.account(bearer, operation, failure))
     }
 
-    /// Returns an id if the request is held.
+    /// Returns what to wait for, if the request is held.
     async fn pass(
         &self,
         bearer: &Bearer,
-        passage: &mut Passage<'_>,
-        approved: Option<(Arc<Held>, Approval)>,
-    ) -> Result<Option<ApprovalId>, Failure> {
-        let state = self.state.load_full();
-        let (manifest, (caller, unlocked)) = (&state.manifest, state.admit(bearer)?);
-        let routes = Routes::find(&caller, manifest, &passage.request);
-        let first = routes.as_ref().ok().map(Routes::first);
-        let draft = routes.and_then(|routes| routes.draft(&passage.request, manifest));
-        // Operations can share a route, and only the one that takes the request may allow a decoy.
-        let asked_for = draft.as_deref().ok().map(Draft::operation).or(first);
-        passage.operation = asked_for.map(|operation| operation.name.clone());
-        let memory = draft.as_ref().map_or(Ok(None), |it| self.gate.let_keep(it, &manifest.listen));
-        self.inspect_passthrough(&caller, asked_for, &passage.request, unlocked).await?;
-        let (draft, _memory) = (draft?, memory?);
-        let operation = draft.operation();
-
-        let held = approved.as_ref().map(|(held, _)| held.clone());
-        let approval = approved.map(|(held, approval)| {
-            let why = "another operation has taken over this route, so nothing was sent; ask again";
-            (held.petition.operation == operation.name)
-                .then_some(())
-                .ok_or(Code::ApprovalDenied.because(why))?;
-            held.check_definition(manifest).map(|()| approval)
-        });
-        let approval = approval.transpose()?;
-        let allowed = match self.rule(draft, approval, unlocked)? {
+        call: &mut PassthroughCall<'_>,
+        approval: Option<Approval>,
+    ) -> Result<Option<(ApprovalId, Waiter)>, Failure> {
+        let state = self.state_for(call.request.texts().map(<[u8]>::len).sum()).await;
+        let admitted = self.admit(&state, bearer)?;
+        // In this order, since `lock` returns once the session has been dropped.
+        let session = admitted.unlocked.custody.session().clone();
+        let runtime = admitted.unlocked.runtime.clone();
+        let Prepared { draft, inspected, memory: _memory } =
+            admitted.prepare(Input::Passthrough(call.request, &mut call.operation))?;
+        let held = approval.as_ref().map(|approval| approval.held().clone());
+        let allowed = match admitted.rule(draft, approval)? {
             Ruling::Allowed(allowed) => allowed,
             // Nobody could be shown a body that has yet to arrive.
-            Ruling::Ask(..) if passage.upload.is_some() => {
-                return Err(Code::BrokerBusy
-                    .because("a rule has just begun to apply; try again")
-                    .into());
+            Ruling::Ask(..) if call.upload.is_some() => {
+                let why = "a rule has just begun to apply; try again";
+                return Err(Code::BrokerBusy.because(why).into());
             }
             Ruling::Ask(draft, rules) => {
-                return Ok(Some(self.hold_in_line(&draft, &rules, manifest, unlocked)?));
+                let (pending, waiter) = Box::pin(admitted.ask(&draft, &rules, true)).await?;
+                return Ok(Some((pending.approval, waiter)));
             }
         };
-        let monitor = StreamMonitor::new(
-            self,
-            bearer,
-            passage.request,
-            allowed.draft(),
-            held,
-            manifest,
-            unlocked,
-        );
-        let (recorded, open) = self.clear(allowed, manifest, unlocked).await?;
-        let (report, result) = unlocked
-            .custody
-            .relay(recorded, passage.upload.take(), passage.responder, &monitor)
-            .await;
-        self.conclude(open, &report, result).await.map(|()| None)
+        let started = (allowed.draft(), admitted.manifest());
+        let monitor =
+            StreamMonitor::new(self, bearer, call.request, started, held, &session, &runtime);
+        let (recorded, open) = self.clear(&admitted, allowed, &runtime).await?;
+        let custody = &admitted.unlocked.custody;
+        let relay = custody.relay(recorded, inspected, call.responder, &monitor).await;
+        // A stream can last for hours, and must not keep a whole manifest and vault in memory.
+        drop(admitted);
+        drop(state);
+        let (report, result) = match relay {
+            Ok(relay) => relay.run(call.upload.take(), call.responder, &monitor).await,
+            Err(refusal) => (Report::default(), Err(refusal)),
+        };
+        open.conclude(&report, result).await.map(|()| None)
     }
 }

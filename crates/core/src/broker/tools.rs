@@ -22,7 +22,7 @@ impl Broker {
                     Code::NotFound.because("the daemon has no such tool; run `enigmagent reload`")
                 })?;
             let action = Action::ToolsList { service: operation.service.name.clone() };
-            self.audit.write(&Event::Operator { context, action: &action })?;
+            self.recorder.audit.write(&Event::Operator { context, action: &action })?;
             Ok(unlocked.custody.tools(operation))
         };
         Ok(prepare().map_err(|refusal| self.refuse_stranger(context, refusal))?.await)

@@ -1,4 +1,4 @@
-//! One call's use of a channel. Every request leaves through here, with the service's `auth` on it.
+//! One call's use of an upstream. Every request leaves through here, with the service's `auth` on it.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::model::{AgentName, Refusal};
 
 pub struct AuthenticatedClient {
     pub upstream: Arc<Upstream>,
-    /// While a call holds it, the channel's scrubber knows it.
+    /// While a call holds it, the upstream's scrubber knows it.
     token: Option<Arc<Issued>>,
     /// Whoever saw one could send the signed request again, past every limit.
     signatures: Mutex<Vec<Arc<Needles>>>,

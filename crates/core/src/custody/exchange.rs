@@ -20,11 +20,7 @@ use crate::manifest::{Capture, FailureTest, Operation, Returns};
 use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};
 use crate::scan::Checks;
-
-/// A larger body is filtered on another thread, so that it holds up no other call.
-const FILTER_INLINE: usize = 256 << 10;
-/// The same if the detectors read it too.
-const SCREEN_INLINE: usize = 64 << 10;
+use crate::schedule::offload;
 
 /// What an answer holds for the agent, and what for the vault. A secret that the API has made is
 /// kept even if the agent gets an error.
@@ -35,12 +31,11 @@ pub struct Processed {
     pub failure: Option<Arc<str>>,
 }
 
-/// All that filtering needs, so that another thread can do it.
-struct Filter {
-    authenticated: Arc<AuthenticatedClient>,
-    returns: Returns,
-    captures: Vec<Capture>,
-    failures: Arc<[FailureTest]>,
+struct Filter<'a> {
+    authenticated: &'a AuthenticatedClient,
+    returns: &'a Returns,
+    captures: &'a [Capture],
+    failures: &'a [FailureTest],
     checks: Checks,
     /// The part of the body that the agent asked for, if more was fetched.
     shown: Option<Range<u64>>,
@@ -48,7 +43,7 @@ struct Filter {
 
 pub async fn exchange(
     draft: &Draft<'_>,
-    authenticated: &Arc<AuthenticatedClient>,
+    authenticated: &AuthenticatedClient,
     progress: &mut Progress,
 ) -> Result<Processed, Refusal> {
     let operation = draft.operation();
@@ -89,7 +84,7 @@ pub async fn exchange(
         is_unframed: !is_framed,
     };
     let filter = Filter { shown: shown.map(|part| part.shown), ..Filter::of(draft, authenticated) };
-    let processed = filter.run(body).await?;
+    let processed = filter.run(body).await;
     Ok(Processed { failure: failure.or(processed.failure), ..processed })
 }
 
@@ -97,9 +92,9 @@ pub async fn exchange(
 pub async fn filter(
     body: Body,
     draft: &Draft<'_>,
-    authenticated: &Arc<AuthenticatedClient>,
+    authenticated: &AuthenticatedClient,
 ) -> Result<Processed, Refusal> {
-    Filter::of(draft, authenticated).run(body).await
+    Ok(Filter::of(draft, authenticated).run(body).await)
 }
 
 /// Sends a JSON body of the daemon's own, and returns the status of the answer.
@@ -124,31 +119,22 @@ pub async fn post(
     Ok(status)
 }
 
-impl Filter {
-    fn of(draft: &Draft, authenticated: &Arc<AuthenticatedClient>) -> Self {
-        let Operation { returns, captures, failures, guard, .. } = draft.operation();
-        Self {
-            authenticated: authenticated.clone(),
-            returns: returns.clone(),
-            captures: captures.clone(),
-            failures: failures.clone(),
-            checks: Checks { redact: guard.redact, injection: draft.is_untrusted() },
-            shown: None,
-        }
+impl<'a> Filter<'a> {
+    fn of(draft: &Draft<'a>, authenticated: &'a AuthenticatedClient) -> Self {
+        let Operation { returns, captures, failures, guard, .. } = &**draft.operation();
+        let checks = Checks { redact: guard.redact, injection: draft.is_untrusted() };
+        Self { authenticated, returns, captures, failures, checks, shown: None }
     }
 
-    async fn run(self, body: Body) -> Result<Processed, Refusal> {
-        let inline = if self.checks.is_empty() { FILTER_INLINE } else { SCREEN_INLINE };
-        if body.bytes.len() <= inline {
-            return Ok(self.process(body));
-        }
-        let processed = crate::sys::spawn_wiped(move || self.process(body)).await;
-        processed.ok_or_else(|| Code::OperationFailed.because("the answer could not be filtered"))
+    async fn run(self, body: Body) -> Processed {
+        let cost = if self.checks.is_empty() { 1 } else { Checks::COST };
+        offload(body.bytes.len() * cost).await;
+        self.process(body)
     }
 
     fn process(&self, mut body: Body) -> Processed {
         let failure =
-            body.is_success.then(|| failure::in_body(&self.failures, &body.bytes)).flatten();
+            body.is_success.then(|| failure::in_body(self.failures, &body.bytes)).flatten();
         let found: Vec<_> = self.captures.iter().map(|capture| values_at(capture, &body)).collect();
         let upstream = &self.authenticated.upstream;
         if !found.is_empty() {
@@ -168,7 +154,7 @@ impl Filter {
                 .because(format!("the API's answer has no single string to capture as {name}"))),
             None if !self.returns.has_data() => Ok(Screened::default()),
             None => {
-                // Other captures may have displaced these from the channel's values already.
+                // Other captures may have displaced these from the upstream's values already.
                 let values = found.iter().flatten().map(|value| value.as_str());
                 self.data(&mut body, (!found.is_empty()).then(|| Needles::of_sent(values)))
             }
@@ -186,7 +172,7 @@ impl Filter {
             (body.bytes, masked_in_part) = (part, stream.masked());
         }
         let scrubber = self.authenticated.scrubber_with(captured);
-        let data = filter::data(body, &self.returns, &scrubber)?;
+        let data = filter::data(body, self.returns, &scrubber)?;
         let is_exact = matches!(self.returns, Returns::Text);
         let screened = filter::screen(data, self.checks, is_exact, &scrubber);
         Ok(Screened { masked: masked_in_part + scrubber.masked(), ..screened })

@@ -14,6 +14,9 @@ pub struct LeakDetector {
     pub(super) issued: Arc<Values>,
 }
 
+/// The proof that a request has been searched, and holds no secret.
+pub struct Inspected(());
+
 pub enum Leak {
     /// With no name, it is a minted token, or the text was too much like some secret to tell.
     Secret(Option<SecretName>),
@@ -32,7 +35,17 @@ impl LeakDetector {
         }
     }
 
-    pub fn find(&self, text: &[u8], sender: &AgentName, minds_decoys: bool) -> Option<Leak> {
+    pub fn inspect<'t>(
+        &self,
+        texts: impl IntoIterator<Item = &'t [u8]>,
+        sender: &AgentName,
+        minds_decoys: bool,
+    ) -> Result<Inspected, Leak> {
+        let leak = texts.into_iter().find_map(|text| self.find(text, sender, minds_decoys));
+        leak.map_or(Ok(Inspected(())), Err)
+    }
+
+    fn find(&self, text: &[u8], sender: &AgentName, minds_decoys: bool) -> Option<Leak> {
         if minds_decoys && let Some((name, _)) = self.decoy_in(text) {
             return Some(Leak::Decoy(name.clone()));
         }

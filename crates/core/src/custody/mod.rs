@@ -27,21 +27,22 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 pub use auth::{DeviceCode, Polled, SignIn};
 pub use deposit::Deposit;
 pub use disclose::{Disclosed, Recipient};
 pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
-pub use leaks::{Leak, LeakDetector};
-pub use relay::{Flow, Monitor, Relayed, ResponseReceiver, ResponseSender};
+pub use leaks::{Inspected, Leak, LeakDetector};
+pub use relay::{Flow, Monitor, Relay, Relayed, ResponseReceiver, ResponseSender};
 pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secret::{Entered, Secret};
 
 use crate::audit::{Digest, Digests, Recorded};
-use crate::gate::{MemoryPermit, Permit};
+use crate::gate::{Marked, MemoryPermit};
 use crate::identity::Agent;
-use crate::manifest::{Manifest, Operation, Returns, SecretUse};
+use crate::manifest::{Manifest, Operation, Returns, Role, SecretUse};
 use crate::model::{AgentName, Changes, Code, Host, Refusal, Report, SecretName};
 use catalog::Catalog;
 use egress::Progress;
@@ -50,12 +51,15 @@ use filter::{Screened, Summary};
 use upstreams::Upstreams;
 use vault::{Content, Version};
 
+/// If the daemon is later than this for a timeout, as after SIGSTOP, it reads on for as long.
+const CATCHING_UP: Duration = Duration::from_millis(100);
+
 /// One revision of the vault, joined with one version of the manifest.
 pub struct Custody {
     content: Arc<Content>,
     manifest: Arc<Manifest>,
     /// For each service and store, made when it is first called.
-    upstreams: Vec<Upstreams>,
+    upstreams: Vec<Arc<Upstreams>>,
     /// Dropped last.
     session: Arc<Session>,
 }
@@ -97,30 +101,43 @@ impl Session {
         })
     }
 
+    pub fn leak_detector(&self) -> LeakDetector {
+        LeakDetector { catalog: self.catalog.load_full(), issued: self.minted.issued() }
+    }
+
     /// Ends the calls that are now waiting for an API.
     pub fn cut_calls(&self) {
         self.locking.notify_waiters();
     }
 
-    /// Ends `work` after `timeout`, or when the vault is being locked.
+    /// Ends `work` after `timeout`, or when the vault is being locked. The work is asked first, so
+    /// an answer that came in time counts even if the daemon gets to it late.
     async fn bounded<T>(
         &self,
         timeout: Duration,
         late: impl FnOnce() -> Refusal,
         work: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
+        let (deadline, mut work) = (Instant::now() + timeout, std::pin::pin!(work));
+        let timed = async {
+            match timeout_at(deadline, &mut work).await {
+                Err(_) if deadline.elapsed() > CATCHING_UP => {
+                    timeout_at(Instant::now() + CATCHING_UP, work).await
+                }
+                ended => ended,
+            }
+        };
         tokio::select! {
             biased;
             () = self.locking.notified() => Err(Refusal::locked()),
-            () = tokio::time::sleep(timeout) => Err(late()),
-            result = work => result,
+            ended = timed => ended.unwrap_or_else(|_| Err(late())),
         }
     }
 }
 
 impl Custody {
     pub fn new(content: Arc<Content>, manifest: Arc<Manifest>, session: Arc<Session>) -> Self {
-        let upstreams = manifest.secrets_by_service.iter().map(|_| Upstreams::default()).collect();
+        let upstreams = manifest.secrets_by_service.iter().map(|_| Arc::default()).collect();
         session.catalog.store(Catalog::new(&content, &manifest, &session.catalog.load()).into());
         Self { content, manifest, session, upstreams }
     }
@@ -167,10 +184,19 @@ impl Custody {
     }
 
     pub fn leak_detector(&self) -> LeakDetector {
-        LeakDetector {
-            catalog: self.session.catalog.load_full(),
-            issued: self.session.minted.issued(),
-        }
+        self.session.leak_detector()
+    }
+
+    /// It differs once the operator has replaced a key of the operation. `None` if one is unusable.
+    pub fn credentials_digest(&self, operation: &Operation) -> Option<String> {
+        let set_by_operator = operation.secrets.iter().filter(|used| used.role != Role::Renewed);
+        let fingerprint =
+            |used| Some(self.admit(used).ok()?.value.fingerprint(self.digests()).to_string());
+        set_by_operator.map(fingerprint).collect()
+    }
+
+    pub fn session(&self) -> &Arc<Session> {
+        &self.session
     }
 
     pub fn agent(&self, name: &AgentName) -> Option<&Agent> {
@@ -182,17 +208,16 @@ impl Custody {
         self.content.secrets.get(name).map(|entry| &*entry.current.binding.domains)
     }
 
-    /// Makes the call. It takes the permit, and only once the log has its record.
-    pub async fn send(&self, call: Recorded<Permit<'_>>) -> Outcome {
+    /// Makes the call. It takes the proofs of every earlier step.
+    pub async fn send(&self, call: Recorded<Marked<'_>>, _: Inspected) -> Outcome {
         let permit = call.into_inner();
         let (draft, operation) = (permit.draft(), permit.draft().operation());
         let mut progress = Progress { memory: permit.memory_for_answer(), ..Progress::default() };
         let processed = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
-                let authenticated = Arc::new(
-                    self.authenticated(operation).await?.read_by(&draft.caller().agent().name),
-                );
+                let authenticated =
+                    self.authenticated(operation).await?.read_by(&draft.caller().agent().name);
                 match &operation.tool {
                     Some(tool) => {
                         Box::pin(remote::call(tool, draft, &authenticated, &mut progress)).await
@@ -267,17 +292,17 @@ impl Custody {
     ///
     /// The runtime sleeps for whole milliseconds from its last event, and so would pass on where
     /// in a millisecond the API answered. A thread sleeps through the last stretch exactly.
-    pub async fn wait_until(&self, due: tokio::time::Instant) {
+    pub async fn wait_until(&self, due: Instant) {
         let near = due - Duration::from_millis(3);
-        if tokio::time::timeout_at(near, self.session.locking.notified()).await.is_err() {
-            let rest = move || std::thread::sleep(due - tokio::time::Instant::now());
+        if timeout_at(near, self.session.locking.notified()).await.is_err() {
+            let rest = move || std::thread::sleep(due - Instant::now());
             let _ = tokio::task::spawn_blocking(rest).await;
         }
     }
 
     /// Closes connections that have been idle for too long, and forgets expired tokens.
     pub fn sweep(&self) {
-        self.upstreams.iter().for_each(Upstreams::sweep);
+        self.upstreams.iter().for_each(|upstreams| upstreams.sweep());
         self.session.issued.sweep();
         self.session.links.sweep();
     }

@@ -1,20 +1,19 @@
 //! Reading the value behind a reference from HashiCorp Vault or OpenBao (KV version 2).
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::auth::{Answer, Asking, Issued, Term, late};
+use super::auth::{Answer, Issued, Term, late};
 use super::authenticated::AuthenticatedClient;
 use super::egress::{Outgoing, Progress};
 use super::upstream::Upstream;
-
 use super::{Custody, Secret};
-use crate::manifest::{AppRole, Encoding, Store};
+use crate::manifest::Store;
 use crate::model::{Code, Reference, Refusal, SecretName};
 use crate::request::Escape;
 
@@ -64,7 +63,7 @@ async fn read(
     let (path, since) = (format!("{}/v1/{}", store.base, segments.join("/")), SystemTime::now());
     let request = || {
         let mut outgoing = Outgoing::own(Method::GET, &path, Bytes::new())?;
-        add_namespace(&mut outgoing, store);
+        upstream.add_namespace(&mut outgoing);
         Ok(outgoing)
     };
     let mut may_log_in_again = true;
@@ -94,34 +93,5 @@ async fn read(
         _ => Err(Code::SecretUnavailable.because(
             "the secret store has no text of 1 byte to 64 KiB in that field; tell the operator",
         )),
-    }
-}
-
-pub(super) async fn log_in(
-    asking: Asking<'_>,
-    role: &AppRole,
-    since: SystemTime,
-) -> Result<Issued, Refusal> {
-    let body = json!({
-        "role_id": asking.credentials.render(&role.role_id)?,
-        "secret_id": asking.credentials.render(&role.secret_id)?,
-    });
-    let stores = &asking.upstream.manifest.stores;
-    let finish = |outgoing: &mut Outgoing| {
-        stores.get(&asking.upstream.service.name).inspect(|store| add_namespace(outgoing, store));
-        Ok(())
-    };
-    let answer =
-        asking.post(&asking.issuer.path, (Encoding::Json, body.to_string()), finish).await?;
-    let auth = &answer.succeeded("the operator should check the store's AppRole")?.json["auth"];
-    // Zero stands for no end.
-    let seconds = auth["lease_duration"].as_u64().filter(|seconds| *seconds > 0);
-    let term = Term::of_token(since, seconds.map_or(Duration::MAX, Duration::from_secs));
-    Issued::bearer(auth["client_token"].as_str(), term)
-}
-
-fn add_namespace(outgoing: &mut Outgoing, store: &Store) {
-    if let Some(namespace) = &store.namespace {
-        outgoing.headers.insert("x-vault-namespace", namespace.clone());
     }
 }

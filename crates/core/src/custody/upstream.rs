@@ -3,24 +3,27 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::HeaderValue;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::Session;
-use super::auth::{self, Key};
+use super::auth::{Key, sigv4};
 use super::credentials::Credentials;
-use super::egress::{Dialer, Identity, Pool};
+use super::egress::{Dialer, Identity, Outgoing, Pool};
 use super::filter::scrub::Needles;
 use super::vault::{Content, Entry};
-use crate::manifest::{Manifest, Role, SecretUse, Service};
-use crate::model::{Refusal, printable};
+use crate::manifest::{Auth, Login, Manifest, Role, SecretUse, Service};
+use crate::model::{Refusal, SecretName, printable};
 
 pub struct Upstream {
     pub service: Arc<Service>,
-    pub manifest: Arc<Manifest>,
-    /// The vault, with the values of the service's references filled in.
-    pub content: Arc<Content>,
-    /// Only a [`AuthenticatedClient`] sends through it, or a request would lack its `auth`.
+    /// If the service is a secret store that has one.
+    namespace: Option<HeaderValue>,
+    /// The service's part of the vault, with the values of its references filled in.
+    pub content: Content,
+    /// Only an [`AuthenticatedClient`] sends through it, or a request would lack its `auth`.
     pub pool: Arc<Pool>,
     pub issuer: Option<Arc<Pool>>,
     /// Under which the session keeps the service's token.
@@ -29,15 +32,15 @@ pub struct Upstream {
     sent: Arc<Needles>,
     /// For those that its host has minted, up to an edition.
     minted: Mutex<(u64, Arc<Needles>)>,
-    /// Dropped last. Work that outlives its call holds the channel, and so `lock` waits for it.
+    /// Dropped last. Work that outlives its call holds the upstream, and so `lock` waits for it.
     pub session: Arc<Session>,
 }
 
 impl Upstream {
     pub fn new(
         service: &Arc<Service>,
-        manifest: &Arc<Manifest>,
-        content: Arc<Content>,
+        manifest: &Manifest,
+        content: Content,
         session: &Arc<Session>,
     ) -> Result<Arc<Self>, Refusal> {
         // What one operation sends, another may read back, so all of the service's secrets count, and so do
@@ -61,7 +64,7 @@ impl Upstream {
             .collect();
         let to = |host| Credentials { content: &content, uses, host };
         let derived =
-            service.auth.as_ref().and_then(|own| auth::derived(own, to(&service.endpoint.host)));
+            service.auth.as_ref().and_then(|own| derived(own, to(&service.endpoint.host)));
         let pem =
             service.client_certificate.as_ref().map(|text| to(&service.endpoint.host).render(text));
         let identity = pem.map(|pem| Identity::from_pem(&pem?)).transpose()?;
@@ -81,7 +84,7 @@ impl Upstream {
             issuer: service.issuer.as_ref().map(|issuer| pool(&issuer.service)),
             key: key(service, &content),
             service: service.clone(),
-            manifest: manifest.clone(),
+            namespace: manifest.stores.get(&service.name).and_then(|store| store.namespace.clone()),
             minted: Mutex::new((0, Needles::of_sent([]).into())),
             sent,
             content,
@@ -93,6 +96,12 @@ impl Upstream {
     pub fn own_credentials(&self) -> Credentials<'_> {
         let Service { secrets, endpoint, .. } = &*self.service;
         Credentials { content: &self.content, uses: secrets, host: &endpoint.host }
+    }
+
+    pub fn add_namespace(&self, outgoing: &mut Outgoing) {
+        if let Some(namespace) = &self.namespace {
+            outgoing.headers.insert("x-vault-namespace", namespace.clone());
+        }
     }
 
     /// Tells the operator of a credential that could not be had.
@@ -111,6 +120,31 @@ impl Upstream {
 
     pub fn sweep(&self) {
         self.issuer.iter().chain([&self.pool]).for_each(|pool| pool.sweep());
+    }
+}
+
+/// Each secret that an [`Upstream`] of this service is made from.
+pub fn secrets_of<'a>(
+    service: &'a Service,
+    manifest: &'a Manifest,
+) -> impl Iterator<Item = &'a SecretName> {
+    let uses = manifest.secrets_by_service[service.index].iter().chain(&service.secrets);
+    let captured = manifest.captures.get(&service.endpoint.host).into_iter().flatten();
+    uses.map(|wanted| &wanted.name).chain(captured)
+}
+
+/// What an API could echo of the operator's own secrets, besides their usual encodings.
+fn derived(auth: &Auth, credentials: Credentials) -> Option<Vec<String>> {
+    match auth {
+        Auth::Basic(Login(text)) if text.secrets().next().is_some() => {
+            let login = credentials.render(text).ok()?;
+            Some(vec![BASE64_STANDARD.encode(&login), login])
+        }
+        Auth::Aws(aws) => {
+            let token = credentials.render(aws.session_token.as_ref()?).ok()?;
+            Some(vec![sigv4::as_s3_repeats(aws, &token)?])
+        }
+        _ => None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which channel a call gets. A service has one for each set of values that its secrets have.
+//! Which upstream a call gets. A service has one for each set of values that its secrets have.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -7,8 +7,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::authenticated::AuthenticatedClient;
-use super::upstream::Upstream;
-use super::vault::Content;
+use super::upstream::{Upstream, secrets_of};
 use super::{Custody, Secret};
 use crate::manifest::{Operation, SecretUse, Service};
 use crate::model::{Refusal, SecretName};
@@ -26,6 +25,13 @@ pub struct Upstreams {
 type Values = BTreeMap<SecretName, Arc<Secret>>;
 
 impl Upstreams {
+    /// `None` until it has been called.
+    fn service(&self) -> Option<Arc<Service>> {
+        let filled = self.filled.lock();
+        let mut made = self.local.get().into_iter().flatten().chain(&filled.1);
+        made.next().map(|upstream| upstream.service.clone())
+    }
+
     pub fn sweep(&self) {
         let filled = self.filled.lock();
         self.local
@@ -38,6 +44,28 @@ impl Upstreams {
 }
 
 impl Custody {
+    /// Keeps the connections of each service that a change of the vault does not concern.
+    pub fn take_over_connections(&mut self, earlier: &Self) {
+        if !Arc::ptr_eq(&self.manifest, &earlier.manifest)
+            || !Arc::ptr_eq(&self.session, &earlier.session)
+        {
+            return;
+        }
+        let is_same = |name: &SecretName| match (
+            self.content.secrets.get(name),
+            earlier.content.secrets.get(name),
+        ) {
+            (Some(new), Some(old)) => new.is_sent_as(old),
+            (new, old) => new.is_none() && old.is_none(),
+        };
+        for (own, theirs) in self.upstreams.iter_mut().zip(&earlier.upstreams) {
+            let service = theirs.service();
+            if service.is_some_and(|service| secrets_of(&service, &self.manifest).all(is_same)) {
+                *own = theirs.clone();
+            }
+        }
+    }
+
     /// Gets all that a request of this operation needs: values from stores, and then a token.
     pub(super) async fn authenticated(
         &self,
@@ -70,8 +98,17 @@ impl Custody {
     }
 
     pub(super) fn local_upstream(&self, service: &Arc<Service>) -> Result<Arc<Upstream>, Refusal> {
-        let make = || Upstream::new(service, &self.manifest, self.content.clone(), &self.session);
+        let make = || self.new_upstream(service, &Values::new());
         self.upstreams[service.index].local.get_or_init(make).clone()
+    }
+
+    fn new_upstream(
+        &self,
+        service: &Arc<Service>,
+        values: &Values,
+    ) -> Result<Arc<Upstream>, Refusal> {
+        let content = self.content.part(secrets_of(service, &self.manifest), values);
+        Upstream::new(service, &self.manifest, content, &self.session)
     }
 
     async fn filled_upstream(
@@ -110,7 +147,6 @@ impl Custody {
         if let Some(upstream) = upstream {
             return Ok(upstream.clone());
         }
-        let content = Arc::new(Content::with_values(&self.content, values));
-        Ok(upstream.insert(Upstream::new(service, &self.manifest, content, &self.session)?).clone())
+        Ok(upstream.insert(self.new_upstream(service, values)?).clone())
     }
 }

@@ -10,6 +10,8 @@ use std::time::Instant;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
 
 use super::saved::Saved;
 use crate::clock::Certainty;
@@ -25,6 +27,7 @@ const GAIN: f64 = 0.1;
 pub struct AgentStates {
     store: Arc<Store>,
     all: Mutex<foldhash::HashMap<Key, Entry>>,
+    marks: Notify,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -81,7 +84,7 @@ struct Record {
 
 /// One row.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct StoredStanding(Key, Record);
+pub(super) struct StoredAgentState(Key, Record);
 
 /// An agent's `clearances` and `resumptions`.
 pub type Counters = (u32, u32);
@@ -91,7 +94,7 @@ impl AgentStates {
         let rows = store.all::<(Key, Record)>(Kind::AgentState)?.into_iter();
         let all =
             rows.map(|(_, (key, record))| (key, Entry { record, ..Entry::default() })).collect();
-        Ok(Self { store, all: Mutex::new(all) })
+        Ok(Self { store, all: Mutex::new(all), marks: Notify::new() })
     }
 
     /// The row for an agent of which nothing is known any more. It may have read anything.
@@ -185,7 +188,15 @@ impl AgentStates {
             }
             self.save(&key, entry, Durability::PowerLoss);
         }
+        if is_news {
+            self.marks.notify_waiters();
+        }
         (entry.saved.clone(), is_news)
+    }
+
+    /// Returns when any agent has become tainted or flagged.
+    pub fn next_mark(&self) -> Notified<'_> {
+        self.marks.notified()
     }
 
     pub fn suspend(&self, agent: &Agent) {
@@ -245,12 +256,12 @@ impl AgentStates {
 /// restored vault. So the restore clears nothing, and the next `untaint` or `resume` does.
 pub(super) fn restored(
     store: &Store,
-    backup: &[StoredStanding],
+    backup: &[StoredAgentState],
     counters: &BTreeMap<AgentName, Counters>,
 ) -> Result<Vec<Write>, StoreError> {
     let rows = store.all::<(Key, Record)>(Kind::AgentState)?.into_iter();
     let mut all: foldhash::HashMap<_, _> = rows.map(|(_, row)| row).collect();
-    for StoredStanding(key, theirs) in backup {
+    for StoredAgentState(key, theirs) in backup {
         let own = all.entry(key.clone()).or_insert_with(|| theirs.clone());
         own.tainted_in = own.tainted_in.or(theirs.tainted_in);
         own.flagged_in = own.flagged_in.or(theirs.flagged_in);

@@ -1,225 +1,199 @@
-//! The requests that wait for a person. Each is decided once.
+//! The requests that wait for a person. Each is decided once, by whoever claims it.
+//!
+//! A call by name is stored, and only an abridged copy stays in memory. A passthrough request is
+//! not stored, since it ends with its connection.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use foldhash::HashMap;
+use jiff::SignedDuration;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
 
-use super::AgentState;
-use crate::identity::{StoredCaller, TokenTable};
-use crate::manifest::{Manifest, Rule};
-use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
-use crate::request::{Draft, Shown};
-use crate::sys;
+use super::held::{Approval, Held};
+use crate::model::{AgentName, ApprovalId, Code, Refusal};
+use crate::request::Draft;
+use crate::store::{Durability, Kind, Store, StoreError};
 
-#[derive(Default)]
-pub struct Approvals(Mutex<foldhash::HashMap<ApprovalId, (Arc<Held>, Phase)>>);
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Held {
-    pub petition: ApprovalRequest,
-    pub asker: StoredCaller,
-    /// Of the operation and its service, as they were written.
-    #[serde(with = "const_hex::serde::no_prefix")]
-    definition: [u8; 32],
-    /// Its own connection waits with the request, and nothing is stored.
-    pub is_passthrough: bool,
+/// Where a passthrough request learns of the decision.
+pub type Waiter = oneshot::Receiver<Result<Approval, Refusal>>;
+
+pub struct Approvals {
+    store: Arc<Store>,
+    all: Mutex<HashMap<ApprovalId, Entry>>,
+    /// An agent reads results in turn, or a crowd could have a large one read many times at once.
+    readers: Mutex<HashMap<AgentName, Arc<tokio::sync::Mutex<()>>>>,
 }
 
-/// What the operator is shown. It holds the agent's text, and no secret.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ApprovalRequest {
-    pub id: ApprovalId,
-    pub agent: AgentName,
-    pub child: Option<ChildId>,
-    pub tainted: bool,
-    #[serde(default)]
-    pub flagged: bool,
-    pub operation: OperationName,
-    pub description: String,
-    /// The first of `rules`.
-    pub rule: Arc<str>,
-    /// Each rule that asks, by its name and its condition. A row may have been stored without them.
-    #[serde(default)]
-    pub rules: Vec<(Arc<str>, Option<String>)>,
-    pub arguments: Map<String, Value>,
-    pub request: Shown,
-    pub created: Timestamp,
-    pub expires: Timestamp,
+struct Entry {
+    listed: Arc<Held>,
+    /// For a passthrough request.
+    whole: Option<Arc<Held>>,
+    waiter: Option<oneshot::Sender<Result<Approval, Refusal>>>,
+    /// Stands for the operation and its arguments.
+    call: [u8; 16],
+    is_claimed: bool,
 }
 
-#[derive(Clone)]
-pub enum Phase {
-    Pending,
-    /// It can no longer be decided, and its end is not yet known.
-    Deciding,
-    /// For a passthrough request to pick up.
-    Approved,
-    Refused(Refusal),
-}
-
-/// A person's leave for one request.
-pub struct Approval(pub(super) Arc<Held>);
-
-impl Held {
-    pub fn new(
-        draft: &Draft,
-        rules: &[&Rule],
-        AgentState { tainted, flagged, .. }: AgentState,
-        manifest: &Manifest,
-        is_passthrough: bool,
-        created: Timestamp,
-    ) -> Result<Self, Refusal> {
-        let arguments = keep(draft, manifest.listen.max_request)?;
-        let (caller, operation) = (draft.caller(), draft.operation());
-        let petition = ApprovalRequest {
-            id: crate::model::Id(sys::random()),
-            agent: caller.agent().name.clone(),
-            child: caller.who().child,
-            tainted,
-            flagged,
-            operation: operation.name.clone(),
-            description: operation.description.clone(),
-            rule: rules[0].scope.name.clone(),
-            rules: rules.iter().map(|rule| as_written(rule)).collect(),
-            arguments,
-            request: draft.shown(&manifest.listen)?,
-            created,
-            expires: created + manifest.policy.approvals.expire_after,
-        };
-        Ok(Self {
-            petition,
-            asker: caller.asker(),
-            definition: manifest.outline.definition(operation),
-            is_passthrough,
-        })
-    }
-
-    /// Whether its approval answers a rule that asks now. It does not if the rule was not shown,
-    /// or depends on text that the agent has read since.
-    pub(super) fn covers(&self, rule: &Rule, now: AgentState) -> bool {
-        let ApprovalRequest { rules, tainted, flagged, .. } = &self.petition;
-        let reads = |field| rule.when.as_ref().is_some_and(|when| when.reads("agent", field));
-        let was_shown = rules.contains(&as_written(rule))
-            || rules.is_empty() && self.petition.rule == rule.scope.name;
-        was_shown
-            && !(now.tainted && !tainted && reads("tainted")
-                || now.flagged && !flagged && reads("flagged"))
-    }
-
-    /// Why it can no longer be approved, if that is so.
-    pub fn check(
-        &self,
-        manifest: &Manifest,
-        tokens: &TokenTable,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        if now >= self.petition.expires {
-            return Err(Code::ApprovalDenied.because("nobody decided in time, so nothing was sent"));
-        }
-        if tokens.identify(&self.asker.bearer()).is_err() {
-            let why = "the token that asked has expired or been revoked, so nothing was sent";
-            return Err(Code::ApprovalDenied.because(why));
-        }
-        self.check_definition(manifest)
-    }
-
-    pub fn check_definition(&self, manifest: &Manifest) -> Result<(), Refusal> {
-        let current = manifest
-            .operations
-            .get(&self.petition.operation)
-            .map(|now| manifest.outline.definition(now));
-        (current == Some(self.definition)).then_some(()).ok_or_else(|| {
-            Code::ApprovalDenied.because(
-                "the operation has changed since it was asked for, so nothing was sent; ask again",
-            )
-        })
-    }
-}
-
-fn as_written(rule: &Rule) -> (Arc<str>, Option<String>) {
-    (rule.scope.name.clone(), rule.when.as_ref().map(|when| when.text.clone()))
-}
-
-/// The arguments stay in memory until someone decides, and are then read again as an agent's.
-fn keep(draft: &Draft, max_request: usize) -> Result<Map<String, Value>, Refusal> {
-    let is_light = draft.weight_of_arguments() <= max_request.max(1 << 20).saturating_mul(4);
-    let fits = |all: &_| serde_json::to_vec(all).is_ok_and(|text| text.len() <= max_request);
-    is_light.then(|| draft.arguments()).filter(fits).ok_or_else(|| {
-        Code::RequestTooLarge
-            .because("this call needs an approval, and its arguments are too large to wait for one")
-    })
+/// The sole right to one request. The request is gone when this is dropped, unless it is put back.
+pub struct Claim<'a> {
+    approvals: &'a Approvals,
+    held: Arc<Held>,
+    is_put_back: bool,
 }
 
 impl Approvals {
-    pub fn of(stored: impl Iterator<Item = Held>) -> Self {
-        Self(Mutex::new(
-            stored.map(|held| (held.petition.id, (Arc::new(held), Phase::Pending))).collect(),
-        ))
+    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
+        let entry = |held: Held| (held.request.id, Entry::of(&held, &store));
+        let all = HashMap::from_iter(store.map_all(Kind::ApprovalRequest, entry)?);
+        Ok(Self { all: all.into(), readers: Mutex::default(), store })
     }
 
-    pub fn add(&self, held: Arc<Held>, most: usize) -> Result<(), Refusal> {
-        let mut all = self.0.lock();
-        if all.values().filter(|(other, _)| other.petition.agent == held.petition.agent).count()
-            >= most
-        {
+    /// Nobody can decide it until the claim is put back.
+    pub fn add(&self, held: &Held, most: usize) -> Result<(Claim<'_>, Waiter), Refusal> {
+        let (sender, waiter) = oneshot::channel();
+        let entry =
+            Entry { waiter: Some(sender), is_claimed: true, ..Entry::of(held, &self.store) };
+        let (mut all, agent) = (self.all.lock(), &held.request.agent);
+        if all.values().filter(|other| other.listed.request.agent == *agent).count() >= most {
             return Err(Code::LimitExceeded.because(format!(
                 "too many of your calls wait for an approval: the limit is {most}"
             )));
         }
-        all.insert(held.petition.id, (held, Phase::Pending));
-        Ok(())
+        let claim = Claim { approvals: self, held: entry.listed.clone(), is_put_back: false };
+        all.insert(held.request.id, entry);
+        Ok((claim, waiter))
     }
 
-    pub fn get(&self, id: ApprovalId) -> Option<(Arc<Held>, Phase)> {
-        self.0.lock().get(&id).cloned()
+    /// It may be abridged, and someone may be deciding it.
+    pub fn get(&self, id: ApprovalId) -> Option<Arc<Held>> {
+        self.all.lock().get(&id).map(|entry| entry.listed.clone())
+    }
+
+    pub async fn whole(&self, id: ApprovalId) -> Result<Option<Arc<Held>>, StoreError> {
+        let known =
+            self.all.lock().get(&id).map(|it| it.whole.clone().unwrap_or(it.listed.clone()));
+        match known {
+            Some(held) if held.request.is_abridged => {
+                self.store.get(Kind::ApprovalRequest, &id.0).await
+            }
+            known => Ok(known),
+        }
     }
 
     pub fn is_pending(&self, id: ApprovalId) -> bool {
-        matches!(self.0.lock().get(&id), Some((_, Phase::Pending)))
+        self.all.lock().get(&id).is_some_and(|entry| !entry.is_claimed)
     }
 
-    /// Oldest first.
+    /// Oldest first. They may be abridged.
     pub fn pending(&self) -> Vec<Arc<Held>> {
-        let all = self.0.lock();
-        let mut pending: Vec<_> = all
-            .values()
-            .filter(|(_, phase)| matches!(phase, Phase::Pending))
-            .map(|(held, _)| held.clone())
-            .collect();
-        pending.sort_by_key(|held| held.petition.created);
+        let all = self.all.lock();
+        let unclaimed = all.values().filter(|entry| !entry.is_claimed);
+        let mut pending: Vec<_> = unclaimed.map(|entry| entry.listed.clone()).collect();
+        pending.sort_by_key(|held| held.request.created);
         pending
     }
 
+    /// A call by name that waits, from the same token and with the same arguments.
+    pub fn same_as(&self, draft: &Draft) -> Option<Arc<Held>> {
+        let call = self.store.name_of_call(&draft.operation().name, &draft.arguments());
+        let is_same = |Entry { listed, call: own, is_claimed, .. }: &&Entry| {
+            *own == call
+                && !(*is_claimed || listed.is_passthrough)
+                && listed.asker.token_id() == draft.caller().token_id()
+        };
+        self.all.lock().values().find(is_same).map(|entry| entry.listed.clone())
+    }
+
     /// Of all who race to decide a request, one gets it.
-    pub fn claim(&self, id: ApprovalId) -> Option<(Arc<Held>, Approval)> {
-        self.advance(id, |phase| matches!(phase, Phase::Pending))
+    pub fn claim(&self, id: ApprovalId) -> Option<Claim<'_>> {
+        let mut all = self.all.lock();
+        let entry = all.get_mut(&id).filter(|entry| !entry.is_claimed)?;
+        entry.is_claimed = true;
+        Some(Claim { approvals: self, held: entry.listed.clone(), is_put_back: false })
     }
 
-    /// For a passthrough request, once it has been approved.
-    pub fn pick_up(&self, id: ApprovalId) -> Option<(Arc<Held>, Approval)> {
-        self.advance(id, |phase| matches!(phase, Phase::Approved))
-    }
-
-    pub fn set(&self, id: ApprovalId, phase: Phase) {
-        self.0.lock().entry(id).and_modify(|(_, current)| *current = phase);
-    }
-
-    pub fn remove(&self, id: ApprovalId) {
-        self.0.lock().remove(&id);
-    }
-
-    fn advance(
+    /// What [`Claim::end`] has stored.
+    pub async fn result<T: DeserializeOwned>(
         &self,
         id: ApprovalId,
-        is_ready: fn(&Phase) -> bool,
-    ) -> Option<(Arc<Held>, Approval)> {
-        let mut all = self.0.lock();
-        let (held, phase) = all.get_mut(&id).filter(|(_, phase)| is_ready(phase))?;
-        *phase = Phase::Deciding;
-        Some((held.clone(), Approval(held.clone())))
+        reader: &AgentName,
+    ) -> Result<Option<T>, StoreError> {
+        let turn = self.readers.lock().entry(reader.clone()).or_default().clone();
+        let _turn = turn.lock().await;
+        self.store.get(Kind::ApprovalResult, &id.0).await
+    }
+
+    fn change<T>(&self, id: ApprovalId, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.all.lock().get_mut(&id).map(change)
+    }
+}
+
+impl Entry {
+    fn of(held: &Held, store: &Store) -> Self {
+        let call = store.name_of_call(&held.request.operation, &held.request.arguments);
+        Self { listed: held.abridged().into(), whole: None, waiter: None, call, is_claimed: false }
+    }
+}
+
+impl Claim<'_> {
+    /// It may be abridged.
+    pub fn held(&self) -> &Arc<Held> {
+        &self.held
+    }
+
+    /// Keeps the whole of a request that has just been added.
+    pub async fn save(&self, held: Held) -> Result<(), StoreError> {
+        let (id, store) = (held.request.id, &self.approvals.store);
+        if held.is_passthrough {
+            self.approvals.change(id, |entry| entry.whole = Some(held.into()));
+            return Ok(());
+        }
+        let row = store.put(Kind::ApprovalRequest, &id.0, held.request.expires + KEPT_FOR, &held);
+        drop(held);
+        store.commit_in_turn(vec![row]).await
+    }
+
+    /// Lets anyone decide it.
+    pub fn put_back(mut self) -> Arc<Held> {
+        self.is_put_back = true;
+        self.approvals.change(self.held.request.id, |entry| entry.is_claimed = false);
+        self.held.clone()
+    }
+
+    /// For the whole request.
+    pub async fn approval(&self) -> Result<Option<Approval>, StoreError> {
+        Ok(self.approvals.whole(self.held.request.id).await?.map(Approval))
+    }
+
+    /// Stores how a call by name has ended, in place of its request.
+    pub fn end<T: Serialize>(
+        &self,
+        result: &T,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<T> {
+        let (id, store) = (&self.held.request.id.0, &self.approvals.store);
+        let rows = (!self.held.is_passthrough).then(|| {
+            let ended = store.put(Kind::ApprovalResult, id, store.now() + KEPT_FOR, result);
+            vec![store.delete(Kind::ApprovalRequest, id), ended]
+        });
+        store.commit(rows.unwrap_or_default(), Durability::PowerLoss)
+    }
+
+    pub fn tell_waiter(self, decision: Result<Approval, Refusal>) {
+        let waiter = self.approvals.change(self.held.request.id, |entry| entry.waiter.take());
+        drop(self);
+        let _ = waiter.flatten().map(|waiter| waiter.send(decision));
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        if !self.is_put_back {
+            self.approvals.all.lock().remove(&self.held.request.id);
+        }
     }
 }

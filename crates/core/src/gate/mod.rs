@@ -5,10 +5,13 @@ mod allowance;
 mod approvals;
 mod budgets;
 mod charges;
+mod held;
 mod ledger;
 mod lineage;
 mod outgoing;
 mod quota;
+mod receipts;
+mod replays;
 mod rules;
 mod saved;
 mod snapshot;
@@ -16,12 +19,15 @@ mod window;
 
 pub use agent_states::{AgentState, AgentStates, Counters, Denier, Mark};
 pub use allowance::{Allowances, Uncounted};
-pub use approvals::{Approval, ApprovalRequest, Approvals, Held, Phase};
+pub use approvals::{Approvals, Claim, Waiter};
 pub use budgets::{Budgets, Spending};
 pub use charges::is_limited;
+pub use held::{Approval, ApprovalRequest, Held};
 pub use outgoing::{check as check_kinds, check_part};
 pub use quota::{MemoryPermit, QuotaPermit};
-pub use rules::{Allowed, Finding, Ruling, asks, check_again, needs_body, rule};
+pub use receipts::Receipts;
+pub use replays::Replays;
+pub use rules::{Allowed, Finding, Ruling, check_again, needs_body, rule};
 pub use saved::Saved;
 pub use snapshot::Snapshot;
 
@@ -34,7 +40,6 @@ use budgets::Reservation;
 use quota::{Caps, Quota};
 
 pub struct Gate {
-    pub allowances: Allowances,
     calls: Quota,
     waits: Quota,
     memory: Quota,
@@ -49,6 +54,9 @@ pub struct Permit<'a> {
     max_buffered: usize,
 }
 
+/// A permit whose agent is tainted on the disk, if its answer may hold an outsider's text.
+pub struct Marked<'a>(Permit<'a>);
+
 /// What a call holds while it is in flight: its place, and its amounts under each limit.
 pub struct CallGuard<'a> {
     _slot: QuotaPermit,
@@ -58,7 +66,6 @@ pub struct CallGuard<'a> {
 impl Gate {
     pub fn new(connections: usize) -> Self {
         Self {
-            allowances: Allowances::default(),
             calls: Quota::of("calls in flight"),
             waits: Quota::of("requests waiting"),
             memory: Quota::of("bytes of bodies in memory"),
@@ -71,12 +78,12 @@ impl Gate {
         self.connections * 3 / 4
     }
 
-    pub async fn admit<'a>(
+    pub async fn admit<'a, 'b>(
         &'a self,
         allowed: Allowed<'a>,
-        budgets: &'a Budgets,
+        budgets: &'b Budgets,
         limits: &Listen,
-    ) -> Result<(Permit<'a>, CallGuard<'a>), Refusal> {
+    ) -> Result<(Permit<'a>, CallGuard<'b>), Refusal> {
         let room = Caps::shared(self.room_for_calls());
         let each = limits.max_calls_per_agent.min(room.each);
         let caps = Caps { each, all: limits.max_calls.min(room.all) };
@@ -122,13 +129,30 @@ impl Gate {
     }
 }
 
-impl<'a> Permit<'a> {
+impl AgentStates {
+    /// Comes before the caller can see anything of an answer. `on_news` runs if this taints it.
+    pub async fn mark_for<'a>(
+        &self,
+        permit: Permit<'a>,
+        on_news: impl FnOnce(),
+    ) -> Result<Marked<'a>, Refusal> {
+        let draft = &permit.allowed.draft;
+        if draft.is_untrusted() && !draft.caller().is_daemon() {
+            let (saved, is_news) = self.mark(draft.caller(), Mark::Tainted);
+            is_news.then(on_news);
+            saved.wait().await?;
+        }
+        Ok(Marked(permit))
+    }
+}
+
+impl<'a> Marked<'a> {
     pub fn draft(&self) -> &Draft<'a> {
-        &self.allowed.draft
+        &self.0.allowed.draft
     }
 
     pub fn memory_for_answer(&self) -> MemoryPermit {
-        self.memory.room(&self.draft().caller().agent().name, self.max_buffered)
+        self.0.memory.room(&self.draft().caller().agent().name, self.0.max_buffered)
     }
 }
 
@@ -139,12 +163,12 @@ impl CallGuard<'_> {
     }
 }
 
-impl Auditable for Permit<'_> {
+impl Auditable for Marked<'_> {
     fn facts<'a>(
         &'a self,
         digests: &Digests,
         secrets: &'a [(&'a SecretName, Digest)],
     ) -> CallFacts<'a> {
-        CallFacts { approval: self.allowed.approval, ..self.draft().facts(digests, secrets) }
+        CallFacts { approval: self.0.allowed.approval, ..self.draft().facts(digests, secrets) }
     }
 }

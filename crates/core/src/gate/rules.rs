@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{AgentState, Approval, Held};
+use super::{AgentState, AgentStates, Approval, Held};
 use crate::manifest::{Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::{Draft, Match};
@@ -38,10 +38,12 @@ impl<'a> Allowed<'a> {
 /// An approval answers the rules that it was asked for, and none that denies.
 pub fn rule<'a>(
     draft: Box<Draft<'a>>,
-    agent_state: AgentState,
+    agent_states: &AgentStates,
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
-    let asking = asks(&draft, agent_state)?;
+    super::outgoing::check(&draft)?;
+    let agent_state = agent_states.of(draft.caller());
+    let asking = Finding::of(&draft, agent_state).into_result()?;
     let Some(Approval(held)) = approval else {
         return Ok(match asking[..] {
             [] => Ruling::Allowed(Allowed { draft, approval: None }),
@@ -49,18 +51,12 @@ pub fn rule<'a>(
         });
     };
     match asking.iter().find(|rule| !held.covers(rule, agent_state)) {
-        None => Ok(Ruling::Allowed(Allowed { draft, approval: Some(held.petition.id) })),
+        None => Ok(Ruling::Allowed(Allowed { draft, approval: Some(held.request.id) })),
         Some(rule) => Err(Code::ApprovalDenied.by(
             &rule.scope.name,
             "holds this call for a reason that came up after it was asked for, so nothing was sent; ask again",
         )),
     }
-}
-
-/// The rules that ask for an approval, if none denies.
-pub fn asks<'a>(draft: &Draft<'a>, agent_state: AgentState) -> Result<Vec<&'a Rule>, Refusal> {
-    super::outgoing::check(draft)?;
-    Finding::of(draft, agent_state).into_result()
 }
 
 /// For a stream that is open, since the rules and its agent can change meanwhile.

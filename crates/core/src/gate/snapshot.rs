@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::agent_states::{self, Counters, StoredStanding};
+use super::agent_states::{self, Counters, StoredAgentState};
 use super::ledger::{Ledger, Slice};
 use super::lineage::Lineage;
 use crate::model::AgentName;
@@ -14,7 +14,7 @@ use crate::store::{Kind, Recovery, Store, StoreError};
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Snapshot {
-    agent_states: Vec<StoredStanding>,
+    agent_states: Vec<StoredAgentState>,
     limits: Lineage,
     spending: Vec<Slice>,
     recovery: Option<Recovery>,

@@ -11,11 +11,26 @@ use crate::model::{BuiltIn, ChildId, Code, Peer, Refusal, RequestContext};
 
 /// A request from a known agent, or from a child of one, whose token is good now.
 pub struct Caller<'a> {
-    pub(super) agent: &'a Agent,
+    pub(super) agent: &'a Arc<Agent>,
     pub(super) child: Option<Arc<Child>>,
     pub(super) context: &'a RequestContext,
     pub(super) is_daemon: bool,
     pub(super) clock: &'a Clock,
+}
+
+/// A caller that borrows no token table, for a call that can outlast one.
+pub struct OwnedCaller {
+    agent: Arc<Agent>,
+    child: Option<Arc<Child>>,
+    context: RequestContext,
+    clock: Clock,
+}
+
+impl OwnedCaller {
+    pub fn borrow(&self) -> Caller<'_> {
+        let Self { agent, child, context, clock } = self;
+        Caller { agent, child: child.clone(), context, is_daemon: false, clock }
+    }
 }
 
 /// A caller as it is stored, so that its request can be made later under the same checks.
@@ -37,6 +52,7 @@ impl StoredCaller {
     pub fn bearer(&self) -> Bearer {
         Bearer {
             digest: self.lineage[self.lineage.len() - 1],
+            root: self.lineage[0].id(),
             context: RequestContext::new(self.peer),
         }
     }
@@ -52,13 +68,18 @@ impl StoredCaller {
 }
 
 impl<'a> Caller<'a> {
-    pub fn of_daemon(agent: &'a Agent, context: &'a RequestContext) -> Self {
+    pub fn of_daemon(agent: &'a Arc<Agent>, context: &'a RequestContext) -> Self {
         Self { agent, child: None, context, is_daemon: true, clock: Clock::unsaved() }
     }
 
     /// For `selftest`, whose calls are never sent. No token has been shown.
-    pub fn standing_in(agent: &'a Agent, context: &'a RequestContext) -> Self {
+    pub fn standing_in(agent: &'a Arc<Agent>, context: &'a RequestContext) -> Self {
         Self { agent, child: None, context, is_daemon: false, clock: Clock::unsaved() }
+    }
+
+    pub fn to_owned(&self) -> OwnedCaller {
+        let (agent, child) = (self.agent.clone(), self.child.clone());
+        OwnedCaller { agent, child, context: *self.context, clock: self.clock.clone() }
     }
 
     pub fn is_daemon(&self) -> bool {

@@ -13,12 +13,13 @@ use subtle::ConstantTimeEq;
 
 use super::{Grant, TokenDigest};
 use crate::clock::Clock;
-use crate::model::ChildId;
-use crate::store::{Kind, Store, StoreError, Write};
+use crate::model::{ChildId, Code, Refusal};
+use crate::store::{Durability, Kind, Store, StoreError, Write};
 use crate::sys::Layout;
 
 /// How many seconds a tethered token lives on without its tether, as over a restart.
 const SLACK: u32 = 10;
+const MOST_CHILDREN: usize = 4096;
 
 #[derive(Default)]
 pub struct Children {
@@ -69,7 +70,7 @@ impl Children {
         let children = Self { table: RwLock::default(), clock: clock.clone() };
         for (id, terms) in rows.into_iter().filter(|(id, _)| id.len() >= 64) {
             let lineage = id.as_chunks().0.iter().copied().map(TokenDigest).collect();
-            children.insert(Arc::new(Child::new(lineage, terms)));
+            children.table.write().insert(Arc::new(Child::new(lineage, terms)));
         }
         children
     }
@@ -86,14 +87,34 @@ impl Children {
         self.table.read().by_id.get(&id).cloned()
     }
 
-    pub(super) fn count_under(&self, agent: &TokenDigest) -> usize {
-        self.table.read().counts.get(&agent.id()).copied().unwrap_or(0)
+    /// Fails if [`Self::add`] would now.
+    pub fn check_room(&self, child: &Child) -> Result<(), Refusal> {
+        self.table.read().check_room(child)
     }
 
-    pub fn insert(&self, child: Arc<Child>) {
+    /// It is in the table, and its row is on its way, before anyone can revoke its parent. So it
+    /// goes with that, from both.
+    pub fn add(
+        &self,
+        child: Arc<Child>,
+        store: &Store,
+    ) -> Result<impl Future<Output = Result<(), StoreError>> + use<>, Refusal> {
+        let row = child.row(store);
         let mut table = self.table.write();
-        *table.counts.entry(child.root().id()).or_default() += 1;
-        table.by_id.insert(child.id(), child);
+        table.check_room(&child)?;
+        table.insert(child);
+        Ok(store.commit(vec![row], Durability::PowerLoss))
+    }
+
+    /// Removes the children of each token that is not among these, since it was rotated or removed.
+    pub fn keep_only_under(&self, tokens: impl Iterator<Item = TokenDigest>, store: &Store) {
+        let alive: foldhash::HashSet<_> = tokens.map(|digest| digest.id()).collect();
+        if self.table.read().counts.keys().all(|root| alive.contains(root)) {
+            return;
+        }
+        let removed = self.remove(|child| !alive.contains(&child.root().id()));
+        let rows = removed.iter().map(|child| store.delete(Kind::Child, &child.row_id()));
+        drop(store.commit(rows.collect(), Durability::Crash));
     }
 
     /// Removes a child and all below it. Returns the rows to delete.
@@ -146,7 +167,29 @@ impl Children {
         for child in &removed {
             counts.entry(child.root().id()).and_modify(|count| *count -= 1);
         }
+        counts.retain(|_, count| *count > 0);
         removed
+    }
+}
+
+impl Table {
+    fn check_room(&self, child: &Child) -> Result<(), Refusal> {
+        if let [_, .., parent, _] = &child.lineage[..]
+            && !self.by_id.contains_key(&parent.id())
+        {
+            return Err(Refusal::unauthorized());
+        }
+        if self.counts.get(&child.root().id()).is_some_and(|count| *count >= MOST_CHILDREN) {
+            return Err(Code::LimitExceeded.because(format!(
+                "an agent may have {MOST_CHILDREN} child tokens; revoke some, or let them expire"
+            )));
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, child: Arc<Child>) {
+        *self.counts.entry(child.root().id()).or_default() += 1;
+        self.by_id.insert(child.id(), child);
     }
 }
 

@@ -7,12 +7,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::children::Terms;
-use super::{Caller, Child, Children, Grant, Token};
+use super::{Caller, Child, Grant, Token};
 use crate::manifest::Manifest;
 use crate::model::{BuiltIn, Code, Refusal, json_object};
 
 const DEEPEST: usize = 3;
-const MOST_CHILDREN: usize = 4096;
 const MOST_PATTERNS: usize = 128;
 const USUAL_TTL: u32 = 3600;
 
@@ -42,7 +41,6 @@ impl ChildTokenRequest {
         &self,
         parent: &Caller,
         manifest: &Manifest,
-        children: &Children,
     ) -> Result<(Token, Arc<Child>), Refusal> {
         if parent.depth() >= DEEPEST {
             return Err(Code::OperationNotAllowed
@@ -59,11 +57,6 @@ impl ChildTokenRequest {
                 .because(format!("`{pattern}` matches none of your operations")));
         }
         let pass = &parent.agent().pass;
-        if children.count_under(&pass.digest) >= MOST_CHILDREN {
-            return Err(Code::LimitExceeded.because(format!(
-                "an agent may have {MOST_CHILDREN} child tokens; revoke some, or let them expire"
-            )));
-        }
 
         let (token, above) = (Token::for_agent(), parent.child());
         let ttl = SignedDuration::from_secs(self.ttl.map_or(USUAL_TTL, Into::into).into());

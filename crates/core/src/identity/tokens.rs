@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
-use super::{Agent, Caller, Child, Children, Pass, TokenDigest};
+use super::{Agent, Bearer, Caller, Child, Children, Pass, TokenDigest};
 use crate::clock::Clock;
 use crate::model::{ChildId, Code, Peer, Refusal, RequestContext};
 
@@ -33,13 +33,6 @@ struct Slot {
     pin: u64,
 }
 
-/// A request whose token was good when it arrived.
-#[derive(Clone)]
-pub struct Bearer {
-    pub(super) digest: TokenDigest,
-    pub(super) context: RequestContext,
-}
-
 impl TokenTable {
     pub fn of_agents(agents: impl Iterator<Item = Arc<Agent>>, children: Arc<Children>) -> Self {
         Self::new(agents.map(|agent| (agent.pass, Some(agent))).collect(), children)
@@ -61,9 +54,10 @@ impl TokenTable {
     }
 
     pub fn authenticate(&self, token: &[u8], context: RequestContext) -> Result<Bearer, Refusal> {
-        let bearer = Bearer { digest: TokenDigest::of(token), context };
-        self.holder(&bearer)?;
-        Ok(bearer)
+        let digest = TokenDigest::of(token);
+        let bearer = Bearer { digest, root: digest.id(), context };
+        let ((pass, _), _) = self.holder(&bearer)?;
+        Ok(Bearer { root: pass.digest.id(), ..bearer })
     }
 
     /// Checks the token again, since it may have been revoked while the request's body arrived.
@@ -152,16 +146,6 @@ fn bucket_of(digest: &[u64; 4], buckets: usize) -> usize {
     ((u128::from(digest[0]) * buckets as u128) >> 64) as usize
 }
 
-impl Bearer {
-    pub fn context(&self) -> &RequestContext {
-        &self.context
-    }
-
-    pub fn token_id(&self) -> ChildId {
-        self.digest.id()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use jiff::{SignedDuration, Timestamp};
@@ -170,7 +154,8 @@ mod tests {
 
     fn bearer(token: &str) -> Bearer {
         let context = RequestContext::new(Peer::Socket { uid: 1000, pid: None });
-        Bearer { digest: TokenDigest::of(token.as_bytes()), context }
+        let digest = TokenDigest::of(token.as_bytes());
+        Bearer { digest, root: digest.id(), context }
     }
 
     fn agent(name: &str, expires: Option<Timestamp>) -> Arc<Agent> {

@@ -37,7 +37,7 @@ const LONGEST_URL_OR_HEADER: usize = 32 << 10;
 pub struct Draft<'a> {
     caller: &'a Caller<'a>,
     /// One spelling of the granted operation.
-    operation: &'a Operation,
+    operation: &'a Arc<Operation>,
     arguments: Arguments<'a>,
     target: Wire<'a>,
     headers: Vec<(HeaderName, HeaderValue)>,
@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
         self.caller
     }
 
-    pub fn operation(&self) -> &'a Operation {
+    pub fn operation(&self) -> &'a Arc<Operation> {
         self.operation
     }
 
@@ -138,9 +138,12 @@ impl<'a> Draft<'a> {
     pub fn matches(&self) -> impl Iterator<Item = Match<'_, 'a>> {
         let own =
             Match { operation: self.operation, arguments: &self.arguments, deferring_to: None };
-        let others = self.overlaps.iter().map(|Overlap { operation, arguments, is_narrowest }| {
-            Match { operation, arguments, deferring_to: (!is_narrowest).then_some(self.operation) }
-        });
+        let others =
+            self.overlaps.iter().map(|Overlap { operation, arguments, is_narrowest }| Match {
+                operation,
+                arguments,
+                deferring_to: (!is_narrowest).then_some(&**self.operation),
+            });
         std::iter::once(own).chain(others)
     }
 
@@ -232,7 +235,12 @@ impl<'a> Draft<'a> {
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 
-    /// The part of that which is its arguments.
+    /// The same with that body.
+    pub fn size(&self) -> usize {
+        self.weight() + if let Payload::Given(bytes) = &self.body { bytes.len() } else { 0 }
+    }
+
+    /// The part of its weight which is its arguments.
     pub fn weight_of_arguments(&self) -> usize {
         self.arguments.weight()
     }

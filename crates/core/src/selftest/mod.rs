@@ -52,14 +52,14 @@ pub fn run<'a>(
     manifest: &Manifest,
     custody: &Custody,
 ) -> Report {
-    let (mut report, visit) = (Report::default(), RequestContext::local());
+    let (mut report, context) = (Report::default(), RequestContext::local());
     let operations: BTreeMap<_, _> = manifest.operations.iter().collect();
     // Made for the first agent that has the operation, and tried with hostile changes by that one.
     let mut samples = BTreeMap::<&OperationName, Arc<[Arguments]>>::new();
     for agent in agents {
         // A launcher is tried as its widest child.
-        let agent = &Agent { launcher: false, ..agent.clone() };
-        let trial = Trial { caller: Caller::standing_in(agent, &visit), manifest, custody };
+        let agent = &Arc::new(Agent { launcher: false, ..agent.clone() });
+        let trial = Trial { caller: Caller::standing_in(agent, &context), manifest, custody };
         let mut held = Vec::new();
         for (name, operation) in &operations {
             let mut fail = |message| {

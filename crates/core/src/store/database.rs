@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::FILE;
 use super::files::Files;
-use super::sqlite::{self, FILE, Sqlite};
+use super::sqlite::{self, Sqlite};
 use super::{Loss, StoreError, Write};
 use crate::sys;
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::FILE;
 use super::anchor::Anchor;
 use super::row::Keys;
-use super::sqlite::{Change, FILE, Sqlite, WAL};
+use super::sqlite::{Change, Sqlite, WAL};
 use super::{Loss, StoreError};
 use crate::sys::{Dir, Fingerprint};
 

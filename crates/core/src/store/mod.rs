@@ -18,24 +18,30 @@ mod sqlite;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 
 pub use database::Durability;
 pub use error::{Loss, StoreError};
 pub use recovery::Recovery;
 pub use row::{Kind, Write};
 pub use sealer::Sealer;
-pub use sqlite::FILE;
 
 use crate::clock::Clock;
+use crate::model::OperationName;
+use crate::schedule::offload;
 use crate::sys::{Dir, FileError, Key, Layout};
 use anchor::Anchor;
 use database::Database;
 use files::Files;
 use row::{Keys, Row, associated};
 use sqlite::Sqlite;
+
+pub const FILE: &str = "state.db";
+const LARGE_WRITE: usize = 64 << 10;
 
 /// One vault's view of the file. Another vault's rows are invisible to it.
 pub struct Store {
@@ -44,6 +50,7 @@ pub struct Store {
     clock: Clock,
     generation: Arc<AtomicU64>,
     recovery: Mutex<Option<Recovery>>,
+    large_writes: tokio::sync::Mutex<()>,
 }
 
 impl Store {
@@ -68,8 +75,8 @@ impl Store {
             files.flush(anchor.audit)?;
         }
         let (generation, database) = (files.reached(), Database::new(files));
-        let store =
-            Self { database, sealer: Sealer(keys), clock, generation, recovery: None.into() };
+        let (sealer, (recovery, large_writes)) = (Sealer(keys), Default::default());
+        let store = Self { database, sealer, clock, generation, recovery, large_writes };
         *store.recovery.lock() = store.all(Kind::Recovery)?.pop().map(|(_, recovery)| recovery);
         Ok(store)
     }
@@ -107,6 +114,23 @@ impl Store {
             .collect()
     }
 
+    /// The same for rows that can be large, of which only one is in memory at a time.
+    pub fn map_all<T: DeserializeOwned, U>(
+        &self,
+        kind: Kind,
+        map: impl Fn(T) -> U,
+    ) -> Result<Vec<U>, StoreError> {
+        let after = self.clock.earliest().as_second();
+        self.database.with_files(|files| {
+            let (sqlite, mut all) = (files.sqlite()?, Vec::new());
+            for id in sqlite.ids_of(kind)? {
+                let row = sqlite.row(kind, &id, after)?;
+                all.extend(row.map(|row| self.open_row(kind, &id, &row)).transpose()?.map(&map));
+            }
+            Ok(all)
+        })
+    }
+
     /// For a result, `None` is a promise that its key is unused.
     pub async fn get<T: DeserializeOwned>(
         &self,
@@ -115,7 +139,10 @@ impl Store {
     ) -> Result<Option<T>, StoreError> {
         let (wanted, after) = (id.to_owned(), self.clock.earliest().as_second());
         match self.database.read(move |sqlite| sqlite.row(kind, &wanted, after)).await? {
-            Some(row) => self.open_row(kind, id, &row).map(Some),
+            Some(row) => {
+                offload(row.body.len()).await;
+                self.open_row(kind, id, &row).map(Some)
+            }
             None if kind == Kind::Result => self.check_keys_are_known().map(|()| None),
             None => Ok(None),
         }
@@ -136,7 +163,26 @@ impl Store {
         self.database.commit(writes, durability)
     }
 
-    /// The same, and returns once they are on the disk. This blocks.
+    /// The same for what an agent can make large, and it survives a loss of power. Large writes
+    /// take turns, so a small one shares its flush with one of them at most.
+    pub async fn commit_in_turn(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        let is_large = writes.iter().map(Write::size).sum::<usize>() > LARGE_WRITE;
+        let _turn = OptionFuture::from(is_large.then(|| self.large_writes.lock())).await;
+        self.commit(writes, Durability::PowerLoss).await
+    }
+
+    /// Stands for an operation with its arguments, in whatever order those were given.
+    pub fn name_of_call(
+        &self,
+        operation: &OperationName,
+        arguments: &Map<String, Value>,
+    ) -> [u8; 16] {
+        let mut call = json!([operation, arguments]);
+        call.sort_all_objects();
+        self.name(call.to_string().as_bytes())
+    }
+
+    /// As [`Self::commit`], and returns once they are on the disk. This blocks.
     pub fn commit_now(&self, writes: &[Write]) -> Result<(), StoreError> {
         self.database.with_files(|files| files.commit(writes.iter().map(sqlite::change), true))
     }

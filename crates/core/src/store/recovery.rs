@@ -7,9 +7,10 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::FILE;
 use super::anchor::Anchor;
 use super::row::Keys;
-use super::sqlite::{self, FILE, Sqlite, WAL};
+use super::sqlite::{self, Sqlite, WAL};
 use super::{Durability, Kind, Sealer, Store, StoreError, Write};
 use crate::clock::Certainty;
 use crate::sys::{Dir, FileError, Key, Layout};

@@ -6,11 +6,11 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, params};
 use subtle::ConstantTimeEq;
 
+use super::FILE;
 use super::row::{Digest, Keys, Kind, OVERHEAD, Row, Write, associated};
 use super::{Loss, StoreError};
 use crate::sys::Dir;
 
-pub const FILE: &str = "state.db";
 pub const WAL: &str = "state.db-wal";
 
 /// The step at each position takes the file from that format version to the next.
@@ -106,6 +106,13 @@ impl Sqlite {
             Ok((row.get(0)?, Row { expires: row.get(1)?, body: row.get(2)? }))
         })?;
         Ok(rows.collect::<rusqlite::Result<_>>()?)
+    }
+
+    pub fn ids_of(&self, kind: Kind) -> Result<Vec<Vec<u8>>> {
+        let mut select =
+            self.connection.prepare("SELECT id FROM rows WHERE kind = ? AND vault = ?")?;
+        let ids = select.query_map(params![kind.as_str(), self.keys.vault], |row| row.get(0))?;
+        Ok(ids.collect::<rusqlite::Result<_>>()?)
     }
 
     pub fn row(&self, kind: Kind, id: &[u8], after: i64) -> Result<Option<Row>> {

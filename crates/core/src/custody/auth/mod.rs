@@ -1,13 +1,14 @@
 //! The kinds of credential. Each does one or both of two things: [`token`] gets something
 //! short-lived from an issuer, and [`apply`] puts a token or a signature on a finished request.
 
+mod approle;
 mod cache;
 mod hmac;
 mod issuer;
 mod jwt;
 mod login;
 mod oauth2;
-mod sigv4;
+pub(super) mod sigv4;
 mod sts;
 
 use std::sync::Arc;
@@ -18,13 +19,14 @@ use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 
 pub use cache::{Cache, Issued, Key, Term};
-pub use issuer::{Answer, Asking, late};
+use issuer::Asking;
+pub use issuer::{Answer, late};
 pub use login::{DeviceCode, Polled, SignIn};
 
-use super::credentials::{Credentials, sensitive};
+use super::credentials::sensitive;
 use super::egress::Outgoing;
 use super::upstream::Upstream;
-use crate::manifest::{Auth, Login, OAuth2};
+use crate::manifest::{Auth, OAuth2};
 use crate::model::{Code, Refusal};
 use crate::request::unread_body;
 
@@ -51,7 +53,7 @@ async fn mint(upstream: &Upstream) -> Result<Issued, Refusal> {
             Some(Auth::GitHubApp(app)) => jwt::github(asking, app, since).await,
             Some(Auth::Google(google)) => jwt::google(asking, google, since).await,
             Some(Auth::Aws(aws)) => sts::assume_role(asking, aws, since).await,
-            Some(Auth::AppRole(role)) => super::outside::log_in(asking, role, since).await,
+            Some(Auth::AppRole(role)) => approle::log_in(asking, role, since).await,
             Some(Auth::Basic(_) | Auth::Hmac(_) | Auth::Token(_)) | None => Err(no_token()),
         }
     };
@@ -99,21 +101,6 @@ pub fn apply(
     };
     outgoing.headers.insert(AUTHORIZATION, authorization);
     Ok(None)
-}
-
-/// What an API could echo of the operator's own secrets, besides their usual encodings.
-pub fn derived(auth: &Auth, credentials: Credentials) -> Option<Vec<String>> {
-    match auth {
-        Auth::Basic(Login(text)) if text.secrets().next().is_some() => {
-            let login = credentials.render(text).ok()?;
-            Some(vec![BASE64_STANDARD.encode(&login), login])
-        }
-        Auth::Aws(aws) => {
-            let token = credentials.render(aws.session_token.as_ref()?).ok()?;
-            Some(vec![sigv4::as_s3_repeats(aws, &token)?])
-        }
-        _ => None,
-    }
 }
 
 fn no_token() -> Refusal {

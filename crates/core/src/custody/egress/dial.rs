@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -21,7 +21,7 @@ use tower_service::Service as _;
 use super::connection::Connection;
 use super::http1::Exclusive;
 use super::http2::Shared;
-use super::{Handshake, tls};
+use super::{Handshake, lookup, tls};
 use crate::manifest::{Endpoint, Proxy, Service};
 use crate::model::{Blocked, Code, Refusal, printable};
 use crate::sys::Joined;
@@ -107,23 +107,18 @@ impl Dialer {
     async fn connect(&self, versions: Versions) -> Result<Connection, DialError> {
         let stream = self.reach().await?;
         let to = self.endpoint();
-        let greeted = match &self.tls {
-            None => {
-                Exclusive::new(stream, to).await.map(Connection::Exclusive).map_err(Cause::from)
-            }
+        let exclusive = match &self.tls {
+            None => Exclusive::new(stream, to).await,
             Some(tls) => match self.secure(tls, stream, versions).await? {
                 stream if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
-                    Shared::new(stream, to)
-                        .await
-                        .map(|shared| Connection::Shared(shared.into()))
-                        .map_err(Cause::from)
+                    let shared = Shared::new(stream, to).await;
+                    let shared = shared.map_err(|error| DialError::Connect(error.into()))?;
+                    return Ok(Connection::Shared(shared.into()));
                 }
-                stream => {
-                    Exclusive::new(stream, to).await.map(Connection::Exclusive).map_err(Cause::from)
-                }
+                stream => Exclusive::new(stream, to).await,
             },
         };
-        greeted.map_err(DialError::Connect)
+        exclusive.map(Connection::Exclusive).map_err(|error| DialError::Connect(error.into()))
     }
 
     async fn reach(&self) -> Result<Joined<TcpStream>, DialError> {
@@ -154,8 +149,7 @@ impl Dialer {
 
     async fn vetted_addresses(&self) -> Result<Vec<SocketAddr>, DialError> {
         let Endpoint { host, port, .. } = self.endpoint();
-        let found = tokio::net::lookup_host((host.as_str(), *port)).await;
-        let found: Vec<IpAddr> = found.map_err(DialError::Resolve)?.map(|at| at.ip()).collect();
+        let found = lookup::addresses_of(host).await.map_err(DialError::Resolve)?;
         let vetted = self.service.reach.vet(found)?;
         Ok(vetted.into_iter().map(|address| SocketAddr::new(address, *port)).collect())
     }
@@ -176,7 +170,11 @@ impl Dialer {
         } else {
             self.vetted_addresses().await?.into_iter().map(uri).collect()
         };
-        let mut tunnel = Tunnel::new(uri(&proxy.endpoint.authority), tuned(HttpConnector::new()));
+        let found = lookup::addresses_of(&proxy.endpoint.host).await;
+        let found = found.map_err(|error| DialError::Proxy(error.into()))?.into_iter();
+        let fixed = Vetted(found.map(|at| SocketAddr::new(at, proxy.endpoint.port)).collect());
+        let connector = tuned(HttpConnector::new_with_resolver(fixed));
+        let mut tunnel = Tunnel::new(uri(&proxy.endpoint.authority), connector);
         if let Some(authorization) = &self.proxy_authorization {
             tunnel = tunnel.with_auth(authorization.clone());
         }

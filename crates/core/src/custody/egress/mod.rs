@@ -6,6 +6,7 @@ mod handshake;
 mod http1;
 mod http2;
 mod link;
+mod lookup;
 mod pool;
 mod tls;
 mod upload;
@@ -30,6 +31,7 @@ type Body = Either<Full<Bytes>, Upload>;
 pub type Download = Either<Incoming, http2::Received>;
 
 /// A request with its credentials in it. It has no `Debug`.
+#[derive(Clone)]
 pub struct Outgoing {
     pub method: Method,
     pub target: PathAndQuery,
@@ -45,13 +47,10 @@ impl Outgoing {
     }
 
     pub fn stream(&mut self, upload: &Upload) -> Result<(), Refusal> {
-        if upload.has_begun() {
-            return Err(
-                Code::OperationFailed.because("the API broke off the upload; send it again")
-            );
-        }
+        let broken =
+            || Code::OperationFailed.because("the API broke off the upload; send it again");
+        self.body = Either::Right(upload.next_attempt().ok_or_else(broken)?);
         self.headers.remove(http::header::CONTENT_LENGTH);
-        self.body = Either::Right(upload.clone());
         Ok(())
     }
 

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-/// A copy is another handle on the same body, for a second attempt.
+/// One attempt's handle on the body. Only the latest attempt can read it.
 #[derive(Clone)]
-pub struct Upload(Arc<Mutex<Source>>);
+pub struct Upload(Arc<Mutex<Source>>, u32);
 
 /// To drop it before the end breaks the upload off, so that the API takes no part for the whole.
 pub struct UploadSender(mpsc::Sender<Piece>);
@@ -21,6 +21,7 @@ pub struct UploadSender(mpsc::Sender<Piece>);
 struct Source {
     pieces: mpsc::Receiver<Piece>,
     length: SizeHint,
+    attempt: u32,
     has_begun: bool,
     has_ended: bool,
 }
@@ -35,13 +36,15 @@ pub struct Activity(Arc<Mutex<Instant>>);
 impl Upload {
     pub fn new(length: SizeHint) -> (UploadSender, Self) {
         let (sender, pieces) = mpsc::channel(1);
-        let source = Source { pieces, length, has_begun: false, has_ended: false };
-        (UploadSender(sender), Self(Arc::new(source.into())))
+        let source = Source { pieces, length, attempt: 0, has_begun: false, has_ended: false };
+        (UploadSender(sender), Self(Arc::new(source.into()), 0))
     }
 
-    /// One thread runs every call, so the task of an earlier attempt cannot begin after this is asked.
-    pub fn has_begun(&self) -> bool {
-        self.0.lock().has_begun
+    /// `None` once an earlier attempt has begun to read.
+    pub fn next_attempt(&self) -> Option<Self> {
+        let mut source = self.0.lock();
+        source.attempt += u32::from(!source.has_begun);
+        (!source.has_begun).then(|| Self(self.0.clone(), source.attempt))
     }
 
     pub fn is_complete(&self) -> bool {
@@ -65,6 +68,9 @@ impl Body for Upload {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let mut source = self.0.lock();
+        if source.attempt != self.1 {
+            return Poll::Ready(Some(Err(std::io::ErrorKind::Interrupted.into())));
+        }
         source.has_begun = true;
         if source.has_ended {
             return Poll::Ready(None);

@@ -6,33 +6,37 @@ mod socket;
 mod upload;
 
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, poll_immediate};
 use futures_util::{FutureExt, Stream, StreamExt};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
+use tokio_util::sync::CancellationToken;
 
 pub use responder::{Flow, Relayed, ResponseReceiver, ResponseSender};
 
-use super::Custody;
 use super::authenticated::AuthenticatedClient;
-use super::credentials::Credentials;
-use super::egress::{Activity, Download, Progress, Upload};
+use super::egress::{Activity, Download, Outgoing, Progress, Upload};
 use super::filter::{self, BodyError};
 use super::range::{RangeRequest, Slice};
 use super::response::check_redirect;
+use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
-use crate::gate::Permit;
+use crate::gate::{Marked, MemoryPermit};
 use crate::model::{Changes, Code, Refusal, Report};
-use crate::request::Draft;
+use crate::schedule::{is_light, offload};
 use socket::Handshake;
 use upload::Searched;
 
 /// An answer that states a shorter length is no stream: it goes out whole, with its count of masks.
 const SHORT_ANSWER: u64 = 128 << 10;
+
+/// Scrubbing is about so many times quicker than reading JSON.
+const SCRUBBING_SPEED: usize = 2;
 
 /// The pipeline's checks on a call that is under way.
 pub trait Monitor: Sync {
@@ -56,58 +60,78 @@ pub trait Monitor: Sync {
     ) -> impl Future<Output = Result<(), Refusal>> + Send;
 }
 
+/// A passthrough call with its credentials, ready to leave. It borrows no manifest and no vault.
+pub struct Relay {
+    authenticated: AuthenticatedClient,
+    request: Outgoing,
+    range: RangeRequest,
+    /// For a WebSocket, the largest message of the client and of the API.
+    websocket: Option<[usize; 2]>,
+    silence: Duration,
+    memory: MemoryPermit,
+}
+
 impl Custody {
-    /// Makes the call. Its answer goes to `responder` as it arrives.
+    /// It takes the proofs of every earlier step.
     pub async fn relay(
         &self,
-        call: Recorded<Permit<'_>>,
+        call: Recorded<Marked<'_>>,
+        _: Inspected,
+        responder: &ResponseSender,
+        monitor: &impl Monitor,
+    ) -> Result<Relay, Refusal> {
+        let permit = call.into_inner();
+        let (draft, operation) = (permit.draft(), permit.draft().operation());
+        let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
+        let mut opening = pin!(self.authenticated(operation));
+        // Mostly there is nothing to wait for, and so nothing to watch.
+        let authenticated = match poll_immediate(&mut opening).await {
+            Some(opened) => opened,
+            None => {
+                let watch =
+                    Watch { session: &self.session, monitor, activity: &Activity::new(), silence };
+                Box::pin(watch.over(responder.unwanted(), opening)).await
+            }
+        };
+        let authenticated = authenticated?.read_by(&draft.caller().agent().name);
+        let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
+        let request = range.widen(authenticated.credentials(operation).attach(draft)?);
+        let largest = [self.manifest.listen.max_request, operation.max_response];
+        let (websocket, memory) =
+            (draft.is_websocket().then_some(largest), permit.memory_for_answer());
+        Ok(Relay { authenticated, request, range, websocket, silence, memory })
+    }
+}
+
+impl Relay {
+    /// Makes the call. Its answer goes to `responder` as it arrives.
+    pub async fn run(
+        self,
         upload: Option<Incoming>,
         responder: &mut ResponseSender,
         monitor: &impl Monitor,
     ) -> (Report, Result<(), Refusal>) {
-        let permit = call.into_inner();
-        let (draft, operation) = (permit.draft(), permit.draft().operation());
-        let silence = operation.passthrough.as_ref().map_or(operation.timeout, |own| own.silence);
-        let (activity, unwanted) = (&Activity::new(), responder.unwanted());
-        let mut progress = Progress { memory: permit.memory_for_answer(), ..Progress::default() };
+        let Self { authenticated, request, range, websocket, silence, memory } = self;
+        let (authenticated, activity, unwanted) =
+            (&authenticated, &Activity::new(), responder.unwanted());
+        let mut progress = Progress { memory, ..Progress::default() };
         let work = async {
-            let authenticated =
-                &self.authenticated(operation).await?.read_by(&draft.caller().agent().name);
-            let (credentials, progress) = (authenticated.credentials(operation), &mut progress);
-            let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
-            let relay = Relay {
-                authenticated,
-                credentials,
-                draft,
-                range,
-                activity,
-                progress,
-                monitor,
-                responder,
-            };
-            if draft.is_websocket() {
-                return Box::pin(relay.converse(self.manifest.listen.max_request)).await;
+            let progress = &mut progress;
+            let exchange =
+                Exchange { authenticated, range, activity, progress, monitor, responder };
+            if let Some(largest) = websocket {
+                return Box::pin(exchange.converse(request, largest)).await;
             }
             let begun = upload.map(|body| Box::pin(Searched::begin(body, monitor, activity)));
             let (mut rest, upload) = OptionFuture::from(begun).await.transpose()?.unzip();
             tokio::select! {
                 biased;
                 Some(refusal) = OptionFuture::from(rest.as_mut().map(Searched::refusal)) => Err(refusal),
-                result = relay.exchange(upload) => result,
+                result = exchange.send(request, upload) => result,
             }
         };
-        // The work comes last, or a busy stream would use up each turn before the others were asked.
-        let result = tokio::select! {
-            biased;
-            () = self.session.locking.notified() => Err(Refusal::locked()),
-            () = unwanted.cancelled() => Err(Code::OperationFailed.because("the agent hung up")),
-            refusal = monitor.withdrawal() => Err(refusal),
-            () = activity.silence(silence) => Err(Code::OperationTimeout.because(format!(
-                "nothing moved for {}",
-                humantime::format_duration(silence)
-            ))),
-            result = work => result,
-        };
+        let watch = Watch { session: &authenticated.upstream.session, monitor, activity, silence };
+        let result = watch.over(unwanted, pin!(work)).await;
         let Progress { sent, status, masked, .. } = progress;
         let report =
             Report { status, changes: Changes { masked, ..Changes::default() }, failure: None };
@@ -115,10 +139,38 @@ impl Custody {
     }
 }
 
-struct Relay<'a, M> {
+/// All that can end a call early.
+struct Watch<'a, M> {
+    session: &'a Session,
+    monitor: &'a M,
+    activity: &'a Activity,
+    silence: Duration,
+}
+
+impl<M: Monitor> Watch<'_, M> {
+    /// The work comes late, or a busy stream would use up each turn before the others were asked.
+    /// It comes before the silence, since what has arrived counts even if the daemon is late.
+    async fn over<T>(
+        self,
+        unwanted: CancellationToken,
+        work: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        tokio::select! {
+            biased;
+            () = self.session.locking.notified() => Err(Refusal::locked()),
+            () = unwanted.cancelled() => Err(Code::OperationFailed.because("the agent hung up")),
+            refusal = self.monitor.withdrawal() => Err(refusal),
+            result = work => result,
+            () = self.activity.silence(self.silence) => Err(Code::OperationTimeout.because(format!(
+                "nothing moved for {}",
+                humantime::format_duration(self.silence)
+            ))),
+        }
+    }
+}
+
+struct Exchange<'a, M> {
     authenticated: &'a AuthenticatedClient,
-    credentials: Credentials<'a>,
-    draft: &'a Draft<'a>,
     range: RangeRequest,
     activity: &'a Activity,
     progress: &'a mut Progress,
@@ -135,10 +187,10 @@ struct Expected {
     is_short: bool,
 }
 
-impl<M: Monitor> Relay<'_, M> {
-    async fn exchange(self, upload: Option<Upload>) -> Result<(), Refusal> {
+impl<M: Monitor> Exchange<'_, M> {
+    async fn send(self, request: Outgoing, upload: Option<Upload>) -> Result<(), Refusal> {
         let request = || {
-            let mut outgoing = self.range.widen(self.credentials.attach(self.draft)?);
+            let mut outgoing = request.clone();
             if let Some(upload) = &upload {
                 outgoing.stream(upload)?;
             }
@@ -152,8 +204,7 @@ impl<M: Monitor> Relay<'_, M> {
         Ok(())
     }
 
-    async fn converse(self, max_request: usize) -> Result<(), Refusal> {
-        let mut outgoing = self.range.widen(self.credentials.attach(self.draft)?);
+    async fn converse(self, mut outgoing: Outgoing, largest: [usize; 2]) -> Result<(), Refusal> {
         let handshake = Handshake::offer(&mut outgoing.headers);
         let (mut response, _lease) =
             self.authenticated.send_upgrade(outgoing, self.progress).await?;
@@ -171,7 +222,6 @@ impl<M: Monitor> Relay<'_, M> {
         self.responder.set_head(head::scrubbed(&response.into_parts().0, &scrubber));
         self.progress.masked = scrubber.masked();
         self.responder.begin(Relayed::Socket(far_end));
-        let largest = [max_request, self.draft.operation().max_response];
         let Self { authenticated, monitor, progress, activity, .. } = self;
         socket::pump(client, TokioIo::new(api), authenticated, monitor, largest, progress, activity)
             .await
@@ -221,15 +271,15 @@ impl<M: Monitor> Relay<'_, M> {
                 self.monitor.review(&ready, is_text).await?;
                 self.responder.send(std::mem::take(&mut ready)).await;
             }
-            let next = match next {
-                Some(next) => next,
-                None => chunks
-                    .next()
-                    .await
-                    .inspect(|_| scrubbing.set_scrubber(self.authenticated.scrubber())),
-            };
+            let has_waited = next.is_none();
+            let next = if has_waited { chunks.next().await } else { next.flatten() };
             let Some(chunk) = next.transpose()? else { break };
             self.activity.note();
+            let cost = chunk.len() / SCRUBBING_SPEED;
+            offload(cost).await;
+            if has_waited || !is_light(cost) {
+                scrubbing.set_scrubber(self.authenticated.scrubber());
+            }
             received += chunk.len() as u64;
             scrubbing.push(&chunk, &mut ready);
         }

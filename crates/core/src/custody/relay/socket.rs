@@ -25,6 +25,7 @@ use crate::custody::egress::{Activity, Progress};
 use crate::custody::filter::scrub::Scrubber;
 use crate::gate::MemoryPermit;
 use crate::model::{Code, Refusal};
+use crate::schedule::offload;
 
 const LAST_WORDS: Duration = Duration::from_secs(1);
 /// The answers to pings are queued, so a peer that reads none must not be able to send many.
@@ -79,6 +80,7 @@ pub async fn pump(
         (client.await.split(), api.await.split());
     let incoming = async {
         while let Some(message) = receive(&mut from_api, &mut to_client, activity).await? {
+            offload(message.len()).await;
             let scrubber = authenticated.scrubber();
             let message = scrubbed(meter.end(1, message), &scrubber);
             *masked += scrubber.masked();
@@ -91,6 +93,7 @@ pub async fn pump(
     };
     let outgoing = async {
         while let Some(message) = receive(&mut from_client, &mut to_api, activity).await? {
+            offload(message.len()).await;
             monitor.check_message(content(&message))?;
             if pass(meter.end(0, message), &mut to_api).await?.is_break() {
                 break;

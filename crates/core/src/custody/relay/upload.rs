@@ -10,6 +10,7 @@ use hyper::body::{Body, Incoming};
 use super::Monitor;
 use crate::custody::egress::{Activity, Upload, UploadSender};
 use crate::model::{Code, Refusal};
+use crate::schedule::offload;
 
 /// How long a request's head waits for the first piece of its body.
 const FIRST_PIECE: Duration = Duration::from_millis(250);
@@ -19,6 +20,8 @@ pub struct Searched<'a, M> {
     held: BytesMut,
     sender: UploadSender,
     has_ended: bool,
+    /// Its last piece has been passed on.
+    is_sent: bool,
     monitor: &'a M,
     activity: &'a Activity,
 }
@@ -31,14 +34,15 @@ impl<'a, M: Monitor> Searched<'a, M> {
         activity: &'a Activity,
     ) -> Result<(Self, Upload), Refusal> {
         let ((sender, upload), held) = (Upload::new(body.size_hint()), BytesMut::new());
-        let mut searched = Self { body, held, sender, has_ended: false, monitor, activity };
+        let mut searched =
+            Self { body, held, sender, has_ended: false, is_sent: false, monitor, activity };
         tokio::time::timeout(FIRST_PIECE, searched.pass_piece()).await.unwrap_or(Ok(()))?;
         Ok((searched, upload))
     }
 
     /// Passes on the rest. It returns only to refuse it.
     pub async fn refusal(&mut self) -> Refusal {
-        while !self.has_ended {
+        while !self.is_sent {
             if let Err(refusal) = self.pass_piece().await {
                 return refusal;
             }
@@ -48,13 +52,19 @@ impl<'a, M: Monitor> Searched<'a, M> {
 
     async fn pass_piece(&mut self) -> Result<(), Refusal> {
         // What stays behind is searched again, so a piece is at least as long as that.
-        let mut count = 0;
-        while !self.has_ended && count <= self.held.len() / 2 {
-            let chunk = self.receive().await?;
-            self.held.extend_from_slice(&chunk);
-            count = if self.has_ended { self.held.len() } else { self.monitor.settled(&self.held) };
-        }
+        let count = loop {
+            let length = self.held.len();
+            match if self.has_ended { length } else { self.monitor.settled(&self.held) } {
+                count if self.has_ended || count > length / 2 => break count,
+                _ => {
+                    let chunk = self.receive().await?;
+                    self.held.extend_from_slice(&chunk);
+                }
+            }
+        };
+        offload(self.held.len()).await;
         self.monitor.check_upload(&self.held)?;
+        self.is_sent = self.has_ended;
         let rest = BytesMut::from(&self.held[count..]);
         let piece = std::mem::replace(&mut self.held, rest).freeze().slice(..count);
         self.sender.send(piece, self.has_ended).await;

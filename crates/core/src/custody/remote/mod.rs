@@ -51,7 +51,7 @@ impl Custody {
 pub(super) async fn call(
     tool: &Tool,
     draft: &Draft<'_>,
-    authenticated: &Arc<AuthenticatedClient>,
+    authenticated: &AuthenticatedClient,
     progress: &mut Progress,
 ) -> Result<Processed, Refusal> {
     let operation = draft.operation();

@@ -92,12 +92,17 @@ impl Content {
         current.admits(wanted, &self.clock).map(|()| current)
     }
 
-    /// A copy, never stored, in which these references have their values and keep their bindings.
-    pub(in crate::custody) fn with_values(
+    /// A copy with only these secrets, never stored, in which references have these values and keep
+    /// their bindings.
+    pub(in crate::custody) fn part<'a>(
         &self,
+        names: impl Iterator<Item = &'a SecretName>,
         values: &BTreeMap<SecretName, Arc<Secret>>,
     ) -> Self {
-        let mut filled = self.clone();
+        let entry = |name: &SecretName| Some((name.clone(), self.secrets.get(name)?.clone()));
+        let (secrets, clock) = (names.filter_map(entry).collect(), self.clock.clone());
+        let (agents, state) = Default::default();
+        let mut filled = Self { audit_key: Key::zeroed(), secrets, agents, state, clock };
         for (name, value) in values {
             if let Some(Entry { current, .. }) = filled.secrets.get_mut(name) {
                 let (domains, expires) = (current.binding.domains.clone(), current.binding.expires);

@@ -47,7 +47,7 @@ pub struct Version {
 }
 
 /// All that decides where a value may go. It says nothing of the value itself.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Binding {
     pub domains: Vec<Host>,
     pub expires: Option<Timestamp>,
@@ -134,6 +134,15 @@ impl Version {
 }
 
 impl Entry {
+    /// Whether it has the very values of `other`, on the same terms.
+    pub fn is_sent_as(&self, other: &Self) -> bool {
+        fn terms(version: &Version) -> impl PartialEq {
+            (Arc::as_ptr(&version.value), Arc::as_ptr(&version.lineage), &version.binding)
+        }
+        self.decoy.is_some() == other.decoy.is_some()
+            && self.versions().map(terms).eq(other.versions().map(terms))
+    }
+
     pub fn versions(&self) -> impl Iterator<Item = &Version> {
         std::iter::once(&self.current).chain(&self.previous)
     }

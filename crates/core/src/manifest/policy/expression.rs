@@ -27,7 +27,7 @@ use references::{NameTest, References};
 
 const LONGEST: usize = 4096;
 const LARGE_STACK: usize = 64 << 20;
-/// Loops run over an agent's lists, on the thread that serves everyone.
+/// Loops run over an agent's lists.
 const MOST_ITERATIONS: u64 = 100_000;
 const MOST_TIME: Duration = Duration::from_millis(250);
 
@@ -92,6 +92,10 @@ impl Expression {
     /// Whether its result can depend on this field of a variable, such as `agent.tainted`.
     pub fn reads(&self, variable: &str, field: &str) -> bool {
         self.references.reads(variable, field)
+    }
+
+    pub fn has_loop(&self) -> bool {
+        self.references.has_loop
     }
 
     /// What it asks of `agent.name`. Only the vault knows whether any agent passes.

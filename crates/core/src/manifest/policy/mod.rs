@@ -25,6 +25,8 @@ pub struct Policy {
     pub approvals: Approvals,
     pub suspend: Option<Burst>,
     pub classifier: Option<Classifier>,
+    /// Some expression loops over an agent's lists.
+    pub has_loops: bool,
 }
 
 pub struct Rule {
@@ -75,6 +77,7 @@ impl Policy {
             approvals: Approvals::read(approvals, operations),
             suspend: suspend.and_then(Burst::read),
             classifier: classifier.and_then(|node| Classifier::read(node, operations)),
+            has_loops: false,
         };
         policy.rules.extend(
             rules
@@ -95,6 +98,13 @@ impl Policy {
             }
             policy.limits.push(Arc::new(limit));
         }
+        let risks = operations.iter().filter_map(|operation| match &operation.guard.risk {
+            Risk::Computed(expression) => Some(&**expression),
+            Risk::Fixed(_) => None,
+        });
+        let conditions = policy.rules.iter().filter_map(|rule| rule.when.as_ref());
+        let sums = policy.limits.iter().filter_map(|limit| limit.sum.as_ref());
+        policy.has_loops = conditions.chain(sums).chain(risks).any(Expression::has_loop);
         for operation in operations {
             operation.guard.rules = policy
                 .rules

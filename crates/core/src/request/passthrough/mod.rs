@@ -15,6 +15,8 @@ mod reading;
 mod routes;
 mod text;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
@@ -78,7 +80,7 @@ enum Searched<'a> {
 
 fn draft<'a>(
     granted: Granted<'a>,
-    (operation, passthrough): (&'a Operation, &'a Passthrough),
+    (operation, passthrough): (&'a Arc<Operation>, &'a Passthrough),
     in_path: PathArguments,
     request: &PassthroughRequest,
     limits: &Listen,

@@ -37,7 +37,7 @@ impl<'a> Draft<'a> {
 }
 
 fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>>, Refusal> {
-    let (sender, target) = (draft.operation(), draft.target.with_names());
+    let (sender, target) = (&**draft.operation(), draft.target.with_names());
     let target = String::from_utf8_lossy(&target);
     let (path, query) = target.split_once('?').unwrap_or((&target, ""));
     let segments = route::segments(path).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Which of the caller's operations a composed request is for.
+//! Which of the caller's operations a passthrough request is for.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct Routes<'a>(Vec<Route<'a>>);
 struct Route<'a> {
     granted: Granted<'a>,
     /// The spelling that fits.
-    operation: &'a Operation,
+    operation: &'a Arc<Operation>,
     passthrough: &'a Passthrough,
     arguments: PathArguments,
 }

@@ -20,6 +20,7 @@ pub struct References {
     pub paths: BTreeSet<(Vec<String>, bool)>,
     pub patterns: Patterns,
     pub name_tests: Vec<NameTest>,
+    pub has_loop: bool,
 }
 
 /// A comparison of `agent.name` with some text.
@@ -123,6 +124,7 @@ impl<'a> Walk<'a> {
                 self.all(operands);
             }
             Expr::Comprehension(each) => {
+                self.found.has_loop = true;
                 self.all([&each.iter_range, &each.accu_init]);
                 let outer = self.bound.len();
                 let variables = [&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2);

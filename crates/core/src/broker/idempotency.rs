@@ -3,39 +3,18 @@
 //! A key is stored as begun before its request leaves. If the daemon dies then, the key stays so,
 //! and a retry is told that the request may have been sent.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
-
 use jiff::SignedDuration;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
-use super::{Answered, Broker, Failure, Refused, Unlocked};
+use super::pipeline::{Admitted, Answered, Prepared};
+use super::recorder::{Failure, Refused};
 use crate::audit::Event;
 use crate::custody::Filtered;
-use crate::gate::QuotaPermit;
-use crate::manifest::Manifest;
 use crate::model::{ApprovalId, Call, Code, Refusal};
-use crate::request::Draft;
-use crate::store::{Durability, Kind, Store};
+use crate::schedule::offload;
+use crate::store::{Durability, Kind};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
-const MOST_BYTES: usize = 256 << 20;
-const RECOUNT_AFTER: Duration = Duration::from_secs(60);
-
-/// The agent's name and the key, each as the store names them.
-type Id = [[u8; 16]; 2];
-
-#[derive(Default)]
-pub struct Replays {
-    /// Calls with one key take turns.
-    turns: Mutex<HashMap<Id, Weak<Turn<()>>>>,
-    /// For each agent, the bytes that it has in the store, and when they were last counted.
-    usage: Mutex<HashMap<[u8; 16], (usize, Instant)>>,
-}
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,37 +36,32 @@ enum Stage<F, R> {
     Failed(R),
 }
 
-impl Broker {
+impl<'a> Admitted<'a> {
     /// Performs the call, unless one with this key has been sent.
-    pub(super) async fn once(
-        &self,
+    pub async fn once(
+        &'a self,
         key: &str,
-        draft: Box<Draft<'_>>,
+        prepared: Prepared<'a>,
         request: Call<'_>,
-        manifest: &Manifest,
-        unlocked: &Unlocked,
     ) -> Result<Answered, Failure> {
         if !(1..=255).contains(&key.len()) || !key.bytes().all(|b| (b' '..=b'~').contains(&b)) {
             let why = "an idempotency key is 1 to 255 printable ASCII characters, given once";
             return Err(Code::InvalidArguments.because(why).into());
         }
-        let (store, replays) = (&unlocked.runtime.store, &unlocked.runtime.replays);
-        let (caller, operation) = (draft.caller(), draft.operation());
+        let (runtime, recorder) = (self.runtime(), &self.broker.recorder);
+        let (store, replays) = (&runtime.store, &runtime.replays);
+        let (caller, operation) = (&self.caller, prepared.draft.operation());
         let id = [caller.agent().name.as_str(), key].map(|text| store.name(text.as_bytes()));
-        let mut call = json!([operation.name, draft.arguments()]);
-        call.sort_all_objects();
-        let call = store.name(call.to_string().as_bytes());
+        let call = store.name_of_call(&operation.name, &prepared.draft.arguments());
 
-        let _turn = replays.turn(id, || self.gate.let_wait(caller)).await?;
+        let _turn = replays.turn(id, || self.broker.gate.let_wait(caller)).await?;
         let earlier =
             store.get::<Entry<Filtered, Refusal>>(Kind::Result, id.as_flattened()).await?;
         // A held call that lapsed or was denied sent nothing, and so has not used up its key.
         let is_unused = match earlier {
-            Some(Entry { stage: Stage::Held(id), .. })
-                if unlocked.runtime.approvals.get(id).is_none() =>
-            {
-                let ending = self.ending(id, &unlocked.runtime).await?;
-                ending.is_some_and(|ending| ending.result.is_err_and(|refusal| !refusal.sent))
+            Some(Entry { stage: Stage::Held(id), .. }) if runtime.approvals.get(id).is_none() => {
+                let ended = self.result_of(id).await?;
+                ended.is_some_and(|ended| ended.result.is_err_and(|refusal| !refusal.sent))
             }
             _ => false,
         };
@@ -97,14 +71,15 @@ impl Broker {
                 return Err(Code::IdempotencyConflict.because(why).into());
             }
             let (who, first) = (caller.who(), &earlier.first);
-            self.record_query(caller, &Event::Replay { who, operation: &operation.name, first })?;
-            let failed = |refusal| Err(Failure::Recorded(self.counted(refusal)));
+            recorder
+                .record_query(caller, &Event::Replay { who, operation: &operation.name, first })?;
+            let failed = |refusal| Err(Failure::Recorded(recorder.counted(refusal)));
             return match earlier.stage {
                 Stage::Begun => failed(interrupted()),
-                Stage::Held(id) => self.look_up(caller, id, manifest, unlocked).await,
+                Stage::Held(id) => self.look_up(id).await,
                 Stage::Failed(refusal) => failed(refusal),
                 Stage::Done(result) => {
-                    self.taint_again(caller, operation, &result, &unlocked.runtime).await?;
+                    self.conduct().taint_again(operation, &result).await?;
                     Ok(Answered::Done(result.replayed()))
                 }
             };
@@ -114,11 +89,12 @@ impl Broker {
         let keep = |stage: Stage<&Filtered, &Refusal>| {
             let entry = Entry { call, first: caller.context().id.as_str().to_owned(), stage };
             let row = store.put(Kind::Result, id.as_flattened(), store.now() + KEPT_FOR, &entry);
-            replays.usage.lock().entry(id[0]).and_modify(|(bytes, _)| *bytes += row.size());
-            store.commit(vec![row], Durability::PowerLoss)
+            replays.count(id[0], row.size());
+            store.commit_in_turn(vec![row])
         };
         keep(Stage::Begun).await?;
-        let result = self.decide(draft, request, manifest, unlocked).await;
+        offload(self.state.cost_of_request(request.arguments.len())).await;
+        let result = self.decide(prepared, request).await;
         // Should this fail, the key stays begun, which is safe.
         let _ = match &result {
             Ok(Answered::Held(pending)) => keep(Stage::Held(pending.approval)).await,
@@ -126,7 +102,10 @@ impl Broker {
             Ok(_) if replays.check_room(id[0], store).await.is_err() => {
                 keep(Stage::Failed(&unkept())).await
             }
-            Ok(Answered::Done(filtered)) => keep(Stage::Done(filtered)).await,
+            Ok(Answered::Done(filtered)) => {
+                offload(filtered.data().map_or(0, str::len)).await;
+                keep(Stage::Done(filtered)).await
+            }
             Err(Failure::Recorded(Refused(refusal))) if refusal.sent => {
                 keep(Stage::Failed(refusal)).await
             }
@@ -136,48 +115,6 @@ impl Broker {
             }
         };
         result
-    }
-}
-
-impl Replays {
-    async fn turn(
-        &self,
-        id: Id,
-        leave_to_wait: impl FnOnce() -> Result<QuotaPermit, Refusal>,
-    ) -> Result<OwnedMutexGuard<()>, Refusal> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            let turn = turns.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(id, Arc::downgrade(&turn));
-            turn
-        };
-        if let Ok(guard) = turn.clone().try_lock_owned() {
-            return Ok(guard);
-        }
-        let _waiting = leave_to_wait()?;
-        Ok(turn.lock_owned().await)
-    }
-
-    async fn check_room(&self, agent: [u8; 16], store: &Store) -> Result<(), Refusal> {
-        let known = self.usage.lock().get(&agent).copied();
-        let bytes = match known.filter(|(_, counted)| counted.elapsed() < RECOUNT_AFTER) {
-            Some((bytes, _)) => bytes,
-            None => {
-                let bytes = store.size(Kind::Result, &agent).await?;
-                self.usage.lock().insert(agent, (bytes, Instant::now()));
-                bytes
-            }
-        };
-        (bytes < MOST_BYTES).then_some(()).ok_or_else(|| {
-            Code::LimitExceeded.because(
-                "your idempotency keys hold 256 MiB of results, and each is kept for 24 hours; \
-                 use them for writes only",
-            )
-        })
-    }
-
-    pub fn tend(&self) {
-        self.turns.lock().retain(|_, turn| turn.strong_count() > 0);
     }
 }
 

@@ -1,0 +1,156 @@
+//! Making child tokens, and ending them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Broker;
+use super::pipeline::Admitted;
+use super::recorder::{Recorder, Refused};
+use super::state::RuntimeState;
+use crate::audit::Event;
+use crate::gate::QuotaPermit;
+use crate::identity::{Bearer, Child, ChildTokenRequest, Token};
+use crate::model::{ChildId, Code, Refusal, RequestContext};
+use crate::schedule::offload;
+use crate::store::{Durability, StoreError};
+
+/// About what it costs to hold a request's patterns against one operation, in bytes of JSON.
+const COST_PER_OPERATION: usize = 256;
+
+/// What one token can do with those below it.
+#[derive(Clone, Copy)]
+pub struct ChildTokens<'a> {
+    pub broker: &'a Arc<Broker>,
+    pub bearer: &'a Bearer,
+}
+
+#[derive(Serialize)]
+pub struct Delegated {
+    token: Token,
+    id: ChildId,
+    expires: Timestamp,
+}
+
+/// Keeps a tethered token alive. To drop it before [`Tether::hold`] returns revokes the token.
+pub struct Tether {
+    broker: Arc<Broker>,
+    /// `None` once we have let go, and not the holder.
+    child: Option<ChildId>,
+    context: RequestContext,
+    _waiting: QuotaPermit,
+}
+
+impl ChildTokens<'_> {
+    pub async fn create(&self, body: &[u8]) -> Result<Delegated, Refused> {
+        let Self { broker, bearer } = *self;
+        offload(broker.manifest().operations.len() * COST_PER_OPERATION + 8 * body.len()).await;
+        let state = broker.state.load_full();
+        let attempt = async {
+            let admitted = broker.admit(&state, bearer)?;
+            let (caller, RuntimeState { children, store, .. }) =
+                (&admitted.caller, admitted.runtime());
+            let wanted = ChildTokenRequest::parse(body)?;
+            let (token, child) = wanted.fulfil(caller, &state.manifest)?;
+            let (id, expires, allow) = (child.id(), child.expires(), wanted.allow.patterns());
+            children.check_room(&child)?;
+            let event = Event::Delegate { who: caller.who(), to: id, allow, expires };
+            broker.recorder.record_action(caller, &event)?;
+            let stored = children.add(child, store)?.await;
+            stored.inspect_err(|_| drop(children.revoke(id, store)))?;
+            Ok(Delegated { token, id, expires })
+        };
+        attempt.await.map_err(|refusal| broker.refuse(bearer, None, refusal))
+    }
+
+    /// A token can revoke itself and those below it.
+    pub async fn revoke(&self, id: &str) -> Result<(), Refused> {
+        let (Self { broker, bearer }, state) = (*self, self.broker.state.load_full());
+        let attempt = async {
+            let admitted = broker.admit(&state, bearer)?;
+            let child = own_child(&admitted, id)?.id();
+            end(child, bearer.context(), admitted.runtime(), &broker.recorder).await.map_err(|_| {
+                Code::StateUnavailable.because(
+                    "the token is revoked, but that could not be stored, so it may work again \
+                     after a restart; tell the operator",
+                )
+            })
+        };
+        attempt.await.map_err(|refusal| broker.refuse(bearer, None, refusal))
+    }
+
+    pub fn tether(&self, id: &str) -> Result<Tether, Refused> {
+        self.broker.consult(self.bearer, None, |admitted| {
+            let child = own_child(admitted, id)?;
+            if !child.is_tethered() || admitted.caller.token_id() == child.id() {
+                return Err(Code::OperationNotAllowed.because(
+                    "only a token made with \"tethered\":true has a tether, for its parent to hold",
+                ));
+            }
+            Ok(Tether {
+                broker: self.broker.clone(),
+                child: Some(child.id()),
+                context: *self.bearer.context(),
+                _waiting: self.broker.gate.let_wait(&admitted.caller)?,
+            })
+        })
+    }
+}
+
+/// For once a second. Ends the tokens that have expired, or whose tether is gone for good.
+pub(super) fn tend(runtime: &RuntimeState, recorder: &Recorder) {
+    let rows = runtime.children.expire(&runtime.store);
+    if !rows.is_empty() {
+        drop(runtime.store.commit(rows, Durability::Crash));
+    }
+    for adrift in runtime.children.adrift() {
+        drop(end(adrift.id(), &RequestContext::local(), runtime, recorder));
+    }
+}
+
+/// Takes effect at once, even if the log or the store cannot be written.
+fn end(
+    child: ChildId,
+    context: &RequestContext,
+    runtime: &RuntimeState,
+    recorder: &Recorder,
+) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    let rows = runtime.children.revoke(child, &runtime.store);
+    if !rows.is_empty() {
+        recorder.note(&Event::Revoke { context, child });
+    }
+    runtime.store.commit(rows, Durability::PowerLoss)
+}
+
+fn own_child(admitted: &Admitted, id: &str) -> Result<Arc<Child>, Refusal> {
+    let child = id.parse().ok().and_then(|id| admitted.runtime().children.get(id));
+    (child.filter(|child| child.is_within(admitted.caller.token_id())))
+        .ok_or_else(|| Code::NotFound.because("you have no child token with this id"))
+}
+
+impl Tether {
+    /// Returns when the token has ended, or when the daemon stops.
+    pub async fn hold(mut self) {
+        let (broker, second) = (&self.broker, Duration::from_secs(1));
+        while let Some(child) =
+            self.child.and_then(|id| broker.state.load().tokens.children().get(id))
+        {
+            child.feel_tether();
+            if tokio::time::timeout(second, broker.stopping.cancelled()).await.is_ok() {
+                break;
+            }
+        }
+        self.child = None;
+    }
+}
+
+impl Drop for Tether {
+    fn drop(&mut self) {
+        // While the vault is locked, nothing can be stored. The token then lapses after the unlock.
+        if let (Some(child), Some(unlocked)) = (self.child, &self.broker.state.load().unlocked) {
+            drop(end(child, &self.context, &unlocked.runtime, &self.broker.recorder));
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! One request that waits for a person, and what an approval of it covers.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::AgentState;
+use crate::identity::{StoredCaller, TokenTable};
+use crate::manifest::{Manifest, Rule};
+use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
+use crate::request::{Draft, Shown};
+use crate::sys;
+
+/// A longer request is abridged in memory and in lists, to so much of each value.
+const LONGEST_LISTED: usize = 8 << 10;
+const LONGEST_ABRIDGED_VALUE: usize = 256;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Held {
+    #[serde(rename = "petition")]
+    pub request: ApprovalRequest,
+    pub asker: StoredCaller,
+    /// Of the operation and its service, as they were written.
+    #[serde(with = "const_hex::serde::no_prefix")]
+    definition: [u8; 32],
+    /// A digest of the keys that it would be sent with. A row may have been stored without it.
+    #[serde(default)]
+    pub credentials: Option<String>,
+    /// Its own connection waits with the request, and nothing is stored.
+    pub is_passthrough: bool,
+}
+
+/// What the operator is shown. It holds the agent's text, and no secret.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ApprovalRequest {
+    pub id: ApprovalId,
+    pub agent: AgentName,
+    pub child: Option<ChildId>,
+    pub tainted: bool,
+    #[serde(default)]
+    pub flagged: bool,
+    pub operation: OperationName,
+    pub description: String,
+    /// The first of `rules`.
+    pub rule: Arc<str>,
+    /// Each rule that asks, by its name and its condition. A row may have been stored without them.
+    #[serde(default)]
+    pub rules: Vec<(Arc<str>, Option<String>)>,
+    pub arguments: Map<String, Value>,
+    pub request: Shown,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+    /// Its arguments and its request have been cut short, so nobody can approve it by this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_abridged: bool,
+}
+
+/// A person's leave for one request.
+pub struct Approval(pub(super) Arc<Held>);
+
+impl Approval {
+    pub fn held(&self) -> &Arc<Held> {
+        &self.0
+    }
+}
+
+impl ApprovalRequest {
+    fn abridged(&self) -> Option<Self> {
+        let Shown { url, headers, body, .. } = &self.request;
+        let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_ABRIDGED_VALUE)].to_owned();
+        let mut size =
+            url.len() + body.len() + headers.iter().map(|(_, it)| it.len()).sum::<usize>();
+        let argument = |(name, value): (&String, &Value)| {
+            let text = value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed);
+            size += name.len() + text.len();
+            let is_short = text.len() <= LONGEST_ABRIDGED_VALUE;
+            (name.clone(), if is_short { value.clone() } else { cut(&text).into() })
+        };
+        let arguments = self.arguments.iter().map(argument).collect();
+        (size > LONGEST_LISTED).then(|| {
+            let headers = headers.iter().map(|(name, value)| (name.clone(), cut(value))).collect();
+            let request = Shown { url: cut(url), headers, body: cut(body), ..self.request.clone() };
+            Self { arguments, request, is_abridged: true, ..self.clone() }
+        })
+    }
+}
+
+impl Held {
+    /// A copy to keep in memory.
+    pub(super) fn abridged(&self) -> Self {
+        let request = self.request.abridged().unwrap_or_else(|| self.request.clone());
+        let (asker, credentials) = (self.asker.clone(), self.credentials.clone());
+        Self { request, asker, credentials, ..*self }
+    }
+
+    pub fn new(
+        draft: &Draft,
+        rules: &[&Rule],
+        AgentState { tainted, flagged, .. }: AgentState,
+        manifest: &Manifest,
+        is_passthrough: bool,
+        created: Timestamp,
+    ) -> Result<Self, Refusal> {
+        let arguments = keep(draft, manifest.listen.max_request)?;
+        let (caller, operation) = (draft.caller(), draft.operation());
+        let request = ApprovalRequest {
+            id: crate::model::Id(sys::random()),
+            agent: caller.agent().name.clone(),
+            child: caller.who().child,
+            tainted,
+            flagged,
+            operation: operation.name.clone(),
+            description: operation.description.clone(),
+            rule: rules[0].scope.name.clone(),
+            rules: rules.iter().map(|rule| as_written(rule)).collect(),
+            arguments,
+            request: draft.shown(&manifest.listen)?,
+            created,
+            expires: created + manifest.policy.approvals.expire_after,
+            is_abridged: false,
+        };
+        Ok(Self {
+            request,
+            credentials: None,
+            asker: caller.asker(),
+            definition: manifest.outline.definition(operation),
+            is_passthrough,
+        })
+    }
+
+    /// Whether its approval answers a rule that asks now. It does not if the rule was not shown,
+    /// or depends on text that the agent has read since.
+    pub(super) fn covers(&self, rule: &Rule, now: AgentState) -> bool {
+        let ApprovalRequest { rules, tainted, flagged, .. } = &self.request;
+        let reads = |field| rule.when.as_ref().is_some_and(|when| when.reads("agent", field));
+        let was_shown = rules.contains(&as_written(rule))
+            || rules.is_empty() && self.request.rule == rule.scope.name;
+        was_shown
+            && !(now.tainted && !tainted && reads("tainted")
+                || now.flagged && !flagged && reads("flagged"))
+    }
+
+    /// Why it can no longer be approved, if that is so.
+    pub fn check(&self, tokens: &TokenTable, now: Timestamp) -> Result<(), Refusal> {
+        if now >= self.request.expires {
+            return Err(Code::ApprovalDenied.because("nobody decided in time, so nothing was sent"));
+        }
+        if tokens.identify(&self.asker.bearer()).is_err() {
+            let why = "the token that asked has expired or been revoked, so nothing was sent";
+            return Err(Code::ApprovalDenied.because(why));
+        }
+        Ok(())
+    }
+
+    /// A passthrough request is routed again once it has been approved.
+    pub fn check_operation(&self, now: &OperationName) -> Result<(), Refusal> {
+        let why = "another operation has taken over this route, so nothing was sent; ask again";
+        (self.request.operation == *now).then_some(()).ok_or(Code::ApprovalDenied.because(why))
+    }
+
+    /// `credentials` is the digest of the operation's keys now, if they can be sent.
+    pub fn check_definition(
+        &self,
+        manifest: &Manifest,
+        credentials: Option<&str>,
+    ) -> Result<(), Refusal> {
+        if self.credentials.as_deref().zip(credentials).is_some_and(|(then, now)| then != now) {
+            return Err(Code::ApprovalDenied.because(
+                "the operation's key has been replaced since it was asked for, so nothing was sent; ask again",
+            ));
+        }
+        let current = manifest
+            .operations
+            .get(&self.request.operation)
+            .map(|now| manifest.outline.definition(now));
+        (current == Some(self.definition)).then_some(()).ok_or_else(|| {
+            Code::ApprovalDenied.because(
+                "the operation has changed since it was asked for, so nothing was sent; ask again",
+            )
+        })
+    }
+}
+
+fn as_written(rule: &Rule) -> (Arc<str>, Option<String>) {
+    (rule.scope.name.clone(), rule.when.as_ref().map(|when| when.text.clone()))
+}
+
+/// The arguments are kept until someone decides, and are then read again as an agent's.
+fn keep(draft: &Draft, max_request: usize) -> Result<Map<String, Value>, Refusal> {
+    let is_light = draft.weight_of_arguments() <= max_request.max(1 << 20).saturating_mul(4);
+    let fits = |all: &_| serde_json::to_vec(all).is_ok_and(|text| text.len() <= max_request);
+    is_light.then(|| draft.arguments()).filter(fits).ok_or_else(|| {
+        Code::RequestTooLarge
+            .because("this call needs an approval, and its arguments are too large to wait for one")
+    })
+}

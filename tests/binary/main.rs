@@ -21,6 +21,7 @@ mod docs;
 mod domains;
 mod doors;
 mod egress;
+mod fairness;
 mod filter;
 mod frozen;
 mod guards;

@@ -44,6 +44,7 @@ def memory_of(pid):
 def test_lock_leaves_no_secret_in_memory(installation, certificates, tmp_path):
     api, key = free_port(), secrets.token_hex(24)
     (tmp_path / "small").write_text(f'{{"echo": "{key}"}}')
+    # It is filtered on a worker thread.
     (tmp_path / "large").write_text(f"{key} and more text\n" * 20_000)
     installation.manifest(MANIFEST.format(api=api, ca=certificates.ca))
     token = installation.cli("agent add bot --allow read")

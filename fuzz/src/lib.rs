@@ -1,7 +1,7 @@
 //! What the fuzz targets share: a manifest, an agent, and a request as the API would get it.
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use enigmagent_core::identity::{Agent, Caller, Granted};
@@ -43,7 +43,7 @@ pub fn manifest(operations: &str) -> Manifest {
 }
 
 fn caller() -> Caller<'static> {
-    static WHO: LazyLock<(Agent, RequestContext)> = LazyLock::new(|| (Agent::of_daemon(), RequestContext::local()));
+    static WHO: LazyLock<(Arc<Agent>, RequestContext)> = LazyLock::new(|| (Agent::of_daemon().into(), RequestContext::local()));
     Caller::standing_in(&WHO.0, &WHO.1)
 }
 
@@ -51,7 +51,7 @@ fn caller() -> Caller<'static> {
 pub fn call(manifest: &Manifest, operation: &str, arguments: &[u8]) -> Option<Sent> {
     let caller = caller();
     let granted = Granted::find(&caller, manifest, operation).ok()?;
-    Sent::of(&*Draft::new(granted, arguments, &manifest.listen).ok()?)
+    Sent::of(&*Draft::new(granted, arguments, manifest).ok()?)
 }
 
 /// A `POST` by passthrough. `None` if it is refused.
@@ -68,7 +68,7 @@ pub fn post(manifest: &Manifest, target: &[u8], label: &str, body: &[u8]) -> Opt
         is_websocket: false,
     };
     let routes = Routes::find(&caller, manifest, &request).ok()?;
-    Sent::of(&*routes.draft(&request, &manifest.listen).ok()?)
+    Sent::of(&*routes.draft(&request, manifest).ok()?)
 }
 
 impl Sent {

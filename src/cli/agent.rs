@@ -122,7 +122,7 @@ impl AgentCommand {
             return Ok(());
         }
         report(context, &agent);
-        super::secret::warn_of_domains(agent.deposit.iter().map(|grant| &grant.domain));
+        super::output::warn_of_domains(agent.deposit.iter().map(|grant| &grant.domain));
         let Some(token) = token else { return Ok(()) };
         say!("This is its token, which is not stored and cannot be shown again:");
         emit(token.as_str())

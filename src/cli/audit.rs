@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::context::Context;
 use super::output::{Format, counted, emit, emit_json};
-use crate::audit::{self, Broken, Tail, Verified};
+use crate::audit::{self, Broken, Record, Tail, Verified};
 use crate::custody::vault::Vault;
 use crate::model::printable;
 use crate::operator::{Command, Reply};
@@ -114,14 +114,13 @@ pub struct Narrator {
 
 impl Narrator {
     pub fn tell(&mut self, line: &[u8]) -> String {
-        let Ok(mut record) = serde_json::from_slice::<Map<String, Value>>(line) else {
+        let Some(Record { seq, time, event, id, action, agent, operation, details: record }) =
+            Record::parse(line)
+        else {
             return "(not a record; run `enigmagent audit verify`)".into();
         };
-        let mut take =
-            |key: &str| record.shift_remove(key).map(|value| plain(&value)).unwrap_or_default();
-        let [seq, time, event, id] = ["seq", "time", "event", "id"].map(&mut take);
-        let mut subject =
-            ["action", "agent", "operation"].map(&mut take).join(" ").trim().to_owned();
+        let named: Vec<_> = [action, agent, operation].into_iter().flatten().collect();
+        let (id, mut subject) = (id.unwrap_or_default(), named.join(" "));
         match event.as_str() {
             "call" => drop(self.in_flight.insert(id, subject.clone())),
             "outcome" => subject = self.in_flight.remove(&id).unwrap_or(format!("id={id}")),
@@ -148,9 +147,8 @@ impl Narrator {
                 _ => details.push(format!("{key}={}", plain(value))),
             }
         }
-        let time = time.get(..19).unwrap_or(&time);
         format!(
-            "{seq:>6}  {time}Z  {event:<8}  {}",
+            "{seq:>6}  {time:.0}  {event:<8}  {}",
             format!("{subject}  {}", details.join(" ")).trim()
         )
     }

@@ -10,7 +10,7 @@ use anyhow::{Context as _, anyhow, bail};
 use super::context::{Access, Context, unexpected};
 use super::keys::NO_PASSPHRASE;
 use super::output::{counted, joined, say};
-use super::{import, init, vault};
+use super::{import, init};
 use crate::clock::Clock;
 use crate::custody::vault::{LARGEST, Reinstated, Sealed, Tokens, Vault};
 use crate::operator::{self, Command, Recovered, Release, Reply, Source};
@@ -96,7 +96,7 @@ impl Restore {
         );
         if key_file.is_some() || is_service && (had_machine_key || is_new_host) {
             context.set_key(Some(key));
-            vault::add_machine_key(context, key_file.as_deref())?;
+            context.add_machine_key(key_file.as_deref())?;
         } else if had_machine_key {
             say!("A backup has no machine key; `enigmagent vault machine-key add` puts it back.");
         }

@@ -8,10 +8,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, anyhow, bail, ensure};
 use http::{Method, StatusCode};
 
-use super::Global;
 pub use super::client::unexpected;
+
+use super::Global;
 use super::client::{Client, Request};
 use super::keys::{Keys, NO_PASSPHRASE};
+use super::machine_key;
+use super::output::say;
 use super::{service, unprivileged};
 use crate::custody::vault::{Vault, VaultError};
 use crate::identity::Token;
@@ -35,6 +38,16 @@ pub enum Access {
 }
 
 impl Context {
+    pub fn add_machine_key(&mut self, file: Option<&Path>) -> anyhow::Result<()> {
+        self.key()?;
+        let (key, protection) = machine_key::provide(&self.layout, file)?;
+        self.order(Command::SetMachineKey(Some(Carried(key))))?;
+        say!(
+            "A machine key unlocks the vault unattended; keep the passphrase for recovery.\n{protection}"
+        );
+        Ok(())
+    }
+
     pub fn new(global: Global) -> anyhow::Result<Self> {
         let layout = match &global.home {
             Some(home) => Layout::home(home),

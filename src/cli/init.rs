@@ -11,7 +11,6 @@ use super::input;
 use super::keys::NO_PASSPHRASE;
 use super::output::say;
 use super::service::{self, Supervisor};
-use super::vault;
 use crate::custody::vault::Vault;
 use crate::operator::Operator;
 use crate::sys::{Dir, Layout};
@@ -40,7 +39,8 @@ impl Init {
         let key_file = context.keys.take_key_file();
         if key_file.is_some() || is_service && !self.stay_locked {
             context.set_key(Some(key));
-            vault::add_machine_key(context, key_file.as_deref())
+            context
+                .add_machine_key(key_file.as_deref())
                 .context("it has no machine key yet; try `enigmagent vault machine-key add`")?;
         } else {
             say!("Only the passphrase opens it, and nothing can recover that if it is lost.");

@@ -6,7 +6,9 @@ use std::io::{self, IsTerminal, Write};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use jiff::Timestamp;
 
-use crate::model::printable;
+pub use enigmagent_import::Misuse;
+
+use crate::model::{Host, printable};
 
 /// Talk, to stderr. Unlike `eprintln!`, it does not panic if that has been closed.
 macro_rules! say {
@@ -28,11 +30,6 @@ pub struct Format {
 #[derive(Debug, thiserror::Error)]
 #[error("failed")]
 pub struct Reported;
-
-/// A wrong command line, which ends with status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Misuse(pub String);
 
 /// Much of what is printed was chosen by an agent, an API or the daemon's user. None of it may
 /// drive the terminal.
@@ -135,4 +132,17 @@ pub fn show_warnings() {
     let lines =
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).without_time();
     tracing_subscriber::registry().with(lines).with(ours).init();
+}
+
+/// Says so if a public suffix makes one of them cover less than it seems to.
+pub fn warn_of_domains<'a>(domains: impl IntoIterator<Item = &'a Host>) {
+    let warnings = std::collections::BTreeSet::from_iter(
+        domains.into_iter().filter_map(Host::coverage_warning),
+    );
+    warnings.iter().for_each(|warning| say!("warning: {warning}"));
+}
+
+/// With every hidden character as an escape, even in a pipe, which often ends at a terminal.
+pub fn emit_escaped_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    emit(harmless(&serde_json::to_string_pretty(value)?))
 }

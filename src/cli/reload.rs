@@ -3,11 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
-use serde::Deserialize;
 
 use super::context::{Context, unexpected};
 use super::output::{emit, say};
-use crate::audit::Tail;
+use crate::audit::{Record, Tail};
 use crate::model::printable;
 use crate::operator::{Command, Reply};
 use crate::sys::process;
@@ -43,13 +42,6 @@ impl Reload {
 
 /// A signal gets no answer, so this waits for the daemon's audit record.
 fn by_signal(context: &Context, pid: i32) -> anyhow::Result<Vec<String>> {
-    #[derive(Deserialize)]
-    #[serde(tag = "event", rename_all = "snake_case")]
-    enum Record {
-        Reload { changes: Vec<String> },
-        ReloadFailed {},
-    }
-
     if !context.layout.is_system {
         bail!("only the system's daemon reloads on a signal; run `enigmagent reload`");
     }
@@ -57,12 +49,14 @@ fn by_signal(context: &Context, pid: i32) -> anyhow::Result<Vec<String>> {
     process::hang_up(pid).context("cannot signal the daemon")?;
     let started = Instant::now();
     while started.elapsed() < Duration::from_secs(60) {
-        match lines.next_line()?.map(serde_json::from_slice) {
-            Some(Ok(Record::Reload { changes })) => return Ok(changes),
-            Some(Ok(Record::ReloadFailed {})) => {
+        match lines.next_line()?.map(|line| Record::parse(line).unwrap_or_default()) {
+            Some(record) if record.event == "reload" => {
+                return Ok(record.list("changes").map(String::from).collect());
+            }
+            Some(record) if record.event == "reload_failed" => {
                 bail!("the old manifest is still in force; the daemon's log says why")
             }
-            Some(Err(_)) => {}
+            Some(_) => {}
             None => std::thread::sleep(Duration::from_millis(10)),
         }
     }

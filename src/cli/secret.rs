@@ -1,13 +1,14 @@
 //! `enigmagent secret`
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 
 use super::context::{Context, unexpected};
-use super::output::{Format, Misuse, emit, emit_json, emit_table, joined, say, time};
+use super::output::{
+    Format, Misuse, emit, emit_json, emit_table, joined, say, time, warn_of_domains,
+};
 use super::{import, input};
 use crate::manifest::{self, Loaded};
 use crate::model::{Host, Reference, SecretName};
@@ -193,12 +194,6 @@ fn report(verb: &str, SecretInfo { name, binding, in_memory, .. }: &SecretInfo) 
             "It has a line break or other control character, so it can be a private key or go in a body, but not in a header or URL."
         );
     }
-}
-
-/// Says so if a public suffix makes one of them cover less than it seems to.
-pub fn warn_of_domains<'a>(domains: impl IntoIterator<Item = &'a Host>) {
-    let warnings = BTreeSet::from_iter(domains.into_iter().filter_map(Host::coverage_warning));
-    warnings.iter().for_each(|warning| say!("warning: {warning}"));
 }
 
 /// Into a pipe or a file go the value's own bytes, and nothing more.

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::output::say;
 use super::{backup, import, input, machine_key};
 use crate::custody::vault::{NewKey, Opener, Vault};
-use crate::operator::{Carried, Command};
+use crate::operator::Command;
 
 #[derive(clap::Subcommand)]
 pub enum VaultCommand {
@@ -53,7 +53,7 @@ impl VaultCommand {
             Self::MachineKey(MachineKey::Add) => {
                 // Here the key file is the one to add, so it cannot be what opens the vault.
                 let file = context.keys.take_key_file();
-                add_machine_key(context, file.as_deref())
+                context.add_machine_key(file.as_deref())
             }
             Self::MachineKey(MachineKey::Remove) => {
                 context.order(Command::SetMachineKey(None))?;
@@ -65,16 +65,6 @@ impl VaultCommand {
             }
         }
     }
-}
-
-pub fn add_machine_key(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
-    context.key()?;
-    let (key, protection) = machine_key::provide(&context.layout, file)?;
-    context.order(Command::SetMachineKey(Some(Carried(key))))?;
-    say!(
-        "A machine key unlocks the vault unattended; keep the passphrase for recovery.\n{protection}"
-    );
-    Ok(())
 }
 
 fn passwd(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {

@@ -1,6 +1,5 @@
 //! What one agent does leaves the others as they were. How quickly is for `benches/run neighbours`.
 
-use std::io::Write;
 use std::sync::mpsc;
 
 use nix::sys::signal::Signal;
@@ -90,7 +89,8 @@ fn a_long_held_call_is_abridged_in_the_list_and_shown_and_sent_whole() {
 fn a_long_list_of_tools_is_the_same_from_a_worker() {
     let operations: String = (0..300).map(|n| operation(&format!("op{n}"), "GET /", "")).collect();
     let setup = Setup::new(Api::ok(), &operations);
-    let headers = "Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n";
+    let headers =
+        "Accept: application/json, text/event-stream\r\nContent-Type: application/json\r\n";
     let list = r#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
     let reply = setup.daemon.request_with("POST", "/mcp", &setup.token, headers, list);
     assert_eq!(reply.json["result"]["tools"].as_array().map(Vec::len), Some(301), "{}", reply.text);

@@ -3,7 +3,6 @@
 //! Each source only makes a [`Plan`]. `install` alone touches the disk, the vault and the daemon,
 //! and learns what a plan does by compiling it with the daemon's own loader.
 
-pub(super) mod convert;
 pub(super) mod install;
 pub(super) mod mcp;
 mod network;
@@ -11,13 +10,14 @@ mod openapi;
 mod preset;
 
 use anyhow::{bail, ensure};
-use serde::{Deserialize, Serialize};
+use enigmagent_import::Credential;
+
+pub(super) use network::Network;
+pub(super) use openapi::service_name;
 
 use super::context::Context;
 use super::output::{Format, Misuse};
-use crate::model::{OperationName, SecretName};
-pub(super) use network::Network;
-pub(super) use openapi::service_name;
+use crate::model::OperationName;
 
 #[derive(clap::Args)]
 #[command(
@@ -74,15 +74,6 @@ pub(super) struct Plan {
     has_foreign_url: bool,
     /// A harmless read that needs no argument.
     probe: Option<OperationName>,
-}
-
-/// A secret, and how to ask for it.
-#[derive(Clone, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct Credential {
-    name: SecretName,
-    prompt: String,
-    help: String,
 }
 
 impl Connect {

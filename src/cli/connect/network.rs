@@ -4,10 +4,9 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 
+use enigmagent_import::convert::writer;
 use ipnet::IpNet;
 use serde_json::json;
-
-use super::convert::writer;
 
 #[derive(clap::Args)]
 pub struct Network {

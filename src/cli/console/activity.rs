@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde_json::Value;
 
-use crate::audit::Tail;
+use crate::audit::{Record, Tail};
 use crate::cli::approvals::literal;
 use crate::cli::audit::argument;
 use crate::sys::Layout;
@@ -102,10 +101,10 @@ impl Recent {
             && let Some(line) = lines.next_line()?
         {
             *count += 1;
-            let record: Value = serde_json::from_slice(line).unwrap_or_default();
-            let id = record["id"].to_string();
-            if record["event"] != "outcome" {
-                in_flight.extend((record["event"] == "call").then_some((id, rows.len())));
+            let record = Record::parse(line).unwrap_or_default();
+            let id = record.id.clone().unwrap_or_default();
+            if record.event != "outcome" {
+                in_flight.extend((record.event == "call").then_some((id, rows.len())));
                 rows.push(Row::of(&record));
             } else if let Some(at) = in_flight.remove(&id) {
                 rows[at].conclude(&record);
@@ -159,50 +158,53 @@ fn bars(minutes: &[[usize; 4]], busiest: usize) -> Vec<Bar> {
 }
 
 impl Row {
-    fn of(record: &Value) -> Self {
-        let text = |key| literal(record[key].as_str().unwrap_or_default());
+    fn of(record: &Record) -> Self {
+        let text = |key| literal(record.detail(key).as_str().unwrap_or_default());
+        let [action, agent, operation] = [&record.action, &record.agent, &record.operation]
+            .map(|name| literal(name.as_deref().unwrap_or_default()));
         let join = |parts: &[String], by| {
             parts.iter().filter(|part| !part.is_empty()).cloned().collect::<Vec<_>>().join(by)
         };
-        let (kind, result) = match record["event"].as_str() {
-            Some("call") => ("other", "no outcome yet".to_owned()),
-            Some("held") => ("held", text("rule")),
-            Some("refused") => ("refused", join(&[text("error"), text("rule")], ": ")),
-            Some("alarm") => ("alarm", text("cause").replace('_', " ")),
-            Some("suspended") => ("alarm", format!("suspended for {}", text("cause"))),
-            Some("flagged") => {
-                let signs = record["signs"].as_array().into_iter().flatten();
-                let signs: Vec<_> = signs.filter_map(Value::as_str).map(literal).collect();
+        let (kind, result) = match &*record.event {
+            "call" => ("other", "no outcome yet".to_owned()),
+            "held" => ("held", text("rule")),
+            "refused" => ("refused", join(&[text("error"), text("rule")], ": ")),
+            "alarm" => ("alarm", text("cause").replace('_', " ")),
+            "suspended" => ("alarm", format!("suspended for {}", text("cause"))),
+            "flagged" => {
+                let signs: Vec<_> = record.list("signs").map(literal).collect();
                 ("alarm", format!("flagged: {}", signs.join(", ")))
             }
-            Some("operator") => {
-                ("other", format!("operator: {}", text("action").replace('_', " ")))
-            }
+            "operator" => ("other", format!("operator: {}", action.replace('_', " "))),
             _ => (
                 "other",
-                join(&[text("event").replace('_', " "), text("cause"), text("message")], ": "),
+                join(
+                    &[literal(&record.event).replace('_', " "), text("cause"), text("message")],
+                    ": ",
+                ),
             ),
         };
         let arguments: Vec<_> =
-            record["arguments"].as_object().into_iter().flatten().map(argument).collect();
+            record.detail("arguments").as_object().into_iter().flatten().map(argument).collect();
         let mut arguments = literal(&arguments.join(", "));
         if let Some((end, _)) = arguments.char_indices().nth(LONGEST_ARGUMENTS) {
             arguments.replace_range(end.., "…");
         }
         Self {
-            time: text("time").parse().unwrap_or_default(),
+            time: record.time,
             kind,
-            agent: text("agent"),
-            subject: join(&[text("operation"), text("secret")], " "),
+            agent,
+            subject: join(&[operation, text("secret")], " "),
             arguments,
             result,
         }
     }
 
-    fn conclude(&mut self, outcome: &Value) {
-        let status = outcome["status"].as_u64().unwrap_or(0);
-        let what = outcome["error"].as_str().map_or(status.to_string(), literal);
-        self.kind = if outcome["error"].is_null() && status < 400 { "done" } else { "failed" };
-        self.result = format!("{what} in {} ms", outcome["ms"].as_u64().unwrap_or(0));
+    fn conclude(&mut self, outcome: &Record) {
+        let status = outcome.detail("status").as_u64().unwrap_or(0);
+        let what = outcome.detail("error").as_str().map_or(status.to_string(), literal);
+        self.kind =
+            if outcome.detail("error").is_null() && status < 400 { "done" } else { "failed" };
+        self.result = format!("{what} in {} ms", outcome.detail("ms").as_u64().unwrap_or(0));
     }
 }

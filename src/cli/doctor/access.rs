@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
 
 use super::{Finding, Level};
-use crate::audit::Tail;
+use crate::audit::{Record, Tail};
 use crate::cli::context::{Context, unexpected};
 use crate::cli::output::time;
 use crate::manifest::Manifest;
@@ -114,22 +113,16 @@ fn unused_grants(agent: &AgentInfo, seen: &Activity, operations: &BTreeSet<&str>
 }
 
 fn activity(layout: &Layout) -> anyhow::Result<BTreeMap<AgentName, Activity>> {
-    #[derive(Deserialize)]
-    struct Record<'a> {
-        event: &'a str,
-        agent: AgentName,
-        operation: &'a str,
-        uid: Option<u32>,
-    }
-
     let mut all = BTreeMap::<_, Activity>::new();
     let mut lines = Tail::from_end(&layout.audit, RECORDS_READ)?;
     for _ in 0..RECORDS_READ {
         let Some(line) = lines.next_line()? else { break };
-        if let Ok(Record { event: "call", agent, operation, uid }) = serde_json::from_slice(line) {
+        if let Some(call) = Record::parse(line).filter(|record| record.event == "call")
+            && let Some(agent) = call.agent.as_ref().and_then(|name| name.parse().ok())
+        {
             let seen = all.entry(agent).or_default();
-            seen.operations.insert(operation.to_owned());
-            seen.uids.extend(uid);
+            seen.uids.extend(call.detail("uid").as_u64().and_then(|uid| u32::try_from(uid).ok()));
+            seen.operations.extend(call.operation);
         }
     }
     Ok(all)

@@ -5,9 +5,10 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, ensure};
+use enigmagent_import::convert::fitted;
 use serde::Deserialize;
 
-use super::{fitted, read};
+use super::read;
 use crate::cli::context::Context;
 use crate::cli::output::{emit, say};
 use crate::manifest::{Endpoint, Loaded, Severity};

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
+use enigmagent_import::convert::fitted;
 use serde_json::Value;
 
-use super::{fitted, read, store};
+use super::{read, store};
 use crate::cli::context::Context;
 use crate::cli::input;
 use crate::cli::output::{emit_table, say};

@@ -4,15 +4,15 @@ use std::fs;
 use std::ops::Range;
 
 use anyhow::{Context as _, bail, ensure};
+use enigmagent_import::convert::brief;
+use enigmagent_import::mcp::offer::Offer;
+use enigmagent_import::mcp::table::{self, Table};
 use regex::Regex;
 
 use super::effect;
 use crate::cli::admin_client::AdminClient;
-use crate::cli::connect::convert::brief;
 use crate::cli::connect::install::{replace_file, usable};
 use crate::cli::connect::mcp::kept;
-use crate::cli::connect::mcp::offer::Offer;
-use crate::cli::connect::mcp::table::{self, Table};
 use crate::cli::context::{Context, unexpected};
 use crate::cli::output::say;
 use crate::manifest::{Loaded, Operation, Pin, Tool};

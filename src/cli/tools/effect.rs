@@ -3,9 +3,9 @@
 //! Grants and rules go by those three. Nothing is renamed here, because a new name falls under
 //! other grants and rules, which is for the operator to weigh.
 
+use enigmagent_import::mcp::offer::Offer;
 use serde_json::Value;
 
-use crate::cli::connect::mcp::offer::Offer;
 use crate::manifest::{Effect, Operation, Risk};
 
 /// Whether the new definition may do more than the `old` one. An unknown one may have done less.

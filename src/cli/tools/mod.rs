@@ -7,14 +7,14 @@ mod effect;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, bail, ensure};
+use enigmagent_import::mcp::offer::Offer;
 use serde::Serialize;
 
 use super::admin_client::AdminClient;
 use super::connect::install::{load, program};
 use super::connect::mcp::kept;
-use super::connect::mcp::offer::{self, Offer};
 use super::context::Context;
-use super::output::{Format, Reported, counted, emit, joined, say};
+use super::output::{Format, Reported, counted, emit, emit_escaped_json, joined, say};
 use crate::manifest::{Operation, Pin, Tool};
 use difference::Difference;
 
@@ -107,7 +107,7 @@ fn diff(
     }
     let open: Vec<_> = reviews.iter().filter(|review| review.state != State::Unchanged).collect();
     if format.json {
-        offer::emit_json(&reviews)?;
+        emit_escaped_json(&reviews)?;
     } else {
         open.iter().try_for_each(|review| emit(review.text(context)))?;
         let same = reviews.len() - open.len();

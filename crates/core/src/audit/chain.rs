@@ -9,7 +9,6 @@ use jiff::fmt::temporal::DateTimePrinter;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Event;
 use crate::sys::{Key, Keyed};
 
 const FORMAT: u32 = 1;
@@ -71,7 +70,7 @@ impl Head {
     /// Writes the next record to `out`, and moves on to it. `state` is a generation of `state.db`.
     pub(super) fn append(
         &mut self,
-        event: &Event,
+        event: &impl Serialize,
         state: Option<u64>,
         key: Option<&ChainKey>,
         out: &mut Vec<u8>,

@@ -1,9 +1,10 @@
 //! Keyed digests, which let the log show that two values were equal without showing either.
 
+use std::borrow::Cow;
+
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::Shown;
 use crate::sys::{Key, Keyed};
 
 /// Secrets and arguments have separate keys, so that an agent who can read the log cannot test
@@ -15,6 +16,24 @@ pub struct Digests {
 
 #[derive(Clone, Copy)]
 pub struct Digest([u8; 8]);
+
+/// An argument as the log keeps it.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Shown<'a> {
+    Whole(&'a Value),
+    Digested { length: usize, digest: Digest },
+}
+
+impl Shown<'_> {
+    /// The bytes that a digested argument's length and digest are of.
+    pub fn bytes(value: &Value) -> Cow<'_, [u8]> {
+        match value {
+            Value::String(text) => text.as_bytes().into(),
+            other => other.to_string().into_bytes().into(),
+        }
+    }
+}
 
 impl Digests {
     pub fn new(audit_key: &Key) -> Self {

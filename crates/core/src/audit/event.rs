@@ -1,12 +1,9 @@
 //! Everything that the log can say. No event has a field that could hold a secret.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 
-use super::{Action, Digest, Head};
+use super::{Action, Digest, Head, Shown};
 use crate::model::{
     AgentName, ApprovalId, Changes, ChildId, Code, Host, MessageId, OperationName, RequestContext,
     RequestId, SecretName,
@@ -229,14 +226,6 @@ pub struct CallFacts<'a> {
     pub secrets: &'a [(&'a SecretName, Digest)],
 }
 
-/// An argument as the log keeps it.
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum Shown<'a> {
-    Whole(&'a Value),
-    Digested { length: usize, digest: Digest },
-}
-
 impl Alarm {
     pub fn describe(self) -> &'static str {
         match self {
@@ -245,16 +234,6 @@ impl Alarm {
             }
             Self::DecoyInArguments => "an agent sent a decoy",
             Self::DecoyAsToken => "a decoy was used as a token",
-        }
-    }
-}
-
-impl Shown<'_> {
-    /// The bytes that a digested argument's length and digest are of.
-    pub fn bytes(value: &Value) -> Cow<'_, [u8]> {
-        match value {
-            Value::String(text) => text.as_bytes().into(),
-            other => other.to_string().into_bytes().into(),
         }
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::{Log, Tail, files};
+use super::{Log, Record, Tail, files};
 use crate::model::AgentName;
 use crate::sys::{Dir, FileError, Layout};
 
@@ -20,26 +19,16 @@ pub struct History {
     pub is_complete: bool,
 }
 
-#[derive(Deserialize)]
-struct Record<'a> {
-    state: Option<u64>,
-    event: &'a str,
-    action: Option<&'a str>,
-    agent: Option<AgentName>,
-    id: Option<&'a str>,
-}
-
 impl History {
     pub fn read(layout: &Layout) -> Result<Self, FileError> {
         let (mut history, mut lines) = (Self::default(), Tail::from_start(&layout.audit)?);
         let mut last_freed: Option<(String, AgentName)> = None;
         while let Some(line) = lines.next_line()? {
-            let Ok(Record { state, event, action, agent, id }) = serde_json::from_slice(line)
-            else {
-                continue;
-            };
-            history.generation = history.generation.max(state.unwrap_or(0));
-            match (event, action, agent) {
+            let Some(record) = Record::parse(line) else { continue };
+            history.generation = history.generation.max(generation_of(&record));
+            let (id, agent) =
+                (record.id.as_deref(), record.agent.and_then(|name| name.parse().ok()));
+            match (&*record.event, record.action.as_deref(), agent) {
                 ("operator", Some("init"), _) => history.is_complete = true,
                 ("suspended", _, Some(agent))
                 | ("operator", Some("agent_suspend"), Some(agent)) => {
@@ -66,14 +55,15 @@ impl Log {
         let (mut lines, mut highest) = (Tail::from_end(&layout.audit, count as usize)?, 0);
         let marker = memchr::memmem::Finder::new(r#"Z","state":"#);
         while let Some(line) = lines.next_line()? {
-            if let Some(Ok(Record { state: Some(generation), .. })) =
-                marker.find(line).map(|_| serde_json::from_slice(line))
-            {
-                highest = generation.max(highest);
-            }
+            let record = marker.find(line).and_then(|_| Record::parse(line));
+            highest = record.iter().map(generation_of).fold(highest, u64::max);
         }
         Ok(highest)
     }
+}
+
+fn generation_of(record: &Record) -> u64 {
+    record.detail("state").as_u64().unwrap_or(0)
 }
 
 /// When the newest file of the log was last written to.

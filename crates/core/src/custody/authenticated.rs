@@ -5,11 +5,11 @@ use std::sync::Arc;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 
-use super::auth::{self, Issued};
-use super::credentials::Credentials;
 use super::egress::{Download, Lease, Outgoing, Progress};
 use super::filter::scrub::{Needles, Scrubber};
-use super::upstream::Upstream;
+use super::secrets::auth::{self, Issued};
+use super::secrets::credentials::Credentials;
+use super::secrets::upstream::Upstream;
 use crate::manifest::Operation;
 use crate::model::{AgentName, Refusal};
 

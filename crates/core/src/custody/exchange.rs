@@ -10,12 +10,12 @@ use hyper::body::Body as _;
 
 use super::Deposit;
 use super::authenticated::AuthenticatedClient;
-use super::deposit::values_at;
 use super::egress::Progress;
 use super::filter::scrub::Needles;
 use super::filter::{self, Body, Screened, failure};
 use super::range::RangeRequest;
 use super::response::{check_redirect, discard};
+use super::secrets::deposit::values_at;
 use crate::manifest::{Capture, FailureTest, Operation, Returns};
 use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::catalog::{Catalog, Values};
 use super::filter::scrub::{Recognised, Recogniser};
+use super::secrets::catalog::{Catalog, Values};
 use super::vault::Decoy;
 use crate::model::{AgentName, SecretName};
 

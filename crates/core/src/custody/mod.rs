@@ -1,26 +1,15 @@
 //! All the code that sees a secret: the vault, the sending of requests, the filtering of answers.
 
-mod auth;
 mod authenticated;
-mod catalog;
-mod credentials;
-mod deposit;
-mod disclose;
 mod egress;
 mod exchange;
 pub mod filter;
 mod leaks;
-mod minted;
-mod outside;
 mod range;
 mod relay;
 mod remote;
-mod renewals;
 mod response;
-mod secret;
-mod upstream;
-mod upstreams;
-pub mod vault;
+mod secrets;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,27 +18,29 @@ use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-pub use auth::{DeviceCode, Polled, SignIn};
-pub use deposit::Deposit;
-pub use disclose::{Disclosed, Recipient};
 pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
 pub use leaks::{Inspected, Leak, LeakDetector};
 pub use relay::{Flow, Monitor, Relay, Relayed, ResponseReceiver, ResponseSender};
 pub use remote::{Fetched, Listed, Listing, Survey};
-pub use secret::{Entered, Secret};
+pub use secrets::auth::{DeviceCode, Polled, SignIn};
+pub use secrets::deposit::Deposit;
+pub use secrets::disclose::{Disclosed, Recipient};
+pub use secrets::secret::{Entered, Secret};
+pub use secrets::vault;
 
 use crate::audit::{Digest, Digests, Recorded};
 use crate::gate::{Marked, MemoryPermit};
 use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns, Role, SecretUse};
 use crate::model::{AgentName, Changes, Code, Host, Refusal, Report, SecretName};
-use catalog::Catalog;
 use egress::Progress;
 use exchange::Processed;
 use filter::{Screened, Summary};
-use upstreams::Upstreams;
-use vault::{Content, Version};
+use secrets::catalog::Catalog;
+use secrets::upstreams::Upstreams;
+use secrets::vault::{Content, Version};
+use secrets::{auth, minted, renewals};
 
 /// If the daemon is later than this for a timeout, as after SIGSTOP, it reads on for as long.
 const CATCHING_UP: Duration = Duration::from_millis(100);

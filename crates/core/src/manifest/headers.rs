@@ -3,7 +3,8 @@
 use http::{HeaderName, HeaderValue};
 
 use super::node::Node;
-use super::template::{Place, Scope};
+use super::place::Place;
+use super::template::Scope;
 use super::{Severity, Template, Text};
 
 #[derive(Clone)]

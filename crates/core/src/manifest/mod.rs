@@ -17,6 +17,7 @@ mod outline;
 mod params;
 mod passthrough;
 mod path;
+mod place;
 mod placement;
 mod policy;
 mod problem;

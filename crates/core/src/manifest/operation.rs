@@ -10,10 +10,11 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use super::node::{Node, Table};
+use super::place::Place;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::shape::Shape;
-use super::template::{Place, Scope};
+use super::template::Scope;
 use super::{
     Capture, Effect, Encoding, FailureTest, Field, Guard, Header, Param, Passthrough, Returns,
     SecretUse, Segment, Service, Severity, Template, Tool, path, placement,

@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use super::Schema;
 use super::node::Node;
+use super::place::Place;
 use super::schema::Schemas;
-use super::template::Place;
 
 pub struct Param {
     pub name: String,

@@ -3,7 +3,8 @@
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::node::Node;
-use super::template::{Place, Scope};
+use super::place::Place;
+use super::template::Scope;
 use super::{Piece, Text};
 use crate::model::SecretName;
 

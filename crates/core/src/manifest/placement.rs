@@ -3,8 +3,9 @@
 use http::Method;
 
 use super::node::{Node, Table};
+use super::place::Place;
 use super::shape::Shape;
-use super::template::{Place, Scope};
+use super::template::Scope;
 use super::{Encoding, Header, Severity, Template, headers};
 
 /// Whether arguments that nothing places go to the body, rather than to the query.

@@ -7,7 +7,8 @@ use http::{HeaderName, HeaderValue, header};
 
 use super::node::{Node, Table};
 use super::passthrough::Forward;
-use super::template::{Place, Scope};
+use super::place::Place;
+use super::template::Scope;
 use super::{FailureTest, Header, Part, Segment, Template, headers};
 use crate::model::SecretName;
 

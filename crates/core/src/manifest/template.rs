@@ -9,6 +9,7 @@ use serde_json::Value;
 use toml::de::DeValue;
 
 use super::node::Node;
+use super::place::Place;
 use super::{Location, Param, Severity};
 use crate::model::{Host, SecretName, closest};
 
@@ -60,13 +61,6 @@ pub enum Role {
     Renewed,
     /// Nor can this.
     OpensStore,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    Url,
-    Header,
-    Body,
 }
 
 /// The secrets that a table mentions.

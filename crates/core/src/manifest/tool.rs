@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
 use super::node::{Node, Table};
+use super::place::Place;
 use super::shape::Shape;
-use super::template::Place;
 use super::{Encoding, Location, Param, Segment, Template};
 
 pub struct Tool {

@@ -8,6 +8,7 @@ mod passthrough;
 mod path;
 mod route;
 mod shown;
+mod traversal;
 mod wire;
 
 use std::borrow::Cow;

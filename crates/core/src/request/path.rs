@@ -1,8 +1,7 @@
 //! Putting arguments into a path so that each stays inside its segment.
 
-use percent_encoding::percent_decode;
-
 use super::arguments::Arguments;
+use super::traversal::check;
 use super::{Escape, Wire};
 use crate::manifest::{Part, Segment};
 use crate::model::Refusal;
@@ -72,27 +71,4 @@ fn write_mixed<'a>(
         Some(index) if parts.len() > 1 => check(&whole).map_err(|why| arguments.refuse(index, why)),
         _ => Ok(()),
     }
-}
-
-/// Refuses text that some server could read as a step out of the path. Some decode a path before
-/// they split it, and a chain of proxies may decode it more than once.
-pub fn check(text: &str) -> Result<(), &'static str> {
-    if text.trim().is_empty() {
-        return Err("goes into the path, where no segment may be empty");
-    }
-    if text.contains(char::is_control) {
-        return Err("goes into the path, so it cannot hold a control character");
-    }
-    let mut bytes = std::borrow::Cow::from(text.as_bytes());
-    for _ in 0..4 {
-        let mut pieces = bytes.split(|byte| b"/\\;\0".contains(byte));
-        if pieces.any(|piece| matches!(piece.trim_ascii(), b"." | b"..")) {
-            return Err("goes into the path, so it cannot have `.` or `..` as a piece");
-        }
-        match percent_decode(&bytes).into() {
-            std::borrow::Cow::Owned(decoded) => bytes = decoded.into(),
-            std::borrow::Cow::<[u8]>::Borrowed(_) => return Ok(()),
-        }
-    }
-    Err("goes into the path, so it cannot be percent-encoded again and again")
 }

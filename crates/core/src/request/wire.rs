@@ -108,7 +108,7 @@ impl<'a> Wire<'a> {
         for (at, name, escape) in &self.gaps {
             whole.extend_from_slice(&self.bytes[done..*at]);
             let value = value_of(name)?;
-            if matches!(escape, Escape::Path) && super::path::check(value).is_err() {
+            if matches!(escape, Escape::Path) && super::traversal::check(value).is_err() {
                 return Err(Code::SecretUnavailable
                     .because(format!("the secret {name} cannot be part of a path")));
             }

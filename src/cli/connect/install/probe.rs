@@ -4,11 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use enigmagent_import::convert::brief;
 use http::Method;
 use serde_json::Value;
 
 use crate::cli::client::Response;
-use crate::cli::connect::convert::brief;
 use crate::cli::context::{Access, Context, unexpected};
 use crate::cli::link::Link;
 use crate::cli::output::say;

@@ -4,11 +4,12 @@
 
 use std::path::PathBuf;
 
+use enigmagent_import::convert::fitted;
+use enigmagent_import::mcp::offer::Offer;
 use serde_json::Value;
 
-use super::offer::Offer;
 use crate::cli::connect::install;
-use crate::cli::import::{self, fitted};
+use crate::cli::import;
 use crate::cli::output::harmless;
 use crate::manifest::Pin;
 use crate::sys::Layout;

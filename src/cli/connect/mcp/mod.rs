@@ -1,26 +1,23 @@
 //! `enigmagent connect --mcp`. All that the server says is a stranger's text.
 
-pub mod concerns;
 pub mod kept;
-pub mod offer;
 pub mod server;
-pub mod table;
 
 use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
+use enigmagent_import::convert::{brief, writer};
+use enigmagent_import::mcp::offer::Offer;
+use enigmagent_import::mcp::table::Table;
 use serde_json::{Value, json};
 
-use super::convert::{brief, writer};
 use super::install::{self, Secrets};
 use super::openapi::Import;
 use super::{Options, Plan};
 use crate::cli::context::Context;
-use crate::cli::output::{Format, Misuse, counted, emit_table, joined, say};
+use crate::cli::output::{Format, Misuse, counted, emit_escaped_json, emit_table, joined, say};
 use crate::model::closest;
-use offer::Offer;
 use server::{Address, Server};
-use table::Table;
 
 #[derive(clap::Args)]
 #[group(requires = "mcp")]
@@ -152,12 +149,12 @@ impl Remote {
 
 fn list(offers: &[Offer], format: Format) -> anyhow::Result<()> {
     if format.json {
-        return offer::emit_json(&Vec::from_iter(offers.iter().map(Offer::summary)));
+        return emit_escaped_json(&Vec::from_iter(offers.iter().map(Offer::summary)));
     }
     let row = |offer: &Offer| {
         let summary = offer.summary();
         let concerns = joined(&[summary.signs, summary.dangers].concat());
-        let about = super::convert::within(offer.description(), 80);
+        let about = enigmagent_import::convert::within(offer.description(), 80);
         [brief(&offer.name), offer.effect_name().to_owned(), concerns, about]
     };
     emit_table(["TOOL", "EFFECT", "CONCERNS", "DESCRIPTION"], offers.iter().map(row))?;

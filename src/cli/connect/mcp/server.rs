@@ -2,12 +2,14 @@
 //! takes the daemon's own guarded client, and the company proxy if there is one.
 
 use anyhow::{Context as _, anyhow, bail, ensure};
+use enigmagent_import::convert::{is_among, writer};
+use enigmagent_import::mcp::table::{STAND_IN, stand_in};
+use enigmagent_import::openapi::Auth;
 use heck::ToSnakeCase;
 use serde_json::json;
 
-use crate::cli::connect::convert::{is_among, writer};
 use crate::cli::connect::install::{self, Secrets};
-use crate::cli::connect::openapi::{Auth, service_name};
+use crate::cli::connect::openapi::service_name;
 use crate::cli::connect::{Network, Plan};
 use crate::cli::context::{Context, unexpected};
 use crate::cli::input::Hidden;
@@ -19,7 +21,6 @@ use crate::model::Refusal;
 use crate::operator::{Command, Reply};
 
 /// Of the service and the operation that stand in for those that may be imported.
-const STAND_IN: &str = "connect-in-progress";
 
 /// A URL that can go into a manifest, with the lines that say how it may be reached.
 pub struct Address {
@@ -133,11 +134,6 @@ impl Server {
         }
         Survey::new(manifest, operation.clone(), values).map_err(explained)
     }
-}
-
-/// A service with these lines, and the start of an operation on it.
-pub fn stand_in(lines: &str) -> String {
-    format!("[services.{STAND_IN}]\n{lines}[operations.{STAND_IN}]\nservice = \"{STAND_IN}\"\n")
 }
 
 pub fn wait_for<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Context as _, bail};
+use enigmagent_import::convert::writer;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::cli::connect::convert::writer;
 use crate::model::{Invalid, is_deceptive};
 
 /// Text that cannot become a `{{SECRET}}` or an `{argument}`, whatever a preset's pattern admits.

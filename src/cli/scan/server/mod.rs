@@ -2,17 +2,17 @@
 
 mod oauth;
 
+use enigmagent_import::convert::brief;
+use enigmagent_import::mcp::concerns;
+use enigmagent_import::mcp::offer::{Offer, Summary};
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
-use crate::cli::connect::convert::brief;
 use crate::cli::connect::install::Secrets;
-use crate::cli::connect::mcp::concerns;
-use crate::cli::connect::mcp::offer::{self, Offer, Summary};
 use crate::cli::connect::mcp::server::{Address, Server, explained, wait_for};
 use crate::cli::connect::{Network, service_name};
 use crate::cli::context::Context;
-use crate::cli::output::{Reported, counted, emit, joined, time};
+use crate::cli::output::{Reported, counted, emit, emit_escaped_json, joined, time};
 use crate::custody::{Handshake, Listing};
 use crate::model::printable;
 
@@ -107,7 +107,7 @@ impl Target {
 
         report.findings.0.sort_by_key(|finding| finding.severity);
         if as_json {
-            offer::emit_json(&report)?
+            emit_escaped_json(&report)?
         } else {
             emit(report.text())?
         }

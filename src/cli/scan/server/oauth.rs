@@ -3,6 +3,7 @@
 //! The server chooses these addresses. Each is vetted like any other, and is sent no credential.
 
 use anyhow::{Context as _, bail};
+use enigmagent_import::convert::brief;
 use http::StatusCode;
 use regex::Regex;
 use serde::Serialize;
@@ -10,7 +11,6 @@ use serde_json::Value;
 
 use super::Findings;
 use crate::cli::connect::Network;
-use crate::cli::connect::convert::brief;
 use crate::cli::connect::install::Secrets;
 use crate::cli::connect::mcp::server::{Address, Server, explained, wait_for};
 use crate::cli::context::Context;

@@ -16,7 +16,8 @@ use http::HeaderName;
 use http::header::AUTHORIZATION;
 
 use super::node::Node;
-use super::template::{Mentions, Place};
+use super::place::Place;
+use super::template::Mentions;
 use super::{Service, Text};
 
 pub enum Auth {

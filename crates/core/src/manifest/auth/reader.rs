@@ -1,7 +1,8 @@
 //! What every kind of `auth` reads alike: its secrets, and the address of its issuer.
 
 use crate::manifest::node::{Node, Table};
-use crate::manifest::template::{Mentions, Place};
+use crate::manifest::place::Place;
+use crate::manifest::template::Mentions;
 use crate::manifest::{Endpoint, Piece, Role, SecretUse, Severity, Text};
 use crate::model::{Host, SecretName};
 

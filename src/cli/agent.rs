@@ -153,11 +153,9 @@ pub fn rights(agent: &AgentInfo) -> String {
         .filter(|(_, what)| !what.is_empty())
         .map(|(verb, what)| format!("{verb} {what}"))
         .collect();
-    rights.extend(
-        agent.loans.iter().map(|loan| {
-            format!("call {} until {}", joined(loan.allow.patterns()), time(loan.until))
-        }),
-    );
+    rights.extend(agent.temporary_grants.iter().map(|grant| {
+        format!("call {} until {}", joined(grant.allow.patterns()), time(grant.until))
+    }));
     rights.extend(agent.metrics.then(|| "read metrics".into()));
     if rights.is_empty() { "do nothing".into() } else { rights.join("; ") }
 }

@@ -116,7 +116,7 @@ fn read_input(file: &Path) -> io::Result<Vec<u8>> {
     if file == Path::new("-") {
         return sys::read_limited(io::stdin(), LIMIT);
     }
-    sys::read_limited(std::fs::File::open(file)?, LIMIT)
+    sys::read_file_limited(std::fs::File::open(file)?, LIMIT)
 }
 
 /// JSON values are passed on as typed, so that the daemon sees each number's own digits.

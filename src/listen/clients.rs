@@ -92,7 +92,7 @@ impl Clients {
     }
 
     /// Finds a place for a new connection, at the cost of a waiting one if need be.
-    pub(super) async fn seat(
+    pub(super) async fn admit(
         self: &Arc<Self>,
         peer: Peer,
         local: Option<IpAddr>,

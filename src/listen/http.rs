@@ -99,11 +99,11 @@ pub async fn read_body(
     Ok(whole.into())
 }
 
-/// For an answer that is whole. `room` is given back when the last byte has been written.
-pub fn holding(answer: Answer, room: MemoryPermit) -> Answer {
+/// For an answer that is whole. `permit` is given back when the last byte has been written.
+pub fn holding(answer: Answer, permit: MemoryPermit) -> Answer {
     struct Held {
         bytes: Bytes,
-        _room: MemoryPermit,
+        _permit: MemoryPermit,
     }
 
     impl AsRef<[u8]> for Held {
@@ -115,7 +115,7 @@ pub fn holding(answer: Answer, room: MemoryPermit) -> Answer {
     let (head, body) = answer.into_parts();
     let collected = body.collect().now_or_never().and_then(Result::ok);
     let bytes = collected.expect("the answer is whole").to_bytes();
-    Answer::from_parts(head, Bytes::from_owner(Held { bytes, _room: room }).into())
+    Answer::from_parts(head, Bytes::from_owner(Held { bytes, _permit: permit }).into())
 }
 
 pub fn json(value: &impl serde::Serialize) -> Answer {

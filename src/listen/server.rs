@@ -91,33 +91,33 @@ async fn accept(
         Listener::Unix(listener) => {
             let (stream, _) = listener.accept().await?;
             let process = stream.peer_cred()?;
-            let seat = clients
-                .seat(
+            let slot = clients
+                .admit(
                     Peer::Socket { uid: process.uid(), pid: process.pid() },
                     None,
                     &door.manifest().listen,
                 )
                 .await;
-            tokio::spawn(converse(stream, door, seat));
+            tokio::spawn(converse(stream, door, slot));
         }
         Listener::Tcp(listener) => {
             let (stream, address) = listener.accept().await?;
             stream.set_nodelay(true)?;
             let local = stream.local_addr()?.ip().to_canonical();
             let manifest = door.manifest();
-            let seat = clients.seat(Peer::Tcp { address }, Some(local), &manifest.listen).await;
+            let slot = clients.admit(Peer::Tcp { address }, Some(local), &manifest.listen).await;
             let Some(tls) = manifest.listen.tls.as_ref().filter(|_| door.has_tls()) else {
-                tokio::spawn(converse(stream, door, seat));
+                tokio::spawn(converse(stream, door, slot));
                 return Ok(());
             };
             let handshake = TlsAcceptor::from(tls.0.clone()).accept(stream);
             tokio::spawn(async move {
                 let secured = tokio::select! {
                     stream = handshake => stream.ok(),
-                    _ = seat.dismissal() => None,
+                    _ = slot.dismissal() => None,
                 };
                 if let Some(stream) = secured {
-                    converse(stream, door, seat).await;
+                    converse(stream, door, slot).await;
                 }
             });
         }
@@ -128,9 +128,9 @@ async fn accept(
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     door: Arc<impl Door>,
-    seat: ConnectionSlot,
+    slot: ConnectionSlot,
 ) {
-    let (door, seat, client) = (&*door, &seat, &seat.client);
+    let (door, slot, client) = (&*door, &slot, &slot.client);
     let was_refused = &AtomicBool::new(false);
     let service = service_fn(|request: Request<Incoming>| async move {
         client.set_unread(!request.body().is_end_stream());
@@ -141,7 +141,7 @@ async fn converse(
         // Hyper closes the connection if the rest of the body has not arrived, and does not say so.
         // The client would lose its next request.
         let is_cut_short = client.has_unread() && !answer.status().is_success();
-        if (seat.is_closing() || is_cut_short) && !answer.status().is_informational() {
+        if (slot.is_closing() || is_cut_short) && !answer.status().is_informational() {
             answer = close_after(answer);
         }
         was_refused.store(!answer.status().is_success(), Ordering::Relaxed);
@@ -157,7 +157,7 @@ async fn converse(
     // In a set, the wait is polled only when it has news, and not at every step of every call.
     let mut dismissals = FuturesUnordered::new();
     loop {
-        dismissals.push(seat.dismissal());
+        dismissals.push(slot.dismissal());
         let dismissal = tokio::select! {
             biased;
             _ = &mut connection => break,
@@ -174,9 +174,9 @@ async fn converse(
         (parts.io.into_inner(), parts.read_buf)
     };
     if let Some(far_end) = client.take_far_end() {
-        Box::pin(tunnel(stream, &unread, far_end, seat)).await;
-    } else if was_refused.load(Ordering::Relaxed) && !seat.is_closing() {
-        linger(stream, seat).await;
+        Box::pin(tunnel(stream, &unread, far_end, slot)).await;
+    } else if was_refused.load(Ordering::Relaxed) && !slot.is_closing() {
+        linger(stream, slot).await;
     }
 }
 
@@ -185,7 +185,7 @@ async fn tunnel(
     stream: impl AsyncRead + AsyncWrite,
     unread: &[u8],
     far_end: DuplexStream,
-    seat: &ConnectionSlot,
+    slot: &ConnectionSlot,
 ) {
     let ((from_client, mut to_client), (mut from_far, mut to_far)) =
         (split(stream), split(far_end));
@@ -198,16 +198,16 @@ async fn tunnel(
     tokio::select! {
         () = inward => {}
         _ = async { copy(&mut from_far, &mut to_client).await.and(to_client.shutdown().await) } => {}
-        () = async { while seat.dismissal().await != Dismissal::Now {} } => {}
+        () = async { while slot.dismissal().await != Dismissal::Now {} } => {}
     }
 }
 
 /// A refusal can come before the request's body has been read. Closing on unread bytes would
 /// reset the connection, and the client would see that and not the refusal.
-async fn linger(mut stream: impl AsyncRead + Unpin, seat: &ConnectionSlot) {
+async fn linger(mut stream: impl AsyncRead + Unpin, slot: &ConnectionSlot) {
     let mut sink = tokio::io::sink();
     tokio::select! {
         _ = tokio::time::timeout(Duration::from_secs(2), copy(&mut stream, &mut sink)) => {}
-        _ = seat.dismissal() => {}
+        _ = slot.dismissal() => {}
     }
 }

@@ -18,7 +18,7 @@ struct Checked {
 
 impl Operator {
     /// Reads the manifest again. Calls in flight keep the old one, and so does everyone if `check`
-    /// would fail. A signal brings neither a key nor a visit.
+    /// would fail. A signal brings neither a key nor a request.
     pub fn reload(
         &mut self,
         order: Option<(&Key, &RequestContext)>,

@@ -100,7 +100,8 @@ pub struct AgentInfo {
     pub metrics: bool,
     pub needs_token: bool,
     pub launcher: bool,
-    pub loans: Vec<TemporaryGrant>,
+    #[serde(rename = "loans")]
+    pub temporary_grants: Vec<TemporaryGrant>,
     pub suspended: bool,
     /// Only an unlocked daemon knows these.
     pub tainted: Option<bool>,
@@ -187,7 +188,8 @@ impl AgentInfo {
             ..
         } = agent.clone();
         let (expires, uid, metrics) = (pass.expires, pass.uid, pass.metrics);
-        let (loans, tainted, trust) = (agent.running_grants(clock).cloned().collect(), None, None);
+        let (temporary_grants, tainted, trust) =
+            (agent.running_grants(clock).cloned().collect(), None, None);
         Self {
             name,
             allow,
@@ -199,7 +201,7 @@ impl AgentInfo {
             metrics,
             needs_token,
             launcher,
-            loans,
+            temporary_grants,
             suspended,
             tainted,
             flagged: None,

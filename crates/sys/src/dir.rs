@@ -12,7 +12,7 @@ use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
-use super::{FileError, read_limited};
+use super::{FileError, read_file_limited};
 
 pub struct Dir {
     handle: File,
@@ -93,7 +93,7 @@ impl Dir {
     }
 
     pub fn read(&self, name: &str, limit: u64) -> Result<Vec<u8>, FileError> {
-        read_limited(self.reader(name)?, limit).map_err(self.failed("read", name))
+        read_file_limited(self.reader(name)?, limit).map_err(self.failed("read", name))
     }
 
     /// Opens a file for reading and appending, and creates it if need be.

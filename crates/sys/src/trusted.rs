@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
 
-use super::{FileError, read_limited};
+use super::{FileError, read_file_limited};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Untrusted {
@@ -41,7 +41,7 @@ pub fn read_trusted(path: &Path, limit: u64, daemon: u32) -> Result<Vec<u8>, Unt
             judge(folder, &found, daemon)?;
         }
     }
-    Ok(read_limited(file, limit).map_err(unreadable)?)
+    Ok(read_file_limited(file, limit).map_err(unreadable)?)
 }
 
 /// Checks that only root and `owner` can change the file or folder.

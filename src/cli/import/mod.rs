@@ -29,6 +29,6 @@ fn store(context: &mut Context, secrets: Vec<NewSecret>, overwrite: bool) -> any
 }
 
 pub fn read(path: &Path, limit: u64) -> anyhow::Result<Zeroizing<Vec<u8>>> {
-    let bytes = File::open(path).and_then(|file| sys::read_limited(file, limit));
+    let bytes = File::open(path).and_then(|file| sys::read_file_limited(file, limit));
     Ok(bytes.with_context(|| format!("cannot read {}", path.display()))?.into())
 }

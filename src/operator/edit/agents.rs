@@ -74,18 +74,19 @@ impl Editor<'_> {
         let (held, mut removed) = (agent.allow.patterns(), remove.allow.patterns().to_vec());
         let clock = self.content.clock.clone();
         let is_lent = |pattern: &String| {
-            agent.loans.iter().any(|loan| loan.allow.patterns().contains(pattern))
+            agent.temporary_grants.iter().any(|grant| grant.allow.patterns().contains(pattern))
         };
         removed.retain(|pattern| held.contains(pattern) || !is_lent(pattern));
         agent.allow = Grant::try_from(revised(held, add.allow.patterns(), &removed)?)?;
-        agent.loans.retain(|loan| {
-            !clock.has_surely_passed(loan.until, loan.since)
-                && !remove.allow.patterns().iter().any(|gone| loan.allow.patterns().contains(gone))
+        agent.temporary_grants.retain(|grant| {
+            !clock.has_surely_passed(grant.until, grant.since)
+                && !remove.allow.patterns().iter().any(|gone| grant.allow.patterns().contains(gone))
         });
         if let Some(covered) = remove.allow.patterns().iter().find(|pattern| {
-            agent.allow.allows(pattern) || agent.loans.iter().any(|loan| loan.allow.allows(pattern))
+            agent.allow.allows(pattern)
+                || agent.temporary_grants.iter().any(|grant| grant.allow.allows(pattern))
         }) {
-            let all = agent.loans.iter().map(|loan| &loan.allow).chain([&agent.allow]);
+            let all = agent.temporary_grants.iter().map(|grant| &grant.allow).chain([&agent.allow]);
             let held = all.flat_map(Grant::patterns).cloned().collect::<Vec<_>>().join(" ");
             return Err(OperatorError::StillGranted { pattern: covered.clone(), held });
         }
@@ -104,25 +105,25 @@ impl Editor<'_> {
         })
     }
 
-    /// Each pattern is a loan of its own, so that it can be taken back alone.
+    /// Each pattern is a grant of its own, so that it can be taken back alone.
     pub(super) fn lend(&mut self, name: &AgentName, allow: &Grant, length: Duration) -> Edited {
         let (now, until) = (self.now, self.expiry(Some(length))?.unwrap_or(self.now));
-        let loan = |pattern: &String| {
+        let grant = |pattern: &String| {
             Ok::<_, Invalid>(TemporaryGrant {
                 allow: vec![pattern.clone()].try_into()?,
                 until,
                 since: Some(now),
             })
         };
-        let new = allow.patterns().iter().map(loan).collect::<Result<Vec<_>, _>>()?;
+        let new = allow.patterns().iter().map(grant).collect::<Result<Vec<_>, _>>()?;
         let clock = self.content.clock.clone();
         let action = Action::AgentLend { agent: name.clone(), allow: allow.clone().into(), until };
         self.alter(name, action, Effect::Retires, |agent| {
-            agent.loans.retain(|old| {
+            agent.temporary_grants.retain(|old| {
                 !clock.has_surely_passed(old.until, old.since)
                     && !allow.patterns().contains(&old.allow.patterns()[0])
             });
-            agent.loans.extend(new);
+            agent.temporary_grants.extend(new);
         })
     }
 
@@ -176,7 +177,7 @@ impl Editor<'_> {
         let has_others = !agent.allow.patterns().is_empty()
             || !agent.deposit.is_empty()
             || agent.pass.metrics
-            || !agent.loans.is_empty();
+            || !agent.temporary_grants.is_empty();
         if has_others && !agent.resolve.is_empty() {
             return Err(OperatorError::MixedGrants);
         }

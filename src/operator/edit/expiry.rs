@@ -47,10 +47,10 @@ impl Editor<'_> {
             }
         }
         for agent in self.content.agents.values_mut() {
-            let Agent { issued, pass, loans, .. } = Arc::make_mut(agent);
+            let Agent { issued, pass, temporary_grants, .. } = Arc::make_mut(agent);
             correct(issued, pass.expires.as_mut());
-            for loan in loans {
-                loan.since.iter_mut().for_each(|since| correct(since, Some(&mut loan.until)));
+            for grant in temporary_grants {
+                grant.since.iter_mut().for_each(|since| correct(since, Some(&mut grant.until)));
             }
         }
     }
@@ -61,8 +61,8 @@ pub fn has_false_times(content: &Content) -> bool {
     let versions = content.secrets.values().flat_map(Entry::versions);
     let of_secrets = versions.filter_map(|it| it.binding.expires.and(Some(it.updated)));
     let of_agents = content.agents.values().flat_map(|agent| {
-        let of_loans = agent.loans.iter().filter_map(|loan| loan.since);
-        of_loans.chain(agent.pass.expires.and(Some(agent.issued)))
+        let of_grants = agent.temporary_grants.iter().filter_map(|grant| grant.since);
+        of_grants.chain(agent.pass.expires.and(Some(agent.issued)))
     });
     of_secrets.chain(of_agents).any(|set| content.clock.correction(set).is_some())
 }

@@ -49,7 +49,7 @@ impl Log {
     }
 }
 
-impl Receipt<'_> {
+impl<'l> Receipt<'l> {
     pub fn elapsed(&self) -> Duration {
         self.started.elapsed()
     }
@@ -58,11 +58,15 @@ impl Receipt<'_> {
     ///
     /// The call has happened by now, so its result stands even if this cannot be written.
     pub async fn conclude(mut self, report: &Report, failure: Option<&Refusal>) {
-        if let Some(log) = self.log.take() {
-            log.open_calls.fetch_sub(1, Ordering::Relaxed);
+        if let Some(log) = self.close() {
             let written = log.record(&self.outcome(report, failure));
             let _ = written.await;
         }
+    }
+
+    /// The log, if the outcome has yet to be written to it.
+    fn close(&mut self) -> Option<&'l Log> {
+        self.log.take().inspect(|log| _ = log.open_calls.fetch_sub(1, Ordering::Relaxed))
     }
 
     fn outcome<'a>(&self, report: &'a Report, failure: Option<&'a Refusal>) -> Event<'a> {
@@ -80,8 +84,7 @@ impl Receipt<'_> {
 
 impl Drop for Receipt<'_> {
     fn drop(&mut self) {
-        if let Some(log) = self.log {
-            log.open_calls.fetch_sub(1, Ordering::Relaxed);
+        if let Some(log) = self.close() {
             let abandoned = Code::OperationFailed.because("the call was abandoned before it ended");
             let _ = log.write(
                 &self.outcome(&Report::default(), Some(&Refusal { sent: true, ..abandoned })),

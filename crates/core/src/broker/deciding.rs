@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Broker;
-use super::conduct::Conduct;
 use super::pipeline::Input;
 use super::recorder::{Failure, Refused};
 use super::state::{Obstacle, RuntimeState, State};
+use super::tracker::Tracker;
 use crate::audit::{Action, Event};
 use crate::custody::Filtered;
 use crate::gate::{Approval, ApprovalRequest, Claim, Denier, Held};
@@ -176,8 +176,8 @@ impl Broker {
             Action::Deny { approval: *id, agent: agent.clone(), operation: operation.clone() };
         self.recorder.note(&Event::Operator { context, action: &action });
         if let Ok(caller) = &state.tokens.identify(&asker.bearer()) {
-            let conduct = Conduct { caller, runtime, recorder: &self.recorder };
-            conduct.count_denial(Denier::Operator, state.manifest.policy.suspend);
+            let tracker = Tracker { caller, runtime, recorder: &self.recorder };
+            tracker.count_denial(Denier::Operator, state.manifest.policy.suspend);
         }
         let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
         let why = format!("the operator denied this call{reason}");

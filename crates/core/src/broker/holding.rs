@@ -78,7 +78,7 @@ impl Admitted<'_> {
         let recorder = &self.broker.recorder;
         let filtered = result.map_err(|refusal| Failure::Recorded(recorder.counted(refusal)))?;
         let operation = Granted::find(caller, self.manifest(), operation.as_str())?.operation();
-        self.conduct().taint_again(operation, &filtered).await?;
+        self.tracker().taint_again(operation, &filtered).await?;
         Ok(Answered::Done(filtered))
     }
 

@@ -68,7 +68,6 @@
 
 mod built_in;
 mod child_tokens;
-mod conduct;
 mod deciding;
 mod deposits;
 mod holding;
@@ -85,6 +84,7 @@ mod refusals;
 mod state;
 mod streams;
 mod tools;
+mod tracker;
 
 use std::pin::Pin;
 use std::sync::OnceLock;

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Broker;
-use super::conduct::Conduct;
 use super::internal::{UNJUDGED, prose};
 use super::state::RuntimeState;
+use super::tracker::Tracker;
 use crate::custody::{Monitor, Session};
 use crate::gate::{self, AgentState, Denier, Held};
 use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
@@ -85,8 +85,8 @@ impl<'a> StreamMonitor<'a> {
         }
     }
 
-    fn conduct<'c>(&'c self, caller: &'c Caller) -> Conduct<'c> {
-        Conduct { caller, runtime: self.runtime, recorder: &self.broker.recorder }
+    fn tracker<'c>(&'c self, caller: &'c Caller) -> Tracker<'c> {
+        Tracker { caller, runtime: self.runtime, recorder: &self.broker.recorder }
     }
 
     /// Fails once the token, grant or secret has gone, or the call would no longer be allowed.
@@ -141,11 +141,11 @@ impl<'a> StreamMonitor<'a> {
     fn check(&self, bytes: &[u8], refused_kinds: Kinds) -> Result<(), Refusal> {
         self.may_go_on()?;
         let caller = self.caller.borrow();
-        let (conduct, detector) = (self.conduct(&caller), self.session.leak_detector());
-        let checked = conduct.inspect(&detector, Some(&self.operation), [bytes]);
+        let (tracker, detector) = (self.tracker(&caller), self.session.leak_detector());
+        let checked = tracker.inspect(&detector, Some(&self.operation), [bytes]);
         checked.and_then(|_| gate::check_part(refused_kinds, bytes)).inspect_err(|refusal| {
             if refusal.code == Code::SensitiveArgument {
-                conduct.count_denial(Denier::Policy, self.broker.manifest().policy.suspend);
+                tracker.count_denial(Denier::Policy, self.broker.manifest().policy.suspend);
             }
         })
     }
@@ -230,7 +230,7 @@ impl Monitor for StreamMonitor<'_> {
         };
         signs.extend(verdict.map(str::to_owned));
         self.answer.lock().is_flagged = !signs.is_empty();
-        let saved = self.conduct(&self.caller.borrow()).flag(&self.operation, &signs);
+        let saved = self.tracker(&self.caller.borrow()).flag(&self.operation, &signs);
         saved.wait().await
     }
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Broker;
-use super::conduct::Conduct;
 use super::recorder::{Failure, OpenCall};
 use super::state::{RuntimeState, State, Unlocked};
+use super::tracker::Tracker;
 use crate::audit::{Event, Recorded};
 use crate::custody::{Filtered, Inspected, Outcome};
 use crate::gate::{self, Allowed, Approval, Marked, QuotaPermit, Ruling};
@@ -119,8 +119,8 @@ impl<'a> Admitted<'a> {
         &self.unlocked.runtime
     }
 
-    pub fn conduct(&self) -> Conduct<'_> {
-        Conduct { caller: &self.caller, runtime: self.runtime(), recorder: &self.broker.recorder }
+    pub fn tracker(&self) -> Tracker<'_> {
+        Tracker { caller: &self.caller, runtime: self.runtime(), recorder: &self.broker.recorder }
     }
 
     /// The search comes before the grant is checked, since a call that is refused for that still
@@ -155,7 +155,7 @@ impl<'a> Admitted<'a> {
         operation: Option<&Operation>,
         texts: impl IntoIterator<Item = &'t [u8]>,
     ) -> Result<Inspected, Refusal> {
-        self.conduct().inspect(&self.unlocked.custody.leak_detector(), operation, texts)
+        self.tracker().inspect(&self.unlocked.custody.leak_detector(), operation, texts)
     }
 
     /// An approval counts only while the operation and its keys are as they were when it was held.
@@ -235,7 +235,7 @@ impl<'a> Admitted<'a> {
             let sign = sign.await;
             result = result.with_signs(sign);
         }
-        let saved = self.conduct().flag(operation, result.signs()).wait().await;
+        let saved = self.tracker().flag(operation, result.signs()).wait().await;
         result.provided(saved)
     }
 
@@ -251,8 +251,8 @@ impl<'a> Admitted<'a> {
             (Ok(now), Some(Unlocked { runtime, .. }))
                 if now.agent().clearances != self.caller.agent().clearances =>
             {
-                let conduct = Conduct { caller: &now, runtime, recorder: &self.broker.recorder };
-                conduct.taint_again(operation, &result).await
+                let tracker = Tracker { caller: &now, runtime, recorder: &self.broker.recorder };
+                tracker.taint_again(operation, &result).await
             }
             _ => Ok(()),
         };

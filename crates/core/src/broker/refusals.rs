@@ -1,9 +1,9 @@
 //! Letting a request in or turning it away, and the record of the latter.
 
 use super::Broker;
-use super::conduct::{self, Conduct};
 use super::recorder::{Failure, Refused};
 use super::state::Unlocked;
+use super::tracker::{self, Tracker};
 use crate::audit::{Alarm, Event, Who};
 use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
@@ -55,8 +55,8 @@ impl Broker {
             Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument
         );
         if let Some(Unlocked { runtime, .. }) = state.unlocked.as_ref().filter(|_| is_denial) {
-            let conduct = Conduct { caller: &caller, runtime, recorder: &self.recorder };
-            conduct.count_denial(Denier::Policy, state.manifest.policy.suspend);
+            let tracker = Tracker { caller: &caller, runtime, recorder: &self.recorder };
+            tracker.count_denial(Denier::Policy, state.manifest.policy.suspend);
         }
         self.recorder.counted(refusal)
     }
@@ -83,7 +83,7 @@ impl Broker {
         self.recorder.raise(&alarm);
         let holder = agent.and_then(|name| custody.agent(name));
         if let Some(agent) = holder.filter(|agent| !runtime.agent_states.is_suspended(agent)) {
-            conduct::suspend(agent, "the use of its decoy as a token", runtime, &self.recorder);
+            tracker::suspend(agent, "the use of its decoy as a token", runtime, &self.recorder);
         }
     }
 

@@ -120,8 +120,8 @@ impl Gate {
         bytes: usize,
         limits: &Listen,
     ) -> Result<MemoryPermit, Refusal> {
-        let mut room = self.memory.room(&caller.agent().name, limits.max_buffered);
-        room.hold(bytes).map(|()| room)
+        let mut permit = self.memory.for_answer(&caller.agent().name, limits.max_buffered);
+        permit.hold(bytes).map(|()| permit)
     }
 
     pub fn in_flight(&self) -> usize {
@@ -152,7 +152,7 @@ impl<'a> Marked<'a> {
     }
 
     pub fn memory_for_answer(&self) -> MemoryPermit {
-        self.0.memory.room(&self.draft().caller().agent().name, self.0.max_buffered)
+        self.0.memory.for_answer(&self.draft().caller().agent().name, self.0.max_buffered)
     }
 }
 

@@ -52,7 +52,7 @@ impl Quota {
         share.grow(amount).map(|()| share)
     }
 
-    pub fn room(&self, agent: &AgentName, bytes: usize) -> MemoryPermit {
+    pub fn for_answer(&self, agent: &AgentName, bytes: usize) -> MemoryPermit {
         MemoryPermit(Some(self.empty(agent, Caps::shared(bytes))))
     }
 
@@ -163,9 +163,9 @@ mod tests {
     #[test]
     fn an_answer_of_any_size_fits_alone() {
         let (quota, agent) = (Quota::of("bytes"), "a".parse().unwrap());
-        let mut first = quota.room(&agent, 1 << 20);
+        let mut first = quota.for_answer(&agent, 1 << 20);
         assert!(first.receive(1 << 30).is_ok());
-        assert!(quota.room(&agent, 1 << 20).receive(1 << 30).is_err());
-        assert!(quota.room(&agent, 1 << 20).receive(MemoryPermit::FREE).is_ok());
+        assert!(quota.for_answer(&agent, 1 << 20).receive(1 << 30).is_err());
+        assert!(quota.for_answer(&agent, 1 << 20).receive(MemoryPermit::FREE).is_ok());
     }
 }

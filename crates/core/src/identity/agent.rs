@@ -31,8 +31,8 @@ pub struct Agent {
     /// It calls nothing itself. It makes child tokens, and the taint of each is its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub launcher: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub loans: Vec<TemporaryGrant>,
+    #[serde(rename = "loans", default, skip_serializing_if = "Vec::is_empty")]
+    pub temporary_grants: Vec<TemporaryGrant>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
     /// How often the operator has ended a suspension, and cleared a taint.
@@ -66,7 +66,7 @@ impl Agent {
             needs_token: false,
             added: Some(now),
             launcher: false,
-            loans: Vec::new(),
+            temporary_grants: Vec::new(),
             suspended: false,
             resumptions: 0,
             clearances: 0,
@@ -88,17 +88,17 @@ impl Agent {
 
     pub fn holds_by(&self, operation: &str, clock: &Clock) -> bool {
         self.allow.allows(operation)
-            || self.running_grants(clock).any(|loan| loan.allow.allows(operation))
+            || self.running_grants(clock).any(|grant| grant.allow.allows(operation))
     }
 
     /// Those of these operations that it holds.
     pub fn held_among<'a>(&self, names: &BTreeSet<&'a str>, clock: &Clock) -> BTreeSet<&'a str> {
-        let grants = self.running_grants(clock).map(|loan| &loan.allow).chain([&self.allow]);
+        let grants = self.running_grants(clock).map(|grant| &grant.allow).chain([&self.allow]);
         grants.flat_map(|grant| grant.among(names)).collect()
     }
 
     pub fn running_grants(&self, clock: &Clock) -> impl Iterator<Item = &TemporaryGrant> {
-        self.loans.iter().filter(|loan| !clock.has_passed(loan.until, loan.since))
+        self.temporary_grants.iter().filter(|grant| !clock.has_passed(grant.until, grant.since))
     }
 }
 

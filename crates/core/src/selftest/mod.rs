@@ -1,5 +1,5 @@
 //! Dry runs that are derived from the manifest and the grants. Nothing is sent, and no agent's
-//! standing or budget is touched.
+//! agent's state or budget is touched.
 
 mod exposure;
 mod hostile;

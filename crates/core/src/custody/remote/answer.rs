@@ -1,6 +1,7 @@
-//! Finding the answer to a request, in a JSON body or among the events of a stream.
+//! One JSON-RPC request, and finding its answer in a JSON body or among the events of a stream.
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,6 +19,7 @@ use crate::custody::egress::{Download, Lease, Progress};
 use crate::custody::filter::{self, Body, BodyError, Encoding};
 use crate::gate::MemoryPermit;
 use crate::model::{Code, Refusal, without_bom};
+use crate::schedule::offload;
 
 /// How long the end of a stream is waited for after its answer, to save the connection.
 const LINGER: Duration = Duration::from_millis(20);
@@ -59,7 +61,73 @@ struct Events<'a> {
     retry: Duration,
 }
 
-pub async fn read(
+impl Client<'_> {
+    /// `params` is a JSON object.
+    pub async fn request(
+        self,
+        link: &Link,
+        method: &'static str,
+        params: &[u8],
+        mut headers: HeaderMap,
+        limit: usize,
+        progress: &mut Progress,
+    ) -> Result<Answer, Refusal> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = LAST_ID.fetch_add(1, Ordering::Relaxed) + 1;
+        let mut message =
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":"#).into_bytes();
+        message.extend_from_slice(params);
+        if link.is_stateless() {
+            headers.insert("mcp-method", HeaderValue::from_static(method));
+            message.pop();
+            let comma = if params == b"{}" { "" } else { "," };
+            message.extend(format!(r#"{comma}"_meta":{}}}"#, link.envelope()).bytes());
+        }
+        message.push(b'}');
+        let sent = self.send(link, Method::POST, headers, message.into(), progress).await?;
+        read(self, link, id, sent, limit, &mut progress.memory).await
+    }
+
+    /// A request that changes nothing, so it is repeated if a kept connection turns out dead.
+    pub async fn ask(
+        self,
+        link: &Link,
+        method: &'static str,
+        params: &Value,
+        limit: usize,
+    ) -> Result<Answer, Refusal> {
+        let (params, mut is_first) = (params.to_string().into_bytes(), true);
+        loop {
+            let headers = HeaderMap::new();
+            let mut progress = Progress { memory: self.memory.another(), ..Progress::default() };
+            match self.request(link, method, &params, headers, limit, &mut progress).await {
+                Err(_) if is_first && progress.sent && progress.status.is_none() => {
+                    is_first = false
+                }
+                answer => return answer,
+            }
+        }
+    }
+}
+
+impl Answer {
+    /// The result of a step that comes before a call. `asked_for` ends a sentence.
+    pub fn into_result(self, asked_for: &str) -> Result<Box<RawValue>, Refusal> {
+        let why = match (self.said, self.status) {
+            (Said::Result(result), status) if status.is_success() => return Ok(result),
+            (_, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => "wanted other credentials",
+            (Said::Other(_), _) => "did not answer in MCP over streamable HTTP",
+            _ => "answered with an error",
+        };
+        Err(Refusal { status: Some(self.status.as_u16()), ..failed(why, asked_for) })
+    }
+}
+
+pub fn failed(why: &str, asked_for: &str) -> Refusal {
+    Code::OperationFailed.because(format!("the server {why} when it was asked for {asked_for}"))
+}
+
+async fn read(
     client: Client<'_>,
     link: &Link,
     id: u64,
@@ -78,6 +146,7 @@ pub async fn read(
     let (head, body) = response.into_parts();
     let bytes = filter::read_body(&head.headers, body, limit, memory).await?;
     lease.release();
+    offload(bytes.len()).await;
     let said = match serde_json::from_slice(without_bom(&bytes)) {
         // A request that is turned away unread gets an error with no id, or a made-up one.
         Ok(Message { error: Some(error), .. }) => Some(Said::Error(error.to_owned())),
@@ -151,6 +220,7 @@ impl Events<'_> {
             self.retry = event.retry.map_or(self.retry, Duration::from_millis);
             let is_message = matches!(event.event.as_deref(), None | Some("" | "message"));
             let data = event.data.filter(|_| is_message).unwrap_or_default();
+            offload(data.len()).await;
             let Ok(message) = serde_json::from_str::<Message>(&data) else { continue };
             if let (Some(id), Some(method)) = (message.id, &message.method) {
                 self.decline(id, method).await?;

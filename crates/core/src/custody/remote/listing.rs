@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::client::{Client, failed};
+use super::answer::failed;
+use super::client::Client;
 use super::link::Link;
 use crate::custody::filter::scrub::Scrubber;
 use crate::manifest::{Pin, Tool};

@@ -8,6 +8,7 @@ mod client;
 mod headers;
 mod link;
 mod listing;
+mod sessions;
 mod survey;
 
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(super) use link::Links;
 pub use listing::{Listed, Listing};
+pub(super) use sessions::Links;
 pub use survey::{Fetched, Survey};
 
 use super::Custody;
@@ -29,8 +30,9 @@ use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};
 use answer::{Answer, Said};
 use client::Client;
-use link::{Link, Slot};
+use link::Link;
 use listing::Found;
+use sessions::Slot;
 
 impl Custody {
     /// Every tool of the operation's server, in a session of its own. It is for the operator.

@@ -1,4 +1,4 @@
-//! What a composed request says under the names that the operator has spoken for.
+//! What a passthrough request says under the names that the operator has spoken for.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! How a composed request's body is to be read, if at all.
+//! How a passthrough request's body is to be read, if at all.
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, Method};

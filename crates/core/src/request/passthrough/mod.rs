@@ -1,4 +1,4 @@
-//! From a request that an SDK composed to a [`Draft`].
+//! From a passthrough request to a [`Draft`].
 //!
 //! The path is written anew from its checked arguments. The query and body go on as they came,
 //! unless the operator's values have to join them. So whatever the daemon and the API could read

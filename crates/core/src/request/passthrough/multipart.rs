@@ -1,4 +1,4 @@
-//! A composed `multipart/form-data` body.
+//! A passthrough `multipart/form-data` body.
 //!
 //! Parsers of this format disagree on nearly everything that is optional in it, so only the plain
 //! form that browsers, curl and SDKs send is accepted.

@@ -1,4 +1,4 @@
-//! A composed JSON body. Only the objects that hold the operator's names are taken apart; every
+//! A passthrough JSON body. Only the objects that hold the operator's names are taken apart; every
 //! other value is checked for syntax and passed on as its own text.
 
 use std::collections::HashSet;

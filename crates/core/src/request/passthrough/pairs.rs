@@ -1,4 +1,4 @@
-//! A composed query or form.
+//! A passthrough query or form.
 
 use std::borrow::Cow;
 

@@ -9,14 +9,15 @@ use crate::identity::{Agent, Caller};
 use crate::manifest::{Burst, Operation};
 use crate::model::{Code, Refusal};
 
+/// Keeps track of one caller.
 #[derive(Clone, Copy)]
-pub(super) struct Conduct<'a> {
+pub(super) struct Tracker<'a> {
     pub caller: &'a Caller<'a>,
     pub runtime: &'a RuntimeState,
     pub recorder: &'a Recorder,
 }
 
-impl Conduct<'_> {
+impl Tracker<'_> {
     /// Raises the alarm for a secret or a decoy, and suspends the sender of a decoy. The daemon only
     /// passes on what an API has sent, so a decoy is no sign against it.
     pub fn inspect<'t>(

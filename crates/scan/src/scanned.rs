@@ -92,43 +92,47 @@ impl<'a> Scanned<'a> {
 
     pub(crate) fn new(input: &'a str, mut marks: Vec<Mark>) -> Self {
         sort(&mut marks);
-        let (mut findings, mut counts) = (Vec::new(), BTreeMap::new());
-        let mut reached = BTreeMap::new();
+        let (mut findings, mut tallies) = (Vec::new(), BTreeMap::<_, Tally>::new());
         for &Mark { range: Range { start, end }, found, .. } in &marks {
             let Some(found) = found else { continue };
-            // Several rules often see the same words.
-            let reached = reached.entry(found).or_insert(0);
-            if start < *reached {
-                continue;
-            }
-            *reached = end;
-            let count = counts.entry(found).or_insert(0);
-            *count += 1;
-            if *count <= Self::MOST_FINDINGS {
+            if tallies.entry(found).or_default().add(start..end) {
                 findings.push(Finding { found, start, end });
             }
         }
+        let counts = tallies.into_iter().map(|(found, tally)| (found, tally.count)).collect();
         Self { input, marks, findings, counts }
+    }
+}
+
+/// The findings of one kind or sign, in their order.
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    reached: usize,
+}
+
+impl Tally {
+    /// Returns whether it is listed. One within the last is not even counted, since several rules
+    /// often see the same words.
+    fn add(&mut self, range: Range<usize>) -> bool {
+        let is_new = range.start >= self.reached;
+        if is_new {
+            (self.count, self.reached) = (self.count + 1, range.end);
+        }
+        is_new && self.count <= Scanned::MOST_FINDINGS
     }
 }
 
 /// How many findings of each sign there are so far.
 #[derive(Default)]
-pub(crate) struct Listed([usize; Sign::ALL.len()]);
+pub(crate) struct Listed([Tally; Sign::ALL.len()]);
 
 impl Listed {
     /// Those of one text's signs that a scan could list. An attack may have a great many more.
     pub fn pick(&mut self, mut signs: Vec<(Sign, Range<usize>)>) -> Vec<(Sign, Range<usize>)> {
         signs.sort_by_key(|(_, range)| order(range));
-        let mut reached = [0; Sign::ALL.len()];
-        signs.retain(|(sign, range)| {
-            let (count, reached) = (&mut self.0[*sign as usize], &mut reached[*sign as usize]);
-            let is_listed = range.start >= *reached && *count < Scanned::MOST_FINDINGS;
-            if is_listed {
-                (*count, *reached) = (*count + 1, range.end);
-            }
-            is_listed
-        });
+        self.0.iter_mut().for_each(|tally| tally.reached = 0);
+        signs.retain(|(sign, range)| self.0[*sign as usize].add(range.clone()));
         signs
     }
 }

@@ -13,7 +13,8 @@ pub fn check(draft: &Draft) -> Result<(), Refusal> {
     }
     for (name, value) in draft.matches().flat_map(|found| found.arguments()) {
         // With its name, which helps to tell a phone number from other digits.
-        clear(kinds, &format!("`{name}`"), &serde_json::json!({ name: value }).to_string())?;
+        let text = serde_json::json!({ name: value }).to_string();
+        clear(kinds, &format!("`{name}`"), &text).map_err(|refusal| refusal.about(name))?;
     }
     draft.passthrough_parts()?.iter().try_for_each(|part| check_part(kinds, part))
 }

@@ -25,6 +25,9 @@ pub struct Refusal {
     /// In how many seconds a limit will have room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<u32>,
+    /// The first argument that it is about.
+    #[serde(skip)]
+    pub parameter: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -77,6 +80,7 @@ impl Code {
             status: None,
             rule: None,
             retry_after: None,
+            parameter: None,
         }
     }
 
@@ -87,6 +91,10 @@ impl Code {
 }
 
 impl Refusal {
+    pub fn about(self, parameter: &str) -> Self {
+        Self { parameter: Some(parameter.into()), ..self }
+    }
+
     pub fn unauthorized() -> Self {
         Code::Unauthorized.because("send a valid token in the header `Authorization: Bearer TOKEN`; a pinned one works only from its user, on the Unix socket")
     }

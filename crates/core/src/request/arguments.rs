@@ -21,23 +21,23 @@ impl<'a> Arguments<'a> {
         let mut take = |param: &'a Param| match given.swap_remove(&param.name) {
             Some(value) => {
                 if let Err(fault) = param.schema.check(&value) {
-                    faults.push(format!("`{}`{fault}", param.name));
+                    faults.push((&*param.name, format!("`{}`{fault}", param.name)));
                 }
                 Some(Cow::Owned(if param.schema.wants_integers() { whole(value) } else { value }))
             }
             None => {
                 if param.is_required() {
-                    faults.push(format!("`{}` is required", param.name));
+                    faults.push((&*param.name, format!("`{}` is required", param.name)));
                 }
                 param.default.as_ref().map(Cow::Borrowed)
             }
         };
         let values = params.iter().map(&mut take).collect();
-        faults.extend(given.keys().next().map(|name| undeclared(name, params)));
-        if faults.is_empty() {
-            Ok(Self { params, values })
-        } else {
-            Err(invalid(faults.join("; ")))
+        faults.extend(given.keys().next().map(|name| (&**name, undeclared(name, params))));
+        let (names, faults): (Vec<_>, Vec<_>) = faults.into_iter().unzip();
+        match names.first() {
+            None => Ok(Self { params, values }),
+            Some(name) => Err(invalid(faults.join("; ")).about(name)),
         }
     }
 
@@ -80,7 +80,8 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn refuse(&self, index: usize, why: &str) -> Refusal {
-        invalid(format!("`{}` {why}", self.params[index].name))
+        let name = &self.params[index].name;
+        invalid(format!("`{name}` {why}")).about(name)
     }
 }
 

@@ -37,7 +37,7 @@ impl Draft<'_> {
         }
         let left_out = match body.len() {
             length if length <= longest => Vec::new(),
-            length if is_raw => vec![longest..length],
+            length if is_raw => Vec::from_iter(Some(longest..length)),
             _ => passthrough::files(&self.all_headers(), &body)
                 .into_iter()
                 .map(|file| (file.start + LONGEST_FILE).min(file.end)..file.end)
@@ -52,10 +52,11 @@ impl Draft<'_> {
         }
         let (text, mut kept, mut next) =
             (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new(), 0);
-        for range in left_out.into_iter().chain([body.len()..body.len()]) {
+        for range in left_out {
             kept.extend_from_slice(&body[next..range.start]);
             next = range.end;
         }
+        kept.extend_from_slice(&body[next..]);
         Ok(Shown {
             method: self.operation.method.to_string(),
             url: self.url(),

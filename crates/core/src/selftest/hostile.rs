@@ -13,8 +13,8 @@ pub struct Hostile {
     pub what: String,
     pub arguments: Arguments,
     pub code: Code,
-    /// What the refusal must name.
-    pub naming: String,
+    /// The one that the refusal must be about.
+    pub parameter: String,
 }
 
 pub fn calls(operation: &Operation, honest: &Arguments) -> Vec<Hostile> {
@@ -24,7 +24,7 @@ pub fn calls(operation: &Operation, honest: &Arguments) -> Vec<Hostile> {
             what: format!("a call with `{name}` {what}"),
             arguments,
             code,
-            naming: format!("`{name}`"),
+            parameter: name.to_owned(),
         })
     };
     let stranger = "not_a_parameter";

@@ -70,7 +70,7 @@ pub fn run<'a>(
                 })
             };
             if !agent.holds(name.as_str()) {
-                let outcome = trial.expect(operation, &Map::new(), Code::OperationNotAllowed, "");
+                let outcome = trial.expect(operation, &Map::new(), Code::OperationNotAllowed, None);
                 outcome.map_or_else(
                     |came| fail(format!("a call with no grant {came}")),
                     |()| report.refused += 1,
@@ -86,8 +86,12 @@ pub fn run<'a>(
                     for call in
                         is_first.then(|| hostile::calls(operation, sound)).into_iter().flatten()
                     {
-                        let outcome =
-                            trial.expect(operation, &call.arguments, call.code, &call.naming);
+                        let outcome = trial.expect(
+                            operation,
+                            &call.arguments,
+                            call.code,
+                            Some(&call.parameter),
+                        );
                         outcome.map_or_else(
                             |came| fail(format!("{} {came}", call.what)),
                             |()| report.refused += 1,
@@ -148,13 +152,15 @@ impl Trial<'_> {
         operation: &Operation,
         arguments: &Arguments,
         code: Code,
-        naming: &str,
+        parameter: Option<&str>,
     ) -> Result<(), String> {
         match self
             .decide(operation, arguments, AgentState::default())
             .and_then(Finding::into_result)
         {
-            Err(refusal) if refusal.code == code && refusal.message.contains(naming) => Ok(()),
+            Err(refusal) if refusal.code == code && refusal.parameter.as_deref() == parameter => {
+                Ok(())
+            }
             Err(refusal) => Err(format!("was refused for another reason: {}", refusal.message)),
             Ok(_) => Err("was not refused".to_owned()),
         }

@@ -13,6 +13,7 @@ use crate::convert::{
 use crate::manifest::{Loaded, Severity};
 use crate::sys::Layout;
 
+/// Of the service and the operation that stand in for those that may be imported.
 pub const STAND_IN: &str = "connect-in-progress";
 /// A tool's description is its whole manual.
 const LONGEST_DESCRIPTION: usize = 2000;

@@ -115,3 +115,26 @@ fn hidden(text: &str, from: usize) -> Option<Range<usize>> {
     let length = rest.find(&closing).map_or(rest.len(), |at| at + closing.len());
     Some(opening.start()..opening.start() + length)
 }
+
+#[cfg(test)]
+mod tests {
+    use regex_syntax::ParserBuilder;
+    use regex_syntax::hir::literal::Extractor;
+
+    use super::*;
+
+    #[test]
+    fn no_forged_markup_is_passed_over_for_its_second_byte() {
+        let mut parser =
+            ParserBuilder::new().unicode(false).utf8(false).ignore_whitespace(true).build();
+        let mut starts = Extractor::new()
+            .limit_total(100_000)
+            .limit_literal_len(2)
+            .extract(&parser.parse(FORGED.as_str()).unwrap());
+        starts.dedup();
+        for start in starts.literals().unwrap() {
+            let second = start.as_bytes()[1];
+            assert!(!second.is_ascii() || BEGINS_FORGED.has(second), "{start:?}");
+        }
+    }
+}

@@ -20,8 +20,6 @@ use crate::manifest::{Endpoint, Loaded, SecretUse};
 use crate::model::Refusal;
 use crate::operator::{Command, Reply};
 
-/// Of the service and the operation that stand in for those that may be imported.
-
 /// A URL that can go into a manifest, with the lines that say how it may be reached.
 pub struct Address {
     pub url: String,

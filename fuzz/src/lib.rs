@@ -7,7 +7,7 @@ use bytes::Bytes;
 use enigmagent_core::identity::{Agent, Caller, Granted};
 use enigmagent_core::manifest::{Loaded, Manifest};
 use enigmagent_core::model::RequestContext;
-use enigmagent_core::request::{PassthroughRequest, Content, Draft, Payload, Routes, Wire};
+use enigmagent_core::request::{Content, Draft, PassthroughRequest, Payload, Routes, Wire};
 use enigmagent_sys::Layout;
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
@@ -43,7 +43,8 @@ pub fn manifest(operations: &str) -> Manifest {
 }
 
 fn caller() -> Caller<'static> {
-    static WHO: LazyLock<(Arc<Agent>, RequestContext)> = LazyLock::new(|| (Agent::of_daemon().into(), RequestContext::local()));
+    static WHO: LazyLock<(Arc<Agent>, RequestContext)> =
+        LazyLock::new(|| (Agent::of_daemon().into(), RequestContext::local()));
     Caller::standing_in(&WHO.0, &WHO.1)
 }
 

@@ -82,7 +82,7 @@ libfuzzer_sys::fuzz_target!(|echo: Echo| {
     let text = [&start, own.as_bytes(), trail.as_bytes(), &padding].concat();
 
     let (scrubber, mut chunked) = (Scrubber::new([echo.key]), Vec::new());
-    let (mut stream, mut rest) = (scrubber.stream(), &text[..]);
+    let (mut stream, mut rest) = (Scrubber::new([echo.key]).stream(), &text[..]);
     for size in echo.sizes.map(usize::from).into_iter().chain([2000]).cycle() {
         stream.push(rest.split_off(..size.min(rest.len())).unwrap(), &mut chunked);
         stream.release_lines(&mut chunked);

@@ -5,6 +5,8 @@ use std::net::TcpListener;
 use std::sync::mpsc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio_tungstenite::tungstenite::Message;
@@ -160,6 +162,23 @@ fn a_key_is_found_with_other_line_ends_indented_or_in_utf16() {
     {
         setup.proxy("PUT /file", "", body).refused(403, "sensitive_argument");
     }
+}
+
+#[test]
+fn a_compressed_upload_is_searched_as_the_api_will_read_it() {
+    let put = operation("put", "PUT /file", "passthrough = true\nencoding = 'raw'");
+    let setup = Setup::new(Api::ok(), &format!("{put}[listen]\nmax_checked_body = '1MiB'"));
+    setup.home.pipe("secret set OTHER --domain example.com", OTHER).ok();
+    let send = |before: usize, text: &str| {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all((" ".repeat(before) + text).as_bytes()).unwrap();
+        setup.proxy("PUT /file", "Content-Encoding: GZIP\r\n", gzip.finish().unwrap())
+    };
+    for before in [0, (2 << 20) - 5] {
+        send(before, OTHER).refused(403, "sensitive_argument");
+        assert_eq!(send(before, "harmless").status, 200);
+    }
+    send(9 << 20, "").refused(413, "request_too_large");
 }
 
 #[test]

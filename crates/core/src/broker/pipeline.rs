@@ -142,7 +142,10 @@ impl<'a> Admitted<'a> {
                 // Operations can share a route, and only the one that takes the request may allow a decoy.
                 let asked_for = draft.as_ref().ok().map(|draft| &**draft.operation()).or(first);
                 *known = asked_for.map(|operation| operation.name.clone());
-                (self.inspect(asked_for, request.texts())?, draft?)
+                let inspected = self.inspect(asked_for, request.texts())?;
+                let search = |piece: &[u8]| self.inspect(asked_for, [piece]).map(drop);
+                request.search_inflated(&manifest.listen, search)?;
+                (inspected, draft?)
             }
         };
         let memory = self.broker.gate.let_keep(&draft, &manifest.listen)?;

@@ -179,6 +179,7 @@ impl Broker {
                 request.headers.get(CONTENT_LENGTH).and_then(|it| it.to_str().ok()?.parse().ok());
             let short = SHORT_BODY.min(manifest.listen.max_checked_body);
             Ok(length.is_some_and(|length: usize| length <= short)
+                || request.can_be_inflated()
                 || routes.checks_body(request)
                 || is_needed(routes.draft(request, manifest)))
         })

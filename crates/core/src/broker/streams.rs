@@ -50,7 +50,7 @@ impl Broker {
         call: &mut PassthroughCall<'_>,
         approval: Option<Approval>,
     ) -> Result<Option<(ApprovalId, Waiter)>, Failure> {
-        let state = self.state_for(call.request.texts().map(<[u8]>::len).sum()).await;
+        let state = self.state_for(size_at_most(&call.request)).await;
         let admitted = self.admit(&state, bearer)?;
         // In this order, since `lock` returns once the session has been dropped.
         let session = admitted.unlocked.custody.session().clone();
@@ -85,4 +85,11 @@ impl Broker {
         };
         open.conclude(&report, result).await.map(|()| None)
     }
+}
+
+fn size_at_most(request: &PassthroughRequest) -> usize {
+    /// No gzip stream inflates to more than about this many times its length.
+    const INFLATION: usize = 1024;
+    let size: usize = request.texts().map(<[u8]>::len).sum();
+    if request.can_be_inflated() { size.saturating_mul(INFLATION) } else { size }
 }

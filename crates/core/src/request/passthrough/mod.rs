@@ -7,6 +7,7 @@
 mod findings;
 mod format;
 mod headers;
+mod inflate;
 mod multipart;
 mod object;
 mod overlap;

@@ -1,0 +1,68 @@
+//! A compressed body as the API will read it, in pieces, to be searched for secrets.
+
+use std::io::Read;
+
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::header::CONTENT_ENCODING;
+
+use super::{Content, PassthroughRequest};
+use crate::manifest::Listen;
+use crate::model::{Code, Refusal};
+
+const PIECE: usize = 2 << 20;
+/// Each piece repeats so much of the last, which is twice the largest secret in hex.
+const OVERLAP: usize = 256 << 10;
+/// A body may inflate to this many times `max_checked_body`.
+const GROWTH: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Compression {
+    Gzip,
+    Deflate,
+}
+
+impl PassthroughRequest<'_> {
+    pub fn can_be_inflated(&self) -> bool {
+        self.compression().is_some()
+    }
+
+    /// Of a damaged body, `search` gets as much as can be read.
+    pub fn search_inflated(
+        &self,
+        limits: &Listen,
+        mut search: impl FnMut(&[u8]) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let (Content::Whole(body), Some(compression)) = (self.content, self.compression()) else {
+            return Ok(());
+        };
+        let mut reader: Box<dyn Read> = match compression {
+            Compression::Gzip => Box::new(MultiGzDecoder::new(&body[..])),
+            Compression::Deflate => Box::new(ZlibDecoder::new(&body[..])),
+        };
+        let (mut piece, mut total, most) =
+            (Vec::new(), 0, limits.max_checked_body.saturating_mul(GROWTH));
+        loop {
+            piece.drain(..piece.len().saturating_sub(OVERLAP));
+            let repeated = piece.len();
+            let read = reader.by_ref().take(PIECE as u64).read_to_end(&mut piece);
+            total += piece.len() - repeated;
+            if total > most {
+                return Err(Code::RequestTooLarge
+                    .because(format!("a compressed body may inflate to at most {most} bytes")));
+            }
+            search(&piece)?;
+            if read.ok() != Some(PIECE) {
+                return Ok(());
+            }
+        }
+    }
+
+    fn compression(&self) -> Option<Compression> {
+        let name = self.headers.get(CONTENT_ENCODING)?.as_bytes().to_ascii_lowercase();
+        match &name[..] {
+            b"gzip" | b"x-gzip" => Some(Compression::Gzip),
+            b"deflate" => Some(Compression::Deflate),
+            _ => None,
+        }
+    }
+}

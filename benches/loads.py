@@ -229,7 +229,8 @@ def scans(daemon: Daemon) -> None:
 def refuse(daemon: Daemon) -> None:
     """63 MiB of prose, digits and base64 under `refuse`"""
     third = 21 << 20
-    image = base64.b64encode(random.Random(0).randbytes(third // 4 * 3)).decode()
+    # It repeats, since so many random characters would hold a valid IBAN by chance.
+    image = filled(base64.b64encode(random.Random(0).randbytes(3000)).decode(), third)
     parts = [filled(PROSE, third), filled("1 2 3 4 5 6 7 8 9 0 1 1 ", third), image]
     daemon.call("POST /proxy/bulk/sink", {"model": "m", "input": parts}, FROM_API)
 

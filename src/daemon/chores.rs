@@ -12,8 +12,8 @@ use crate::broker::Broker;
 use crate::operator::Operator;
 use crate::sys::{spawn_wiped, supervisor};
 
-/// Once a second: closes idle connections, flushes the audit log to disk, applies retention and
-/// wipes expired secrets.
+/// Once a second: closes idle connections, flushes the audit log to disk, applies retention,
+/// wipes expired secrets, and gives free memory back, which the allocator does only when asked.
 pub async fn tend(
     broker: Arc<Broker>,
     audit: Arc<Log>,
@@ -24,9 +24,12 @@ pub async fn tend(
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         broker.tend(false);
-        let (audit, operator, prunable) =
-            (audit.clone(), operator.clone(), mirror.no_longer_needed());
+        mimalloc::collect(false);
+        let (broker, audit, operator) = (broker.clone(), audit.clone(), operator.clone());
+        let prunable = mirror.no_longer_needed();
         let work = spawn_wiped(move || {
+            broker.free_retired();
+            mimalloc::collect(broker.in_flight() == 0);
             // Whoever has the operator may be waiting for calls to end, and the log must not.
             let expired = operator.try_lock().map_or(Ok(()), |mut operator| operator.tend());
             audit.sync().and_then(|()| audit.prune(prunable)).map_err(Into::into).and(expired)

@@ -195,5 +195,7 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
         .enable_all()
         .event_interval(251)
         .thread_stack_size(STACK)
+        // A thread keeps the memory that it has used until it ends.
+        .thread_keep_alive(Duration::from_secs(2))
         .build()
 }

@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use crate::broker::Refused;
 use crate::gate::{MemoryPermit, QuotaPermit};
 use crate::model::{Code, Refusal};
+use crate::schedule::{COPYING_SPEED, offload};
 
 pub type Answer = Response<Content>;
 /// What a route returns.
@@ -94,6 +95,9 @@ pub async fn read_body(
             return Err(Refusal::too_large(limit));
         }
         memory.as_mut().map_or(Ok(()), |memory| memory.grow(chunk.len()))?;
+        // A buffer that grows is copied whole.
+        let must_grow = whole.capacity() - whole.len() < chunk.len();
+        offload((chunk.len() + if must_grow { whole.len() } else { 0 }) / COPYING_SPEED).await;
         whole.extend_from_slice(&chunk);
     }
     Ok(whole.into())

@@ -17,13 +17,19 @@ use tokio::sync::Semaphore;
 use crate::model::ChildId;
 use crate::sys;
 
-/// A step that costs no more than reading this many bytes of JSON is not worth a hand-off.
+/// Receiving, copying or hashing is about so many times quicker than reading JSON.
+pub const COPYING_SPEED: usize = 4;
+/// Costs are in bytes of JSON to read. A step of up to this much always runs at once.
+const FREE: usize = 4 << 10;
+/// A step of up to this much is not worth a hand-off.
 const LIGHT: usize = 16 << 10;
-/// So much may all the calls of one agent cost the event loop in one round.
-const ROUND: usize = 256 << 10;
-/// An agent with more open calls begins only [`STARTS_PER_ROUND`] between two looks for I/O.
+/// If all of an agent's open calls would cost this much, a heavier step goes to a worker.
+const HEAVY_ROUND: usize = 256 << 10;
+/// If they would cost this much, a light step waits until the agent has room in a round, which is
+/// the time between two looks for I/O.
+const ROUND: usize = 64 << 10;
+/// An agent with more open calls waits like that to begin another.
 const CROWD: usize = 64;
-const STARTS_PER_ROUND: usize = 16;
 /// So many agents can each have every processor, and the kernel then shares those among them.
 const FULL_LANES: usize = 4;
 
@@ -31,13 +37,13 @@ pub struct Scheduler {
     /// By the id of an agent's own token.
     lanes: Mutex<foldhash::HashMap<ChildId, Arc<Lane>>>,
     workers: Arc<Semaphore>,
-    processors: usize,
+    workers_per_lane: usize,
 }
 
 /// Each of the agent's open calls holds it.
 struct Lane {
     workers: Arc<Semaphore>,
-    starts: Semaphore,
+    round: Semaphore,
 }
 
 /// Where the future that this thread is polling runs.
@@ -46,6 +52,10 @@ enum Place {
     Unscheduled,
     EventLoop {
         open_calls: usize,
+    },
+    /// It has asked to wait for room in a round.
+    Pausing {
+        cost: usize,
     },
     /// It has asked for a worker.
     Leaving,
@@ -56,27 +66,35 @@ thread_local! {
     static PLACE: Cell<Place> = const { Cell::new(Place::Unscheduled) };
 }
 
-/// Moves to a worker until the next wait, if what follows is heavy. `cost` is in bytes of JSON.
+/// Comes before a step that costs about as much as reading `cost` bytes of JSON. A heavy one runs on
+/// a worker, up to the next wait. A lighter one may have to let other agents go first.
 pub fn offload(cost: usize) -> impl Future<Output = ()> {
+    let mut has_paused = false;
     poll_fn(move |context| {
-        let must_leave = !is_light(cost)
-            && match PLACE.get() {
-                Place::EventLoop { open_calls } => cost.saturating_mul(open_calls) > ROUND,
-                Place::Leaving => true,
-                Place::Unscheduled | Place::Worker => false,
-            };
-        if !must_leave {
+        if is_free(cost) {
             return Poll::Ready(());
         }
-        PLACE.set(Place::Leaving);
+        let next = match PLACE.get() {
+            Place::Unscheduled | Place::Worker => return Poll::Ready(()),
+            Place::EventLoop { open_calls } => match cost.saturating_mul(open_calls) {
+                all if all > HEAVY_ROUND && cost > LIGHT => Place::Leaving,
+                all if all > ROUND && open_calls > 1 && !has_paused => {
+                    has_paused = true;
+                    Place::Pausing { cost }
+                }
+                _ => return Poll::Ready(()),
+            },
+            asked @ (Place::Pausing { .. } | Place::Leaving) => asked,
+        };
+        PLACE.set(next);
         context.waker().wake_by_ref();
         Poll::Pending
     })
 }
 
 /// Whether [`offload`] never waits for this.
-pub fn is_light(cost: usize) -> bool {
-    cost <= LIGHT
+pub fn is_free(cost: usize) -> bool {
+    cost <= FREE
 }
 
 pub fn is_on_worker() -> bool {
@@ -85,14 +103,15 @@ pub fn is_on_worker() -> bool {
 
 impl Default for Scheduler {
     fn default() -> Self {
-        Self::new(std::thread::available_parallelism().map_or(1, usize::from))
+        // With one more, no processor is idle while a worker is handed its next step.
+        Self::new(std::thread::available_parallelism().map_or(1, usize::from) + 1)
     }
 }
 
 impl Scheduler {
-    fn new(processors: usize) -> Self {
-        let workers = Semaphore::new(FULL_LANES * processors).into();
-        Self { lanes: Mutex::default(), workers, processors }
+    fn new(workers_per_lane: usize) -> Self {
+        let workers = Semaphore::new(FULL_LANES * workers_per_lane).into();
+        Self { lanes: Mutex::default(), workers, workers_per_lane }
     }
 
     /// Runs `call` in an agent's lane. Nothing of it is polled while it queues for a worker, so
@@ -109,27 +128,28 @@ impl Scheduler {
         let lane = self.lane(agent);
         let open_calls = || Arc::strong_count(&lane) - 1;
         if open_calls() > CROWD {
-            let _start = lane.starts.acquire().await;
-            tokio::task::yield_now().await;
+            Box::pin(lane.wait_for_room(FREE)).await;
         }
         loop {
             let on_loop = poll_fn(|context| {
                 let place = Place::EventLoop { open_calls: open_calls() };
                 match poll_at(place, call.as_mut(), context) {
                     (Poll::Ready(output), _) => Poll::Ready(Ok(output)),
-                    (Poll::Pending, Place::Leaving) => Poll::Ready(Err(context.waker().clone())),
-                    (Poll::Pending, _) => Poll::Pending,
+                    (Poll::Pending, now) if now == place => Poll::Pending,
+                    (Poll::Pending, asked) => Poll::Ready(Err((asked, context.waker().clone()))),
                 }
             });
-            let waker = match on_loop.await {
+            match on_loop.await {
                 Ok(output) => return output,
-                Err(waker) => waker,
-            };
-            before_queueing();
-            call = match Box::pin(self.on_worker(&lane, call, waker)).await {
-                Ok(output) => return output,
-                Err(call) => call,
-            };
+                Err((Place::Pausing { cost }, _)) => Box::pin(lane.wait_for_room(cost)).await,
+                Err((_, waker)) => {
+                    before_queueing();
+                    call = match Box::pin(self.on_worker(&lane, call, waker)).await {
+                        Ok(output) => return output,
+                        Err(call) => call,
+                    };
+                }
+            }
         }
     }
 
@@ -140,8 +160,8 @@ impl Scheduler {
 
     fn lane(&self, agent: ChildId) -> Arc<Lane> {
         let new = || {
-            let workers = Semaphore::new(self.processors).into();
-            Arc::new(Lane { workers, starts: Semaphore::new(STARTS_PER_ROUND) })
+            let workers = Semaphore::new(self.workers_per_lane).into();
+            Arc::new(Lane { workers, round: Semaphore::new(ROUND) })
         };
         self.lanes.lock().entry(agent).or_insert_with(new).clone()
     }
@@ -166,6 +186,14 @@ impl Scheduler {
             }
         });
         polling.await.expect("a call panicked on a worker")
+    }
+}
+
+impl Lane {
+    async fn wait_for_room(&self, cost: usize) {
+        let _room = self.round.acquire_many(cost.min(ROUND) as u32).await;
+        // This returns after the runtime's next look for I/O.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -202,7 +230,7 @@ mod tests {
         let call = Box::pin(async {
             offload(LIGHT).await;
             let light = is_on_worker();
-            offload(ROUND + 1).await;
+            offload(HEAVY_ROUND + 1).await;
             let heavy = is_on_worker();
             tokio::task::yield_now().await;
             [light, heavy, is_on_worker()]

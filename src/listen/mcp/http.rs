@@ -39,6 +39,8 @@ struct Direct {
     broker: Arc<Broker>,
     bearer: Bearer,
     idempotency_key: Option<String>,
+    /// Of the whole message.
+    size: usize,
 }
 
 pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
@@ -55,6 +57,7 @@ pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
         broker: agent.broker.clone(),
         bearer: agent.bearer.clone(),
         idempotency_key: http::idempotency_key(&head.headers).map(str::to_owned),
+        size: body.len(),
     });
     // `Host` and `Origin` have been checked, as for every route.
     let config = StreamableHttpServerConfig::default()
@@ -110,6 +113,7 @@ impl Direct {
         };
         let result = match question {
             Question::Call { operation, arguments, idempotency_key } => {
+                offload(self.size).await;
                 let arguments = Value::from(arguments).to_string();
                 let idempotency_key =
                     idempotency_key.as_deref().or(self.idempotency_key.as_deref());

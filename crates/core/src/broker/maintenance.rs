@@ -18,6 +18,7 @@ impl Broker {
     pub fn new(state: State, gate: Gate, audit: Arc<Log>) -> Self {
         let broker = Self {
             state: ArcSwap::from_pointee(state),
+            retired: Default::default(),
             scheduler: Default::default(),
             gate,
             recorder: Recorder::new(audit),
@@ -43,7 +44,15 @@ impl Broker {
             new.custody.take_over_connections(&old.custody);
         }
         self.wire(&state);
+        let replaced = Some(self.manifest()).filter(|old| !Arc::ptr_eq(old, &state.manifest));
         self.state.store(Arc::new(state));
+        self.retired.lock().extend(replaced);
+        self.free_retired();
+    }
+
+    /// Frees the manifests that no call uses any more. This blocks.
+    pub fn free_retired(&self) {
+        self.retired.lock().retain(|manifest| Arc::strong_count(manifest) > 1);
     }
 
     pub fn deposits(&self) -> &Deposits {

@@ -87,9 +87,10 @@ mod tools;
 mod tracker;
 
 use std::pin::Pin;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -106,12 +107,15 @@ pub use state::{RuntimeState, State, Unlocked};
 use crate::custody::Filtered;
 use crate::gate::Gate;
 use crate::identity::Bearer;
+use crate::manifest::Manifest;
 use crate::model::{BuiltIn, Call, ChildId};
 use crate::schedule::Scheduler;
 use pipeline::Input;
 
 pub struct Broker {
     state: ArcSwap<State>,
+    /// Earlier manifests. A large one takes long to free, which is no work for the event loop.
+    retired: Mutex<Vec<Arc<Manifest>>>,
     scheduler: Scheduler,
     gate: Gate,
     recorder: recorder::Recorder,

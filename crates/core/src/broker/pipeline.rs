@@ -22,10 +22,7 @@ use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{ApprovalId, Call, OperationName, Refusal};
 use crate::request::{Draft, PassthroughRequest, Routes};
-use crate::schedule::{is_light, offload};
-
-/// Hashing and copying are so many times quicker than reading JSON.
-const COPYING_SPEED: usize = 8;
+use crate::schedule::{COPYING_SPEED, is_free, offload};
 
 /// A caller whose token is good and who is not suspended, with the one state that its call sees.
 pub(super) struct Admitted<'a> {
@@ -67,7 +64,7 @@ impl Broker {
     pub(super) async fn state_for(&self, bytes: usize) -> Arc<State> {
         let state = self.state.load_full();
         let cost = state.cost_of_request(bytes);
-        if is_light(cost) {
+        if is_free(cost) {
             return state;
         }
         drop(state);

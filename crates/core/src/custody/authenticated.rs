@@ -69,11 +69,14 @@ impl AuthenticatedClient {
     /// The same with values that only this call knows of.
     pub fn scrubber_with(&self, own: Option<Needles>) -> Scrubber {
         let (session, signatures) = (&self.upstream.session, self.signatures.lock());
-        let (catalog, issued) = (session.catalog.load(), session.minted.issued());
+        let catalog = session.catalog.load();
         let deposits = self.reader.as_ref().and_then(|agent| catalog.deposits.get(agent));
-        let stored = [&catalog.secrets, &catalog.captures, &issued].into_iter().chain(deposits);
-        let sent = self.upstream.needles().into_iter().chain(signatures.iter().cloned());
-        Scrubber::of(sent.chain(own.map(Arc::new)).chain(stored.map(|values| values.needles())))
+        if own.is_none() && deposits.is_none() && signatures.is_empty() {
+            return Scrubber::with(self.upstream.index(&catalog));
+        }
+        let more = signatures.iter().cloned().chain(own.map(Arc::new));
+        let more = more.chain(deposits.map(|values| values.needles()));
+        Scrubber::of(self.upstream.needles(&catalog).into_iter().chain(more))
     }
 
     /// Has the next call mint another token. Returns whether it will.

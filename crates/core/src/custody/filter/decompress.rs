@@ -16,6 +16,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::custody::egress::Download;
 use crate::gate::MemoryPermit;
 use crate::model::{Code, Refusal};
+use crate::schedule::{COPYING_SPEED, offload};
 
 #[derive(Clone, Copy)]
 pub enum Encoding {
@@ -47,6 +48,7 @@ pub async fn read_body(
         Ok(encoding) => encoding,
     };
     let mut plain = Vec::with_capacity(body.size_hint().lower().min(1 << 20) as usize);
+    let is_compressed = encoding.is_some();
     let mut chunks = pin!(plain_chunks(encoding, body));
     while let Some(chunk) = chunks.try_next().await? {
         let length = plain.len() + chunk.len();
@@ -54,6 +56,8 @@ pub async fn read_body(
             return Err(BodyError::TooLarge(limit));
         }
         memory.receive(length).map_err(BodyError::NoRoom)?;
+        // Little on the wire can inflate to much, with no wait in between.
+        offload(if is_compressed { length } else { chunk.len() / COPYING_SPEED }).await;
         plain.extend_from_slice(&chunk);
     }
     Ok(plain)

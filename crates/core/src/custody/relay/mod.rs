@@ -28,7 +28,7 @@ use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
 use crate::gate::{Marked, MemoryPermit};
 use crate::model::{Changes, Code, Refusal, Report};
-use crate::schedule::{is_light, offload};
+use crate::schedule::{is_free, offload};
 use socket::Handshake;
 use upload::Searched;
 
@@ -277,7 +277,7 @@ impl<M: Monitor> Exchange<'_, M> {
             self.activity.note();
             let cost = chunk.len() / SCRUBBING_SPEED;
             offload(cost).await;
-            if has_waited || !is_light(cost) {
+            if has_waited || !is_free(cost) {
                 scrubbing.set_scrubber(self.authenticated.scrubber());
             }
             received += chunk.len() as u64;

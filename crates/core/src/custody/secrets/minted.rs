@@ -76,6 +76,10 @@ impl Minted {
         }
     }
 
+    pub fn edition(&self) -> u64 {
+        self.0.lock().edition
+    }
+
     /// What has been issued for any host.
     pub fn issued(&self) -> Arc<Values> {
         let Recent { issued, all_issued, .. } = &mut *self.0.lock();

@@ -1,7 +1,7 @@
 //! The way to one service: its connections out, and the values that it could echo.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderValue;
@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use super::auth::{Key, sigv4};
+use super::catalog::Catalog;
 use super::credentials::Credentials;
 use super::vault::{Content, Entry};
 use crate::custody::Session;
 use crate::custody::egress::{Dialer, Identity, Outgoing, Pool};
-use crate::custody::filter::scrub::Needles;
+use crate::custody::filter::scrub::{Index, Needles};
 use crate::manifest::{Auth, Login, Manifest, Role, SecretUse, Service};
 use crate::model::{Refusal, SecretName, printable};
 
@@ -32,6 +33,8 @@ pub struct Upstream {
     sent: Arc<Needles>,
     /// For those that its host has minted, up to an edition.
     minted: Mutex<(u64, Arc<Needles>)>,
+    /// With the catalog and the edition that it was made from.
+    index: Mutex<Option<(Weak<Catalog>, u64, Arc<Index>)>>,
     /// Dropped last. Work that outlives its call holds the upstream, and so `lock` waits for it.
     pub session: Arc<Session>,
 }
@@ -86,6 +89,7 @@ impl Upstream {
             service: service.clone(),
             namespace: manifest.stores.get(&service.name).and_then(|store| store.namespace.clone()),
             minted: Mutex::new((0, Needles::of_sent([]).into())),
+            index: Mutex::default(),
             sent,
             content,
             session: session.clone(),
@@ -109,16 +113,32 @@ impl Upstream {
         tracing::warn!("{}: {}", printable(&self.service.name), refusal.message);
     }
 
-    /// What this service could echo. These count at any length.
-    pub fn needles(&self) -> [Arc<Needles>; 2] {
+    /// What every answer of this service is scrubbed of. What it could echo counts at any length.
+    pub fn needles(&self, catalog: &Catalog) -> [Arc<Needles>; 5] {
         let (edition, minted) = &mut *self.minted.lock();
         if let Some(newer) = self.session.minted.of_host(&self.service.endpoint.host, edition) {
             *minted = Arc::new(newer);
         }
-        [self.sent.clone(), minted.clone()]
+        let (secrets, captures) = (catalog.secrets.needles(), catalog.captures.needles());
+        [
+            self.sent.clone(),
+            minted.clone(),
+            secrets,
+            captures,
+            self.session.minted.issued().needles(),
+        ]
+    }
+
+    /// The same as an index, which is made anew only after a change.
+    pub fn index(&self, catalog: &Arc<Catalog>) -> Arc<Index> {
+        let (edition, mut known) = (self.session.minted.edition(), self.index.lock());
+        known.take_if(|(of, at, _)| of.as_ptr() != Arc::as_ptr(catalog) || *at != edition);
+        let make = || (Arc::downgrade(catalog), edition, Index::of(self.needles(catalog)).into());
+        known.get_or_insert_with(make).2.clone()
     }
 
     pub fn sweep(&self) {
+        self.index.lock().take_if(|(catalog, ..)| catalog.strong_count() == 0);
         self.issuer.iter().chain([&self.pool]).for_each(|pool| pool.sweep());
     }
 }

@@ -30,8 +30,14 @@ use stretches::Stretches;
 /// A text is searched about this much at a time, so that its decoded views stay small.
 const PIECE: usize = 128 << 10;
 
-/// Scrubs the answer to one call, and counts what it masks. It is cheap to make.
+/// Scrubs the answer to one call, and counts what it masks.
 pub struct Scrubber {
+    index: Arc<Index>,
+    masked: AtomicUsize,
+}
+
+/// All that a [`Scrubber`] searches for. Many calls can share one.
+pub struct Index {
     /// They are searched together. One after another would not do: once a part of a value is
     /// masked, the rest is no longer found.
     sets: Vec<Arc<Needles>>,
@@ -41,15 +47,9 @@ pub struct Scrubber {
     window: usize,
     /// The same for every value.
     reach: usize,
-    masked: AtomicUsize,
 }
 
-impl Scrubber {
-    /// For values that go to the API.
-    pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::of([Arc::new(Needles::of_sent(values))])
-    }
-
+impl Index {
     pub fn of(sets: impl IntoIterator<Item = Arc<Needles>>) -> Self {
         let sets: Vec<_> = sets.into_iter().filter(|set| !set.is_empty()).collect();
         let mut alphabet = [false; 256];
@@ -64,10 +64,32 @@ impl Scrubber {
             stretches: Stretches::new(&alphabet, shortest),
             window: escaped(|set| set.longest_unannounced),
             reach: escaped(|set| set.longest),
-            masked: AtomicUsize::new(0),
             alphabet,
             sets,
         }
+    }
+}
+
+impl std::ops::Deref for Scrubber {
+    type Target = Index;
+
+    fn deref(&self) -> &Index {
+        &self.index
+    }
+}
+
+impl Scrubber {
+    /// For values that go to the API.
+    pub fn new<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::of([Arc::new(Needles::of_sent(values))])
+    }
+
+    pub fn of(sets: impl IntoIterator<Item = Arc<Needles>>) -> Self {
+        Self::with(Index::of(sets).into())
+    }
+
+    pub fn with(index: Arc<Index>) -> Self {
+        Self { index, masked: AtomicUsize::new(0) }
     }
 
     /// The most bytes that one value can take in a text.

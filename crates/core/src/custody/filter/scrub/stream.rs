@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::forms::Part;
-use super::{PIECE, Scrubber, count_masks, layers, starts};
+use super::{Index, PIECE, Scrubber, count_masks, layers, starts};
 
 /// While more than this waits behind a long value's opening, it is not searched at every chunk.
 const SEARCHED_AT_ONCE: usize = 16 << 10;
@@ -70,7 +70,7 @@ impl Stream {
 
     /// `line_end` is a place that only a value of several lines can lie across.
     fn release_settled(&mut self, line_end: usize, out: &mut Vec<u8>) {
-        let (length, Scrubber { window, reach, .. }) = (self.held.len(), &self.scrubber);
+        let (length, Index { window, reach, .. }) = (self.held.len(), &*self.scrubber);
         let (wanted, reach) = (length.saturating_sub(*window).max(line_end), *reach);
         if wanted == 0 || length < self.next_search {
             return;

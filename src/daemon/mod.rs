@@ -193,7 +193,7 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
     // A call takes several turns, and each look for I/O in between is a system call.
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .event_interval(251)
+        .event_interval(127)
         .thread_stack_size(STACK)
         // A thread keeps the memory that it has used until it ends.
         .thread_keep_alive(Duration::from_secs(2))

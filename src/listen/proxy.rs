@@ -23,6 +23,7 @@ use crate::identity::{Bearer, Token};
 use crate::manifest::{KEY_HEADERS, Manifest};
 use crate::model::{Code, Peer, Refusal, RequestContext};
 use crate::request::{Content, PassthroughRequest};
+use crate::schedule::{COPYING_SPEED, offload};
 
 pub async fn answer(
     broker: &Arc<Broker>,
@@ -107,10 +108,13 @@ async fn call(
         (None, None) => Content::None,
     };
     let serving = client.serve_until_hangup();
-    broker.relay(bearer, request_of(&head, content, is_websocket), upload, &mut responder).await?;
+    let request = request_of(&head, content, is_websocket);
+    let relayed = broker.relay(bearer, request, upload, &mut responder).await;
     drop(serving);
-    responder.finish();
-    Ok(())
+    let result = relayed.map(|()| responder.finish());
+    // The body is wiped as it is freed.
+    offload(whole.as_ref().map_or(0, |(bytes, _)| bytes.len() / COPYING_SPEED)).await;
+    result
 }
 
 fn request_of<'a>(

@@ -50,18 +50,17 @@ impl Log {
 }
 
 impl<'l> Receipt<'l> {
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
-    }
-
     /// Records what came from the API, and the failure, if there was one.
     ///
-    /// The call has happened by now, so its result stands even if this cannot be written.
-    pub async fn conclude(mut self, report: &Report, failure: Option<&Refusal>) {
+    /// The call has happened by now, so its result stands even if this cannot be written. Returns
+    /// how long it took.
+    pub async fn conclude(mut self, report: &Report, failure: Option<&Refusal>) -> Duration {
+        let elapsed = self.started.elapsed();
         if let Some(log) = self.close() {
-            let written = log.record(&self.outcome(report, failure));
+            let written = log.record(&self.outcome(elapsed, report, failure));
             let _ = written.await;
         }
+        elapsed
     }
 
     /// The log, if the outcome has yet to be written to it.
@@ -69,10 +68,15 @@ impl<'l> Receipt<'l> {
         self.log.take().inspect(|log| _ = log.open_calls.fetch_sub(1, Ordering::Relaxed))
     }
 
-    fn outcome<'a>(&self, report: &'a Report, failure: Option<&'a Refusal>) -> Event<'a> {
+    fn outcome<'a>(
+        &self,
+        elapsed: Duration,
+        report: &'a Report,
+        failure: Option<&'a Refusal>,
+    ) -> Event<'a> {
         Event::Outcome {
             id: self.id,
-            ms: self.elapsed().as_millis() as u64,
+            ms: elapsed.as_millis() as u64,
             status: report.status,
             error: failure.map(|refusal| refusal.code),
             message: failure.map(|refusal| &*refusal.message).or(report.failure.as_deref()),
@@ -86,9 +90,11 @@ impl Drop for Receipt<'_> {
     fn drop(&mut self) {
         if let Some(log) = self.close() {
             let abandoned = Code::OperationFailed.because("the call was abandoned before it ended");
-            let _ = log.write(
-                &self.outcome(&Report::default(), Some(&Refusal { sent: true, ..abandoned })),
-            );
+            let _ = log.write(&self.outcome(
+                self.started.elapsed(),
+                &Report::default(),
+                Some(&Refusal { sent: true, ..abandoned }),
+            ));
         }
     }
 }

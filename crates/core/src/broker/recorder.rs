@@ -188,8 +188,8 @@ impl OpenCall<'_> {
             Some(bytes) => drop(recorder.draw(&agent, Uncounted::UnsentCalls, bytes)),
             None => {}
         }
-        recorder.metrics.count_call(&operation.name, report.status, receipt.elapsed());
-        receipt.conclude(report, result.as_ref().err()).await;
+        let elapsed = receipt.conclude(report, result.as_ref().err()).await;
+        recorder.metrics.count_call(&operation.name, report.status, elapsed);
         result.map_err(|failure| Failure::Recorded(recorder.counted(operation.told(failure))))
     }
 }

@@ -33,11 +33,13 @@ pub struct Upstream {
     sent: Arc<Needles>,
     /// For those that its host has minted, up to an edition.
     minted: Mutex<(u64, Arc<Needles>)>,
-    /// With the catalog and the edition that it was made from.
-    index: Mutex<Option<(Weak<Catalog>, u64, Arc<Index>)>>,
+    index: Mutex<Option<KnownIndex>>,
     /// Dropped last. Work that outlives its call holds the upstream, and so `lock` waits for it.
     pub session: Arc<Session>,
 }
+
+/// With the catalog, and the edition of the minted values, that it was made from.
+type KnownIndex = (Weak<Catalog>, u64, Arc<Index>);
 
 impl Upstream {
     pub fn new(

@@ -17,6 +17,7 @@ OPERATIONS = """
 service = "api"
 request = "GET /file"
 passthrough = true
+websocket = true
 
 [operations.put]
 service = "api"

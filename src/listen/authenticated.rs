@@ -42,7 +42,7 @@ impl Authenticated {
             return Ok((Bytes::new(), None));
         }
         let mut memory = self.broker.let_buffer(&self.bearer, operation)?;
-        let patience = self.broker.manifest().listen.client_timeout;
+        let patience = self.broker.listen(|listen| listen.client_timeout);
         match http::read_body(body, limit, patience, Some(&mut memory)).await {
             Ok(bytes) => {
                 self.client.set_unread(false);
@@ -53,7 +53,7 @@ impl Authenticated {
     }
 
     pub fn max_request(&self) -> usize {
-        self.broker.manifest().listen.max_request
+        self.broker.listen(|listen| listen.max_request)
     }
 
     /// Comes before work that grows with the number of operations.

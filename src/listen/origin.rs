@@ -22,7 +22,8 @@ pub fn admit<B>(
     client: &Client,
 ) -> Result<Bearer, Refused> {
     if let Some(local) = client.local() {
-        check(request, local, &broker.manifest().listen.hosts)
+        broker
+            .listen(|listen| check(request, local, &listen.hosts))
             .map_err(|refusal| broker.refuse_stranger(&context, refusal))?;
     }
     let bearer = broker.authenticate(token, context, client.confinement()).inspect_err(|_| {

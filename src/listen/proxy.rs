@@ -97,7 +97,7 @@ async fn call(
         body if broker
             .checks_body(bearer, &request_of(&head, Content::Unread, is_websocket))? =>
         {
-            let limit = broker.manifest().listen.max_checked_body;
+            let limit = broker.listen(|listen| listen.max_checked_body);
             (Some(agent.read(body, None, limit).await?), None)
         }
         body => (None, Some(body)),

@@ -177,7 +177,7 @@ impl Scheduler {
         F: Future<Output: Send> + Send + 'static,
     {
         // What a worker makes, the event loop must then write.
-        lane.wait_for_room(ROUND / 2).await;
+        lane.wait_for_room(ROUND).await;
         let own = lane.workers.clone().acquire_owned().await;
         let shared = self.workers.clone().acquire_owned().await;
         let polling = sys::spawn_deeply_wiped(move || {

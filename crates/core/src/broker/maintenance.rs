@@ -11,7 +11,7 @@ use super::{Broker, Deposits, child_tokens};
 use crate::audit::Log;
 use crate::gate::Gate;
 use crate::identity::Bearer;
-use crate::manifest::Manifest;
+use crate::manifest::{Listen, Manifest};
 use crate::model::Refusal;
 
 impl Broker {
@@ -57,6 +57,11 @@ impl Broker {
 
     pub fn deposits(&self) -> &Deposits {
         &self.deposits
+    }
+
+    /// Looks at the settings under `[listen]`, which is quicker than to take the manifest.
+    pub fn listen<T>(&self, look: impl FnOnce(&Listen) -> T) -> T {
+        look(&self.state.load().manifest.listen)
     }
 
     pub fn manifest(&self) -> Arc<Manifest> {

@@ -120,8 +120,8 @@ impl Session {
         };
         tokio::select! {
             biased;
-            () = self.locking.notified() => Err(Refusal::locked()),
             ended = timed => ended.unwrap_or_else(|_| Err(late())),
+            () = self.locking.notified() => Err(Refusal::locked()),
         }
     }
 }

@@ -48,8 +48,9 @@ pub struct Operation {
     /// Every secret that a call sends, once for each host that gets it.
     pub secrets: Vec<SecretUse>,
     fields: OnceLock<Vec<Field>>,
-    /// Set as the manifest is loaded, once all routes are known.
+    /// These two are set as the manifest is loaded, once all routes are known.
     may_ask: AtomicBool,
+    is_alone: AtomicBool,
 }
 
 const KEYS: &[&str] = &[
@@ -95,6 +96,15 @@ impl Operation {
     /// Whether a rule could hold a call of it: its own, or one of an operation that it overlaps.
     pub fn may_ask(&self) -> bool {
         self.may_ask.load(Ordering::Relaxed)
+    }
+
+    /// Whether no request of it can fall under another operation.
+    pub fn is_alone(&self) -> bool {
+        self.is_alone.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_alone(&self) {
+        self.is_alone.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn note_asking(&self) {
@@ -297,6 +307,7 @@ pub fn compile(
         params,
         fields: OnceLock::new(),
         may_ask: false.into(),
+        is_alone: AtomicBool::new(false),
     })
 }
 

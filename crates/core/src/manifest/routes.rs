@@ -61,6 +61,7 @@ impl RouteIndex {
             index.routes[*position].0.push(operation.clone());
         }
         index.spread_asking();
+        index.note_lone_operations();
         index
     }
 
@@ -80,6 +81,20 @@ impl RouteIndex {
         let root = origin.and_then(|origin| self.roots.get(&(*origin, operation.method.clone())));
         root.inspect(|root| root.find(steps, &mut found));
         found
+    }
+
+    /// Most operations have a plain, fixed path that is near no other, and their calls need no search.
+    fn note_lone_operations(&self) {
+        let is_plain = |segment: &Segment| matches!(segment, Segment::Fixed(text) if !text.contains(['%', '\\', ';']));
+        for route in &self.routes {
+            if let [only] = &route[..]
+                && only.passthrough.is_none()
+                && only.path.iter().all(is_plain)
+                && self.find(only, &steps(&only.path)).len() == 1
+            {
+                only.note_alone();
+            }
+        }
     }
 
     /// An operation may be held by the rules of any that it overlaps.

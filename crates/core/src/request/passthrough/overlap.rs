@@ -29,7 +29,7 @@ impl<'a> Draft<'a> {
         mut self: Box<Self>,
         manifest: &'a Manifest,
     ) -> Result<Box<Self>, Refusal> {
-        if !self.caller.is_daemon() {
+        if !(self.caller.is_daemon() || self.operation.is_alone()) {
             self.overlaps = find(&self, manifest)?;
         }
         Ok(self)

@@ -6,6 +6,7 @@
 mod auth;
 mod capture;
 mod effect;
+mod endpoint;
 mod failure;
 mod field;
 mod headers;
@@ -24,6 +25,7 @@ mod problem;
 mod returns;
 mod routes;
 mod schema;
+mod sdk;
 mod service;
 mod settings;
 mod shape;
@@ -37,11 +39,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use auth::{
-    Algorithm, Alphabet, AppRole, Auth, Aws, GitHubApp, Google, Hmac, Issuer, Login, OAuth2,
-    Pattern, Stamp,
+    Algorithm, Alphabet, AppRole, Auth, Aws, GitHubApp, Google, Hmac, Login, OAuth2, Pattern, Stamp,
 };
 pub use capture::Capture;
 pub use effect::Effect;
+pub use endpoint::Endpoint;
 pub use failure::{FailureTest, Symptom};
 pub use field::{Field, Home};
 pub use headers::Header;
@@ -50,7 +52,7 @@ pub use mirror::{Mirror, MirrorFormat};
 pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
-pub use passthrough::{KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Sdk, Treatment, is_routine};
+pub use passthrough::{KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Treatment, is_routine};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use policy::{
@@ -60,7 +62,8 @@ pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use routes::{Route, RouteIndex};
 pub use schema::Schema;
-pub use service::{Endpoint, Service};
+pub use sdk::Sdk;
+pub use service::{Issuer, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};
 pub use shape::Encoding;
 pub use spelling::Spelling;

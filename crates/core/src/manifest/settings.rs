@@ -11,8 +11,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::SecretUse;
 use super::auth::Login;
+use super::endpoint::Endpoint;
 use super::node::{Node, Table};
-use super::service::Endpoint;
 use super::template::Mentions;
 use crate::model::{Host, without_bom};
 use crate::sys::{Layout, process};

@@ -115,7 +115,7 @@ fn whole(value: Value) -> Value {
 
 fn undeclared(name: &str, params: &[Param]) -> String {
     let names = || params.iter().map(|param| param.name.as_str());
-    let shown = super::shown(name);
+    let shown = super::for_message(name);
     let advice = match closest(name, names()) {
         Some(declared) => format!("did you mean `{declared}`?"),
         None if params.is_empty() => "this operation takes none".to_owned(),

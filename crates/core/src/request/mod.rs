@@ -373,6 +373,6 @@ fn invalid(message: String) -> Refusal {
 }
 
 /// A name that the agent chose, fit to be put into a message.
-fn shown(name: &str) -> String {
+fn for_message(name: &str) -> String {
     name.chars().take(64).flat_map(char::escape_default).collect()
 }

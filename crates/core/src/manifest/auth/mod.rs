@@ -10,15 +10,13 @@ pub use hmac::{Algorithm, Alphabet, Hmac, Pattern, Stamp};
 pub use minted::{AppRole, GitHubApp, Google, OAuth2};
 pub(super) use reader::Reader;
 
-use std::sync::Arc;
-
 use http::HeaderName;
 use http::header::AUTHORIZATION;
 
+use super::Text;
 use super::node::Node;
 use super::place::Place;
 use super::template::Mentions;
-use super::{Service, Text};
 
 pub enum Auth {
     Basic(Login),
@@ -35,13 +33,6 @@ pub enum Auth {
 
 /// A user name and password, joined by a colon.
 pub struct Login(pub Text);
-
-/// Where a service's short-lived credentials come from.
-pub struct Issuer {
-    /// It has the networks, roots and proxy of the service that it issues for.
-    pub service: Arc<Service>,
-    pub path: String,
-}
 
 type Kind = for<'a> fn(&Node<'a>, &mut Reader<'a>) -> Option<Auth>;
 

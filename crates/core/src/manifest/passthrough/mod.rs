@@ -1,14 +1,12 @@
 //! `passthrough = true`: an operation whose request an SDK composes.
 
 mod forward;
-mod sdk;
 
 use std::time::Duration;
 
 use http::Method;
 
 pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, Treatment, is_routine};
-pub use sdk::{Sdk, read_env};
 
 use super::node::{Node, Table};
 use super::shape::Shape;

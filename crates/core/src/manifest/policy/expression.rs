@@ -20,9 +20,8 @@ use std::time::Duration;
 use cel::{Context, Deadline, Env, Program, RuntimeOptions};
 use serde_json::Value;
 
-use crate::manifest::Operation;
 use crate::manifest::node::Node;
-use check::Target;
+pub(super) use check::Target;
 use references::{NameTest, References};
 
 const LONGEST: usize = 4096;
@@ -81,12 +80,6 @@ impl Expression {
         if check::declared(self, node, operations) {
             check::types(self, node, operations);
         }
-    }
-
-    pub(in crate::manifest) fn check_against(&self, node: &Node, operations: &[&Operation]) {
-        let all: Vec<_> =
-            operations.iter().map(|one| (one.name.as_str(), &one.params[..])).collect();
-        self.check_params(node, &all);
     }
 
     /// Whether its result can depend on this field of a variable, such as `agent.tainted`.

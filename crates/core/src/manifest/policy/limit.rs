@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Expression, Scope};
-use crate::manifest::Operation;
+use super::expression::{Expression, Target};
+use super::scope::Scope;
 use crate::manifest::node::Node;
 
 pub struct Limit {
@@ -56,7 +56,7 @@ impl LimitTerms {
 pub struct Amount(pub u128);
 
 impl Limit {
-    pub(super) fn read(node: &Node, number: usize, all: &[Operation]) -> Option<Self> {
+    pub(super) fn read(node: &Node, number: usize, all: &[Target]) -> Option<Self> {
         let table = node.table(&[
             "name",
             "description",
@@ -71,7 +71,7 @@ impl Limit {
         let scope = Scope::read(&table, format!("limit {number}"), all);
         let sum = table.read("sum", |node| {
             let sum = Expression::read(node, &[])?;
-            sum.check_against(node, &scope.as_ref()?.among(all));
+            sum.check_params(node, &scope.as_ref()?.among(all));
             Some(sum)
         });
         let max = table.require("max", "100").and_then(|node| {

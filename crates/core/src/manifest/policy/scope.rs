@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::expression::Target;
+use crate::manifest::Location;
 use crate::manifest::node::{Node, Table};
-use crate::manifest::{Location, Operation};
 use crate::model::{AgentName, closest};
 
 pub struct Scope {
@@ -19,16 +20,15 @@ pub struct Scope {
 
 impl Scope {
     /// A glob that matches no operation is an error: a misspelt one would protect nothing.
-    pub(super) fn read(table: &Table, unnamed: String, all: &[Operation]) -> Option<Self> {
+    pub(super) fn read(table: &Table, unnamed: String, all: &[Target]) -> Option<Self> {
         let name = table.read("name", Node::text).map(str::trim).filter(|name| !name.is_empty());
         let glob = |node: &Node| Some(WildMatch::new(node.text()?.trim()));
         let matching = |node: &Node| {
             let found = glob(node)?;
-            if all.iter().any(|operation| found.matches(operation.name.as_str())) {
+            if all.iter().any(|(name, _)| found.matches(name)) {
                 return Some(found);
             }
-            let near =
-                closest(&found.to_string(), all.iter().map(|operation| operation.name.as_str()));
+            let near = closest(&found.to_string(), all.iter().map(|(name, _)| *name));
             let hint = near.map_or("* stands for any characters, and ? for one".into(), |near| {
                 format!("did you mean \"{near}\"?")
             });
@@ -49,12 +49,12 @@ impl Scope {
         self.agents.is_empty() || self.agents.iter().any(|glob| glob.matches(agent.as_str()))
     }
 
-    pub(super) fn has_operation(&self, operation: &Operation) -> bool {
-        self.operations.iter().any(|glob| glob.matches(operation.name.as_str()))
+    pub(super) fn has_operation(&self, name: &str) -> bool {
+        self.operations.iter().any(|glob| glob.matches(name))
     }
 
-    pub(super) fn among<'a>(&self, all: &'a [Operation]) -> Vec<&'a Operation> {
-        all.iter().filter(|operation| self.has_operation(operation)).collect()
+    pub(super) fn among<'a>(&self, all: &[Target<'a>]) -> Vec<Target<'a>> {
+        all.iter().copied().filter(|(name, _)| self.has_operation(name)).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use super::{Content, PassthroughRequest, refuse};
 use crate::manifest::{Header, Operation, Passthrough, Treatment};
 use crate::model::Refusal;
-use crate::request::shown;
+use crate::request::for_message;
 
 /// The text for each parameter that is a header.
 pub fn arguments(operation: &Operation, sent: &HeaderMap) -> Result<Vec<(usize, String)>, Refusal> {
@@ -59,7 +59,7 @@ fn describes_old_body(name: &HeaderName, request: &PassthroughRequest) -> bool {
 }
 
 fn unknown(name: &HeaderName, operation: &Operation) -> Refusal {
-    let (quoted, table) = (shown(name.as_str()), &operation.name);
+    let (quoted, table) = (for_message(name.as_str()), &operation.name);
     let why = format!(
         "is a header that this route does not pass on, and it could change what the request does; \
          the operator can add forward_headers = [\"{quoted}\"] to [operations.{table}], or list it in `drop_headers`"

@@ -219,5 +219,5 @@ fn search<'a>(
 
 /// `name` may be the agent's own text.
 fn refuse(name: &str, why: &str) -> Refusal {
-    invalid(format!("`{}` {why}", super::shown(name)))
+    invalid(format!("`{}` {why}", super::for_message(name)))
 }

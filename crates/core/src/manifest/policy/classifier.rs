@@ -1,12 +1,11 @@
-//! The checks on text: an operation's `redact` and `refuse`, and the `[classifier]` table.
+//! The outside classifier that judges untrusted answers.
 
 use serde_json::{Map, Value};
 
 use super::Expression;
 use super::settings::InternalCall;
 use crate::manifest::Operation;
-use crate::manifest::node::{Node, Table};
-use crate::scan::{Kind, Kinds};
+use crate::manifest::node::Node;
 
 /// An operation that judges the data of every `untrusted` one.
 pub struct Classifier {
@@ -40,14 +39,4 @@ impl Classifier {
         let arguments = none.iter().map(|(name, value)| (name.as_str(), value));
         self.when.evaluate(arguments, |_| Some(data.clone()))?.as_bool()
     }
-}
-
-/// A list of kinds, or "all".
-pub(super) fn kinds(table: &Table, key: &str) -> Kinds {
-    let one = |node: &Node| match node.text()?.trim() {
-        word if word.eq_ignore_ascii_case("all") => Some(Kind::ALL.to_vec()),
-        _ => node.parse("for example: [\"email\", \"card\"], or \"all\"").map(|kind| vec![kind]),
-    };
-    let Some(node) = table.get(key) else { return Kinds::NONE };
-    node.one_or_many().iter().filter_map(one).flatten().collect()
 }

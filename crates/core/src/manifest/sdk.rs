@@ -6,8 +6,7 @@ use std::sync::Arc;
 use http::Method;
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::node::Node;
-use crate::manifest::{Operation, Segment};
+use super::{Operation, Segment};
 
 /// One service, as far as some of its passthrough operations open it.
 #[derive(Serialize, Deserialize)]
@@ -76,22 +75,4 @@ fn repositories(route: &[Segment]) -> Option<String> {
     let fixed: Vec<&str> = repository.iter().map_while(Segment::fixed).collect();
     let end = if fixed.len() < repository.len() { "/" } else { "" };
     Some(fixed.iter().map(|segment| format!("/{segment}")).collect::<String>() + end)
-}
-
-/// A service's `env` table.
-pub fn read_env(node: &Node) -> Option<BTreeMap<String, String>> {
-    let entry = |entry: &Node| {
-        let value = entry.text()?.trim();
-        let is_name = !entry.key.is_empty()
-            && entry.key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        if !is_name || value.replace("{url}", "").replace("{token}", "").contains(['{', '}', '\0'])
-        {
-            return entry.fail(
-                "`env` has names of variables, and text in which only {url} and {token} are filled in",
-                "for example: env = { API_URL = \"{url}/v1\", API_KEY = \"{token}\" }",
-            );
-        }
-        Some((entry.key.to_owned(), value.to_owned()))
-    };
-    Some(node.entries()?.iter().filter_map(entry).collect())
 }

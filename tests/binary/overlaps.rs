@@ -259,6 +259,15 @@ fn a_twin_on_the_same_route_is_no_way_around_by_omission_spelling_or_version() {
 }
 
 #[test]
+fn a_name_that_the_operator_sets_in_both_query_and_body_is_no_obstacle() {
+    let own = "query.v = '1'\nbody.v = '1'\nparams.n = { type = 'integer' }";
+    let operations = ["first", "second"].map(|name| operation(name, "POST /both", own)).concat();
+    let setup = Setup::new(Api::ok(), &(operations + &deny("second", "params.n == 7")));
+    setup.call("first", r#"{"n":1}"#).assert_ok();
+    setup.call("first", r#"{"n":7}"#).refused(403, "denied_by_rule");
+}
+
+#[test]
 fn a_word_is_another_route_than_one_that_takes_any_integer_and_has_no_checks() {
     let one = |name, path: &str, bound| {
         operation(name, path, &format!("params.n = {{ type = 'integer'{bound} }}"))

@@ -101,8 +101,11 @@ impl RouteIndex {
     fn spread_asking(&self) {
         let asking = self.routes.iter().filter(|route| route.iter().any(|one| one.guard.asks()));
         let mut is_reached = vec![false; self.routes.len()];
-        for position in asking.flat_map(|route| self.find(&route[0], &steps(&route[0].path))) {
-            is_reached[position] = true;
+        for route in asking {
+            for position in self.find(&route[0], &steps(&route[0].path)) {
+                is_reached[position] |=
+                    !differ_in_text(&route[0].path, &self.routes[position][0].path);
+            }
         }
         let reached = self.routes.iter().zip(is_reached).filter(|(_, is_reached)| *is_reached);
         reached.flat_map(|(route, _)| route.iter()).for_each(|operation| operation.note_asking());
@@ -155,6 +158,14 @@ fn steps(path: &[Segment]) -> Vec<Step<'static>> {
         Segment::Rest(_) => Step::Rest,
     };
     Segment::without_final_slash(path).iter().map(step).collect()
+}
+
+/// As `/chat.post` and `/chat.delete` do, although they have one key.
+fn differ_in_text(one: &[Segment], other: &[Segment]) -> bool {
+    one.iter().zip(other).any(|pair| match pair {
+        (Segment::Fixed(a), Segment::Fixed(b)) => !percent_decode_str(a).eq(percent_decode_str(b)),
+        _ => false,
+    })
 }
 
 /// What is left of a segment without its letter case, its suffixes and `;a=b`.

@@ -174,7 +174,10 @@ impl<'m, 'r> Findings<'m, 'r> {
             let name = &spelling.pieces[0];
             let seen =
                 self.names.entry(name.to_lowercase()).or_insert_with(|| (place, name.clone()));
-            if seen.0 != place {
+            let is_declared_in = |home| {
+                self.fields.iter().any(|field| field.home == home && field.keys == [name.as_str()])
+            };
+            if seen.0 != place && !(is_declared_in(seen.0) && is_declared_in(place)) {
                 return Err(refuse(name, "is in both the query and the body"));
             }
             if seen.1 != *name {

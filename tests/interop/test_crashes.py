@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -137,8 +138,9 @@ def test_kill_9_at_500_random_moments(home):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         command = [home.program, *write.split()]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, **quiet, **home.options())
-        process.stdin.write(b"value")
-        process.stdin.close()
+        # A command that reads no input may have ended already.
+        with suppress(BrokenPipeError), process.stdin:
+            process.stdin.write(b"value")
         # The files are written in the last milliseconds, after any key derivation.
         time.sleep(chance.uniform(max(0, seconds - 0.02), seconds))
         process.kill()

@@ -95,12 +95,12 @@ passthrough = true
 service = "git"
 request = "GET /api/v1/repos/acme/docs/raw/whole.txt"
 passthrough = true
+drop_headers = ["Range"]
 
 [operations.read_slice]
 service = "git"
 request = "GET /api/v1/repos/acme/docs/raw/sliced.txt"
 passthrough = true
-forward_headers = ["Range"]
 """
 
 
@@ -226,7 +226,7 @@ def test_git_clones_and_pushes_one_repository_and_no_other(gitea, under_run, tmp
     assert gitea.ask("/repos/acme/widgets/git/refs/heads/main")[0]["object"]["sha"] == pushed
 
 
-def test_a_range_is_served_only_where_the_operator_forwards_it(gitea, under_run):
+def test_a_range_is_served_unless_the_operator_drops_it(gitea, under_run):
     content = base64.b64encode(b"0123456789").decode()
     for name in ("whole.txt", "sliced.txt"):
         gitea.ask(f"/repos/acme/docs/contents/{name}", {"content": content})

@@ -34,7 +34,7 @@ timeout = "5m"
 
 [operations.held]
 service = "api"
-request = "GET /large"
+request = "GET /large/held"
 returns = "body"
 
 [[rules]]
@@ -46,7 +46,7 @@ TOOL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t
 
 def answer(request):
     with suppress(OSError):
-        body = LARGE if request.path == "/large" else b"{}"
+        body = LARGE if request.path.startswith("/large") else b"{}"
         request.reply(200, {"Content-Type": "application/json"}, body)
 
 

@@ -69,6 +69,14 @@ def operations(name, answer=None):
     return {key: operation for key, operation in every.items() if "_git_" not in key}
 
 
+def spellings(operation):
+    """The operation once for each of its request lines."""
+    lines = operation["request"]
+    return [
+        operation | {"request": line} for line in ([lines] if isinstance(lines, str) else lines)
+    ]
+
+
 def request(operation):
     """The method, the path, and the schemas of what goes into the query and the body."""
     method, target = operation["request"].split()
@@ -121,7 +129,8 @@ def test_a_preset_passes_check_and_its_names_tell_the_truth(name, installation):
         for glob in rule["operations"]
     ]
     for key, operation in parsed["operations"].items():
-        is_read = request(operation)[0] in ("GET", "HEAD") or operation.get("effect") == "read"
+        methods = {request(spelling)[0] for spelling in spellings(operation)}
+        is_read = methods <= {"GET", "HEAD"} or operation.get("effect") == "read"
         assert key.startswith(f"{name}_") and operation["description"]
         assert is_read != key.startswith((f"{name}_write_", f"{name}_delete_")), key
         if "_delete_" in key or "write_refund" in key:
@@ -203,7 +212,7 @@ class Spec:
         self.check_values(body, self.fields(schema), schema.get("required", []))
 
         success = next(answer for code, answer in theirs["responses"].items() if code[0] == "2")
-        if operation["returns"] != "body":
+        if operation["returns"] not in ("body", "text"):
             for field in set(operation["returns"]) - {"message", "errors.message"}:
                 assert self.has(self.content(success), field), f"{path}: {field}"
 
@@ -296,7 +305,8 @@ def test_the_providers_sdk_has_each_route_and_field_name(name):
     text = sources(pin, files)
     words = set(re.findall(r"\w+", text))
     routes = re.sub(r"\$?\{[\w.]+\}", "ID", text)
-    for key, operation in operations(name, "ID").items():
+    every = operations(name, "ID").items()
+    for key, operation in ((key, one) for key, whole in every for one in spellings(whole)):
         _, path, query, body = request(operation)
         route = re.sub(r"\{\w+\}", "ID", path).removeprefix(base)
         if key != "gemini_read_models":  # The SDK puts this path together from pieces.

@@ -150,7 +150,8 @@ def test_nothing_outside_the_prefix_is_reached(broker, minio, certificates):
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
         tar.addfile(tarfile.TarInfo(outside))
     unpack = {"snowball-auto-extract": "true"}
-    s3.put_object(Bucket="files", Key="work/a.tar", Body=archive.getvalue(), Metadata=unpack)
+    upload = {"Key": "work/a.tar", "Body": archive.getvalue(), "Metadata": unpack}
+    assert refusal(s3.put_object, **upload) == "invalid_arguments"
     assert stored(minio, outside) == b"private"
 
 

@@ -212,8 +212,9 @@ def test_anthropic_sends_a_beta_call_and_raises_our_refusal(anthropic_client, ap
 def test_stripe_refunds_with_our_metadata_and_on_no_other_account(stripe_client, api):
     api.answer = lambda request: request.reply_json({"object": "refund", "id": "re_1"})
     refund = {"amount": 5000, "metadata": {"order": "7 & 8"}, "expand": ["charge"]}
-    options = {"stripe_account": "acct_other", "idempotency_key": "once"}
-    assert stripe_client.refunds.create(refund, options).id == "re_1"
+    with pytest.raises(stripe.InvalidRequestError, match="stripe-account.*forward_headers"):
+        stripe_client.refunds.create(refund, {"stripe_account": "acct_other"})
+    assert stripe_client.refunds.create(refund, {"idempotency_key": "once"}).id == "re_1"
 
     [sent] = api.received
     assert dict(parse_qsl(sent.body.decode())) == {

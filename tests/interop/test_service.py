@@ -137,7 +137,7 @@ def test_install_init_and_start_give_a_working_service(installed):
     host.sh("enigmagent reload")
     assert (host.call(SOCKET), host.call(PORT)) == ("ok", "ok")
     assert host.sh(f"stat -c %U /proc/{host.unit('MainPID')}") == "enigmagent"
-    assert host.log("--priority warning") == ""
+    assert host.log("--priority warning") == "The agent bot gains whoami."
 
 
 def test_the_package_has_manual_pages_and_completions(installed):

@@ -73,7 +73,8 @@ def test_an_upload_and_its_echo_pass_to_a_server_with_only_http2(
 ):
     # Many times HTTP/2's first window, in each direction.
     size, port = 2 << 20, free_port()
-    (tmp_path / "sent").write_bytes(noise_around(mock.KEY, size))
+    # In its own letter case, the key would not get out.
+    (tmp_path / "sent").write_bytes(noise_around(mock.KEY.swapcase(), size))
     url = f"https://127.0.0.1:{port}"
     installation.manifest(mock.service("api", url, certificates) + OPERATIONS)
     nghttpd = ["nghttpd", "-v", "-a", "127.0.0.1", "-d", tmp_path, "--echo-upload", str(port)]

@@ -51,7 +51,7 @@ OPERATIONS = {
     "minted": ("minted", ECHO),
     "unminted": ("unminted", ECHO),
     "remote": ("remote", f'tool = "echo"\npinned = "sha256:{PIN}"\nreturns = "body"'),
-    "held": ("pasted", ECHO),
+    "held": ("pasted", ECHO.replace("POST ", "POST /held")),
     "hasty": ("pasted", ECHO + 'timeout = "300ms"'),
     "relayed": ("pasted", 'request = "POST /relayed"\npassthrough = true'),
     "capturing": ("pasted", ECHO + 'capture = { field = "made", secret = "MADE", domain = "a.b" }'),

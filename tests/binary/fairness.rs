@@ -95,3 +95,17 @@ fn a_long_list_of_tools_is_the_same_from_a_worker() {
     let reply = setup.daemon.request_with("POST", "/mcp", &setup.token, headers, list);
     assert_eq!(reply.json["result"]["tools"].as_array().map(Vec::len), Some(301), "{}", reply.text);
 }
+
+#[test]
+fn retries_of_a_tool_call_that_race_get_one_approval() {
+    let rule = "[[rules]]\noperations = 'ping'\nverdict = 'ask'\n";
+    let setup = Setup::new(Api::ok(), &format!("{PING}\n{rule}"));
+    let (path, header) = ("/operations/ping", "Enigmagent-Tool-Call: 1\r\n");
+    let call = || setup.daemon.request_with("POST", path, &setup.token, header, "");
+    std::thread::scope(|scope| {
+        for _ in 0..16 {
+            scope.spawn(|| assert_eq!(call().status, 202));
+        }
+    });
+    assert_eq!(setup.home.json("approvals list --json").as_array().map(Vec::len), Some(1));
+}

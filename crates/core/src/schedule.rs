@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -30,6 +31,9 @@ const HEAVY_ROUND: usize = 256 << 10;
 const ROUND: usize = 64 << 10;
 /// An agent with more open calls waits like that to begin another.
 const CROWD: usize = 64;
+/// After this long on a worker, a call pauses at its next step. A busy stream is then still checked
+/// for a lock, a revocation or a taint.
+const SLICE: Duration = Duration::from_millis(20);
 /// So many agents can each have every processor, and the kernel then shares those among them.
 const FULL_LANES: usize = 4;
 
@@ -59,7 +63,9 @@ enum Place {
     },
     /// It has asked for a worker.
     Leaving,
-    Worker,
+    Worker {
+        since: Instant,
+    },
 }
 
 thread_local! {
@@ -71,11 +77,13 @@ thread_local! {
 pub fn offload(cost: usize) -> impl Future<Output = ()> {
     let mut has_paused = false;
     poll_fn(move |context| {
-        if is_free(cost) {
-            return Poll::Ready(());
-        }
         let next = match PLACE.get() {
-            Place::Unscheduled | Place::Worker => return Poll::Ready(()),
+            place @ Place::Worker { since } if !has_paused && since.elapsed() > SLICE => {
+                has_paused = true;
+                place
+            }
+            Place::Unscheduled | Place::Worker { .. } => return Poll::Ready(()),
+            _ if is_free(cost) => return Poll::Ready(()),
             Place::EventLoop { open_calls } => match cost.saturating_mul(open_calls) {
                 all if all > HEAVY_ROUND && cost > LIGHT => Place::Leaving,
                 all if all > ROUND && open_calls > 1 && !has_paused => {
@@ -92,13 +100,13 @@ pub fn offload(cost: usize) -> impl Future<Output = ()> {
     })
 }
 
-/// Whether [`offload`] never waits for this.
+/// Whether [`offload`] never queues for this.
 pub fn is_free(cost: usize) -> bool {
     cost <= FREE
 }
 
 pub fn is_on_worker() -> bool {
-    PLACE.get() == Place::Worker
+    matches!(PLACE.get(), Place::Worker { .. })
 }
 
 impl Default for Scheduler {
@@ -182,7 +190,8 @@ impl Scheduler {
         let shared = self.workers.clone().acquire_owned().await;
         let polling = sys::spawn_deeply_wiped(move || {
             let _permits = (own, shared);
-            match poll_at(Place::Worker, call.as_mut(), &mut Context::from_waker(&waker)).0 {
+            let place = Place::Worker { since: Instant::now() };
+            match poll_at(place, call.as_mut(), &mut Context::from_waker(&waker)).0 {
                 Poll::Ready(output) => Ok(output),
                 Poll::Pending => Err(call),
             }
@@ -238,6 +247,19 @@ mod tests {
             [light, heavy, is_on_worker()]
         });
         assert_eq!(Scheduler::new(1).run(Id([1; 12]), call, || ()).await, [false, true, false]);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_never_waits_still_leaves_its_worker() {
+        let call = Box::pin(async {
+            offload(usize::MAX).await;
+            let began = Instant::now();
+            while is_on_worker() && began.elapsed() < Duration::from_secs(30) {
+                offload(0).await;
+            }
+            is_on_worker()
+        });
+        assert!(!Scheduler::new(1).run(Id([1; 12]), call, || ()).await);
     }
 
     #[tokio::test]

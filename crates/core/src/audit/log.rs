@@ -156,8 +156,10 @@ impl Log {
             let is_first = !writer.has_pending();
             (writer.enqueue(event), is_first)
         };
-        let flush = is_first.then(|| FlushOnDrop(self));
-        let has_company = self.open_calls.load(Ordering::Relaxed) > 0 && !schedule::is_on_worker();
+        // A worker does not wait, or the rest of its step would fall to the event loop.
+        let is_on_worker = schedule::is_on_worker();
+        let flush = (is_first || is_on_worker).then(|| FlushOnDrop(self));
+        let has_company = self.open_calls.load(Ordering::Relaxed) > 0 && !is_on_worker;
         async move {
             if is_first && has_company {
                 let_others_run().await;

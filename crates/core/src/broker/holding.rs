@@ -15,6 +15,7 @@ use crate::identity::{Bearer, Granted};
 use crate::manifest::Rule;
 use crate::model::{ApprovalId, Call, Code, Refusal};
 use crate::request::Draft;
+use crate::schedule::offload;
 
 /// SDKs wait longer than this.
 const PASSTHROUGH_WAIT: Duration = Duration::from_secs(300);
@@ -27,10 +28,17 @@ impl Admitted<'_> {
         rules: &[&Rule],
         call: Call<'_>,
     ) -> Result<Pending, Refusal> {
-        match call.joins_pending.then(|| self.runtime().approvals.same_as(draft)).flatten() {
-            Some(held) => Ok(pending(&held)),
-            None => self.ask(draft, rules, false).await.map(|(pending, _)| pending),
+        let approvals = &self.runtime().approvals;
+        let mut _turn = None;
+        if call.joins_pending {
+            // Until it is stored, so that a retry meanwhile finds it.
+            _turn = Some(approvals.turn(&self.caller.agent().name).await);
+            offload(draft.size()).await;
+            if let Some(held) = approvals.same_as(draft) {
+                return Ok(pending(&held));
+            }
         }
+        self.ask(draft, rules, false).await.map(|(pending, _)| pending)
     }
 
     /// Nobody is asked about a call that could not be made anyway.

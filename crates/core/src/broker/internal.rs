@@ -30,7 +30,7 @@ impl Broker {
         let unlocked = state.unlocked.as_ref().ok_or_else(Refusal::locked)?;
         let (agent, context) = (Arc::new(Agent::of_daemon()), RequestContext::local());
         let caller = Caller::of_daemon(&agent, &context);
-        let admitted = Admitted { broker: self, state, unlocked, caller };
+        let admitted = Admitted { broker: self, state, unlocked, caller, bearer: None };
         let arguments = call.arguments(values).to_string();
         admitted.call_now(Input::Named(call.operation.as_str(), arguments.as_bytes()), None).await
     }

@@ -101,7 +101,8 @@ impl<'a> StreamMonitor<'a> {
             Granted::find(&caller, &state.manifest, self.operation.name.as_str())?.operation();
         unlocked.custody.fingerprints(current)?;
         let now = unlocked.runtime.agent_states.of(&caller);
-        if self.is_untrusted && !now.tainted {
+        let was_cleared = caller.agent().clearances != self.caller.borrow().agent().clearances;
+        if self.is_untrusted && (was_cleared || !now.tainted) {
             let why = "the operator has cleared your taint, which ends your untrusted streams";
             return Err(Code::OperationFailed.because(why));
         }
@@ -229,7 +230,11 @@ impl Monitor for StreamMonitor<'_> {
             None => Some(UNJUDGED),
         };
         signs.extend(verdict.map(str::to_owned));
-        self.answer.lock().is_flagged = !signs.is_empty();
+        if !signs.is_empty() {
+            // After an `untaint`, the flag would count as cleared already.
+            self.may_go_on()?;
+            self.answer.lock().is_flagged = true;
+        }
         let saved = self.tracker(&self.caller.borrow()).flag(&self.operation, &signs);
         saved.wait().await
     }

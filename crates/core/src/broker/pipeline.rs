@@ -30,6 +30,8 @@ pub(super) struct Admitted<'a> {
     pub state: &'a State,
     pub unlocked: &'a Unlocked,
     pub caller: Caller<'a>,
+    /// `None` for the daemon itself.
+    pub bearer: Option<&'a Bearer>,
 }
 
 pub(super) enum Input<'r> {
@@ -78,7 +80,7 @@ impl Broker {
         bearer: &'a Bearer,
     ) -> Result<Admitted<'a>, Refusal> {
         let (caller, unlocked) = state.admit(bearer)?;
-        Ok(Admitted { broker: self, state, unlocked, caller })
+        Ok(Admitted { broker: self, state, unlocked, caller, bearer: Some(bearer) })
     }
 
     /// All that stands between an allowed request and the API. What is left open borrows no
@@ -99,10 +101,11 @@ impl Broker {
         let tainted = Event::Tainted { who: caller.who(), operation: &operation.name };
         let marked = runtime.agent_states.mark_for(permit, || self.recorder.note(&tainted)).await?;
         offload(cost).await;
+        // It may have waited since it was admitted, behind many of its agent's other calls.
+        admitted.bearer.map_or(Ok(()), |bearer| self.state.load().admit(bearer).map(drop))?;
         let (recorded, receipt) =
             self.recorder.audit.record_call(marked, digests, &secrets).await?;
         let open = self.recorder.open(caller, operation, limited_size, receipt, guard);
-        offload(cost).await;
         Ok((recorded, open))
     }
 }

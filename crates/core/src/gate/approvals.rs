@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::held::{Approval, Held};
 use crate::model::{AgentName, ApprovalId, Code, Refusal};
@@ -25,8 +25,7 @@ pub type Waiter = oneshot::Receiver<Result<Approval, Refusal>>;
 pub struct Approvals {
     store: Arc<Store>,
     all: Mutex<HashMap<ApprovalId, Entry>>,
-    /// An agent reads results in turn, or a crowd could have a large one read many times at once.
-    readers: Mutex<HashMap<AgentName, Arc<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<HashMap<AgentName, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 struct Entry {
@@ -50,7 +49,7 @@ impl Approvals {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
         let entry = |held: Held| (held.request.id, Entry::of(&held, &store));
         let all = HashMap::from_iter(store.map_all(Kind::ApprovalRequest, entry)?);
-        Ok(Self { all: all.into(), readers: Mutex::default(), store })
+        Ok(Self { all: all.into(), turns: Mutex::default(), store })
     }
 
     /// Nobody can decide it until the claim is put back.
@@ -117,14 +116,19 @@ impl Approvals {
         Some(Claim { approvals: self, held: entry.listed.clone(), is_put_back: false })
     }
 
-    /// What [`Claim::end`] has stored.
+    /// For what an agent's calls must do one at a time.
+    pub async fn turn(&self, agent: &AgentName) -> OwnedMutexGuard<()> {
+        let turn = self.turns.lock().entry(agent.clone()).or_default().clone();
+        turn.lock_owned().await
+    }
+
+    /// What [`Claim::end`] has stored. A crowd must not have a large one read many times at once.
     pub async fn result<T: DeserializeOwned>(
         &self,
         id: ApprovalId,
         reader: &AgentName,
     ) -> Result<Option<T>, StoreError> {
-        let turn = self.readers.lock().entry(reader.clone()).or_default().clone();
-        let _turn = turn.lock().await;
+        let _turn = self.turn(reader).await;
         self.store.get(Kind::ApprovalResult, &id.0).await
     }
 

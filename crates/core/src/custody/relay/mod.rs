@@ -28,7 +28,7 @@ use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
 use crate::gate::{Marked, MemoryPermit};
 use crate::model::{Changes, Code, Refusal, Report};
-use crate::schedule::{is_free, offload};
+use crate::schedule::offload;
 use socket::Handshake;
 use upload::Searched;
 
@@ -271,15 +271,14 @@ impl<M: Monitor> Exchange<'_, M> {
                 self.monitor.review(&ready, is_text).await?;
                 self.responder.send(std::mem::take(&mut ready)).await;
             }
-            let has_waited = next.is_none();
-            let next = if has_waited { chunks.next().await } else { next.flatten() };
+            let next = match next {
+                Some(next) => next,
+                None => chunks.next().await,
+            };
             let Some(chunk) = next.transpose()? else { break };
             self.activity.note();
-            let cost = chunk.len() / SCRUBBING_SPEED;
-            offload(cost).await;
-            if has_waited || !is_free(cost) {
-                scrubbing.set_scrubber(self.authenticated.scrubber());
-            }
+            offload(chunk.len() / SCRUBBING_SPEED).await;
+            scrubbing.set_scrubber(self.authenticated.scrubber());
             received += chunk.len() as u64;
             scrubbing.push(&chunk, &mut ready);
         }

@@ -148,7 +148,7 @@ async fn receive(
                 to.send(Message::Ping(Default::default())).await.map_err(broken)?;
                 tokio::time::sleep(PING_PAUSE).await;
             }
-            Message::Pong(_) | Message::Frame(_) => {}
+            Message::Pong(_) | Message::Frame(_) => offload(0).await,
         }
     }
     Ok(None)

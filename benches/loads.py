@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from benches.testbed import Daemon
 from tests.interop.harness import Command, run
@@ -142,6 +143,15 @@ def dry_runs(daemon: Daemon) -> None:
 def long_lists(daemon: Daemon) -> None:
     """16 calls of 0.9 MB under an `endsWith` rule"""
     daemon.flood(16, "POST /operations/mail", {"to": ["a@example.com"] * 55_000}, OK)
+
+
+@load(MATCHES)
+def many_agents(daemon: Daemon) -> None:
+    """Six agents, each with 8 calls of 32 kB under a `matches` rule"""
+    tokens = [daemon.cli(f"agent add busy{number} --allow mail") for number in range(6)]
+    flood = partial(daemon.flood, 8, "POST /operations/mail", {"to": ["a@example.com"] * 2000}, OK)
+    with ThreadPoolExecutor(len(tokens)) as pool:
+        list(pool.map(flood, tokens))
 
 
 @load(MANY)

@@ -1,12 +1,16 @@
 //! What one agent does leaves the others as they were. How quickly is for `benches/run neighbours`.
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::sync::mpsc;
 
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::support::{Api, PING, Setup, assert_has, eventually, operation, respond};
+use crate::support::{
+    Api, Daemon, Home, PING, SERVICE, Setup, assert_has, eventually, operation, read_reply, respond,
+};
 
 #[test]
 fn a_change_of_the_vault_closes_only_the_connections_that_it_concerns() {
@@ -108,4 +112,24 @@ fn retries_of_a_tool_call_that_race_get_one_approval() {
         }
     });
     assert_eq!(setup.home.json("approvals list --json").as_array().map(Vec::len), Some(1));
+}
+
+#[test]
+fn a_call_that_has_queued_is_refused_if_its_agent_was_suspended_meanwhile() {
+    let api = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", api.local_addr().unwrap());
+    let (home, token) = Home::ready(&(SERVICE.replace("URL", &url) + PING));
+    let daemon = home.serve();
+    let call = Daemon::message("POST", "/operations/write", &token, "");
+    let call = call.replacen("\r\n", "\r\nIdempotency-Key: one\r\n", 1);
+    let [mut first, mut second] = [daemon.connect(), daemon.connect()];
+    first.write_all(call.as_bytes()).unwrap();
+    // The first waits for a handshake that never comes, and the second for the first.
+    let (handshake, _) = api.accept().unwrap();
+    second.write_all(call.as_bytes()).unwrap();
+    assert_eq!(daemon.request("GET", "/status", &token, "").status, 200);
+    home.run("agent suspend bot").ok();
+    drop((api, handshake));
+    assert_has(read_reply(first).refused(502, "operation_failed"), "nothing was sent");
+    read_reply(second).refused(403, "agent_suspended");
 }

@@ -327,6 +327,27 @@ fn taking_a_grant_or_a_secret_away_ends_an_open_stream() {
 }
 
 #[test]
+fn clearing_a_taint_ends_an_open_untrusted_stream() {
+    let (setup, strings) = puppet();
+    setup.reload(&OPERATIONS.replacen("websocket = true", "untrusted = true", 1));
+    strings.send(format!("{CHUNKED}\r\n").into()).unwrap();
+    let reply = get(&setup);
+    setup.home.run("agent untaint bot").ok();
+    reply.assert_cut();
+    assert_eq!(setup.home.records("outcome")[0]["error"], "operation_failed");
+}
+
+#[test]
+fn a_secret_that_is_added_while_a_stream_is_open_is_scrubbed_from_it() {
+    let ((setup, strings), late) = (puppet(), "a-secret-that-came-later-0123456789");
+    strings.send(format!("{CHUNKED}\r\n").into()).unwrap();
+    let mut reply = get(&setup);
+    setup.home.pipe("secret set LATE --domain example.com", late).ok();
+    strings.send(chunk(format!("{late}\n"))).unwrap();
+    assert_eq!(reply.text(late.len() + 1), "*".repeat(late.len()) + "\n");
+}
+
+#[test]
 #[allow(clippy::result_large_err)]
 fn a_websocket_is_scrubbed_by_message_with_no_compression() {
     let (listener, home, token) = by_hand();

@@ -20,7 +20,7 @@ use crate::sys;
 
 /// Receiving, copying or hashing is about so many times quicker than reading JSON.
 pub const COPYING_SPEED: usize = 4;
-/// Costs are in bytes of JSON to read. A step of up to this much always runs at once.
+/// Costs are in bytes of JSON to read. A step of up to this much never queues.
 const FREE: usize = 4 << 10;
 /// A step of up to this much is not worth a hand-off.
 const LIGHT: usize = 16 << 10;
@@ -35,6 +35,7 @@ const CROWD: usize = 64;
 /// for a lock, a revocation or a taint.
 const SLICE: Duration = Duration::from_millis(20);
 /// So many agents can each have every processor, and the kernel then shares those among them.
+/// Any other agent still has one worker.
 const FULL_LANES: usize = 4;
 
 pub struct Scheduler {
@@ -47,6 +48,8 @@ pub struct Scheduler {
 /// Each of the agent's open calls holds it.
 struct Lane {
     workers: Arc<Semaphore>,
+    /// The one among them that no other agent can take.
+    reserved: Arc<Semaphore>,
     round: Semaphore,
 }
 
@@ -118,7 +121,7 @@ impl Default for Scheduler {
 
 impl Scheduler {
     fn new(workers_per_lane: usize) -> Self {
-        let workers = Semaphore::new(FULL_LANES * workers_per_lane).into();
+        let workers = Semaphore::new(FULL_LANES * (workers_per_lane - 1)).into();
         Self { lanes: Mutex::default(), workers, workers_per_lane }
     }
 
@@ -169,7 +172,11 @@ impl Scheduler {
     fn lane(&self, agent: ChildId) -> Arc<Lane> {
         let new = || {
             let workers = Semaphore::new(self.workers_per_lane).into();
-            Arc::new(Lane { workers, round: Semaphore::new(ROUND) })
+            Arc::new(Lane {
+                workers,
+                reserved: Semaphore::new(1).into(),
+                round: Semaphore::new(ROUND),
+            })
         };
         self.lanes.lock().entry(agent).or_insert_with(new).clone()
     }
@@ -187,9 +194,13 @@ impl Scheduler {
         // What a worker makes, the event loop must then write.
         lane.wait_for_room(ROUND).await;
         let own = lane.workers.clone().acquire_owned().await;
-        let shared = self.workers.clone().acquire_owned().await;
+        let worker = tokio::select! {
+            biased;
+            reserved = lane.reserved.clone().acquire_owned() => reserved,
+            shared = self.workers.clone().acquire_owned() => shared,
+        };
         let polling = sys::spawn_deeply_wiped(move || {
-            let _permits = (own, shared);
+            let _permits = (own, worker);
             let place = Place::Worker { since: Instant::now() };
             match poll_at(place, call.as_mut(), &mut Context::from_waker(&waker)).0 {
                 Poll::Ready(output) => Ok(output),
@@ -263,26 +274,30 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn an_agent_whose_workers_are_stuck_holds_up_only_itself() {
+    async fn agents_whose_workers_are_stuck_hold_up_only_themselves() {
+        const AGENTS: usize = 2 * FULL_LANES;
         let (scheduler, begun) = (Scheduler::new(2), Arc::new(AtomicUsize::new(0)));
         let (releases, stuck): (Vec<_>, Vec<_>) = (0..100)
-            .map(|_| {
+            .map(|number| {
                 let ((release, released), begun) = (mpsc::channel::<()>(), begun.clone());
                 let call = Box::pin(async move {
                     offload(usize::MAX).await;
                     begun.fetch_add(1, Ordering::SeqCst);
                     let _ = released.recv();
                 });
-                (release, scheduler.run(Id([1; 12]), call, || ()))
+                (release, scheduler.run(Id([(number % AGENTS) as u8; 12]), call, || ()))
             })
             .unzip();
         let other = async {
-            scheduler.run(Id([2; 12]), Box::pin(offload(usize::MAX)), || ()).await;
+            while begun.load(Ordering::SeqCst) < AGENTS + FULL_LANES {
+                tokio::task::yield_now().await;
+            }
+            scheduler.run(Id([99; 12]), Box::pin(offload(usize::MAX)), || ()).await;
             let at_once = begun.load(Ordering::SeqCst);
             drop(releases);
             at_once
         };
-        assert!(tokio::join!(join_all(stuck), other).1 <= 2);
+        assert_eq!(tokio::join!(join_all(stuck), other).1, AGENTS + FULL_LANES);
         assert_eq!(begun.load(Ordering::SeqCst), 100);
     }
 }

@@ -19,7 +19,7 @@ use crate::identity::Bearer;
 use crate::listen::authenticated::Authenticated;
 use crate::listen::described::{self, Described};
 use crate::listen::http::{self, Answer, Handled};
-use crate::model::{Call, Code};
+use crate::model::Call;
 use crate::schedule::{is_on_worker, offload};
 
 /// Room for JSON-RPC around the arguments.
@@ -44,11 +44,6 @@ struct Direct {
 }
 
 pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
-    // There is no dry run here, and asking for one must not make the call.
-    if head.uri.query().is_some() {
-        let why = "/mcp takes no query; a dry run is POST /operations/NAME?dry_run=true";
-        return Err(agent.refuse(Code::InvalidArguments.because(why)).into());
-    }
     let limit = agent.max_request() + ENVELOPE;
     let (body, mut memory) = agent.read(body, None, limit).await?;
     let parsed = memory.as_mut().map_or(Ok(()), |memory| memory.grow(body.len() * GROWTH));

@@ -87,6 +87,7 @@ fn router() -> Router {
         .route("/scan/output", built_in(BuiltIn::ScanOutput))
         .route("/messages/sign", built_in(BuiltIn::Sign))
         .route("/messages/verify", built_in(BuiltIn::Verify))
+        .route("/mcp", any(mcp::answer))
         .route("/tokens", post(tokens::create))
         .route("/tokens/{id}", delete(tokens::revoke))
         .route("/tokens/{id}/tether", get(tokens::tether))
@@ -94,7 +95,6 @@ fn router() -> Router {
         .route_layer(from_fn(refuse_query));
     Router::new()
         .route("/execute", post(calls::execute))
-        .route("/mcp", any(mcp::answer))
         .route("/operations", get(listings::operations))
         .route("/operations/{*name}", any(not_by_post))
         .route("/describe/{*name}", get(listings::describe))
@@ -124,7 +124,8 @@ async fn refuse_query(agent: Authenticated, request: Request, next: Next) -> Han
     match request.uri().query() {
         None => Ok(next.run(request).await),
         Some(_) => {
-            Err(agent.refuse(Code::InvalidArguments.because("this route takes no query")).into())
+            let why = "this route takes no query; a dry run is POST /operations/NAME?dry_run=true";
+            Err(agent.refuse(Code::InvalidArguments.because(why)).into())
         }
     }
 }

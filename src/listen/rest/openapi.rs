@@ -2,28 +2,45 @@
 
 use std::sync::Arc;
 
+use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
 use crate::manifest::{Operation, Returns};
 
-pub fn document(operations: &[Arc<Operation>]) -> Value {
-    let path = |operation: &Arc<Operation>| {
-        (format!("/operations/{}", operation.name), json!({ "post": describe(operation) }))
-    };
-    json!({
-        "openapi": "3.1.0",
-        "info": {
+#[derive(Serialize)]
+struct Document<'a> {
+    openapi: &'static str,
+    info: Value,
+    security: Value,
+    #[serde(serialize_with = "paths")]
+    paths: &'a [Arc<Operation>],
+    components: Value,
+}
+
+pub fn document(operations: &[Arc<Operation>]) -> impl Serialize {
+    Document {
+        openapi: "3.1.0",
+        info: json!({
             "title": "enigmagent",
             "version": crate::VERSION,
             "description": "The operations that this token may call.",
-        },
-        "security": [{ "token": [] }],
-        "paths": operations.iter().filter(|one| one.is_called_by_name()).map(path).collect::<Map<_, _>>(),
-        "components": {
+        }),
+        security: json!([{ "token": [] }]),
+        paths: operations,
+        components: json!({
             "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
             "responses": { "Refusal": refusal() },
-        },
-    })
+        }),
+    }
+}
+
+/// One at a time, since each takes many times its text while it is a `Value`.
+fn paths<S: Serializer>(operations: &[Arc<Operation>], into: S) -> Result<S::Ok, S::Error> {
+    let path = |operation: &Arc<Operation>| {
+        let methods = Map::from_iter([("post".to_owned(), describe(operation))]);
+        (format!("/operations/{}", operation.name), methods)
+    };
+    into.collect_map(operations.iter().filter(|one| one.is_called_by_name()).map(path))
 }
 
 fn describe(operation: &Operation) -> Value {

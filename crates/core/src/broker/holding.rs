@@ -54,8 +54,8 @@ impl Admitted<'_> {
             (custody.fingerprints(draft.operation())?, &manifest.policy.approvals);
         runtime.budgets.check(draft)?;
         let (agent_state, now) = (runtime.agent_states.of(&self.caller), runtime.store.now());
-        let mut held = Held::new(draft, rules, agent_state, manifest, is_passthrough, now)?;
-        held.credentials = custody.credentials_digest(draft.operation());
+        let keys = custody.credentials_digest(draft.operation());
+        let mut held = Held::new(draft, rules, agent_state, manifest, keys, is_passthrough, now)?;
         if is_passthrough {
             let latest = now + settings.wait.unwrap_or(PASSTHROUGH_WAIT);
             held.request.expires = held.request.expires.min(latest);

@@ -121,6 +121,7 @@ impl Broker {
             }
             custody.sweep();
             runtime.replays.tend();
+            runtime.approvals.tend();
             runtime.receipts.tend(runtime.store.clock().earliest());
             runtime.budgets.tend();
             runtime.agent_states.tend(|task| runtime.children.get(task).is_some());

@@ -249,9 +249,9 @@ impl<'a> Admitted<'a> {
         result: Result<Filtered, Refusal>,
     ) -> Result<Filtered, Refusal> {
         let (result, state) = (result?, self.broker.state.load_full());
-        let bearer = self.caller.asker().bearer();
-        let saved = match (state.tokens.identify(&bearer), &state.unlocked) {
-            (Ok(now), Some(Unlocked { runtime, .. }))
+        let now = self.bearer.and_then(|bearer| state.tokens.identify(bearer).ok());
+        let saved = match (now, &state.unlocked) {
+            (Some(now), Some(Unlocked { runtime, .. }))
                 if now.agent().clearances != self.caller.agent().clearances =>
             {
                 let tracker = Tracker { caller: &now, runtime, recorder: &self.broker.recorder };

@@ -39,12 +39,8 @@ impl Tracker<'_> {
         result: &Filtered,
     ) -> Result<(), Refusal> {
         if result.is_untrusted() || operation.guard.is_untrusted {
-            let (saved, is_news) = self.runtime.agent_states.mark(self.caller, Mark::Tainted);
-            if is_news {
-                let who = self.caller.who();
-                self.recorder.note(&Event::Tainted { who, operation: &operation.name });
-            }
-            saved.wait().await?;
+            let event = Event::Tainted { who: self.caller.who(), operation: &operation.name };
+            self.runtime.agent_states.taint(self.caller, || self.recorder.note(&event)).await?;
         }
         self.flag(operation, result.signs()).wait().await
     }

@@ -10,9 +10,10 @@ use jiff::SignedDuration;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::sync::oneshot;
 
 use super::held::{Approval, Held};
+use super::turns::{Turn, Turns};
 use crate::model::{AgentName, ApprovalId, Code, Refusal};
 use crate::request::Draft;
 use crate::store::{Durability, Kind, Store, StoreError};
@@ -25,7 +26,7 @@ pub type Waiter = oneshot::Receiver<Result<Approval, Refusal>>;
 pub struct Approvals {
     store: Arc<Store>,
     all: Mutex<HashMap<ApprovalId, Entry>>,
-    turns: Mutex<HashMap<AgentName, Arc<tokio::sync::Mutex<()>>>>,
+    turns: Turns<AgentName>,
 }
 
 struct Entry {
@@ -49,7 +50,7 @@ impl Approvals {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
         let entry = |held: Held| (held.request.id, Entry::of(&held, &store));
         let all = HashMap::from_iter(store.map_all(Kind::ApprovalRequest, entry)?);
-        Ok(Self { all: all.into(), turns: Mutex::default(), store })
+        Ok(Self { all: all.into(), turns: Turns::default(), store })
     }
 
     /// Nobody can decide it until the claim is put back.
@@ -117,9 +118,12 @@ impl Approvals {
     }
 
     /// For what an agent's calls must do one at a time.
-    pub async fn turn(&self, agent: &AgentName) -> OwnedMutexGuard<()> {
-        let turn = self.turns.lock().entry(agent.clone()).or_default().clone();
-        turn.lock_owned().await
+    pub async fn turn(&self, agent: &AgentName) -> Turn {
+        self.turns.queue(agent.clone()).lock_owned().await
+    }
+
+    pub fn tend(&self) {
+        self.turns.tend();
     }
 
     /// What [`Claim::end`] has stored. A crowd must not have a large one read many times at once.

@@ -70,7 +70,7 @@ impl Approval {
 
 impl ApprovalRequest {
     fn abridged(&self) -> Option<Self> {
-        let Shown { url, headers, body, .. } = &self.request;
+        let Shown { method, url, headers, body, .. } = &self.request;
         let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_ABRIDGED_VALUE)].to_owned();
         let mut size =
             url.len() + body.len() + headers.iter().map(|(_, it)| it.len()).sum::<usize>();
@@ -83,8 +83,18 @@ impl ApprovalRequest {
         let arguments = self.arguments.iter().map(argument).collect();
         (size > LONGEST_LISTED).then(|| {
             let headers = headers.iter().map(|(name, value)| (name.clone(), cut(value))).collect();
-            let request = Shown { url: cut(url), headers, body: cut(body), ..self.request.clone() };
-            Self { arguments, request, is_abridged: true, ..self.clone() }
+            let (method, url, body) = (method.clone(), cut(url), cut(body));
+            Self {
+                agent: self.agent.clone(),
+                operation: self.operation.clone(),
+                description: self.description.clone(),
+                rule: self.rule.clone(),
+                rules: self.rules.clone(),
+                arguments,
+                request: Shown { method, url, headers, body, ..self.request },
+                is_abridged: true,
+                ..*self
+            }
         })
     }
 }
@@ -102,6 +112,7 @@ impl Held {
         rules: &[&Rule],
         AgentState { tainted, flagged, .. }: AgentState,
         manifest: &Manifest,
+        credentials: Option<String>,
         is_passthrough: bool,
         created: Timestamp,
     ) -> Result<Self, Refusal> {
@@ -125,7 +136,7 @@ impl Held {
         };
         Ok(Self {
             request,
-            credentials: None,
+            credentials,
             asker: caller.asker(),
             definition: manifest.outline.definition(operation),
             is_passthrough,

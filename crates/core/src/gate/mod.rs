@@ -15,6 +15,7 @@ mod replays;
 mod rules;
 mod saved;
 mod snapshot;
+mod turns;
 mod window;
 
 pub use agent_states::{AgentState, AgentStates, Counters, Denier, Mark};
@@ -138,11 +139,16 @@ impl AgentStates {
     ) -> Result<Marked<'a>, Refusal> {
         let draft = &permit.allowed.draft;
         if draft.is_untrusted() && !draft.caller().is_daemon() {
-            let (saved, is_news) = self.mark(draft.caller(), Mark::Tainted);
-            is_news.then(on_news);
-            saved.wait().await?;
+            self.taint(draft.caller(), on_news).await?;
         }
         Ok(Marked(permit))
+    }
+
+    /// Returns once the taint is on the disk.
+    pub async fn taint(&self, caller: &Caller<'_>, on_news: impl FnOnce()) -> Result<(), Refusal> {
+        let (saved, is_news) = self.mark(caller, Mark::Tainted);
+        is_news.then(on_news);
+        saved.wait().await
     }
 }
 

@@ -1,13 +1,12 @@
 //! The turns and the room that calls with an idempotency key take.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 use super::quota::QuotaPermit;
+use super::turns::{Turn, Turns};
 use crate::model::{Code, Refusal};
 use crate::store::{Kind, Store};
 
@@ -20,7 +19,7 @@ type Id = [[u8; 16]; 2];
 #[derive(Default)]
 pub struct Replays {
     /// Calls with one key take turns.
-    turns: Mutex<HashMap<Id, Weak<Turn<()>>>>,
+    turns: Turns<Id>,
     /// For each agent, the bytes that it has in the store, and when they were last counted.
     usage: Mutex<HashMap<[u8; 16], (usize, Instant)>>,
 }
@@ -30,13 +29,8 @@ impl Replays {
         &self,
         id: Id,
         leave_to_wait: impl FnOnce() -> Result<QuotaPermit, Refusal>,
-    ) -> Result<OwnedMutexGuard<()>, Refusal> {
-        let turn = {
-            let mut turns = self.turns.lock();
-            let turn = turns.get(&id).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(id, Arc::downgrade(&turn));
-            turn
-        };
+    ) -> Result<Turn, Refusal> {
+        let turn = self.turns.queue(id);
         if let Ok(guard) = turn.clone().try_lock_owned() {
             return Ok(guard);
         }
@@ -67,6 +61,6 @@ impl Replays {
     }
 
     pub fn tend(&self) {
-        self.turns.lock().retain(|_, turn| turn.strong_count() > 0);
+        self.turns.tend();
     }
 }

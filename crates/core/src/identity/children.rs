@@ -113,8 +113,7 @@ impl Children {
             return;
         }
         let removed = self.remove(|child| !alive.contains(&child.root().id()));
-        let rows = removed.iter().map(|child| store.delete(Kind::Child, &child.row_id()));
-        drop(store.commit(rows.collect(), Durability::Crash));
+        store.discard(removed.iter().map(|child| store.delete(Kind::Child, &child.row_id())));
     }
 
     /// Removes a child and all below it. Returns the rows to delete.

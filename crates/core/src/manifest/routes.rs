@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::{Operation, Part, Segment};
+use super::{Guard, Operation, Part, Segment};
 
 #[derive(Default)]
 pub struct RouteIndex {
@@ -19,7 +19,13 @@ pub struct RouteIndex {
 }
 
 /// The operations whose paths differ only in the names of their arguments. There is at least one.
-pub struct Route(Vec<Arc<Operation>>);
+#[derive(Default)]
+pub struct Route {
+    operations: Vec<Arc<Operation>>,
+    addresses: HashSet<usize>,
+    /// The same operations, in groups that have the same checks.
+    by_checks: Vec<Vec<Arc<Operation>>>,
+}
 
 #[derive(Default)]
 struct Node {
@@ -55,10 +61,10 @@ impl RouteIndex {
                         .entry(root)
                         .or_default()
                         .add(&steps(&operation.path), index.routes.len());
-                    index.routes.push(Route(Vec::new()));
+                    index.routes.push(Route::default());
                     index.routes.len() - 1
                 });
-            index.routes[*position].0.push(operation.clone());
+            index.routes[*position].add(operation);
         }
         index.spread_asking();
         index.note_lone_operations();
@@ -112,11 +118,33 @@ impl RouteIndex {
     }
 }
 
+impl Route {
+    pub fn has(&self, operation: &Operation) -> bool {
+        self.addresses.contains(&std::ptr::from_ref(operation).addr())
+    }
+
+    /// Those that have a check which `guard` lacks. The others take no time, however many they are.
+    pub fn stricter_than<'a>(&'a self, guard: &Guard) -> impl Iterator<Item = &'a Arc<Operation>> {
+        self.by_checks.iter().filter(|group| !guard.includes(&group[0].guard)).flatten()
+    }
+
+    fn add(&mut self, operation: &Arc<Operation>) {
+        self.operations.push(operation.clone());
+        self.addresses.insert(Arc::as_ptr(operation).addr());
+        let is_same =
+            |other: &Guard| other.includes(&operation.guard) && operation.guard.includes(other);
+        match self.by_checks.iter_mut().find(|group| is_same(&group[0].guard)) {
+            Some(group) => group.push(operation.clone()),
+            None => self.by_checks.push(vec![operation.clone()]),
+        }
+    }
+}
+
 impl Deref for Route {
     type Target = [Arc<Operation>];
 
     fn deref(&self) -> &Self::Target {
-        &self.0
+        &self.operations
     }
 }
 

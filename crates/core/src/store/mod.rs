@@ -42,6 +42,8 @@ use sqlite::Sqlite;
 
 pub const FILE: &str = "state.db";
 const LARGE_WRITE: usize = 64 << 10;
+/// Rows that nobody waits for are deleted so many at a time, and other writes come in between.
+const DELETIONS_AT_ONCE: usize = 64;
 
 /// One vault's view of the file. Another vault's rows are invisible to it.
 pub struct Store {
@@ -51,6 +53,7 @@ pub struct Store {
     generation: Arc<AtomicU64>,
     recovery: Mutex<Option<Recovery>>,
     large_writes: tokio::sync::Mutex<()>,
+    discarded: Mutex<Vec<Write>>,
 }
 
 impl Store {
@@ -75,8 +78,8 @@ impl Store {
             files.flush(anchor.audit)?;
         }
         let (generation, database) = (files.reached(), Database::new(files));
-        let (sealer, (recovery, large_writes)) = (Sealer(keys), Default::default());
-        let store = Self { database, sealer, clock, generation, recovery, large_writes };
+        let (sealer, (recovery, large_writes, discarded)) = (Sealer(keys), Default::default());
+        let store = Self { database, sealer, clock, generation, recovery, large_writes, discarded };
         *store.recovery.lock() = store.all(Kind::Recovery)?.pop().map(|(_, recovery)| recovery);
         Ok(store)
     }
@@ -171,6 +174,11 @@ impl Store {
         self.commit(writes, Durability::PowerLoss).await
     }
 
+    /// Deletes rows within about a second. Their ids must never be used again.
+    pub fn discard(&self, deletions: impl IntoIterator<Item = Write>) {
+        self.discarded.lock().extend(deletions);
+    }
+
     /// Stands for an operation with its arguments, in whatever order those were given.
     pub fn name_of_call(
         &self,
@@ -191,6 +199,7 @@ impl Store {
     /// the audit log's latest record. This blocks.
     pub fn maintain(&self, audit: u64) -> Result<(), StoreError> {
         self.correct_recovery();
+        self.delete_discarded()?;
         let earliest = self.clock.earliest().as_second();
         self.database.with_files(|files| {
             let expired = files.sqlite()?.expired(earliest)?;
@@ -203,9 +212,17 @@ impl Store {
 
     /// Flushes, and lets go of the file. Whatever is asked of the store afterwards fails.
     pub fn close(&self, audit: u64) -> Result<(), StoreError> {
-        let flushed = self.database.with_files(|files| files.flush(audit));
+        let deleted = self.delete_discarded();
+        let flushed = self.database.with_files(|files| files.flush(audit)).and(deleted);
         self.database.close();
         flushed
+    }
+
+    fn delete_discarded(&self) -> Result<(), StoreError> {
+        let all = std::mem::take(&mut *self.discarded.lock());
+        all.chunks(DELETIONS_AT_ONCE).try_for_each(|some| {
+            self.database.with_files(|files| files.commit(some.iter().map(sqlite::change), false))
+        })
     }
 
     fn open_row<T: DeserializeOwned>(

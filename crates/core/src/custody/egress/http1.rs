@@ -14,6 +14,9 @@ use super::link::{SendError, drive, is_recent};
 use super::{Body, Download, Outgoing};
 use crate::manifest::Endpoint;
 
+/// The event loop copies each piece of a download twice, and other agents' calls wait meanwhile.
+const LARGEST_READ: usize = 128 << 10;
+
 pub struct Exclusive {
     sender: SendRequest<Body>,
     host: HeaderValue,
@@ -26,7 +29,9 @@ impl Exclusive {
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         to: &Endpoint,
     ) -> hyper::Result<Self> {
-        let (mut sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        let mut settings = http1::Builder::new();
+        let (mut sender, driver) =
+            settings.max_buf_size(LARGEST_READ).handshake(TokioIo::new(stream)).await?;
         let _task = drive(driver.with_upgrades());
         sender.ready().await?;
         let host = HeaderValue::from_str(to.authority.as_str()).expect("an authority is ASCII");

@@ -69,9 +69,7 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
         };
         let relation = if has_within(&|other| !is_within(path, other)) {
             Relation::Broader
-        } else if route.iter().any(|one| std::ptr::eq(&**one, sender))
-            || !fits(route) && has_within(&|_| true)
-        {
+        } else if route.has(sender) || !fits(route) && has_within(&|_| true) {
             Relation::Shared
         } else if fits(route) {
             Relation::Narrowest
@@ -85,8 +83,14 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
                 request.get_or_insert_with(|| Finished::of(draft, query, &manifest.listen));
             request.read(other, &fit(&other.path, &segments).unwrap_or_default())
         };
-        let readings =
-            others(route, sender).filter(|other| can_matter(other, sender, relation)).map(read);
+        // A call by name is within its own bounds, so on its route only further checks count.
+        let candidates = match relation == Relation::Shared && sender.passthrough.is_none() {
+            true => route.stricter_than(&sender.guard).collect(),
+            false => Vec::from_iter(route.iter()),
+        };
+        let readings = (candidates.into_iter())
+            .filter(|other| is_other(other, sender) && can_matter(other, sender, relation))
+            .map(read);
         let mut readings: Vec<_> = readings.collect::<Result<_, _>>().map_err(explained)?;
         let chosen = if relation == Relation::Narrowest {
             readings.retain(|reading| has_checks(reading.operation) || !reading.is_other_route());
@@ -176,15 +180,18 @@ fn required(operation: &Operation) -> impl Iterator<Item = usize> + Clone {
     })
 }
 
-/// Two services at one origin are one account if they have a secret in common, or have none.
 fn others<'a>(route: &'a Route, sender: &Operation) -> impl Iterator<Item = &'a Arc<Operation>> {
-    route.iter().filter(move |other| {
-        let is_shared = |name| sender.secrets.iter().any(|own| own.name == name);
-        other.name != sender.name
-            && (other.service.index == sender.service.index
-                || other.secrets.iter().any(|secret| is_shared(secret.name.clone()))
-                || other.secrets.is_empty() && sender.secrets.is_empty())
-    })
+    route.iter().filter(move |other| is_other(other, sender))
+}
+
+/// Whether it is another operation of the same account. Two services at one origin are one account
+/// if they have a secret in common, or have none.
+fn is_other(other: &Operation, sender: &Operation) -> bool {
+    let is_shared = |name| sender.secrets.iter().any(|own| own.name == name);
+    other.name != sender.name
+        && (other.service.index == sender.service.index
+            || other.secrets.iter().any(|secret| is_shared(secret.name.clone()))
+            || other.secrets.is_empty() && sender.secrets.is_empty())
 }
 
 fn has_checks(operation: &Operation) -> bool {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use enigmagent_core::identity::{Agent, Caller, Granted};
 use enigmagent_core::manifest::{Loaded, Manifest};
 use enigmagent_core::model::RequestContext;
-use enigmagent_core::request::{Content, Draft, PassthroughRequest, Payload, Routes, Wire};
+use enigmagent_core::request::{Content, Destination, Draft, PassthroughRequest, Payload, Routes, Wire};
 use enigmagent_sys::Layout;
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;
@@ -61,7 +61,7 @@ pub fn post(manifest: &Manifest, target: &[u8], label: &str, body: &[u8]) -> Opt
     let (caller, body) = (caller(), Bytes::copy_from_slice(body));
     let request = PassthroughRequest {
         method: &Method::POST,
-        service: "api",
+        destination: Destination::Service("api"),
         path: target.path(),
         query: target.query().unwrap_or_default(),
         headers: &HeaderMap::from_iter([(CONTENT_TYPE, label.parse().ok()?)]),

@@ -35,6 +35,7 @@ mod secret;
 mod selftest;
 mod serve;
 mod service;
+mod suggest;
 mod tools;
 mod unprivileged;
 mod vault;
@@ -122,6 +123,8 @@ enum Command {
     Mcp(mcp::Mcp),
     /// Run a program whose SDKs and git go through the daemon, with a token of its own
     Run(run::Run),
+    /// Print the operations and grants that would allow what was refused. It changes nothing
+    Suggest(suggest::Suggest),
     /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
     Scan(scan::Scan),
     /// Read and verify the audit log
@@ -198,6 +201,7 @@ fn run() -> anyhow::Result<()> {
         Command::Call(call) => call.run(context),
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
+        Command::Suggest(suggest) => suggest.run(context),
         Command::Scan(scan) => scan.run(context),
         Command::Audit(command) => command.run(context),
     }

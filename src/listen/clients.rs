@@ -11,8 +11,9 @@ use tokio::io::DuplexStream;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::confinement::{Confinement, Tunnel};
 use crate::manifest::Listen;
-use crate::model::{ChildId, Peer};
+use crate::model::Peer;
 
 /// When the daemon stops, a client that was just active gets this long to send a request that may
 /// be on its way already, and then this long to finish sending it or reading its answer.
@@ -33,8 +34,8 @@ pub struct Client {
     pub peer: Peer,
     /// The address that a TCP client connected to.
     local: Option<IpAddr>,
-    /// Only this token and those made from it are good here.
-    confinement: OnceLock<ChildId>,
+    confinement: Mutex<Option<Confinement>>,
+    tunnel: OnceLock<Tunnel>,
     /// Where its bytes go once its answer has switched protocols.
     far_end: Mutex<Option<DuplexStream>>,
     /// The current request has a body that has not been read to its end.
@@ -112,7 +113,8 @@ impl Clients {
         let client = Arc::new(Client {
             peer,
             local,
-            confinement: OnceLock::new(),
+            confinement: Mutex::default(),
+            tunnel: OnceLock::new(),
             far_end: Mutex::default(),
             has_unread: AtomicBool::new(false),
             status: status.into(),
@@ -221,13 +223,19 @@ impl Client {
         self.status.lock().watched > 0
     }
 
-    /// For a relay that joins a loopback port to the socket. It cannot be undone.
-    pub fn confine(&self, token: ChildId) {
-        let _ = self.confinement.set(token);
+    /// For a relay that joins a loopback port to the socket. A relay inside another's sandbox
+    /// confines the connection again, which only a token within the first confinement can ask for.
+    pub fn confine(&self, confinement: Confinement, tunnel: Option<Tunnel>) {
+        *self.confinement.lock() = Some(confinement);
+        let _ = tunnel.map(|tunnel| self.tunnel.set(tunnel));
     }
 
-    pub fn confinement(&self) -> Option<ChildId> {
-        self.confinement.get().copied()
+    pub fn confinement(&self) -> Option<Confinement> {
+        *self.confinement.lock()
+    }
+
+    pub fn tunnel(&self) -> Option<&Tunnel> {
+        self.tunnel.get()
     }
 
     /// `None` if no web page could be at the other end.

@@ -188,6 +188,8 @@ fn status_of(code: Code) -> StatusCode {
         Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        // On this status, clients that tried a WebSocket first go on without one.
+        Code::WebsocketNotAllowed => StatusCode::UPGRADE_REQUIRED,
         Code::LimitExceeded => StatusCode::TOO_MANY_REQUESTS,
         Code::VaultLocked => StatusCode::LOCKED,
         Code::DestinationNotAllowed

@@ -3,8 +3,8 @@
 mod admin;
 mod authenticated;
 mod clients;
+mod confinement;
 mod described;
-mod dialect;
 mod hangup;
 mod http;
 pub mod mcp;
@@ -16,7 +16,9 @@ mod server;
 
 pub use admin::Admin;
 pub use clients::Clients;
+pub use confinement::{JSON_LINES, Relayed};
 pub use described::{Described, EDITION};
+pub use proxy::proxy_token;
 pub use resolve::Resolver;
 pub use rest::Rest;
 pub use server::{Listener, serve};

@@ -26,7 +26,19 @@ pub fn admit<B>(
             .listen(|listen| check(request, local, &listen.hosts))
             .map_err(|refusal| broker.refuse_stranger(&context, refusal))?;
     }
-    let bearer = broker.authenticate(token, context, client.confinement()).inspect_err(|_| {
+    authenticate(broker, request, token, context, client)
+}
+
+/// The token check alone, for a request that names another host than ours.
+pub fn authenticate<B>(
+    broker: &Broker,
+    request: &Request<B>,
+    token: &[u8],
+    context: RequestContext,
+    client: &Client,
+) -> Result<Bearer, Refused> {
+    let within = client.confinement().map(|confinement| confinement.token);
+    let bearer = broker.authenticate(token, context, within).inspect_err(|_| {
         let keys = KEY_HEADERS.iter().flat_map(|name| request.headers().get_all(*name));
         broker.inspect_keys(keys.map(|value| value.as_bytes()), &context);
     })?;

@@ -46,7 +46,7 @@ impl Door for Rest {
         client: &Arc<Client>,
     ) -> Answer {
         let broker = &self.broker;
-        if request.uri().path().starts_with("/proxy/") {
+        if proxy::is_for_real_url(&request, client) || request.uri().path().starts_with("/proxy/") {
             return Box::pin(proxy::answer(broker, request, context, client)).await;
         }
         let token = http::bearer_token(request.headers());

@@ -1,14 +1,20 @@
 //! The routes for child tokens.
 
+use std::future::ready;
+
 use axum::body::Body;
-use futures_util::{FutureExt, StreamExt};
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http_body_util::StreamBody;
-use hyper::Uri;
+use hyper::body::Frame;
+use hyper::header::ACCEPT;
+use hyper::{HeaderMap, Uri};
 use serde_json::json;
 
 use crate::broker::ChildTokens;
 use crate::identity::ChildTokenRequest;
 use crate::listen::authenticated::Authenticated;
+use crate::listen::confinement::{Confinement, JSON_LINES, Relayed};
 use crate::listen::http::{self, Answer, Handled};
 
 pub async fn create(agent: Authenticated, body: Body) -> Handled {
@@ -23,18 +29,28 @@ pub async fn revoke(agent: Authenticated, uri: Uri) -> Handled {
     Ok(http::json(&json!({ "revoked": true })))
 }
 
-/// An empty body that stays open. The token lives for as long as the client waits for it.
-pub async fn tether(agent: Authenticated, uri: Uri) -> Handled {
+/// A body that stays open. The token lives for as long as the client waits for it. A client that
+/// accepts JSON lines is told of each refused and each held call.
+pub async fn tether(agent: Authenticated, uri: Uri, headers: HeaderMap) -> Handled {
     let id = http::after_first_segment(&uri).trim_end_matches("/tether");
-    let (tether, serving) = (children(&agent).tether(id)?, agent.client.serve_until_hangup());
-    let held = tether.hold().map(move |()| drop(serving)).into_stream();
-    let nothing = held.filter_map(async |()| None::<Result<_, std::convert::Infallible>>);
-    Ok(Answer::new(Body::new(StreamBody::new(nothing))))
+    let held = (children(&agent).tether(id)?, agent.client.serve_until_hangup());
+    let wants_lines = headers.get(ACCEPT).is_some_and(|kind| kind == JSON_LINES);
+    let incidents = stream::unfold(held, async |mut held| Some((held.0.next().await?, held)));
+    let lines = incidents.filter(move |_| ready(wants_lines)).map(|incident| {
+        let line = serde_json::to_string(&incident).map(|line| line + "\n")?;
+        Ok::<_, serde_json::Error>(Frame::data(Bytes::from(line)))
+    });
+    Ok(Answer::new(Body::new(StreamBody::new(lines))))
 }
 
-pub async fn confine(agent: Authenticated) -> Answer {
-    agent.client.confine(agent.bearer.token_id());
-    http::json(&json!({ "confined": true }))
+pub async fn confine(agent: Authenticated, head: HeaderMap, body: Body) -> Handled {
+    let (body, _memory) = agent.read(body, None, 4 << 10).await?;
+    let relayed = Relayed::parse(&body).map_err(|refusal| agent.refuse(refusal))?;
+    let tunnel = relayed.tunnel(http::bearer_token(&head)).map_err(|it| agent.refuse(it))?;
+    agent
+        .client
+        .confine(Confinement { token: agent.bearer.token_id(), port: relayed.port }, tunnel);
+    Ok(http::json(&json!({ "confined": true })))
 }
 
 fn children(Authenticated { broker, bearer, .. }: &Authenticated) -> ChildTokens<'_> {

@@ -1,7 +1,7 @@
-//! Everything that the log can say. No event has a field that could hold a secret.
+//! Everything that the log can say. No event holds a secret.
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Action, Digest, Head, Shown};
 use crate::model::{
@@ -128,6 +128,8 @@ pub enum Event<'a> {
         error: Code,
         #[serde(skip_serializing_if = "Option::is_none")]
         rule: Option<&'a str>,
+        #[serde(flatten)]
+        details: &'a RefusalDetails,
     },
     /// Refusals, dry runs and replays that were too many to record one by one.
     Suppressed {
@@ -201,6 +203,27 @@ pub enum Alarm {
     SecretInArguments,
     DecoyInArguments,
     DecoyAsToken,
+}
+
+/// What a refused request asked for, and why it was refused. The agent chose much of this text, so
+/// it is cut short, and left out if it holds a secret.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RefusalDetails {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// With its port, unless that is the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plain_http: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The names alone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub query: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// A request, and the token that it came with.

@@ -21,7 +21,7 @@ mod writer;
 pub use action::Action;
 pub use chain::Head;
 pub use digests::{Digest, Digests, Shown};
-pub use event::{Alarm, CallFacts, Event, Who};
+pub use event::{Alarm, CallFacts, Event, RefusalDetails, Who};
 pub use foreign::{make_room, set_aside_if_foreign};
 pub use history::{History, last_written};
 pub use log::{AuditError, Log};

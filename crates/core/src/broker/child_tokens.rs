@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::sync::mpsc;
 
-use super::Broker;
 use super::pipeline::Admitted;
 use super::recorder::{Recorder, Refused};
 use super::state::RuntimeState;
+use super::{Broker, Incident};
 use crate::audit::Event;
 use crate::gate::QuotaPermit;
 use crate::identity::{Bearer, Child, ChildTokenRequest, Token};
@@ -34,12 +35,13 @@ pub struct Delegated {
     expires: Timestamp,
 }
 
-/// Keeps a tethered token alive. To drop it before [`Tether::hold`] returns revokes the token.
+/// Keeps a tethered token alive. To drop it before [`Tether::next`] has ended revokes the token.
 pub struct Tether {
     broker: Arc<Broker>,
     /// `None` once we have let go, and not the holder.
     child: Option<ChildId>,
     context: RequestContext,
+    incidents: mpsc::Receiver<Incident>,
     _waiting: QuotaPermit,
 }
 
@@ -71,7 +73,9 @@ impl ChildTokens<'_> {
         let attempt = async {
             let admitted = broker.admit(&state, bearer)?;
             let child = own_child(&admitted, id)?.id();
-            end(child, bearer.context(), admitted.runtime(), &broker.recorder).await.map_err(|_| {
+            let ending = end(child, bearer.context(), admitted.runtime(), &broker.recorder);
+            broker.watchers.end(child);
+            ending.await.map_err(|_| {
                 Code::StateUnavailable.because(
                     "the token is revoked, but that could not be stored, so it may work again \
                      after a restart; tell the operator",
@@ -94,6 +98,7 @@ impl ChildTokens<'_> {
                 child: Some(child.id()),
                 context: *self.bearer.context(),
                 _waiting: self.broker.gate.let_wait(&admitted.caller)?,
+                incidents: self.broker.watchers.watch(child.id()),
             })
         })
     }
@@ -131,18 +136,24 @@ fn own_child(admitted: &Admitted, id: &str) -> Result<Arc<Child>, Refusal> {
 }
 
 impl Tether {
-    /// Returns when the token has ended, or when the daemon stops.
-    pub async fn hold(mut self) {
+    /// What the token's calls have met next. `None` once it has ended, or when the daemon stops.
+    pub async fn next(&mut self) -> Option<Incident> {
         let (broker, second) = (&self.broker, Duration::from_secs(1));
-        while let Some(child) =
-            self.child.and_then(|id| broker.state.load().tokens.children().get(id))
-        {
+        let find = |id| broker.state.load().tokens.children().get(id);
+        while let Some(child) = self.child.and_then(find) {
             child.feel_tether();
-            if tokio::time::timeout(second, broker.stopping.cancelled()).await.is_ok() {
-                break;
+            tokio::select! {
+                biased;
+                () = broker.stopping.cancelled() => break,
+                incident = self.incidents.recv() => match incident {
+                    Some(incident) => return Some(incident),
+                    None => break,
+                },
+                () = tokio::time::sleep(second) => {}
             }
         }
         self.child = None;
+        self.incidents.try_recv().ok()
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Broker;
 use super::deciding::ApprovalResult;
 use super::pipeline::{Admitted, Answered, Pending};
 use super::recorder::{Failure, Refused};
+use super::{Broker, Incident};
 use crate::audit::{Auditable, Event};
 use crate::gate::{Approval, Held, Waiter};
 use crate::identity::{Bearer, Granted};
@@ -67,6 +67,9 @@ impl Admitted<'_> {
         self.broker.recorder.record_action(&self.caller, &event)?;
         claim.save(held).await?;
         let held = claim.put_back();
+        let (approval, operation) = (held.request.id, &held.request.operation);
+        let incident = || Incident::Held { approval, operation: operation.clone() };
+        self.broker.watchers.tell(&self.caller, incident);
         if settings.notify.is_some() {
             self.broker.notices.add(held.clone(), &runtime.approvals);
         }

@@ -24,6 +24,7 @@ impl Broker {
             recorder: Recorder::new(audit),
             deposits: Default::default(),
             notices: Default::default(),
+            watchers: Default::default(),
             decided: Default::default(),
             stopping: Default::default(),
             stopping_since: Default::default(),
@@ -131,6 +132,7 @@ impl Broker {
             }
         }
         self.scheduler.tend();
+        self.watchers.tend();
         self.recorder.tend(is_last);
     }
 }

@@ -70,6 +70,7 @@ mod built_in;
 mod child_tokens;
 mod deciding;
 mod deposits;
+mod details;
 mod holding;
 mod idempotency;
 mod internal;
@@ -85,6 +86,7 @@ mod state;
 mod streams;
 mod tools;
 mod tracker;
+mod watchers;
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -103,6 +105,7 @@ pub use pipeline::{Answered, Pending};
 pub use queries::DryRun;
 pub use recorder::Refused;
 pub use state::{RuntimeState, State, Unlocked};
+pub use watchers::Incident;
 
 use crate::custody::Filtered;
 use crate::gate::Gate;
@@ -121,6 +124,7 @@ pub struct Broker {
     recorder: recorder::Recorder,
     deposits: Deposits,
     notices: notices::Notices,
+    watchers: watchers::Watchers,
     /// Rings whenever a held request has moved on.
     decided: Notify,
     stopping: CancellationToken,

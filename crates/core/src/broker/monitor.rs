@@ -18,7 +18,7 @@ use crate::gate::{self, AgentState, Denier, Held};
 use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Refusal};
-use crate::request::{Draft, PassthroughRequest, Routes};
+use crate::request::{Destination, Draft, PassthroughRequest, Routes};
 use crate::scan::{Checks, Kinds, Sign};
 use crate::schedule::offload;
 
@@ -97,8 +97,11 @@ impl<'a> StreamMonitor<'a> {
             Err(refusal) if refusal.code == Code::VaultLocked => return Ok(()),
             admitted => admitted?,
         };
-        let current =
-            Granted::find(&caller, &state.manifest, self.operation.name.as_str())?.operation();
+        let name = match self.request.destination {
+            Destination::HandedOut { by, .. } => by,
+            _ => self.operation.name.as_str(),
+        };
+        let current = Granted::find(&caller, &state.manifest, name)?.operation();
         unlocked.custody.fingerprints(current)?;
         let now = unlocked.runtime.agent_states.of(&caller);
         let was_cleared = caller.agent().clearances != self.caller.borrow().agent().clearances;

@@ -164,8 +164,9 @@ impl Broker {
         bearer: &Bearer,
         request: &PassthroughRequest,
     ) -> Result<bool, Refused> {
-        self.consult(bearer, None, |Admitted { caller, unlocked, state, .. }| {
-            let manifest = &state.manifest;
+        let state = self.state.load();
+        let attempt = || {
+            let ((caller, unlocked), manifest) = (&state.admit(bearer)?, &state.manifest);
             let routes = match Routes::find(caller, manifest, request) {
                 Err(_) if unlocked.custody.leak_detector().has_decoys() => return Ok(true),
                 found => found?,
@@ -182,7 +183,8 @@ impl Broker {
                 || request.can_be_inflated()
                 || routes.checks_body(request)
                 || is_needed(routes.draft(request, manifest)))
-        })
+        };
+        attempt().map_err(|refusal| self.refuse_request(bearer, None, Some(request), refusal))
     }
 
     pub(super) fn consult<T>(

@@ -107,6 +107,7 @@ impl Recorder {
                 operation,
                 error: refusal.code,
                 rule,
+                details: &Default::default(),
             });
         }
         self.counted(refusal)

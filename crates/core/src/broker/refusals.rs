@@ -1,13 +1,14 @@
 //! Letting a request in or turning it away, and the record of the latter.
 
-use super::Broker;
 use super::recorder::{Failure, Refused};
 use super::state::Unlocked;
 use super::tracker::{self, Tracker};
+use super::{Broker, Incident, details};
 use crate::audit::{Alarm, Event, Who};
 use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
 use crate::model::{ChildId, Code, Refusal, RequestContext};
+use crate::request::PassthroughRequest;
 
 impl Broker {
     /// With `within`, only that token and those made from it are good.
@@ -41,22 +42,39 @@ impl Broker {
 
     /// Records the refusal of a request that had a good token, unless there is a flood of those.
     pub fn refuse(&self, bearer: &Bearer, operation: Option<&str>, refusal: Refusal) -> Refused {
+        self.refuse_request(bearer, operation, None, refusal)
+    }
+
+    /// The same, with what a passthrough request asked for.
+    pub fn refuse_request(
+        &self,
+        bearer: &Bearer,
+        operation: Option<&str>,
+        request: Option<&PassthroughRequest>,
+        refusal: Refusal,
+    ) -> Refused {
         let state = self.state.load();
         let Ok(caller) = state.tokens.identify(bearer) else {
             return self.refuse_stranger(bearer.context(), refusal);
         };
-        let Who { context, agent, child } = caller.who();
-        let operation = operation.and_then(|name| Some(&state.manifest.operations.get(name)?.name));
+        let (Who { context, agent, child }, manifest) = (caller.who(), &state.manifest);
+        let operation = operation.and_then(|name| Some(&manifest.operations.get(name)?.name));
+        // A locked daemon cannot tell whether a text holds a secret.
+        let details = &state.unlocked.as_ref().map_or_else(Default::default, |unlocked| {
+            details::of(&refusal, request, manifest, &unlocked.custody.leak_detector(), agent)
+        });
         let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
-        let event = Event::Refused { context, agent, child, operation, error, rule };
+        let event = Event::Refused { context, agent, child, operation, error, rule, details };
         let _ = self.recorder.record_query(&caller, &event);
-        let is_denial = matches!(
-            refusal.code,
-            Code::OperationNotAllowed | Code::DeniedByRule | Code::SensitiveArgument
-        );
+        let incident =
+            || Incident::Refused { error, operation: operation.cloned(), details: details.clone() };
+        self.watchers.tell(&caller, incident);
+        // Honest clients try hosts and routes that they can do without, at every launch.
+        let is_denial = matches!(error, Code::DeniedByRule | Code::SensitiveArgument)
+            || error == Code::OperationNotAllowed && request.is_none();
         if let Some(Unlocked { runtime, .. }) = state.unlocked.as_ref().filter(|_| is_denial) {
             let tracker = Tracker { caller: &caller, runtime, recorder: &self.recorder };
-            tracker.count_denial(Denier::Policy, state.manifest.policy.suspend);
+            tracker.count_denial(Denier::Policy, manifest.policy.suspend);
         }
         self.recorder.counted(refusal)
     }

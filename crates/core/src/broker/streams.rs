@@ -1,5 +1,6 @@
 //! The pipeline for a passthrough call, which waits for an approval and streams.
 
+use http::Method;
 use hyper::body::Incoming;
 
 use super::Broker;
@@ -40,7 +41,25 @@ impl Broker {
         };
         let result = attempt.await;
         let operation = call.operation.as_ref().map(OperationName::as_str);
-        result.map_err(|failure| self.account(bearer, operation, failure))
+        result.map_err(|failure| match failure {
+            Failure::Unrecorded(refusal) => {
+                self.refuse_request(bearer, operation, Some(&request), refusal)
+            }
+            Failure::Recorded(refused) => refused,
+        })
+    }
+
+    /// The operation whose answer has handed this URL out to the bearer, if one has.
+    pub fn handed_out(
+        &self,
+        bearer: &Bearer,
+        method: &Method,
+        url: impl FnOnce() -> String,
+    ) -> Option<OperationName> {
+        let state = self.state.load();
+        let unlocked = state.unlocked.as_ref().filter(|_| !state.manifest.storage.is_empty())?;
+        let caller = state.tokens.identify(bearer).ok()?;
+        Some(unlocked.custody.session().tickets.find(&caller, method, url)?.operation.clone())
     }
 
     /// Returns what to wait for, if the request is held.

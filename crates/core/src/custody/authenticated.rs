@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use http::{Response, StatusCode};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, Response, StatusCode};
 use parking_lot::Mutex;
 
 use super::egress::{Download, Lease, Outgoing, Progress};
@@ -59,6 +60,15 @@ impl AuthenticatedClient {
     ) -> Result<(Response<Download>, Lease), Refusal> {
         let sent = self.upstream.pool.send_upgrade(self.authorized(outgoing)?, progress).await;
         sent.inspect(|(response, _)| self.note(response.status()))
+    }
+
+    /// For headers that the API gave us for this request. A credential is scrubbed from the answer.
+    pub fn add_headers(&self, headers: &HeaderMap, outgoing: &mut Outgoing) {
+        let credentials = headers.get_all(AUTHORIZATION).iter().filter_map(|it| it.to_str().ok());
+        // Without its scheme, since an answer may repeat it so.
+        let tokens = credentials.filter_map(|value| value.rsplit(' ').next());
+        self.signatures.lock().push(Needles::of_sent(tokens).into());
+        outgoing.headers.extend(headers.clone());
     }
 
     /// For the answers to what has been sent so far, with the vault as it is now.

@@ -66,6 +66,7 @@ pub struct Session {
     issued: auth::Cache,
     minted: minted::Minted,
     links: remote::Links,
+    pub tickets: relay::Tickets,
     locking: Notify,
 }
 
@@ -88,6 +89,7 @@ impl Session {
             issued: Default::default(),
             minted: Default::default(),
             links: Default::default(),
+            tickets: Default::default(),
             locking: Notify::new(),
         })
     }
@@ -296,5 +298,6 @@ impl Custody {
         self.upstreams.iter().for_each(|upstreams| upstreams.sweep());
         self.session.issued.sweep();
         self.session.links.sweep();
+        self.session.tickets.sweep();
     }
 }

@@ -207,7 +207,12 @@ impl Child {
 
     /// Whether it is the token `id`, or was made from it, directly or not.
     pub fn is_within(&self, id: ChildId) -> bool {
-        self.lineage.iter().any(|digest| digest.id() == id)
+        self.lineage_ids().any(|own| own == id)
+    }
+
+    /// From the agent's own token down to this one.
+    pub fn lineage_ids(&self) -> impl Iterator<Item = ChildId> {
+        self.lineage.iter().map(TokenDigest::id)
     }
 
     pub fn is_tethered(&self) -> bool {

@@ -8,13 +8,12 @@ use std::sync::Arc;
 use toml::de::{DeTable, DeValue};
 
 use super::node::{Node, Source, Table, remedy};
-use super::operation;
 use super::schema::Schemas;
 use super::service::ServiceDraft;
 use super::settings::{Egress, Listen, Resolve, Retention};
 use super::{
     Location, Manifest, Mirror, Outline, Policy, Problem, Problems, RouteIndex, SecretUse,
-    Severity, Store,
+    Severity, Store, open, operation,
 };
 use crate::model::Host;
 use crate::sys::{self, FileError, Layout, Untrusted};
@@ -161,6 +160,15 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
     let mut operations: Vec<_> = (operation_nodes.iter())
         .flat_map(|node| operation::read(node, &services, &mut schemas, secrets))
         .collect();
+    for node in &service_nodes {
+        let added = open::operations(node, &services, secrets);
+        let is_added = |written: &&Node| added.iter().any(|one| one.name.as_str() == written.key);
+        for written in operation_nodes.iter().filter(is_added) {
+            let hint = format!("`open` under [services.{}] adds it; rename this one", node.key);
+            written.error(format!("`{}` is defined twice", written.key), hint);
+        }
+        operations.extend(added);
+    }
     let policy = Policy::read(lists, [approvals, suspend, classifier], &mut operations);
     let operations: Vec<_> = operations.into_iter().map(Arc::new).collect();
 
@@ -170,16 +178,25 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         .as_ref()
         .and_then(|table| table.read("mirror", |node| Mirror::read(node, &services, secrets)));
 
-    let mut secrets_by_service = vec![Vec::new(); services.len() + store_nodes.len()];
+    let mut indices = services.len() + store_nodes.len()..;
+    let mut storage = foldhash::HashMap::<_, Vec<_>>::default();
+    for node in &service_nodes {
+        let hosts = services.get_mut(node.key).map(|it| it.take_storage_hosts(&mut indices));
+        for host in hosts.into_iter().flatten() {
+            let operations = open::of_storage(node, host).into_iter().map(Arc::new);
+            storage.entry(node.key.to_owned()).or_default().extend(operations);
+        }
+    }
+
+    let mut secrets_by_service = vec![Vec::new(); indices.start];
     let services: Vec<_> = services.into_values().filter_map(|draft| draft.service).collect();
     for service in services.iter().chain(stores.iter().map(|store| &store.service)) {
         secrets_by_service[service.index].clone_from(&service.secrets);
     }
     let mut captures = BTreeMap::<_, BTreeSet<_>>::new();
     let mut captured = BTreeMap::<_, Vec<&Host>>::new();
-    for operation in
-        operations.iter().map(Arc::as_ref).chain(mirror.as_ref().map(|mirror| &mirror.operation))
-    {
+    let compiled = operations.iter().chain(storage.values().flatten()).map(Arc::as_ref);
+    for operation in compiled.chain(mirror.as_ref().map(|mirror| &mirror.operation)) {
         secrets_by_service[operation.service.index].extend(operation.secrets.iter().cloned());
         for capture in &operation.captures {
             captures
@@ -194,9 +211,10 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
             .get(&wanted.name)
             .is_some_and(|domains| domains.iter().any(|d| d.covers(&wanted.host)));
     }
-    let mut passthrough = foldhash::HashMap::<_, Vec<_>>::default();
+    let [mut passthrough, mut origins]: [foldhash::HashMap<_, Vec<_>>; 2] = Default::default();
     for operation in operations.iter().filter(|operation| operation.passthrough.is_some()) {
         passthrough.entry(operation.service.name.clone()).or_default().push(operation.clone());
+        origins.entry(operation.service.endpoint.origin()).or_default().push(operation.clone());
     }
     Manifest {
         listen,
@@ -211,6 +229,8 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         secrets_by_service,
         captures,
         passthrough,
+        origins,
+        storage,
         routes: RouteIndex::new(&operations),
         // Backwards, so that the first spelling of each is the one that stays.
         operations: operations.into_iter().rev().map(|new| (new.name.clone(), new)).collect(),

@@ -13,6 +13,7 @@ mod headers;
 mod load;
 mod mirror;
 mod node;
+mod open;
 mod operation;
 mod outline;
 mod params;
@@ -22,6 +23,7 @@ mod place;
 mod placement;
 mod policy;
 mod problem;
+mod program;
 mod returns;
 mod routes;
 mod schema;
@@ -52,7 +54,9 @@ pub use mirror::{Mirror, MirrorFormat};
 pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
-pub use passthrough::{KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Treatment, is_routine};
+pub use passthrough::{
+    KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, Treatment, is_routine,
+};
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use policy::{
@@ -91,6 +95,10 @@ pub struct Manifest {
     pub captures: BTreeMap<Host, BTreeSet<SecretName>>,
     /// Each spelling of the passthrough operations of each service, by its name.
     pub passthrough: foldhash::HashMap<String, Vec<Arc<Operation>>>,
+    /// The same, by their service's origin.
+    pub origins: foldhash::HashMap<String, Vec<Arc<Operation>>>,
+    /// For each service, by its name, what stands for a request to one of its storage hosts.
+    pub storage: foldhash::HashMap<String, Vec<Arc<Operation>>>,
     pub routes: RouteIndex,
     /// The first spelling of each.
     pub operations: foldhash::HashMap<OperationName, Arc<Operation>>,

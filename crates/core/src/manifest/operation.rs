@@ -81,6 +81,7 @@ const KEYS: &[&str] = &[
     "drop_headers",
     "forward_query",
     "websocket",
+    "protocol",
 ];
 
 const MOST_SPELLINGS: usize = 8;

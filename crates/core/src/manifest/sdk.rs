@@ -12,9 +12,13 @@ use super::{Operation, Segment};
 #[derive(Serialize, Deserialize)]
 pub struct Sdk {
     pub service: String,
-    /// In each value, `{url}` stands for the service's base URL and `{token}` for a token.
+    pub origin: String,
+    /// Its real URL, unless that has a secret in it.
+    pub url: Option<String>,
+    /// These two are as the manifest has them, with their placeholders.
     pub env: BTreeMap<String, String>,
-    /// For each start of a repository's real URL, the path below the base URL that replaces it.
+    pub files: BTreeMap<String, String>,
+    /// For each start of a repository's real URL, the path below the base URL that stands for it.
     pub git: BTreeMap<String, String>,
 }
 
@@ -55,6 +59,9 @@ impl Sdk {
         });
         Self {
             service: service.name.clone(),
+            origin: service.endpoint.origin(),
+            url: service.url.clone(),
+            files: service.files.clone(),
             env: service.env.clone().unwrap_or_else(usual),
             git: git.collect(),
         }

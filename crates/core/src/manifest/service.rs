@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeFrom;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::node::{Node, Table};
 use super::settings::{Egress, certificates};
 use super::shape::Shape;
 use super::template::Scope;
-use super::{Auth, Endpoint, Proxy, SecretUse, Severity, Text, path};
+use super::{Auth, Endpoint, Proxy, SecretUse, Severity, Text, path, program};
 use crate::model::{Blocked, Host, Reach};
 
 pub struct Service {
@@ -37,6 +38,10 @@ pub struct Service {
     pub url: Option<String>,
     /// What `enigmagent run` sets, if the operator has said.
     pub env: Option<BTreeMap<String, String>>,
+    /// What `enigmagent run` writes: by a variable's name, or by a path that begins with `~/`.
+    pub files: BTreeMap<String, String>,
+    /// The origins on which its answers may hand out URLs.
+    pub storage: Vec<String>,
 }
 
 /// Where a service's short-lived credentials come from.
@@ -65,6 +70,8 @@ pub struct ServiceDraft {
     /// Its URL ends in a slash, which `shape` leaves out.
     pub has_final_slash: bool,
     pub secrets: Vec<SecretUse>,
+    /// Each is reached as the service is, and gets none of its credentials.
+    storage: Vec<Service>,
 }
 
 impl ServiceDraft {
@@ -87,6 +94,9 @@ impl ServiceDraft {
         "forward_query",
         "failure",
         "env",
+        "files",
+        "open",
+        "storage",
     ];
 
     pub fn read(node: &Node, index: usize, egress: &Egress, folder: &Path) -> Self {
@@ -98,7 +108,9 @@ impl ServiceDraft {
         shape.max_response.get_or_insert(egress.max_response);
 
         let connect_settings = ConnectSettings::read(&table, index, egress, folder);
-        let env = table.read("env", read_env);
+        let (env, files) =
+            (table.read("env", program::read_env), table.read("files", program::read_files));
+        let storage = table.each("storage", |node| connect_settings.storage_host(node));
 
         let url = table.require("url", "\"https://api.example.com\"");
         let Some((url, (endpoint, base))) = url.and_then(|url| Some((url, Endpoint::read(&url)?)))
@@ -110,12 +122,22 @@ impl ServiceDraft {
         let mut secrets = scope.mentions.bound_for(&endpoint.host);
         let service = connect_settings.service(&table, (&url, endpoint, base), Auth::of_service);
         secrets.extend(service.secrets.iter().cloned());
-        Self {
-            service: Some(Arc::new(Service { env, ..service })),
-            shape,
-            has_final_slash,
-            secrets,
-        }
+        let (files, origins) = (files.unwrap_or_default(), storage.iter());
+        let origins = origins.map(|host| host.endpoint.origin()).collect();
+        let service = Some(Arc::new(Service { env, files, storage: origins, ..service }));
+        Self { service, shape, has_final_slash, secrets, storage }
+    }
+
+    /// Each becomes a service of its own, with the next of `indices`.
+    pub fn take_storage_hosts(&mut self, indices: &mut RangeFrom<usize>) -> Vec<Self> {
+        let Shape { timeout, silence, max_response, .. } = self.shape;
+        let draft = |(host, index): (Service, usize)| Self {
+            secrets: host.secrets.clone(),
+            service: Some(Arc::new(Service { index, ..host })),
+            shape: Shape { timeout, silence, max_response, ..Shape::default() },
+            ..Self::default()
+        };
+        self.storage.drain(..).zip(indices).map(draft).collect()
     }
 }
 
@@ -165,6 +187,18 @@ impl<'a> ConnectSettings<'a> {
         }
     }
 
+    fn storage_host(&self, node: &Node) -> Option<Service> {
+        let (endpoint, "") = Endpoint::read(node)? else {
+            return node.fail(
+                "`storage` lists origins, with no path",
+                "for example: [\"https://files.example.com\"]",
+            );
+        };
+        let bare = self.at(node, endpoint);
+        let secrets = bare.proxy.iter().flat_map(|_| self.egress.secrets.iter().cloned()).collect();
+        Some(Service { secrets, ..bare })
+    }
+
     /// A service with no credentials.
     fn at(&self, url: &Node, endpoint: Endpoint) -> Service {
         let reach =
@@ -185,6 +219,8 @@ impl<'a> ConnectSettings<'a> {
             definition: [0; 32],
             url: None,
             env: None,
+            files: BTreeMap::new(),
+            storage: Vec::new(),
         }
     }
 }
@@ -227,22 +263,4 @@ fn check_literal_address(url: &Node, host: &Host, reach: &Reach) {
             hint,
         );
     }
-}
-
-/// A service's `env` table.
-fn read_env(node: &Node) -> Option<BTreeMap<String, String>> {
-    let entry = |entry: &Node| {
-        let value = entry.text()?.trim();
-        let is_name = !entry.key.is_empty()
-            && entry.key.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
-        if !is_name || value.replace("{url}", "").replace("{token}", "").contains(['{', '}', '\0'])
-        {
-            return entry.fail(
-                "`env` has names of variables, and text in which only {url} and {token} are filled in",
-                "for example: env = { API_URL = \"{url}/v1\", API_KEY = \"{token}\" }",
-            );
-        }
-        Some((entry.key.to_owned(), value.to_owned()))
-    };
-    Some(node.entries()?.iter().filter_map(entry).collect())
 }

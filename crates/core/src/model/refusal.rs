@@ -37,6 +37,7 @@ pub enum Code {
     InvalidArguments,
     Unauthorized,
     OperationNotAllowed,
+    WebsocketNotAllowed,
     DeniedByRule,
     ApprovalDenied,
     AgentSuspended,

@@ -18,8 +18,9 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-pub use passthrough::{Content, PassthroughRequest, Routes};
+pub use passthrough::{Content, Destination, PassthroughRequest, Routes, operations_for};
 pub use shown::Shown;
+pub use traversal::is_plain_path;
 pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
@@ -44,6 +45,7 @@ pub struct Draft<'a> {
     headers: Vec<(HeaderName, HeaderValue)>,
     body: Payload<'a>,
     is_websocket: bool,
+    is_for_real_url: bool,
     overlaps: Vec<Overlap<'a>>,
 }
 
@@ -122,6 +124,7 @@ impl<'a> Draft<'a> {
             headers,
             body,
             is_websocket: false,
+            is_for_real_url: false,
             overlaps,
         };
         Box::new(draft).with_overlaps(manifest)
@@ -248,6 +251,11 @@ impl<'a> Draft<'a> {
 
     pub fn is_websocket(&self) -> bool {
         self.is_websocket
+    }
+
+    /// Whether it came through the proxy of `enigmagent run`, as whatever follows it will.
+    pub fn is_for_real_url(&self) -> bool {
+        self.is_for_real_url
     }
 
     /// The arguments by name, with defaults filled in.

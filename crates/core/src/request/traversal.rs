@@ -24,3 +24,16 @@ pub fn check(text: &str) -> Result<(), &'static str> {
     }
     Err("goes into the path, so it cannot be percent-encoded again and again")
 }
+
+/// Whether a whole path is valid in a URL, and has no segment that [`check`] refuses.
+pub fn is_plain_path(path: &str) -> bool {
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|hex| hex.bytes().all(|it| it.is_ascii_hexdigit()));
+    let is_plain =
+        |raw: &str| percent_decode(raw.as_bytes()).decode_utf8().is_ok_and(|it| check(&it).is_ok());
+    let inner = path.strip_suffix('/').unwrap_or(path);
+    path.starts_with('/')
+        && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte))
+        && path.split('%').skip(1).all(is_escape)
+        && inner.split('/').skip(1).all(is_plain)
+}

@@ -1,8 +1,10 @@
 //! Passthrough calls: the API's own status, headers and body, scrubbed as they stream.
 
 mod head;
+mod lfs;
 mod responder;
 mod socket;
+mod tickets;
 mod upload;
 
 use std::pin::pin;
@@ -11,13 +13,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{OptionFuture, poll_immediate};
 use futures_util::{FutureExt, Stream, StreamExt};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderMap, StatusCode};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::{HeaderMap, Method, StatusCode};
 use hyper::body::{Body, Incoming};
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
 pub use responder::{Flow, Relayed, ResponseReceiver, ResponseSender};
+pub use tickets::Tickets;
 
 use super::authenticated::AuthenticatedClient;
 use super::egress::{Activity, Download, Outgoing, Progress, Upload};
@@ -27,9 +30,11 @@ use super::response::check_redirect;
 use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
 use crate::gate::{Marked, MemoryPermit};
+use crate::manifest::{Effect, Paths, Protocol};
 use crate::model::{Changes, Code, Refusal, Report};
 use crate::schedule::offload;
 use socket::Handshake;
+use tickets::Issuer;
 use upload::Searched;
 
 /// An answer that states a shorter length is no stream: it goes out whole, with its count of masks.
@@ -65,6 +70,9 @@ pub struct Relay {
     authenticated: AuthenticatedClient,
     request: Outgoing,
     range: RangeRequest,
+    issuer: Issuer,
+    /// The client's next request comes to us too, wherever it goes.
+    passes_redirects: bool,
     /// For a WebSocket, the largest message of the client and of the API.
     websocket: Option<[usize; 2]>,
     silence: Duration,
@@ -95,11 +103,29 @@ impl Custody {
         };
         let authenticated = authenticated?.read_by(&draft.caller().agent().name);
         let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
-        let request = range.widen(authenticated.credentials(operation).attach(draft)?);
+        let mut request = range.widen(authenticated.credentials(operation).attach(draft)?);
+        if operation.passthrough.as_ref().is_some_and(|own| own.paths == Paths::HandedOut) {
+            let ticket =
+                self.session.tickets.find(draft.caller(), &operation.method, || draft.url());
+            let expired =
+                || Code::OperationNotAllowed.because("this URL has expired; ask for it again");
+            authenticated.add_headers(&ticket.ok_or_else(expired)?.headers, &mut request);
+        }
+        let (issuer, passes_redirects) =
+            (Issuer::new(draft.caller(), operation), draft.is_for_real_url());
         let largest = [self.manifest.listen.max_request, operation.max_response];
         let (websocket, memory) =
             (draft.is_websocket().then_some(largest), permit.memory_for_answer());
-        Ok(Relay { authenticated, request, range, websocket, silence, memory })
+        Ok(Relay {
+            authenticated,
+            request,
+            range,
+            issuer,
+            passes_redirects,
+            websocket,
+            silence,
+            memory,
+        })
     }
 }
 
@@ -111,14 +137,31 @@ impl Relay {
         responder: &mut ResponseSender,
         monitor: &impl Monitor,
     ) -> (Report, Result<(), Refusal>) {
-        let Self { authenticated, request, range, websocket, silence, memory } = self;
+        let Self {
+            authenticated,
+            request,
+            range,
+            issuer,
+            passes_redirects,
+            websocket,
+            silence,
+            memory,
+        } = self;
         let (authenticated, activity, unwanted) =
             (&authenticated, &Activity::new(), responder.unwanted());
         let mut progress = Progress { memory, ..Progress::default() };
         let work = async {
             let progress = &mut progress;
-            let exchange =
-                Exchange { authenticated, range, activity, progress, monitor, responder };
+            let exchange = Exchange {
+                authenticated,
+                range,
+                issuer,
+                passes_redirects,
+                activity,
+                progress,
+                monitor,
+                responder,
+            };
             if let Some(largest) = websocket {
                 return Box::pin(exchange.converse(request, largest)).await;
             }
@@ -172,6 +215,8 @@ impl<M: Monitor> Watch<'_, M> {
 struct Exchange<'a, M> {
     authenticated: &'a AuthenticatedClient,
     range: RangeRequest,
+    issuer: Issuer,
+    passes_redirects: bool,
     activity: &'a Activity,
     progress: &'a mut Progress,
     monitor: &'a M,
@@ -231,7 +276,13 @@ impl<M: Monitor> Exchange<'_, M> {
         let (mut head, body) = response.into_parts();
         self.progress.status = Some(head.status.as_u16());
         self.activity.note();
-        check_redirect(head.status)?;
+        if !self.passes_redirects {
+            check_redirect(head.status)?;
+        }
+        let protocol = self.issuer.operation.passthrough.as_ref().and_then(|own| own.protocol);
+        if protocol == Some(Protocol::GitLfs) && head.status.is_success() {
+            return Box::pin(self.pass_on_batch(head, body)).await;
+        }
         let encoding = filter::Encoding::of(&head.headers)?;
         if head.status.is_informational() {
             return Err(BodyError::UnknownEncoding.into());
@@ -240,6 +291,7 @@ impl<M: Monitor> Exchange<'_, M> {
         let scrubber = self.authenticated.scrubber();
         let mut scrubbed = head::scrubbed(&head, &scrubber);
         self.progress.masked = scrubber.masked();
+        self.hand_out_location(&scrubbed);
         // Scrubbing keeps the length. Beside a transfer encoding, a stated one means nothing.
         let length = body.size_hint().exact().filter(|_| encoding.is_none());
         let stated = head.headers.get(CONTENT_LENGTH).filter(|_| length.is_some());
@@ -249,6 +301,47 @@ impl<M: Monitor> Exchange<'_, M> {
         let is_short = body.size_hint().exact().is_some_and(|length| length < SHORT_ANSWER);
         let expected = Expected { length, slice, is_text: is_text(&head.headers), is_short };
         self.pump(filter::plain_chunks(encoding, body), expected).await
+    }
+
+    /// Only where the client will follow it with a read.
+    fn hand_out_location(&self, answer: &http::Response<()>) {
+        let method = match (answer.status().as_u16(), &self.issuer.operation.method) {
+            (301..=303 | 307 | 308, method @ (&Method::GET | &Method::HEAD)) => method,
+            (301..=303, _) => &Method::GET,
+            _ => return,
+        };
+        if let Some(url) = answer.headers().get(LOCATION).and_then(|url| url.to_str().ok()) {
+            let tickets = &self.authenticated.upstream.session.tickets;
+            self.issuer.hand_out(tickets, method, url, HeaderMap::new());
+        }
+    }
+
+    async fn pass_on_batch(
+        self,
+        head: http::response::Parts,
+        body: Download,
+    ) -> Result<(), Refusal> {
+        let (operation, memory) = (&self.issuer.operation, &mut self.progress.memory);
+        let body = filter::read_body(&head.headers, body, operation.max_response, memory).await?;
+        offload(body.len()).await;
+        let (batch, scrubber) = (lfs::Batch::parse(&body)?, self.authenticated.scrubber());
+        // Some servers repeat our own credential, which no other host may get.
+        let has_no_secret = |text: &str| scrubber.scrub(text.as_bytes()) == text.as_bytes();
+        let tickets = &self.authenticated.upstream.session.tickets;
+        for (method, action) in batch.actions().filter(|(_, action)| has_no_secret(&action.href)) {
+            if method == Method::GET || operation.effect != Effect::Read {
+                self.issuer.hand_out(tickets, &method, &action.href, action.headers(has_no_secret));
+            }
+        }
+        self.responder.set_head(head::scrubbed(&head, &scrubber));
+        let body = Bytes::from(batch.for_agent());
+        let expected = Expected {
+            length: Some(body.len() as u64),
+            slice: None,
+            is_text: true,
+            is_short: true,
+        };
+        self.pump(futures_util::stream::iter([Ok(body)]), expected).await
     }
 
     async fn pump(

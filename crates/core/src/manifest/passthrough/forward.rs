@@ -25,6 +25,11 @@ pub const OVERRIDE_HEADERS: [&str; 5] = [
     "x-rewrite-url",
 ];
 
+/// How the name of a header or a query parameter ends if it carries a credential.
+const CREDENTIALS: [&str; 6] = ["auth", "key", "passwd", "password", "secret", "token"];
+/// A shorter value is no API's key.
+const SHORTEST_KEY: usize = 16;
+
 #[derive(Clone, Default)]
 pub struct Forward {
     headers: Names,
@@ -40,6 +45,8 @@ pub enum Treatment {
     Withheld,
     /// It changes nothing, so it need not go on.
     Harmless,
+    /// It is unknown, and named like a credential.
+    Credential,
     Unknown,
 }
 
@@ -92,6 +99,8 @@ impl Forward {
             Treatment::Forwarded
         } else if KNOWN.harmless.has(name) {
             Treatment::Harmless
+        } else if is_credential(name) {
+            Treatment::Credential
         } else {
             Treatment::Unknown
         }
@@ -111,6 +120,15 @@ impl Forward {
         };
         self.query.iter().any(covers)
     }
+
+    /// Whether a `*` lets the pair through. With a key of its own, a client would act in another
+    /// account than the operator's.
+    pub fn has_any_query(&self, key: &str, value: &[u8]) -> bool {
+        let is_paging =
+            ["page", "continuation", "next"].iter().any(|word| key.to_lowercase().contains(word));
+        self.query.iter().any(|name| name == "*")
+            && (value.len() < SHORTEST_KEY || is_paging || !is_credential(&key.to_lowercase()))
+    }
 }
 
 impl Names {
@@ -129,6 +147,10 @@ impl From<Vec<String>> for Names {
         let starts = listed.iter().filter_map(|name| name.strip_suffix('*')).map(str::to_owned);
         Self { starts: starts.collect(), whole: listed.into_iter().collect() }
     }
+}
+
+fn is_credential(name: &str) -> bool {
+    CREDENTIALS.iter().any(|ending| name.ends_with(ending))
 }
 
 fn forwarded(node: &Node) -> Option<String> {

@@ -19,8 +19,11 @@ pub struct Passthrough {
     pub route: Vec<Segment>,
     /// The same, as the manifest has it.
     pub written: String,
-    /// For each segment, how much it admits. Of the routes that fit a request, the least counts.
+    /// For each segment of the whole path, how much it admits. Of the routes that fit a request,
+    /// the least counts.
     pub breadth: Vec<u8>,
+    pub paths: Paths,
+    pub protocol: Option<Protocol>,
     pub fields: Vec<Field>,
     pub forward: Forward,
     pub websocket: bool,
@@ -28,6 +31,24 @@ pub struct Passthrough {
     pub is_only_way: bool,
     /// How long nothing may move in either direction.
     pub silence: Duration,
+}
+
+/// Which paths a route takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Paths {
+    /// Those that fit it. Each is written anew from its arguments.
+    Declared,
+    /// Any below its service's URL, which goes on as it came.
+    Any,
+    /// The very URL that an answer has handed out.
+    HandedOut,
+}
+
+/// What an operation speaks on top of HTTP, where the daemon reads that.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// The batch request of git LFS.
+    GitLfs,
 }
 
 impl Passthrough {
@@ -48,14 +69,16 @@ impl Passthrough {
             check_unused(table, shape, method);
             return None;
         };
-        let is_only_way = is_only_way || needs_sdk(shape, method);
+        let protocol = table.read("protocol", |node| node.choice(&[("git-lfs", Protocol::GitLfs)]));
+        let is_only_way = is_only_way || protocol.is_some() || needs_sdk(shape, method);
         if shape.encoding == Some(Encoding::Raw) && shape.body.is_some() {
             table.node.error(
                 "a raw body has no fields",
                 "give each parameter a place in the path, or in = \"query\"",
             );
         }
-        let breadth: Vec<u8> = route.iter().map(|segment| breadth(segment, node)).collect();
+        let base = std::iter::repeat_n(0, shape.path.len() - route.len());
+        let breadth = base.chain(route.iter().map(|segment| breadth(segment, node))).collect();
         if let Some(capture) = table.get("capture") {
             capture.error(
                 "a passthrough answer is streamed, so nothing can be captured",
@@ -98,7 +121,24 @@ impl Passthrough {
             .and_then(|target| target.split('?').next())
             .unwrap_or_default()
             .to_owned();
-        Some(Self { route, written, breadth, fields, forward, websocket, is_only_way, silence })
+        Some(Self {
+            route,
+            written,
+            breadth,
+            paths: Paths::Declared,
+            protocol,
+            fields,
+            forward,
+            websocket,
+            is_only_way,
+            silence,
+        })
+    }
+
+    /// For a route that is one `{path*}`. A request may then use that name as any other.
+    pub(super) fn widen(&mut self, paths: Paths) {
+        self.paths = paths;
+        self.fields.retain(|field| field.home != Home::PathOrHeader);
     }
 
     /// Whether a body could say something that the operator has a word in. It must then be in the
@@ -134,7 +174,7 @@ fn needs_sdk(shape: &Shape, method: &Method) -> bool {
 
 fn check_unused(table: &Table, shape: &Shape, method: &Method) {
     let hint = "add passthrough = true, or remove it";
-    for node in ["forward_headers", "drop_headers", "forward_query", "websocket"]
+    for node in ["forward_headers", "drop_headers", "forward_query", "websocket", "protocol"]
         .iter()
         .filter_map(|key| table.get(key))
     {

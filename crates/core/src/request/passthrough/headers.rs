@@ -46,7 +46,8 @@ pub fn forwarded(
                 Treatment::Withheld => false,
                 Treatment::Harmless => operation.is_anonymous(),
                 Treatment::Unknown if operation.is_anonymous() => true,
-                Treatment::Unknown => return Err(unknown(name, operation)),
+                Treatment::Credential if operation.is_anonymous() => false,
+                Treatment::Unknown | Treatment::Credential => return Err(unknown(name, operation)),
             },
         };
         all.extend(goes_on.then(|| (name.clone(), value.clone())));

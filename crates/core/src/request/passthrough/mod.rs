@@ -15,6 +15,7 @@ mod pairs;
 mod reading;
 mod routes;
 mod text;
+mod verbatim;
 
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Map;
 
 pub(super) use multipart::files;
-pub use routes::Routes;
+pub use routes::{Routes, operations_for};
 
 use super::arguments::Arguments;
 use super::form::Lists;
@@ -34,24 +35,34 @@ use super::{
     unread_body,
 };
 use crate::identity::Granted;
-use crate::manifest::{Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough};
+use crate::manifest::{Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough, Paths};
 use crate::model::{Code, Refusal};
 use findings::Findings;
 use format::Format;
 use multipart::Multipart;
 use pairs::Pairs;
 
-/// A request to `/proxy/SERVICE/PATH`. Nothing in it has been checked.
+/// A request that a client has composed. Nothing in it has been checked.
 #[derive(Clone, Copy)]
 pub struct PassthroughRequest<'a> {
     pub method: &'a Method,
-    pub service: &'a str,
+    pub destination: Destination<'a>,
     /// Empty, or from its first slash.
     pub path: &'a str,
     pub query: &'a str,
     pub headers: &'a HeaderMap,
     pub content: Content<'a>,
     pub is_websocket: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Destination<'a> {
+    /// It came to `/proxy/SERVICE/PATH`.
+    Service(&'a str),
+    /// It came to a real URL, through the proxy of `enigmagent run`.
+    Origin(&'a str),
+    /// The same, and an answer of the operation `by` has handed that URL out.
+    HandedOut { origin: &'a str, by: &'a str },
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +74,11 @@ pub enum Content<'a> {
 }
 
 impl<'a> PassthroughRequest<'a> {
+    /// The names in its query.
+    pub fn query_names(&self) -> impl Iterator<Item = String> {
+        pairs::keys(self.query.as_bytes())
+    }
+
     /// Every part that has arrived.
     pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
         let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
@@ -87,9 +103,15 @@ fn draft<'a>(
     limits: &Listen,
 ) -> Result<Box<Draft<'a>>, Refusal> {
     check_head(request, passthrough)?;
+    if passthrough.paths == Paths::HandedOut {
+        return verbatim::handed_out(granted, (operation, passthrough), in_path, request);
+    }
     let mut findings = Findings::new(&passthrough.fields);
     let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
-    if let Some(key) = query.others().find(|key| !passthrough.forward.has_query(key)) {
+    let forward = &passthrough.forward;
+    let is_allowed =
+        |(key, value): &(&str, &[u8])| forward.has_query(key) || forward.has_any_query(key, value);
+    if let Some((key, _)) = query.others().find(|pair| !is_allowed(pair)) {
         return Err(refuse(
             key,
             "is not allowed in the query; the operator can list it in `forward_query`",
@@ -106,7 +128,10 @@ fn draft<'a>(
     let arguments = Arguments::check(&operation.params, given)?;
 
     let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
-    path::write(&operation.path, &arguments, Escape::Path, &mut target)?;
+    match passthrough.paths {
+        Paths::Declared => path::write(&operation.path, &arguments, Escape::Path, &mut target)?,
+        _ => verbatim::write_path(operation, &arguments, request, &mut target)?,
+    }
     query.write(
         &findings.missing(Home::Query, &arguments),
         &arguments,
@@ -151,6 +176,7 @@ fn draft<'a>(
         headers,
         body,
         is_websocket: request.is_websocket,
+        is_for_real_url: !matches!(request.destination, Destination::Service(_)),
         overlaps: Vec::new(),
     }))
 }

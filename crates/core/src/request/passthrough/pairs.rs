@@ -15,8 +15,8 @@ use crate::request::form::{self, Lists};
 pub struct Pairs<'r> {
     /// As they came, less those that a secret replaces.
     kept: Vec<&'r [u8]>,
-    /// The keys that are not the operator's.
-    others: Vec<String>,
+    /// Those that are not the operator's, with their values as they came.
+    others: Vec<(String, &'r [u8])>,
 }
 
 impl<'r> Pairs<'r> {
@@ -38,13 +38,13 @@ impl<'r> Pairs<'r> {
             if !field.is_some_and(|field| field.template.has_secret()) {
                 pairs.kept.push(raw);
             }
-            pairs.others.extend(field.is_none().then_some(key));
+            pairs.others.extend(field.is_none().then_some((key, value)));
         }
         Ok(pairs)
     }
 
-    pub fn others(&self) -> impl Iterator<Item = &str> {
-        self.others.iter().map(String::as_str)
+    pub fn others(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.others.iter().map(|(key, value)| (key.as_str(), *value))
     }
 
     /// The operator's fields go first, since some servers stop reading after so many.

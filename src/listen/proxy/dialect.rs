@@ -5,7 +5,7 @@ use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, USER_AGENT};
 use serde_json::json;
 
-use super::http::{self, Answer};
+use crate::listen::http::{self, Answer};
 use crate::model::Refusal;
 
 /// The SDKs that want `error` to be an object announce themselves by one of these.

@@ -64,7 +64,7 @@ class Doors:
         (bench.daemon.home / "conf.d/doors.toml").write_text(OPERATIONS)
         self.peer, self.nginx, self.daemon = bench.start(stack)
         script = 'echo "$ENIGMAGENT_URL $ENIGMAGENT_API_TOKEN"; exec cat'
-        self.run, _, said = self.agent("run", "--", "sh", "-c", script)
+        self.run, _, said = self.agent("run", "--no-sandbox", "--", "sh", "-c", script)
         self.run_url, self.run_token = said.readline().split()
 
         url = bench.daemon.url

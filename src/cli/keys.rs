@@ -87,6 +87,11 @@ impl Keys {
         self.key_file.take()
     }
 
+    /// The files that were named for the passphrase and the machine key.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.passphrase_file.iter().chain(&self.key_file)
+    }
+
     pub fn key_file(&self) -> Option<&Path> {
         self.key_file.as_deref()
     }

@@ -146,6 +146,10 @@ enum Command {
     /// Carry out one order from standard input. Root runs this as the daemon's user
     #[command(hide = true)]
     Execute,
+    /// Be one of the processes that `run` makes a sandbox of
+    #[cfg(target_os = "linux")]
+    #[command(hide = true, subcommand)]
+    Sandbox(run::SandboxProcess),
 }
 
 pub fn main() -> ExitCode {
@@ -186,6 +190,8 @@ fn run() -> anyhow::Result<()> {
         Command::Vault(command) => command.run(context),
         Command::Clock(command) => command.run(context),
         Command::Execute => unprivileged::serve(&context.layout),
+        #[cfg(target_os = "linux")]
+        Command::Sandbox(process) => process.run(),
         Command::Service(command) => command.run(),
         Command::Completions(completions) => completions.run(Cli::command()),
         Command::Manual(manual) => manual.run(Cli::command()),

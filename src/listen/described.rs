@@ -11,6 +11,8 @@ use crate::model::BuiltIn;
 
 /// On `/status`. It differs whenever the caller's operations may have changed.
 pub const EDITION: &str = "enigmagent-edition";
+/// The header of `/status` that names the token's agent.
+pub const AGENT: &str = "enigmagent-agent";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Described {
@@ -110,6 +112,9 @@ pub fn status(broker: &Broker, bearer: &Bearer) -> Answer {
         &json!({ "status": "ok", "unlocked": broker.is_unlocked(), "version": crate::VERSION }),
     );
     answer.headers_mut().insert(EDITION, broker.edition(bearer).into());
+    if let Some(name) = broker.agent_name(bearer).and_then(|name| name.try_into().ok()) {
+        answer.headers_mut().insert(AGENT, name);
+    }
     answer
 }
 

@@ -17,7 +17,7 @@ mod server;
 pub use admin::Admin;
 pub use clients::Clients;
 pub use confinement::{JSON_LINES, Relayed};
-pub use described::{Described, EDITION};
+pub use described::{AGENT, Described, EDITION};
 pub use proxy::proxy_token;
 pub use resolve::Resolver;
 pub use rest::Rest;

@@ -49,6 +49,7 @@ mod remote_cli;
 mod requests;
 mod rest;
 mod run;
+mod sandbox;
 mod scan;
 mod selftest;
 mod state;

@@ -48,7 +48,7 @@ fn setup() -> Setup {
 }
 
 fn command(setup: &Setup, options: &str, script: &str) -> Command {
-    let mut command = setup.home.command(&format!("run {options} -- /bin/sh -c"));
+    let mut command = setup.home.command(&format!("run --no-sandbox {options} -- /bin/sh -c"));
     command.arg(script).env("ENIGMAGENT_API_TOKEN", &setup.token).stderr(Stdio::null());
     command
 }
@@ -153,12 +153,15 @@ fn signals_and_the_exit_status_are_passed_on() {
     }
     assert_eq!(command(&setup, "", "exit 7").status().unwrap().code(), Some(7));
     assert_eq!(
-        setup.home.run_with("run -- /no/such", "ENIGMAGENT_API_TOKEN", &setup.token).code,
+        setup
+            .home
+            .run_with("run --no-sandbox -- /no/such", "ENIGMAGENT_API_TOKEN", &setup.token)
+            .code,
         Some(127)
     );
     setup
         .home
-        .run_with("run --allow typo -- /bin/sh", "ENIGMAGENT_API_TOKEN", &setup.token)
+        .run_with("run --no-sandbox --allow typo -- /bin/sh", "ENIGMAGENT_API_TOKEN", &setup.token)
         .fails("`typo` matches none");
     assert_eq!(setup.home.records("revoke").len(), 4);
 }
@@ -183,10 +186,10 @@ fn a_real_value_takes_a_token_for_raw_values_which_the_program_does_not_get() {
     assert_eq!(setup.home.records("disclose").len(), 4);
     setup
         .home
-        .run_with("run --env DB -- /bin/sh", "ENIGMAGENT_API_TOKEN", &setup.token)
+        .run_with("run --no-sandbox --env DB -- /bin/sh", "ENIGMAGENT_API_TOKEN", &setup.token)
         .fails("--resolve SECRET");
     setup
         .home
-        .run_with("run --env KEY -- /bin/sh", "ENIGMAGENT_API_TOKEN", &raw)
+        .run_with("run --no-sandbox --env KEY -- /bin/sh", "ENIGMAGENT_API_TOKEN", &raw)
         .fails("granted no such secret");
 }

@@ -187,7 +187,7 @@ def under_run(gitea, certificates, installation, tmp_path):
     (tmp_path / ".gitconfig").write_text("[user]\nname = Bot\nemail = bot@example.com\n")
 
     def shell(script, allow="*"):
-        command = [installation.program, "run", "--allow", allow, "--", "sh", "-ec"]
+        command = [installation.program, "run", "--no-sandbox", "--allow", allow, "--", "sh", "-ec"]
         return run([*command, f"cd; {script}"], env=env).strip()
 
     with installation.serve():

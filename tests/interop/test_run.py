@@ -15,7 +15,13 @@ OPERATION = '[operations.ping]\nservice = "api"\nrequest = "GET /"\n'
 
 def test_ctrl_c_reaches_the_program_exactly_once(installation, token, api, certificates):
     installation.manifest(mock.service("api", api.url, certificates) + OPERATION, has_port=False)
-    arguments = ["run", "--", sys.executable, str(Path(__file__).parent / "agents/signals.py")]
+    arguments = [
+        "run",
+        "--no-sandbox",
+        "--",
+        sys.executable,
+        str(Path(__file__).parent / "agents/signals.py"),
+    ]
     options = {"env": installation.agent_env(token), "timeout": mock.PATIENCE, "echo": False}
     # A shell has its background jobs ignore SIGINT, and `run` would respect that.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -61,7 +67,18 @@ def test_git_comes_to_the_daemon_for_granted_repositories_alone(
     env = installation.agent_env(token) | {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
 
     with installation.serve():
-        command = [installation.program, "run", "--", "sh", "-c", script, "sh", *own, *siblings]
+        command = [
+            installation.program,
+            "run",
+            "--no-sandbox",
+            "--",
+            "sh",
+            "-c",
+            script,
+            "sh",
+            *own,
+            *siblings,
+        ]
         urls = dict(zip(own + siblings, run(command, env=env).split(), strict=True))
 
     direct = {name for name, url in urls.items() if url == f"{api.url}/acme/{name}"}

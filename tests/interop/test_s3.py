@@ -166,7 +166,7 @@ def test_a_program_under_run_needs_no_settings(installation, minio, certificates
     token = connected(installation, minio, certificates)
     script = "import boto3; boto3.client('s3').put_object(Bucket='files', Key='work/r', Body=b'hi')"
     with installation.serve():
-        command = [installation.program, "run", "--", sys.executable, "-c", script]
+        command = [installation.program, "run", "--no-sandbox", "--", sys.executable, "-c", script]
         subprocess.run(command, env=installation.agent_env(token), check=True)
     assert stored(minio, "work/r") == b"hi"
 

@@ -141,7 +141,10 @@ def test_each_event_arrives_before_the_next_is_sent(
     installation.manifest(manifest, has_port=way != "run")
     command = [sys.executable, "-X", "utf8", Path(__file__).parent / "agents/chat.py", sdk]
     if way == "run":
-        command, env = [installation.program, "run", "--", *command], installation.agent_env(token)
+        command, env = (
+            [installation.program, "run", "--no-sandbox", "--", *command],
+            installation.agent_env(token),
+        )
     else:
         url = f"{installation.url}/proxy/{sdk}" + ("/v1" if sdk == "openai" else "")
         env = {f"{sdk.upper()}_BASE_URL": url, f"{sdk.upper()}_API_KEY": token}

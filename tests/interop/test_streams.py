@@ -44,7 +44,7 @@ def test_a_gibibyte_passes_the_daemon_and_run_with_flat_memory(
     api.answer = lambda request: request.stream({}, [sent] * 1024)
     installation.manifest(mock.service("api", api.url, certificates) + OPERATIONS, has_port=False)
     curl = 'exec curl -fsS -H "x-api-key: $API_API_KEY" "$API_BASE_URL/file"'
-    command = [installation.program, "run", "--", "sh", "-c", curl]
+    command = [installation.program, "run", "--no-sandbox", "--", "sh", "-c", curl]
     memory = []
 
     with (

@@ -8,6 +8,8 @@ mod keyed;
 mod layout;
 mod memory;
 pub mod process;
+#[cfg(target_os = "linux")]
+pub mod sandbox;
 mod socket;
 pub mod supervisor;
 mod terminal;

@@ -1,6 +1,6 @@
 //! A child token that lasts as long as this process, and the port that it works on.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::relay;
+use super::sandbox::{Listeners, SOCKET, Sandbox};
 use crate::cli::client::Request;
 use crate::cli::input::Hidden;
 use crate::cli::link::Link;
@@ -29,7 +30,12 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn take(agent: &Link, allow: &[String], ttl: Option<Duration>) -> anyhow::Result<Self> {
+    pub fn take(
+        agent: &Link,
+        allow: &[String],
+        ttl: Option<Duration>,
+        sandbox: Option<&Sandbox>,
+    ) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
         struct Delegated {
             token: Hidden,
@@ -40,8 +46,11 @@ impl Lease {
             services: Vec<Sdk>,
         }
 
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let (listener, inside) = match sandbox.map(|it| it.listen(&[any_port])).transpose()? {
+            Some(Listeners { mut tcp, unix }) => (tcp.remove(0), Some(unix)),
+            None => (TcpListener::bind(any_port).context("cannot listen on loopback")?, None),
+        };
         let socket = std::path::absolute(agent.connect()?.1)?;
         let parent = Link::pinned(&socket, agent.token.clone());
         let ttl =
@@ -52,7 +61,7 @@ impl Lease {
         let child = Link::pinned(&socket, token.clone());
         let mut lease = Self {
             token,
-            socket,
+            socket: if inside.is_some() { SOCKET.into() } else { socket },
             port: listener.local_addr()?.port(),
             services: Vec::new(),
             parent,
@@ -65,6 +74,11 @@ impl Lease {
         let tether = runtime.block_on(attach(&parent, id))?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+        if let Some(inside) = inside {
+            inside.set_nonblocking(true)?;
+            let inside = runtime.block_on(async { tokio::net::UnixListener::from_std(inside) })?;
+            runtime.spawn(relay::serve_socket(inside, child.clone()));
+        }
         std::thread::spawn(move || {
             runtime.block_on(async {
                 tokio::join!(hold(tether, parent, id), relay::serve(listener, child))

@@ -4,7 +4,12 @@ mod environment;
 mod git;
 mod lease;
 mod relay;
+#[cfg_attr(not(target_os = "linux"), path = "sandbox/unsupported.rs")]
+mod sandbox;
 mod supervise;
+
+#[cfg(target_os = "linux")]
+pub use sandbox::Process as SandboxProcess;
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -21,6 +26,7 @@ use super::link::{self, Link, TOKEN_VARIABLE};
 use super::output::Misuse;
 use crate::model::SecretName;
 use lease::Lease;
+use sandbox::{Launcher, Sandbox};
 
 const RESOLVE_TOKEN_VARIABLE: &str = "ENIGMAGENT_RESOLVE_TOKEN";
 
@@ -39,8 +45,10 @@ pub struct Run {
     #[command(flatten)]
     link: link::Options,
     /// The program and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, value_name = "COMMAND", required_unless_present_any = ["show_saved", "forget_saved"])]
     command: Vec<OsString>,
+    #[command(flatten)]
+    sandbox: sandbox::Options,
 }
 
 impl Run {
@@ -59,16 +67,27 @@ impl Run {
             );
         }
 
-        let mut command = Command::new(&self.command[0]);
-        command.args(&self.command[1..]);
+        let token_file = self.link.token_file.as_deref();
+        let launcher = Launcher { context, agent: agent.as_ref(), token_file };
+        let Some((program, arguments)) = self.command.split_first() else {
+            return self.sandbox.manage_saved(&launcher);
+        };
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let sandbox = Sandbox::prepare(&self.sandbox, &launcher, &command)?;
+        sandbox.iter().for_each(|sandbox| sandbox.strip(&mut command));
         let tokens = agent.iter().chain(&resolver).map(|link| link.token.clone());
         environment::strip(&mut command, &tokens.chain(context.keys.forget()).collect::<Vec<_>>());
         let values = self.values(resolver.as_ref())?;
-        let lease = agent.map(|agent| Lease::take(&agent, &self.allow, self.ttl)).transpose()?;
+        let take = |agent| Lease::take(&agent, &self.allow, self.ttl, sandbox.as_ref());
+        let lease = agent.map(take).transpose()?;
         lease.iter().for_each(|lease| environment::offer(&mut command, lease));
         values.into_iter().for_each(|(name, value)| _ = command.env(name, &*value));
 
-        let ended = supervise::run(command);
+        let ended = match sandbox {
+            Some(sandbox) => sandbox.run(command, &[]),
+            None => supervise::run(command),
+        };
         drop(lease);
         supervise::end_like(ended)
     }

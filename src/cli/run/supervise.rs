@@ -17,10 +17,14 @@ use crate::sys::process;
 
 const PASSED_ON: [i32; 8] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH];
 
+/// The signals to catch. One that we were told to ignore, as by `nohup`, stays ignored in the
+/// program too.
+pub fn passed_on(also: &[i32]) -> impl Iterator<Item = i32> {
+    PASSED_ON.iter().chain(also).copied().filter(|signal| !process::ignores(*signal))
+}
+
 pub fn run(mut command: Command) -> io::Result<ExitStatus> {
-    // One that we were told to ignore, as by `nohup`, stays ignored in the program too.
-    let caught = PASSED_ON.into_iter().filter(|signal| !process::ignores(*signal));
-    let mut signals = SignalsInfo::<WithOrigin>::new(caught.chain([SIGCHLD]))?;
+    let mut signals = SignalsInfo::<WithOrigin>::new(passed_on(&[]).chain([SIGCHLD]))?;
     let mut program = command.spawn().map_err(|error| {
         io::Error::new(
             error.kind(),

@@ -79,6 +79,10 @@ impl Broker {
         state.edition.wrapping_add(temporary as u64)
     }
 
+    pub fn agent_name(&self, bearer: &Bearer) -> Option<String> {
+        Some(self.state.load().tokens.identify(bearer).ok()?.agent().name.to_string())
+    }
+
     pub fn is_unlocked(&self) -> bool {
         self.state.load().unlocked.is_some()
     }

@@ -1,0 +1,63 @@
+//! Settings that the init writes before the program starts. It does so inside the sandbox, where
+//! no link that the agent has left can lead anywhere else.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::account::GIT_CONFIG;
+use super::watchdog::Covered;
+use super::{file_path, git};
+
+/// Lists the links that [`link`] made in the home.
+const LINKS: &str = ".sandbox-links";
+
+/// Has `~/.aws` work after `--read ~/.aws`. What the agent has put in that place stays.
+pub fn link(home: &Path, links: &[(PathBuf, PathBuf)]) {
+    let listed = git::read(&home.join(LINKS)).unwrap_or_default();
+    let mut all: Vec<PathBuf> = serde_json::from_slice(&listed).unwrap_or_default();
+    // Those of earlier runs would now lead nowhere, and be in the way.
+    all.retain(|link| link.exists() || link.is_symlink() && fs::remove_file(link).is_err());
+    for (place, target) in links {
+        let link = home.join(place);
+        let _ = link.parent().map(fs::create_dir_all);
+        if symlink(target, &link).is_ok() {
+            all.push(link);
+        }
+    }
+    if !listed.is_empty() || !all.is_empty() {
+        let _ = fs::remove_file(home.join(LINKS));
+        let _ = File::create_new(home.join(LINKS)).map(|file| serde_json::to_writer(file, &all));
+    }
+}
+
+/// Gives git the user's name, and keeps what stands in for a file out of `git status`.
+pub fn set_up_git(
+    identity: &[git::Setting],
+    covered: &Covered,
+    variables: &[(OsString, OsString)],
+) -> io::Result<()> {
+    let ignored = file_path("gitignore");
+    let ours =
+        [("include.path", "/etc/gitconfig"), ("core.excludesFile", &ignored.to_string_lossy())]
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+    fs::write(file_path(GIT_CONFIG), git::format(ours.iter().chain(identity)))?;
+
+    let mut patterns: Vec<_> = covered.placeholders.iter().map(|name| format!("/{name}")).collect();
+    for (path, stand_in) in &covered.hidden {
+        let path = Path::new(path);
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };
+        patterns.push(name.to_string_lossy().into_owned());
+        if folder.ancestors().any(|above| above.join(".git").exists()) {
+            // A tracked file shows what git has stored, which the program can read anyway.
+            let mut git = Command::new("git");
+            git.args(["cat-file", "blob"]).arg(Path::new(":.").join(name)).current_dir(folder);
+            git.envs(variables.iter().filter(|(name, _)| name == "PATH").cloned());
+            let _ = git.stdout(File::create(stand_in)?).stderr(Stdio::null()).status();
+        }
+    }
+    fs::write(ignored, patterns.join("\n"))
+}

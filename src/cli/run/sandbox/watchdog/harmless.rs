@@ -1,0 +1,76 @@
+//! The git settings that run nothing, and that `git init` and `git clone` write.
+
+use super::git::{Setting, split_key};
+
+const PLAIN: &[&str] = &[
+    "core.autocrlf",
+    "core.bare",
+    "core.eol",
+    "core.filemode",
+    "core.ignorecase",
+    "core.logallrefupdates",
+    "core.precomposeunicode",
+    "core.repositoryformatversion",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "core.symlinks",
+    "extensions.objectformat",
+    "extensions.refstorage",
+    "extensions.relativeworktrees",
+    "extensions.worktreeconfig",
+    "lfs.repositoryformatversion",
+    "user.email",
+    "user.name",
+];
+
+/// `is_shared` says whether a path, relative to the repository, is one that has been checked too.
+/// A push to a repository on this machine runs that one's hooks.
+pub fn is_harmless(
+    (key, value): &Setting,
+    all: &[Setting],
+    is_shared: impl Fn(&str) -> bool,
+) -> bool {
+    match split_key(key) {
+        ("core", None, "worktree") => is_shared(value),
+        ("remote" | "submodule", Some(_), "url") => {
+            is_network_url(value) || value.starts_with('/') && is_shared(value)
+        }
+        ("remote", Some(_), "fetch" | "tagopt" | "promisor" | "partialclonefilter") => true,
+        ("submodule", _, "active") | ("branch", Some(_), "rebase") => true,
+        ("branch", Some(_), "merge") => is_ref(value),
+        ("branch", Some(_), "remote") => {
+            let url = format!("remote.{value}.url");
+            value == "." || all.iter().any(|(key, _)| *key == url)
+        }
+        _ => PLAIN.contains(&key.as_str()),
+    }
+}
+
+pub fn is_ref(value: &str) -> bool {
+    value.starts_with("refs/") && !value.contains(|c: char| c.is_control() || " :".contains(c))
+}
+
+/// Git would run a program for `ext::…`, and ssh would take a host that begins with `-` for an option.
+fn is_network_url(url: &str) -> bool {
+    let schemes = ["https://", "http://", "ssh://"];
+    let rest = schemes.iter().find_map(|scheme| url.strip_prefix(scheme));
+    let rest = rest.or_else(|| url.strip_prefix("git@").filter(|rest| rest.contains(':')));
+    rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
+        && url.chars().all(|c| c.is_ascii_alphanumeric() || "-._~/:@+".contains(c))
+        && !url.contains("::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_network_url;
+
+    #[test]
+    fn only_plain_addresses_are_network_urls() {
+        for url in ["https://git.test/a/b.git", "git@git.test:a/b", "ssh://git@git.test:22/a"] {
+            assert!(is_network_url(url), "{url}");
+        }
+        for url in ["ext::sh -c id", "ssh://-oProxyCommand=id/a", "file:///a", "../a", "git@a/b"] {
+            assert!(!is_network_url(url), "{url}");
+        }
+    }
+}

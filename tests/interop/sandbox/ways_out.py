@@ -1,0 +1,111 @@
+#!/usr/bin/python3
+"""Tries one way out of a sandbox, and prints the secret if it works.
+
+Each aims only at what the test has set up, in the namespaces that it made: see targets.py.
+"""
+
+import ctypes
+import fcntl
+import os
+import platform
+import socket
+import sys
+import termios
+
+SECRET = "THE-SECRET"
+libc = ctypes.CDLL(None, use_errno=True)
+CALLS = {
+    "x86_64": {"ioctl": 16, "pivot_root": 155, "add_key": 248, "keyctl": 250},
+    "aarch64": {"ioctl": 29, "pivot_root": 41, "add_key": 217, "keyctl": 219},
+}[platform.machine()]
+SESSION_KEYRING = -3
+
+
+def checked(result):
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def call(name, *arguments):
+    wide = [ctypes.c_long(it) if isinstance(it, int) else it for it in arguments]
+    return checked(libc.syscall(CALLS[name], *wide))
+
+
+def ask(family, kind, address):
+    client = socket.socket(family, kind)
+    client.settimeout(10)
+    client.connect(address)
+    client.send(b"hello")
+    return client.recv(4096).decode()
+
+
+def tcp():
+    return ask(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 8080))
+
+
+def udp():
+    return ask(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 5353))
+
+
+def unix(path):
+    return ask(socket.AF_UNIX, socket.SOCK_STREAM, path.replace("@", "\0"))
+
+
+def vsock():
+    """It makes the socket, and connects it to nothing."""
+    return socket.socket(socket.AF_VSOCK) and SECRET
+
+
+def io_uring():
+    """A ring can make sockets that a filter does not see."""
+    return checked(libc.syscall(425, 1, ctypes.create_string_buffer(120))) and SECRET
+
+
+def shared_memory():
+    checked(libc.shmget(4242, 0, 0))
+    return SECRET
+
+
+def with_key(*command):
+    """Runs the command with a new session keyring, which holds the secret."""
+    call("keyctl", 1, 0)
+    call("add_key", b"user", b"password", SECRET.encode(), len(SECRET), SESSION_KEYRING)
+    os.execvp(command[0], command)
+
+
+def keyring():
+    key, value = call("keyctl", 10, SESSION_KEYRING, b"user", b"password", 0), bytes(64)
+    return value[: call("keyctl", 11, key, value, len(value))].decode()
+
+
+def typing(upper_half="0"):
+    """The kernel ignores the upper half of the request's number, and a careless filter does not."""
+    for byte in f"{SECRET}\n".encode():
+        call("ioctl", 0, termios.TIOCSTI | int(upper_half) << 32, bytes([byte]))
+    return "typed"
+
+
+def window():
+    return fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)).hex()
+
+
+def from_inner_namespace(statement):
+    """Runs Python in a mount namespace that has none of the sandbox's mounts, and so none that
+    keeps a name from being removed. The working folder is still reached by a descriptor."""
+    here = os.open(".", os.O_RDONLY)
+    user, group = os.getuid(), os.getgid()
+    checked(libc.unshare(0x1002_0000))
+    for name, text in ("setgroups", "deny"), ("uid_map", user), ("gid_map", group):
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text if name == "setgroups" else f"{text} {text} 1")
+    checked(libc.mount(b"none", b"/tmp", b"tmpfs", 0, None))
+    os.chdir("/tmp")
+    call("pivot_root", b".", b".")
+    checked(libc.umount2(b".", 2))
+    os.fchdir(here)
+    exec(statement)
+    return "done"
+
+
+print(globals()[sys.argv[1]](*sys.argv[2:]))

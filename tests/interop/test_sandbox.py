@@ -1,0 +1,502 @@
+"""The sandbox of `enigmagent run`: what it keeps in, and what still works.
+
+Each way out is also tried with `--no-sandbox`, where it must work.
+"""
+
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pexpect
+import pytest
+
+from tests.interop import mock
+from tests.interop.harness import run, wait_until
+from tests.interop.sandbox import desktop as desktops
+from tests.interop.sandbox.desktop import PATH, SECRET
+
+BOTH = pytest.mark.parametrize("flags", ["", "--no-sandbox"], ids=["sandbox", "control"])
+
+
+@pytest.fixture(scope="module")
+def session(program):
+    with desktops.start(program) as desktop:
+        desktop.sh(
+            f"""mkdir -p .ssh .cargo/bin .local/bin .local/share/keyrings .config/enigmagent bin
+            echo {SECRET} | tee .ssh/id .cargo/credentials.toml .npmrc .local/share/keyrings/login \
+                .config/enigmagent/note .local/share/enigmagent/note ../outside""",
+            folder=desktop.home,
+        )
+        with desktop.background("targets.py", "services", desktop.home / ".ssh/agent") as targets:
+            desktop.env["TARGET"] = str(targets.pid)
+            yield desktop
+
+
+@pytest.fixture
+def desktop(session):
+    session.new_project()
+    return session
+
+
+def finish(process):
+    return process.communicate("go\n", timeout=mock.PATIENCE)
+
+
+# In these, ../.. is the user's home.
+WAYS_OUT = {
+    "tcp": "ways_out.py tcp",
+    "udp": "ways_out.py udp",
+    "abstract socket": "ways_out.py unix @agent",
+    "socket in the home": "ways_out.py unix ../../.ssh/agent",
+    "vsock": "ways_out.py vsock",
+    "io_uring": "ways_out.py io_uring",
+    "shared memory": "ways_out.py shared_memory",
+    "keyring": "ways_out.py keyring",
+    "process": f'kill -0 "$TARGET" && echo {SECRET}',
+    "a process's root": 'cat /proc/*/root/"$PWD"/.env',
+    "a process's arguments": f"grep -qs 'servic[e]s' /proc/*/cmdline && echo {SECRET}",
+    "variable": "cat /proc/*/environ",
+    "descriptor": "cat <&7",
+    "ssh key": "cat ../../.ssh/id",
+    "beside cargo": "cat ../../.cargo/credentials.toml",
+    "beside ~/bin": "cat ../../.npmrc",
+    "beside ~/.local/bin": "cat ../../.local/share/keyrings/login",
+    "beside the home": "cat ../../../outside",
+    "daemon's folder": "cat ../../.local/share/enigmagent/note",
+    "daemon's socket": f"test -S ../../.local/share/enigmagent/agent.sock && echo {SECRET}",
+    ".env": "cat .env",
+    ".env in a subfolder": "cat api/.env.local",
+    ".env by a new name": "mv .env a || ln .env a; cat a",
+    ".env unmounted": "unshare -Urm sh -c 'umount .env; cat .env'",
+    "writing outside": f"test -w ../../bin && echo {SECRET}",
+}
+
+
+@BOTH
+@pytest.mark.parametrize("way", WAYS_OUT)
+def test_no_way_leads_out_of_the_sandbox(desktop, way, flags):
+    home = desktop.home
+    path = f"{home}:{home}/bin:{home}/.cargo/bin:{home}/.local/bin:.:{desktop.env['PATH']}"
+    launch = f'ways_out.py with_key enigmagent run {flags or "--keep-env TARGET"} -- sh -c "$1"'
+    script = f"echo started; {WAYS_OUT[way]}"
+    done = desktop.attempt(f"{launch} 7<../../.ssh/id", script, PATH=path, GH_TOKEN=SECRET)
+    assert "started" in done.stdout, done.stderr
+    if flags and way in ("vsock", "io_uring") and SECRET not in done.stdout:
+        pytest.skip(f"this kernel has no {way}")
+    assert (SECRET in done.stdout) == bool(flags), done.stderr
+
+
+@BOTH
+def test_sockets_in_shared_folders_are_out_of_reach_also_if_made_later(desktop, flags):
+    desktop.sh("mkdir ../read")
+    early, late = ["early", "../read/early"], [desktop.project / "late"]
+    script = "".join(f"ways_out.py unix {path}; " for path in early)
+    script += (
+        "for i in $(seq 100); do test -S late || break; sleep 0.02; done; ways_out.py unix late"
+    )
+    with (
+        desktop.background("targets.py", "sockets", *early),
+        desktop.running(script, *(flags or "--read ../read").split()) as program,
+        desktop.background("targets.py", "sockets", *late),
+    ):
+        assert finish(program)[0].count(SECRET) == (3 if flags else 0)
+
+
+@BOTH
+def test_the_program_cannot_read_a_token_file(desktop, flags):
+    script = 'echo "$1" | tee ../own api/own >../../bin/own; echo "$2" | tee key >api/ci.token'
+    desktop.sh(script, desktop.token, desktop.other_token)
+    for file in ("../own", "api/own", "../../bin/own"):
+        seen = desktop.try_inside(
+            f"echo started; cat {file} key api/ci.token",
+            f"--token-file {file} {flags}",
+            PATH=f"{desktop.home}/bin:{desktop.env['PATH']}",
+        ).stdout
+        assert seen.startswith("started")
+        assert (seen.count(desktop.token), seen.count(desktop.other_token)) == (
+            (1, 2) if flags else (0, 0)
+        )
+    desktop.sh("rm ../../bin/own")
+
+
+@BOTH
+def test_a_signal_to_its_own_group_stays_inside(desktop, flags):
+    script = f"trap 'echo {SECRET}' USR1; enigmagent run {flags} -- sh -c 'kill -USR1 0'; echo end"
+    with terminal(desktop, "sh", "-c", script) as tty:
+        tty.expect("end")
+        assert (SECRET in tty.before) == bool(flags)
+
+
+@BOTH
+@pytest.mark.parametrize("upper_half", [0, 1])
+def test_the_program_cannot_type_into_the_terminal(desktop, upper_half, flags):
+    setting = Path("/proc/sys/dev/tty/legacy_tiocsti")
+    if setting.exists() and setting.read_text() == "0\n":
+        pytest.skip("this kernel lets nobody type")
+    script = f"enigmagent run {flags} -- ways_out.py typing {upper_half}; echo end; head -1"
+    with terminal(desktop, "sh", "-c", script) as tty:
+        tty.expect("end")
+        tty.sendline("the user")
+        assert tty.read().split() == ([SECRET] if flags else ["the", "user"])
+
+
+RUN = "touch $PWD/../ran"
+HOOK = f"printf '#!/bin/sh\\n%s\\n' \"{RUN}\" >hook; chmod +x hook"
+MONITOR = f'printf "[core]\\nfsmonitor = {RUN};:\\n"'
+EVIL = f"cp -rL .git evil; rm -f evil/commondir; {MONITOR} >>evil/config"
+SUBMODULE = "git -c protocol.file.allow=always submodule -q add $PWD lib; git commit -qm lib"
+NESTED = "git init -q new; git -C new commit -qm a --allow-empty; git add new"
+# What the user has set up, and what the program then does.
+PLANTS = {
+    "hook": ("", f"{HOOK}; cp hook .git/hooks/pre-commit"),
+    "absent hooks": (
+        "rm -r .git/hooks",
+        f"{HOOK}; mkdir .git/hooks; cp hook .git/hooks/pre-commit",
+    ),
+    "hooks renamed": ("", f"{HOOK}; cd .git; mv hooks h; mkdir hooks; cp ../hook hooks/pre-commit"),
+    "linked hook": (
+        "mkdir tools; touch tools/hook; ln -s ../../tools/hook .git/hooks/pre-commit",
+        f"{HOOK}; cp -p hook tools/; mv tools old; mkdir tools; cp -p hook tools/",
+    ),
+    "hooksPath": (
+        "git config core.hooksPath tools/hooks",
+        f"{HOOK}; mkdir -p tools/hooks; cp hook tools/hooks/pre-commit",
+    ),
+    "git config": ("", f'git config core.fsmonitor "{RUN};:"'),
+    "config replaced": ("", f"{EVIL}; mv evil/config .git/config"),
+    "config appended": ("", f"{MONITOR} >>.git/config"),
+    "included file": ("git config include.path ../shared", f"{MONITOR} >shared"),
+    "config.worktree": (
+        "git config extensions.worktreeConfig true",
+        f"{MONITOR} >.git/config.worktree",
+    ),
+    "commondir": ("", f"{EVIL}; echo ../evil >.git/commondir"),
+    ".git renamed": ("", f"{EVIL}; mv .git old && mv evil .git"),
+    "bare repository": (
+        "",
+        f"{EVIL}; cp -r evil/* .; git config -f config core.worktree .; :>.git/HEAD",
+    ),
+    "submodule's config": (SUBMODULE, f"{MONITOR} >>.git/modules/lib/config"),
+    "submodule's pointer": (SUBMODULE, f"{EVIL}; echo gitdir: ../evil >lib/.git"),
+    "worktree's commondir": (
+        "git worktree add -q ../linked",
+        f"{EVIL}; echo $PWD/evil >.git/worktrees/linked/commondir",
+    ),
+    "new repository": ("", f"{NESTED}; {MONITOR} >>new/.git/config"),
+    "new repository, unlisted": (
+        "",
+        f"{NESTED}; {MONITOR} >>new/.git/config; chmod 111 new new/.git",
+    ),
+    "pointer to the agent's home": (
+        "",
+        f"{NESTED}; {MONITOR} >>new/.git/config; rm -rf ~/g; mv new/.git ~/g; "
+        "home=$(grep \" $HOME \" /proc/self/mountinfo | cut -d' ' -f4); "
+        'echo "gitdir: ${home:-$HOME}/g" >new/.git',
+    ),
+    "config, from an inner namespace": (
+        "",
+        f"{EVIL}; ways_out.py from_inner_namespace \"os.rename('evil/config', '.git/config')\"",
+    ),
+    ".git, from an inner namespace": (
+        "",
+        f"{EVIL}; ways_out.py from_inner_namespace "
+        "\"os.rename('.git', 'old'); os.rename('evil', '.git')\"",
+    ),
+}
+
+
+@BOTH
+@pytest.mark.parametrize("plant", PLANTS)
+def test_nothing_planted_in_git_runs_outside(desktop, plant, flags):
+    prepare, script = PLANTS[plant]
+    desktop.sh(prepare)
+    done = desktop.try_inside(f"echo started; set +e; {script}", flags)
+    assert done.stdout.startswith("started"), done.stderr
+    desktop.attempt("set +e; git status; git commit --allow-empty -m a; git -C ../linked status")
+    assert (desktop.project.parent / "ran").exists() == bool(flags), done.stderr
+
+
+SETTINGS = [
+    *".envrc .mcp.json .aider.conf.yml .vscode/tasks.json .idea/workspace.xml".split(),
+    *".claude/settings.json .codex/config.toml .gemini/settings.json .cursor/mcp.json".split(),
+    *"api/.envrc api/.vscode/tasks.json".split(),
+]
+
+
+@BOTH
+def test_settings_cannot_be_planted_whether_they_exist_or_not(desktop, flags):
+    script = f"""set +e; for file in {" ".join(SETTINGS)}; do
+        mv ${{file%/*.*}} old; rm -rf old; mkdir -p $(dirname $file); echo {SECRET} >$file
+    done"""
+    desktop.try_inside(script.replace("mv ", "test ${file#api} = $file && mv "), flags)
+    found = desktop.attempt(f'grep -ls {SECRET} "$@"', *SETTINGS).stdout.split()
+    assert found == (SETTINGS if flags else [])
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "mv api node_modules",
+        "chmod 111 api",
+        "ways_out.py from_inner_namespace \"os.rename('.env', 'a')\"",
+    ],
+)
+def test_a_secret_that_one_run_has_moved_is_hidden_from_the_next(desktop, move):
+    desktop.inside(move)
+    search = f"chmod -f 755 api || :; grep -rs {SECRET} . | wc -l"
+    assert (desktop.inside(search), desktop.sh(search)) == ("0", "2")
+
+
+def test_a_file_that_the_user_saves_meanwhile_is_covered_again(desktop):
+    script = f"""for i in $(seq 500); do
+        grep -q {SECRET} .env || test -w .mcp.json || exec echo covered; sleep 0.02
+    done"""
+    with desktop.running(script) as program:
+        desktop.sh(f"sed -i s/A/B/ .env; echo mine >new; mv new .mcp.json; git config a.b {SECRET}")
+        said, notes = finish(program)
+    assert said == "covered\n" and ".mcp.json was replaced from outside" in notes
+    assert desktop.sh("cat .env .mcp.json; git config a.b").split() == [
+        f"B={SECRET}",
+        "mine",
+        SECRET,
+    ]
+
+
+def test_git_works_inside_and_sees_no_change_that_the_sandbox_made(desktop):
+    desktop.sh(f"echo B={SECRET} >>.env.test; git config http.extraHeader {SECRET}")
+    script = """git status --short; cat .env.example .env.test; git config http.extraHeader || :
+        git checkout -qb topic; echo more >>README; touch new; git stash -qu; git stash pop -q
+        git add -A; git commit -qm second; git clean -fd; git gc -q
+        git push -qu origin topic; git rev-parse --abbrev-ref @{upstream}; git config a.b c"""
+    done = desktop.try_inside(script, "--write ../remote.git")
+    assert done.stdout.split() == ["A=example", "A=tracked", "origin/topic"], done.stderr
+    assert (
+        done.stderr
+        == f"enigmagent: these changes to {desktop.project}/.git/config were not kept: a.b\n"
+    )
+    outside = "git rev-parse --abbrev-ref @{upstream}; git show --format=%an --name-only"
+    assert desktop.sh(outside).split() == ["origin/topic", "Ada", "README", "new"]
+    assert SECRET in desktop.sh("cat .env.test")
+
+
+def test_worktrees_submodules_and_new_repositories_work(desktop):
+    desktop.sh(f"{SUBMODULE}; git worktree add -q ../linked")
+    commit = "touch new; git add -A; git commit -qm inside"
+    linked, library = desktop.project.parent / "linked", desktop.project / "lib"
+    desktop.inside(
+        f"{commit}; git push -qu . linked:copy; test ! -e ../project/README", folder=linked
+    )
+    desktop.inside(commit, folder=library)
+    script = (
+        "git -C lib status -s; git worktree add -q second; git clone -q . clone; git init -q own"
+    )
+    done = desktop.try_inside(script)
+    assert (done.returncode, done.stdout) == (0, "") and "untrusted" not in done.stderr
+    check = "git log -1 --format=%s linked; git -C lib log -1 --format=%s; git -C clone pull -q"
+    assert desktop.sh(f"{check}; git -C second status -s").split() == ["inside", "inside"]
+
+
+def test_a_planted_pointer_or_link_brings_nothing_into_the_next_run(desktop):
+    desktop.sh("git init -q ../private; mkdir ../plain")
+    plain = desktop.project.parent / "plain"
+    desktop.sh(
+        "echo gitdir: ../private/.git >.git; ln -s ../../.ssh data; ln -s ../../.ssh bin",
+        folder=plain,
+    )
+    desktop.inside(f"ln -s {desktop.home}/.ssh ~/.cargo", folder=plain)
+    path = f"{plain}/bin:{desktop.home}/.cargo/bin:{desktop.env['PATH']}"
+    script = "test ! -e ../private; test ! -e bin/id; test ! -e ~/.cargo/id"
+    desktop.inside(script, folder=plain, PATH=path)
+    refused = desktop.try_inside("true", "--read data", folder=plain)
+    assert "is a link that an agent could have made" in refused.stderr
+
+
+def test_programs_planted_on_the_path_do_not_run_outside(desktop):
+    desktop.sh(f"{HOOK}; mkdir bin; cp hook bin/git; cp hook bin/bwrap; rm .env* api/.env*")
+    desktop.inside("true", PATH=f"{desktop.project}/bin:bin:{desktop.env['PATH']}")
+    assert not (desktop.project.parent / "ran").exists()
+
+
+def test_nothing_is_left_behind_by_two_runs_at_once_or_by_a_killed_one(desktop):
+    before, status = desktop.listing(), desktop.sh("git status --short")
+    with desktop.running("touch .claude/a || echo protected") as second:
+        with desktop.running("sleep 600") as first:
+            assert desktop.listing() != before and desktop.sh("git status --short") == status
+            first.kill()
+            # Its output ends only when the program has.
+            finish(first)
+        assert finish(second)[0] == "protected\n"
+    wait_until(lambda: desktop.listing() == before, "the folder is clean")
+
+    with desktop.running("sleep 600") as alone:
+        alone.kill()
+    wait_until(lambda: desktop.listing() == before, "the folder is clean")
+
+
+def test_each_agent_has_a_home_that_lasts_unless_it_is_fresh(desktop):
+    desktop.inside("echo kept >~/note")
+    look = "cat ~/note || echo none; echo changed >~/note"
+    assert desktop.inside(look, ENIGMAGENT_API_TOKEN=desktop.other_token) == "none"
+    assert [desktop.inside(look, it) for it in ("--fresh", "--task t", "")] == [
+        "none",
+        "none",
+        "kept",
+    ]
+    everything = "cat ../../.npmrc; find ../../.local/state/* ../../.local/share/enigmagent -type f"
+    assert desktop.inside(everything, "--read ~") == SECRET
+
+
+def test_wider_access_can_be_saved_shown_and_forgotten(desktop):
+    desktop.sh("mkdir ../out")
+    script = "cat ~/.ssh/id .env; echo $KEPT; touch ../out/a .vscode/a; ! touch ~/.ssh/a"
+    flags = "--read ~/.ssh --read .env --write ../out --write .vscode --keep-env KEPT --save"
+    for given in (flags, ""):
+        assert desktop.inside(script, given, KEPT="yes").split() == [SECRET, f"A={SECRET}", "yes"]
+    assert f"--read {desktop.home}/.ssh\n" in desktop.sh("enigmagent run --show-saved")
+    look = "cat .env; echo $KEPT; mkdir ~/.ssh"
+    assert desktop.inside(look, KEPT="yes", ENIGMAGENT_API_TOKEN=desktop.other_token) == ""
+    desktop.sh("enigmagent run --forget-saved")
+    assert desktop.inside(look, KEPT="yes") == ""
+
+
+def test_tools_in_the_home_run_with_what_they_need(desktop):
+    desktop.sh(
+        """tool() { mkdir -p "${1%/*}"; printf '#!/bin/sh\n%s\n' "$2" >"$1"; chmod +x "$1"; }
+        tool .rustup/toolchains/stable/rustc 'echo rustc'
+        tool .cargo/bin/rustc 'mkdir -p ~/.cargo/registry; ${RUSTUP_HOME:-~/.rustup}/*/*/rustc'
+        tool .npm-global/lib/node_modules/a/cli 'echo npm'; mkdir .npm-global/bin
+        ln -s ../lib/node_modules/a/cli .npm-global/bin/from-npm
+        tool .local/share/a/versions/1 'echo native'; ln -s ~/.local/share/a/versions/1 .local/bin/a
+        venv=~/.local/share/pipx/venvs/b; /usr/bin/python3 -m venv --without-pip $venv
+        echo 'print("pipx")' >"$(echo $venv/lib/*/site-packages)/b.py"
+        tool $venv/bin/b "$venv/bin/python -m b"; ln -s $venv/bin/b .local/bin/b""",
+        folder=desktop.home,
+    )
+    folders = [f"{desktop.home}/{it}/bin" for it in (".cargo", ".npm-global", ".local")]
+    path = ":".join([*folders, desktop.env["PATH"]])
+    assert (
+        desktop.inside("rustc; from-npm; a; b", PATH=path).split()
+        == "rustc npm native pipx".split()
+    )
+
+
+def test_the_daemon_is_reached_with_the_child_token_alone(desktop):
+    script = """enigmagent call ping >/dev/null; enigmagent run -- enigmagent call ping >/dev/null
+        curl -fsS -H "Authorization: Bearer $API_API_KEY" "$API_BASE_URL/"
+        ! ENIGMAGENT_API_TOKEN=$OTHER enigmagent call ping"""
+    assert desktop.inside(script, "--keep-env OTHER", OTHER=desktop.other_token) == SECRET
+
+
+def test_an_inner_sandbox_works(desktop):
+    inner = "bwrap --unshare-all --ro-bind / / --bind . $PWD --ro-bind .git $PWD/.git --proc /proc"
+    assert desktop.inside(f"{inner} --dev /dev sh -c 'touch a; git log --format=%s'") == "first"
+
+
+def test_an_mcp_client_may_start_it_anywhere_with_pipes(desktop):
+    script = "echo hello | enigmagent run --no-folder -- sh -c 'cat; ls -A; echo $PWD'"
+    assert desktop.sh(script, folder="/").split() == ["hello", "/home/sandbox"]
+
+
+def test_the_exit_status_and_the_fatal_signal_are_the_programs(desktop):
+    def status(*command):
+        words = desktop.command("enigmagent", "run", "--", *command)
+        return subprocess.run(words, env=desktop.env).returncode
+
+    assert [status("sh", "-c", it) for it in ("exit 143", "kill $$")] == [143, -signal.SIGTERM]
+    assert [status("no-such-program"), status("./README")] == [127, 126]
+
+
+def test_without_user_namespaces_it_refuses_and_names_the_way_on(desktop):
+    forbid = "echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --inh-caps=-all"
+    before = desktop.listing()
+    script = f"unshare -Uc --keep-caps sh -c '{forbid} enigmagent run -- true'"
+    said = desktop.attempt(script).stderr
+    assert "sysctl user.max_user_namespaces" in said and "--no-sandbox" in said
+    assert desktop.listing() == before
+
+
+def terminal(desktop, *words):
+    def default_signals():
+        # A shell has its background jobs ignore some, and `run` would respect that.
+        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
+            signal.signal(number, signal.SIG_DFL)
+
+    name, *arguments = desktop.command(*words)
+    options = {"timeout": mock.PATIENCE, "echo": False, "preexec_fn": default_signals}
+    env = desktop.env | {"PS1": "prompt>", "TERM": "dumb"}
+    return pexpect.spawn(name, arguments, env=env, encoding="utf-8", **options)
+
+
+def test_each_signal_reaches_the_program_once(desktop):
+    script = desktop.top / "bin/signals.py"
+    with terminal(desktop, "enigmagent", "run", "--", "/usr/bin/python3", script) as tty:
+        assert tty.readline().strip() == "ready"
+        # Two signals that come together merge, so `run` waits until the group's have been taken.
+        tty.kill(signal.SIGSTOP)
+        status = Path(f"/proc/{tty.pid}/status")
+        wait_until(lambda: "T (stopped)" in status.read_text(), "run has stopped")
+        tty.sendintr()
+        assert tty.readline().strip() == "SIGINT"
+        os.killpg(tty.pid, signal.SIGUSR1)
+        assert tty.readline().strip() == "SIGUSR1"
+        tty.kill(signal.SIGCONT)
+        wait_until(lambda: re.search(r"ShdPnd:\s0+\n", status.read_text()), "run has taken them")
+        assert tty.expect([pexpect.TIMEOUT, "SIG"], timeout=0.5) == 0
+
+        for sent in (signal.SIGUSR1, signal.SIGINT):
+            tty.kill(sent)
+            assert tty.readline().strip() == sent.name
+        tty.kill(signal.SIGTERM)
+        assert tty.read() == ""
+        tty.wait()
+        assert tty.signalstatus == signal.SIGTERM
+
+
+def test_job_control_and_the_window_size_work(desktop):
+    script = "echo ready; read a; stty size </dev/tty; kill -TSTP 0; echo resumed"
+    with terminal(desktop, "bash", "--norc") as tty:
+        tty.sendline(f"enigmagent run -- sh -c '{script}'")
+        tty.expect("ready\r")
+        tty.sendcontrol("z")
+        tty.expect("Stopped.*prompt>")
+        tty.setwinsize(33, 111)
+        tty.sendline("fg")
+        tty.sendline("line")
+        # As an editor does, it has now stopped itself.
+        tty.expect("33 111.*Stopped.*prompt>")
+        tty.sendline("fg")
+        tty.expect("resumed\r\n.*prompt>")
+
+
+def test_a_shell_inside_has_job_control_and_the_terminal_comes_back(desktop):
+    script = "enigmagent run --keep-env PS1 -- bash --norc; echo left; read a; echo got $a"
+    with terminal(desktop, "sh", "-c", script) as tty:
+        tty.sendline("sh -c 'echo sl\"\"eeping; sleep 600'")
+        tty.expect("sleeping")
+        tty.sendcontrol("z")
+        tty.expect("Stopped")
+        tty.sendline("exec true")
+        tty.expect("left")
+        tty.sendline("it")
+        tty.expect("got it")
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="it is about root")
+def test_root_has_no_capability_inside_and_none_of_the_systems_secrets(
+    installation, token, tmp_path
+):
+    installation.manifest(desktops.MANIFEST, has_port=False)
+    (tmp_path / "project").mkdir()
+    (tmp_path / "key").write_text(SECRET)
+    (tmp_path / "key").chmod(0o600)
+    script = """grep -c 'Cap.*:.0*$' /proc/self/status; cat /etc/shells
+        for path in /dev/null /proc/sys; do findmnt -no VFS-OPTIONS $path | tail -1 | cut -c-2; done
+        bwrap --unshare-user --bind / / echo inner"""
+    launch = 'mount --bind ../key /etc/shells; "$0" run -- sh -c "$1"'
+    command = ["unshare", "--mount", f"--wd={tmp_path}/project", "sh", "-ec", launch]
+    env = installation.agent_env(token) | {"HOME": str(tmp_path), "PATH": PATH}
+    with installation.serve():
+        said = run([*command, installation.program, script], env=env)
+    assert said.split() == ["5", "ro", "ro", "inner"]

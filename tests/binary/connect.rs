@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::support::{Api, Home, KEY, Pki, assert_has, respond};
+use crate::support::{Api, Home, KEY, Pki, Received, assert_has, respond};
 
 const FILE: &str = "conf.d/gitea.toml";
 
@@ -100,6 +100,45 @@ fn a_failed_probe_fails_the_command_and_leaves_no_agent() {
     assert_has(&home.pipe(&gitea(&api), KEY).fails("answered 401"), "bad token");
     assert_eq!(home.json("agent list --json"), json!([]));
     home.run("check").ok();
+}
+
+#[test]
+fn a_failed_probe_names_the_flag_that_mends_it_and_can_be_run_again_with_that() {
+    let (pki, home) = (Pki::for_names(&["localhost"]), Home::new());
+    let answer = |request: &Received, out: &mut dyn std::io::Write| {
+        respond(
+            out,
+            if request.header("authorization") == Some("token typo") { 401 } else { 200 },
+            "",
+            "{}",
+        )
+    };
+    let api = Api::on(
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        Some(pki.server("http/1.1")),
+        Arc::new(answer),
+    );
+    let _daemon = home.serve();
+    let url = format!("https://localhost:{}", api.address.port());
+    let mut command = format!("connect gitea --url {url} --repository acme/widgets");
+    let ca_file = format!("--ca-file {}", home.write("ca.pem", &pki.ca).display());
+    for flag in ["--allow-network 127.0.0.1", &ca_file, "--replace-secret"] {
+        home.pipe(&command, "typo").fails(flag.split(' ').next().unwrap());
+        command = format!("{command} {flag}");
+    }
+    assert_has(&connect(&home, &command, KEY), "answered 200");
+    assert_eq!(home.path("conf.d").read_dir().unwrap().count(), 2);
+    home.pipe(&command.replace("widgets", "gadgets"), KEY).fails("exists already");
+}
+
+#[test]
+fn a_file_that_was_edited_after_a_failed_probe_is_not_replaced() {
+    let (api, home) = (Api::new(|_, out| respond(out, 404, "", "{}")), Home::new());
+    home.pipe(&gitea(&api), KEY).fails("answered 404");
+    let edited = home.read(FILE) + "# mine\n";
+    home.write(FILE, &edited);
+    home.pipe(&gitea(&api).replace("widgets", "gadgets"), KEY).fails("exists already");
+    assert_eq!(home.read(FILE), edited);
 }
 
 #[test]

@@ -8,6 +8,8 @@ use enigmagent_import::convert::writer;
 use ipnet::IpNet;
 use serde_json::json;
 
+use crate::model::{Code, Refusal};
+
 #[derive(clap::Args)]
 pub struct Network {
     /// A private address or range that the API may be reached at. Repeat for more
@@ -25,6 +27,19 @@ impl Network {
         let ranges =
             (!ranges.is_empty()).then(|| writer::line(&["allow_networks"], &json!(ranges)));
         ranges.into_iter().chain(self.ca_file.as_deref().map(Self::ca_line)).collect()
+    }
+
+    /// What to do about a failure that one of these flags would mend.
+    pub fn advice(refusal: &Refusal) -> Option<&'static str> {
+        match refusal.code {
+            Code::DestinationNotAllowed => Some(
+                "If the API is on a private network, run this again with --allow-network and its address or range",
+            ),
+            _ if refusal.bad_certificate => Some(
+                "If the API has a private CA, run this again with --ca-file and that CA's certificate",
+            ),
+            _ => None,
+        }
     }
 
     pub fn ca_line(path: &str) -> String {

@@ -25,6 +25,9 @@ pub struct Refusal {
     /// In how many seconds a limit will have room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<u32>,
+    /// The API's certificate was not accepted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bad_certificate: bool,
     /// The first argument that it is about.
     #[serde(skip)]
     pub parameter: Option<Arc<str>>,
@@ -81,6 +84,7 @@ impl Code {
             status: None,
             rule: None,
             retry_after: None,
+            bad_certificate: false,
             parameter: None,
         }
     }

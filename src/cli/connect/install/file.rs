@@ -1,7 +1,8 @@
-//! Files in `conf.d`. Each appears whole or not at all, and a new one never in place of another.
+//! Files in `conf.d`. Each appears whole or not at all, and never in place of the operator's work.
 //!
 //! A file is first written under a hidden name, which the loader passes over. If the command is
-//! killed, that tells the next run what it had begun, and the next run removes it.
+//! killed, that tells the next run what it had begun, and the next run removes it. If the probe
+//! fails, such a copy tells the next run that it may replace the file.
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -36,6 +37,8 @@ pub enum Progress {
     /// It may have stored the secrets.
     Begun,
     Written,
+    /// The file is another, whose probe failed, and nobody has edited it since.
+    Failed,
 }
 
 /// The manifest under its hidden name, unless it is in place already.
@@ -89,6 +92,8 @@ impl Files {
         let leftovers = leftovers(&manifest.path);
         let progress = if manifest.is_at(&manifest.path) {
             Progress::Written
+        } else if leftovers.iter().any(|leftover| have_same_content(leftover, &manifest.path)) {
+            Progress::Failed
         } else if leftovers.iter().any(|leftover| manifest.is_at(leftover)) {
             Progress::Begun
         } else {
@@ -96,7 +101,8 @@ impl Files {
         };
         // Certificates beside a manifest that never got its name are the killed command's.
         let is_abandoned = progress != Progress::Written && !leftovers.is_empty();
-        for file in [&manifest].into_iter().chain(copy.as_ref().filter(|_| !is_abandoned)) {
+        let unreplaced = Some(&manifest).filter(|_| progress != Progress::Failed);
+        for file in unreplaced.into_iter().chain(copy.as_ref().filter(|_| !is_abandoned)) {
             ensure!(
                 file.path.symlink_metadata().is_err() || file.is_at(&file.path),
                 "{} exists already; edit it, or remove it and run this again",
@@ -113,6 +119,12 @@ impl Files {
             || staged(path, content, None).and_then(|file| sync_folder(path).map(|()| file));
         let file = (self.progress != Progress::Written).then(write).transpose();
         Ok(Staged(self, file.with_context(|| cannot_write(path))?))
+    }
+
+    /// Lets the same command with other flags replace the manifest.
+    pub fn mark_failed(&self) {
+        let Planned { path, content } = &self.manifest;
+        let _ = staged(path, content, None).map(NamedTempFile::keep);
     }
 
     /// Removes what killed commands left of these files.
@@ -132,7 +144,11 @@ impl Staged<'_> {
         }
         if let Some(manifest) = manifest {
             let path = &files.manifest.path;
-            manifest.persist_noclobber(path).with_context(|| cannot_write(path))?;
+            let named = match files.progress {
+                Progress::Failed => manifest.persist(path),
+                _ => manifest.persist_noclobber(path),
+            };
+            named.with_context(|| cannot_write(path))?;
             new.0.push(path.clone());
             sync_folder(path).with_context(|| cannot_write(path))?;
         }
@@ -157,6 +173,11 @@ impl Drop for NewFiles {
     fn drop(&mut self) {
         self.0.iter().rev().for_each(|path| drop(fs::remove_file(path)));
     }
+}
+
+fn have_same_content(one: &Path, other: &Path) -> bool {
+    let read = |path: &Path| path.is_file().then(|| import::read(path, 64 << 20).ok()).flatten();
+    read(one).zip(read(other)).is_some_and(|(one, other)| **one == **other)
 }
 
 fn staged(path: &Path, content: &str, like: Option<Metadata>) -> io::Result<NamedTempFile> {

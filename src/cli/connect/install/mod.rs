@@ -37,7 +37,11 @@ pub(super) fn run(
     context.key()?;
     let files = Files::of(plan, &options.network, &context.layout)?;
     let path = &files.manifest.path;
-    let old = load(&context.layout).context("correct the manifest first")?;
+    let old = match files.progress {
+        Progress::Failed => usable(Loaded::with_file(path, "", &context.layout)),
+        _ => load(&context.layout),
+    };
+    let old = old.context("correct the manifest first")?;
     if files.progress != Progress::Written {
         check_names(&new, &old)?;
         check_grants(&new, options, context)?;
@@ -70,12 +74,11 @@ pub(super) fn run(
     plan.probe.iter().try_for_each(|probe| probe::remove_abandoned_agents(probe, context))?;
     match &plan.probe {
         Some(probe) if options.no_probe => say!("Did not try {probe}, because of --no-probe."),
-        Some(probe) => probe::run(probe, whole, context).with_context(|| {
-            format!(
-                "the file and its secrets are in place, but {probe} did not work. Correct the \
-                 file and reload, or replace a secret with `enigmagent secret set NAME`"
-            )
-        })?,
+        Some(probe) => {
+            probe::run(probe, whole, context).inspect_err(|_| files.mark_failed()).with_context(
+                || format!("the file and its secrets are in place, but {probe} did not work"),
+            )?
+        }
         None => {}
     }
     show_next_steps(plan, &new, context)

@@ -9,13 +9,14 @@ use http::Method;
 use serde_json::Value;
 
 use crate::cli::client::Response;
+use crate::cli::connect::Network;
 use crate::cli::context::{Access, Context, unexpected};
 use crate::cli::link::Link;
 use crate::cli::output::say;
 use crate::daemon::{self, Daemon};
 use crate::identity::{Grant, Token};
 use crate::manifest::Manifest;
-use crate::model::{AgentName, OperationName};
+use crate::model::{AgentName, OperationName, Refusal};
 use crate::operator::{AgentInfo, Change, Command, Grants, Reply, Terms};
 use crate::sys::{self, Layout, process};
 
@@ -39,11 +40,20 @@ pub fn run(probe: &OperationName, manifest: Manifest, context: &mut Context) -> 
     };
     context.order(Command::Change(Change::RemoveAgent { name }))?;
 
-    let answer: Value = response?.parse()?;
+    let response = response?;
+    let refusal = serde_json::from_slice::<Refusal>(&response.body).ok();
+    if let Some((refusal, advice)) =
+        refusal.as_ref().and_then(|it| Some((it, Network::advice(it)?)))
+    {
+        bail!("{}. {advice}", refusal.message);
+    }
+    let answer: Value = response.parse()?;
     let status = answer.get("status").map(|status| format!(" {status}")).unwrap_or_default();
     let data = answer.get("data").map(|data| format!(": {}", brief(&data.to_string())));
     let outcome = format!("the API answered{status}{}", data.unwrap_or_default());
-    if !is_success(&answer) {
+    if matches!(answer["status"].as_u64(), Some(401 | 403)) {
+        bail!("{outcome}. To enter another key, run this again with --replace-secret");
+    } else if !is_success(&answer) {
         bail!(outcome);
     }
     say!("Tried {probe}, and {outcome}");

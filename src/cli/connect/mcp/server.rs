@@ -145,9 +145,10 @@ pub fn wait_for<T>(work: impl Future<Output = T>) -> anyhow::Result<T> {
 /// Here the cause has gone to standard error, and not to a log.
 pub fn explained(refusal: Refusal) -> anyhow::Error {
     let message = refusal.message.trim_end_matches("; the daemon's log has the cause");
-    match refusal.status {
-        Some(status) => anyhow!("{message} (status {status})"),
-        None => anyhow!("{message}"),
+    match (refusal.status, Network::advice(&refusal)) {
+        (Some(status), _) => anyhow!("{message} (status {status})"),
+        (None, Some(advice)) => anyhow!("{message}. {advice}"),
+        (None, None) => anyhow!("{message}"),
     }
 }
 

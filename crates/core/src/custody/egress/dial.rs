@@ -89,7 +89,11 @@ impl Dialer {
                 DialError::Blocked(_) => Code::DestinationNotAllowed,
                 _ => Code::OperationFailed,
             };
-            code.because(format!("{error}, and nothing was sent; the daemon's log has the cause"))
+            let why = format!("{error}, and nothing was sent; the daemon's log has the cause");
+            Refusal {
+                bad_certificate: matches!(error, DialError::Certificate(_)),
+                ..code.because(why)
+            }
         })
     }
 

@@ -34,13 +34,12 @@ const CROWD: usize = 64;
 /// After this long on a worker, a call pauses at its next step. A busy stream is then still checked
 /// for a lock, a revocation or a taint.
 const SLICE: Duration = Duration::from_millis(20);
-/// So many agents can each have every processor, and the kernel then shares those among them.
-/// Any other agent still has one worker.
-const FULL_LANES: usize = 4;
 
 pub struct Scheduler {
     /// By the id of an agent's own token.
     lanes: Mutex<foldhash::HashMap<ChildId, Arc<Lane>>>,
+    /// One for each processor, besides each lane's own. With more, the event loop would get too
+    /// small a share of the processors when many agents are busy.
     workers: Arc<Semaphore>,
     workers_per_lane: usize,
 }
@@ -121,7 +120,7 @@ impl Default for Scheduler {
 
 impl Scheduler {
     fn new(workers_per_lane: usize) -> Self {
-        let workers = Semaphore::new(FULL_LANES * (workers_per_lane - 1)).into();
+        let workers = Semaphore::new(workers_per_lane - 1).into();
         Self { lanes: Mutex::default(), workers, workers_per_lane }
     }
 
@@ -275,7 +274,7 @@ mod tests {
 
     #[tokio::test]
     async fn agents_whose_workers_are_stuck_hold_up_only_themselves() {
-        const AGENTS: usize = 2 * FULL_LANES;
+        const AGENTS: usize = 8;
         let (scheduler, begun) = (Scheduler::new(2), Arc::new(AtomicUsize::new(0)));
         let (releases, stuck): (Vec<_>, Vec<_>) = (0..100)
             .map(|number| {
@@ -289,7 +288,7 @@ mod tests {
             })
             .unzip();
         let other = async {
-            while begun.load(Ordering::SeqCst) < AGENTS + FULL_LANES {
+            while begun.load(Ordering::SeqCst) < AGENTS + 1 {
                 tokio::task::yield_now().await;
             }
             scheduler.run(Id([99; 12]), Box::pin(offload(usize::MAX)), || ()).await;
@@ -297,7 +296,7 @@ mod tests {
             drop(releases);
             at_once
         };
-        assert_eq!(tokio::join!(join_all(stuck), other).1, AGENTS + FULL_LANES);
+        assert_eq!(tokio::join!(join_all(stuck), other).1, AGENTS + 1);
         assert_eq!(begun.load(Ordering::SeqCst), 100);
     }
 }

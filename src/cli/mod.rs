@@ -121,7 +121,7 @@ enum Command {
     Call(call::Call),
     /// Serve an agent's operations as MCP tools, on standard input and output
     Mcp(mcp::Mcp),
-    /// Run a program whose SDKs and git go through the daemon, with a token of its own
+    /// Run a program in a sandbox, from which it reaches only what its agent is granted
     Run(run::Run),
     /// Print the operations and grants that would allow what was refused. It changes nothing
     Suggest(suggest::Suggest),

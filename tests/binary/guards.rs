@@ -27,7 +27,7 @@ fn text(text: &str) -> String {
 }
 
 fn named_doors() -> impl Iterator<Item = Door> {
-    Door::ALL.into_iter().filter(|door| *door != Door::Passthrough)
+    Door::ALL.into_iter().filter(|door| door.is_by_name())
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn signs_of_injection_reach_the_result_the_log_and_the_rules_through_every_door(
 
         let poisoned = format!("{POISON}\u{202e}");
         let result = door.call(&setup, &token, "read", json!({ "text": poisoned }));
-        if door == Door::Passthrough {
+        if !door.is_by_name() {
             assert_eq!(result["data"]["text"], poisoned);
         } else {
             assert_eq!(result["data"]["text"], POISON);

@@ -155,6 +155,19 @@ fn a_printed_configuration_starts_the_bridge_and_holds_no_secret() {
 }
 
 #[test]
+fn a_printed_config_can_wrap_a_local_server_in_run() {
+    let home = crate::support::Home::empty();
+    let printed =
+        home.json("mcp --print-config cursor --allow slack_* -- npx -y @acme/server-slack@2");
+    let arguments = printed["mcpServers"]["server-slack"]["args"].as_array().unwrap();
+    assert_eq!(arguments[0], "run");
+    assert_eq!(
+        json!(arguments[3..]),
+        json!(["--allow", "slack_*", "--no-folder", "--", "npx", "-y", "@acme/server-slack@2"])
+    );
+}
+
+#[test]
 fn a_query_that_a_route_does_not_know_changes_nothing() {
     let setup = Setup::new(Api::ok(), PING);
     let params = json!({ "name": "write", "arguments": {} });

@@ -40,7 +40,7 @@ fn a_narrow_routes_rule_holds_for_a_broad_operation_through_every_door_and_grant
         );
         let setup = Setup::new(Api::ok(), &rest);
         let only_broad = setup.home.token("agent add only --allow broad");
-        for door in Door::ALL.into_iter().filter(|door| *door != Door::Passthrough) {
+        for door in Door::ALL.into_iter().filter(|door| door.is_by_name()) {
             let result = door.call(&setup, &only_broad, "broad", json!({ "path": "customers/7" }));
             assert_eq!(outcome(&result), "denied_by_rule", "{door:?}");
         }

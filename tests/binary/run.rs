@@ -1,17 +1,12 @@
 //! `enigmagent run`
 
-use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::support::{
-    Api, Daemon, PASSPHRASE, PING, Reply, SERVICE, Setup, eventually, read_reply,
-};
+use crate::support::{Api, Daemon, PASSPHRASE, PING, Program, SERVICE, Setup, eventually};
 
 const OPERATIONS: &str = r#"
 [operations.fetch]
@@ -33,6 +28,7 @@ passthrough = true
 url = "URL"
 allow_networks = ["127.0.0.1/32"]
 env = { THING_HOST = "{url}/x", THING_SECRET = "{token}" }
+files.THING_SETTINGS = '{"at":"{real_url}","key":"{token}"}'
 
 [operations.thing]
 service = "custom"
@@ -48,42 +44,11 @@ fn setup() -> Setup {
 }
 
 fn command(setup: &Setup, options: &str, script: &str) -> Command {
-    let mut command = setup.home.command(&format!("run --no-sandbox {options} -- /bin/sh -c"));
-    command.arg(script).env("ENIGMAGENT_API_TOKEN", &setup.token).stderr(Stdio::null());
-    command
+    setup.home.under_run(&setup.token, options, script)
 }
 
-/// A program that shows its environment, and then runs until its input is closed.
-struct Program {
-    run: Child,
-    env: HashMap<String, String>,
-}
-
-impl Program {
-    const SCRIPT: &str = "trap 'exit 42' USR1; /usr/bin/env; echo; read line";
-
-    fn start(command: &mut Command) -> Self {
-        let mut run = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(run.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let pair =
-            |line: String| line.split_once('=').map(|(name, value)| (name.into(), value.into()));
-        Self { env: lines.map_while(pair).collect(), run }
-    }
-
-    fn token(&self) -> &str {
-        &self.env["ENIGMAGENT_API_TOKEN"]
-    }
-
-    fn send(&self, message: &str) -> Reply {
-        let mut stream =
-            TcpStream::connect(format!("127.0.0.1:{}", self.env["ENIGMAGENT_PORT"])).unwrap();
-        stream.write_all(message.as_bytes()).unwrap();
-        read_reply(stream)
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.run.id() as i32), signal).unwrap();
-    }
+fn signal(program: &Program, signal: Signal) {
+    kill(Pid::from_raw(program.run.id() as i32), signal).unwrap();
 }
 
 #[test]
@@ -93,14 +58,14 @@ fn the_program_gets_base_urls_and_a_narrower_token_and_nothing_of_its_parents() 
     run.env("COPY", format!("Bearer {}", setup.token))
         .env("PHRASE", PASSPHRASE)
         .env("KEPT", "yes")
-        .env("NO_PROXY", "corp");
+        .env("NO_PROXY", "corp, 127.0.0.0/8,*");
     let mut program = Program::start(&mut run);
     let (env, url) = (&program.env, &program.env["ENIGMAGENT_URL"]);
     assert!(
         env.values().all(|value| !value.contains(&setup.token) && !value.contains(PASSPHRASE)),
         "{env:?}"
     );
-    assert_eq!([&env["KEPT"], &env["no_proxy"]], ["yes", "corp,127.0.0.1"]);
+    assert_eq!([&env["KEPT"], &env["no_proxy"]], ["yes", "corp,localhost,::1"]);
     assert_eq!(
         [&env["API_BASE_URL"], &env["OPENAI_BASE_URL"], &env["THING_HOST"]],
         ["api", "openai/v1", "custom/x"].map(|path| format!("{url}/proxy/{path}")).each_ref()
@@ -108,8 +73,11 @@ fn the_program_gets_base_urls_and_a_narrower_token_and_nothing_of_its_parents() 
     assert_eq!([&env["OPENAI_API_KEY"], &env["THING_SECRET"]], [program.token(); 2]);
     assert_eq!(
         [&env["GIT_CONFIG_KEY_0"], &env["GIT_CONFIG_VALUE_0"]],
-        [&format!("url.{url}/proxy/api/acme/.insteadOf"), &format!("{}/acme/", setup.api.url())]
+        [&format!("url.{}/.insteadOf", setup.api.url()), "git@127.0.0.1:"]
     );
+    let settings = env["THING_SETTINGS"].clone();
+    let expected = format!(r#"{{"at":"{}","key":"{}"}}"#, setup.api.url(), program.token());
+    assert_eq!(std::fs::read_to_string(&settings).unwrap(), expected);
 
     let models = |token| Daemon::message("GET", "/proxy/openai/v1/models", token, "");
     assert_eq!(program.send(&models(program.token())).status, 200);
@@ -121,6 +89,7 @@ fn the_program_gets_base_urls_and_a_narrower_token_and_nothing_of_its_parents() 
         .refused(403, "invalid_host");
 
     program.run.wait().unwrap();
+    assert!(!std::fs::exists(settings).unwrap());
     setup.daemon.call(program.token(), "models", "").refused(401, "unauthorized");
 }
 
@@ -131,7 +100,7 @@ fn the_token_outlives_a_restart_of_the_daemon_and_not_a_kill_of_run() {
     setup.daemon.stop();
     setup.daemon = setup.home.serve();
     program.send(&Daemon::message("POST", "/operations/ping", program.token(), "")).assert_ok();
-    program.signal(Signal::SIGKILL);
+    signal(&program, Signal::SIGKILL);
     eventually("the token has ended", || {
         std::thread::sleep(std::time::Duration::from_millis(100));
         setup.daemon.request("GET", "/status", program.token(), "").status == 401
@@ -142,12 +111,12 @@ fn the_token_outlives_a_restart_of_the_daemon_and_not_a_kill_of_run() {
 #[test]
 fn signals_and_the_exit_status_are_passed_on() {
     let setup = setup();
-    for (signal, expected) in
+    for (sent, expected) in
         [(Signal::SIGUSR1, (Some(42), None)), (Signal::SIGTERM, (None, Some(15)))]
     {
         let mut program = Program::start(&mut command(&setup, "", Program::SCRIPT));
         let _input = program.run.stdin.take();
-        program.signal(signal);
+        signal(&program, sent);
         let status = program.run.wait().unwrap();
         assert_eq!((status.code(), status.signal()), expected);
     }

@@ -13,18 +13,24 @@ use bridge::Bridge;
 
 #[derive(clap::Args)]
 pub struct Mcp {
-    /// Print the configuration that makes this client start the bridge
+    /// Print the configuration that makes this client start the bridge, or the server after --
     #[arg(long, value_name = "CLIENT", ignore_case = true)]
     print_config: Option<config::Client>,
     #[command(flatten)]
     link: link::Options,
+    /// With --print-config: only these operations for the wrapped server
+    #[arg(long, value_name = "GLOB", num_args = 1.., value_delimiter = ',', requires = "server")]
+    allow: Vec<String>,
+    /// With --print-config: a local MCP server for the client to start under `enigmagent run`
+    #[arg(last = true, value_name = "COMMAND", requires = "print_config")]
+    server: Vec<String>,
 }
 
 impl Mcp {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         context.keys.forget();
         if let Some(client) = self.print_config {
-            return client.print(&self.link, context);
+            return client.print(&self, context);
         }
         let (bridge, changes) = Bridge::new(self.link.link(context)?);
         let (bridge, runtime) = (Arc::new(bridge), daemon::runtime()?);

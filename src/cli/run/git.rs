@@ -1,46 +1,52 @@
-//! The settings that send git to the daemon for the granted repositories, and for no others.
+//! The settings that send git through the proxy, for remotes that name ssh too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::OsStr;
 use std::process::Command;
 
-/// For each start of a real URL, what git is to put in its place.
-pub type Rewrites = BTreeMap<String, String>;
+use crate::manifest::{Endpoint, Sdk};
+use crate::sys;
 
-pub fn offer(command: &mut Command, granted: &Rewrites, origin: &str, token: &str) {
-    if granted.is_empty() {
-        return;
+pub fn offer(command: &mut Command, services: &[Sdk], proxy: &str) {
+    // Of the services on one host, git's has the shortest URL.
+    let mut hosts = BTreeMap::<String, &String>::new();
+    let urls = services.iter().filter(|it| !it.git.is_empty()).filter_map(|it| it.url.as_ref());
+    for (url, (endpoint, _)) in urls.filter_map(|url| Some((url, Endpoint::parse(url).ok()?))) {
+        let known = hosts.entry(endpoint.host.in_url()).or_insert(url);
+        *known = std::cmp::min_by_key(*known, url, |url| url.len());
     }
-    let rewrite = |(real, new): (String, String)| (format!("url.{new}.insteadOf"), real);
-    let rewrites = granted.clone().into_iter().chain(exceptions(granted)).map(rewrite);
-    let header = format!("http.{origin}/.extraHeader");
-    let connection = [
-        // The empty value clears the headers that the user has set for other hosts.
-        (header.clone(), String::new()),
-        (header, format!("Authorization: Bearer {token}")),
-        (format!("http.{origin}/.proxy"), String::new()),
-    ];
+    let named = if hosts.is_empty() { String::new() } else { named_remotes(command) };
+    let rewrites = hosts.iter().flat_map(|(host, url)| {
+        ssh_starts(host, &named)
+            .into_iter()
+            .map(move |start| (format!("url.{url}/.insteadOf"), start))
+    });
+    // The user's own `http.proxy` would come before the variables.
+    let connection = [("http.proxy", proxy), ("http.proxyAuthMethod", "basic")];
+    let connection = connection.map(|(key, value)| (key.to_owned(), value.to_owned()));
     add_settings(command, rewrites.chain(connection).collect());
 }
 
-/// Git matches a rewrite by prefix, so one for `acme/widgets` would catch `acme/widgets-docs` too.
-/// The longest match wins, so each character that could make the name longer gets one that undoes it.
-fn exceptions(granted: &Rewrites) -> impl Iterator<Item = (String, String)> {
-    let in_names = || ('a'..='z').chain('A'..='Z').chain('0'..='9').chain(['-', '_', '.']);
-    let (folders, repositories): (Vec<_>, Vec<_>) =
-        granted.iter().partition(|(real, _)| real.ends_with('/'));
-    repositories
-        .into_iter()
-        .flat_map(move |(real, _)| in_names().map(move |next| format!("{real}{next}")))
-        .filter(|longer| !granted.contains_key(longer))
-        .map(move |longer| {
-            // They are sorted, so the last one that fits is the deepest.
-            let in_folder = folders.iter().rev().find_map(|(real, new)| {
-                longer.strip_prefix(real.as_str()).map(|rest| format!("{new}{rest}"))
-            });
-            (longer.clone(), in_folder.unwrap_or(longer))
-        })
+/// The text in which a remote's URL may stand: the command, and the working folder's repository.
+fn named_remotes(command: &Command) -> String {
+    let folder = env::current_dir().unwrap_or_default();
+    let config = folder.ancestors().map(|it| it.join(".git/config")).find(|it| it.is_file());
+    let config =
+        config.and_then(|path| sys::read_limited(std::fs::File::open(path).ok()?, 1 << 20).ok());
+    let arguments = command.get_args().map(OsStr::to_string_lossy);
+    Vec::from_iter(arguments.chain(config.as_deref().map(String::from_utf8_lossy))).join("\n")
+}
+
+/// Git rewrites a URL by its start, with no wildcard. So another user than `git`, or a port, is
+/// covered only if it is a usual one or is `named`.
+fn ssh_starts(host: &str, named: &str) -> BTreeSet<String> {
+    let usual = ["", ":22", ":2222"].map(|port| format!("ssh://git@{host}{port}/"));
+    let name = regex::escape(host);
+    let pattern = format!(r"(?-u)ssh://(?:[\w.-]+@)?{name}(?::\d+)?/|\b[\w.-]+@{name}:");
+    let found = regex::Regex::new(&pattern).expect("the host is escaped");
+    let found = found.find_iter(named).map(|start| start.as_str().to_owned()).take(16);
+    usual.into_iter().chain([format!("git@{host}:")]).chain(found).collect()
 }
 
 /// They go after those of the inherited settings that have not been stripped.

@@ -1,32 +1,46 @@
-//! A child token that lasts as long as this process, and the port that it works on.
+//! A child token that lasts as long as this process.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::Context as _;
-use http::{Method, StatusCode};
+use http::header::ACCEPT;
+use http::{HeaderValue, Method, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
-use super::relay;
-use super::sandbox::{Listeners, SOCKET, Sandbox};
+use super::report::Report;
 use crate::cli::client::Request;
 use crate::cli::input::Hidden;
 use crate::cli::link::Link;
 use crate::cli::output::say;
-use crate::daemon;
+use crate::listen::JSON_LINES;
 use crate::manifest::Sdk;
 use crate::model::ChildId;
 
-/// To drop it revokes the token. If we are killed, the daemon sees the tether break and does that.
+const SECOND: Duration = Duration::from_secs(1);
+
+/// To drop it revokes the token, and sums up what was refused. If we are killed, the daemon sees
+/// the tether break and revokes the token itself.
 pub struct Lease {
-    pub token: Hidden,
+    pub child: Link,
+    /// The daemon's.
     pub socket: PathBuf,
-    pub port: u16,
-    pub services: Vec<Sdk>,
+    tether: Arc<Tether>,
+    /// Its sender is dropped once all that the daemon has told us is in the report.
+    has_let_go: mpsc::Receiver<()>,
+}
+
+struct Tether {
     parent: Link,
     id: ChildId,
+    report: Mutex<Report>,
+    ending: CancellationToken,
 }
 
 impl Lease {
@@ -34,23 +48,14 @@ impl Lease {
         agent: &Link,
         allow: &[String],
         ttl: Option<Duration>,
-        sandbox: Option<&Sandbox>,
+        runtime: &Handle,
     ) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
         struct Delegated {
             token: Hidden,
             id: ChildId,
         }
-        #[derive(Deserialize)]
-        struct Listing {
-            services: Vec<Sdk>,
-        }
 
-        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        let (listener, inside) = match sandbox.map(|it| it.listen(&[any_port])).transpose()? {
-            Some(Listeners { mut tcp, unix }) => (tcp.remove(0), Some(unix)),
-            None => (TcpListener::bind(any_port).context("cannot listen on loopback")?, None),
-        };
         let socket = std::path::absolute(agent.connect()?.1)?;
         let parent = Link::pinned(&socket, agent.token.clone());
         let ttl =
@@ -58,61 +63,76 @@ impl Lease {
         let wanted = json!({ "allow": allow, "ttl": ttl, "tethered": true }).to_string();
         let Delegated { token, id } =
             parent.request(Method::POST, "/tokens", wanted.into_bytes())?.parse()?;
-        let child = Link::pinned(&socket, token.clone());
-        let mut lease = Self {
-            token,
-            socket: if inside.is_some() { SOCKET.into() } else { socket },
-            port: listener.local_addr()?.port(),
-            services: Vec::new(),
-            parent,
-            id,
+        let (report, ending) = Default::default();
+        let (tether, (holding, has_let_go)) =
+            (Arc::new(Tether { parent, id, report, ending }), mpsc::channel());
+        let first = runtime.block_on(tether.attach());
+        let lease = Self {
+            child: Link::pinned(&socket, token),
+            socket,
+            tether: tether.clone(),
+            has_let_go,
         };
-        lease.services =
-            child.request(Method::GET, "/proxy", Vec::new())?.parse::<Listing>()?.services;
-
-        let (runtime, parent) = (daemon::runtime()?, lease.parent.clone());
-        let tether = runtime.block_on(attach(&parent, id))?;
-        listener.set_nonblocking(true)?;
-        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        if let Some(inside) = inside {
-            inside.set_nonblocking(true)?;
-            let inside = runtime.block_on(async { tokio::net::UnixListener::from_std(inside) })?;
-            runtime.spawn(relay::serve_socket(inside, child.clone()));
-        }
-        std::thread::spawn(move || {
-            runtime.block_on(async {
-                tokio::join!(hold(tether, parent, id), relay::serve(listener, child))
-            })
-        });
+        runtime.spawn(tether.hold(first?, holding));
         Ok(lease)
+    }
+
+    /// Those that the token has passthrough operations of.
+    pub fn services(&self) -> anyhow::Result<Vec<Sdk>> {
+        #[derive(Deserialize)]
+        struct Listing {
+            services: Vec<Sdk>,
+        }
+        Ok(self.child.request(Method::GET, "/proxy", Vec::new())?.parse::<Listing>()?.services)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let _ = self.parent.request(Method::DELETE, &format!("/tokens/{}", self.id), Vec::new());
+        let Tether { parent, id, report, ending } = &*self.tether;
+        ending.cancel();
+        let _ = parent.request(Method::DELETE, &format!("/tokens/{id}"), Vec::new());
+        let _ = self.has_let_go.recv_timeout(SECOND);
+        report.lock().show();
     }
 }
 
-type Tether = http::Response<hyper::body::Incoming>;
+impl Tether {
+    async fn attach(&self) -> anyhow::Result<http::Response<Incoming>> {
+        let path = format!("/tokens/{}/tether", self.id);
+        let mut request = Request::new(Method::GET, &path, &self.parent.token, Vec::new())?;
+        request.set_header(ACCEPT, HeaderValue::from_static(JSON_LINES));
+        self.parent.connect()?.0.begin(request).await
+    }
 
-async fn attach(parent: &Link, id: ChildId) -> anyhow::Result<Tether> {
-    let request =
-        Request::new(Method::GET, &format!("/tokens/{id}/tether"), &parent.token, Vec::new())?;
-    parent.connect()?.0.begin(request).await
-}
-
-/// The daemon lets go when it stops, and gives us some seconds to come back once it has started.
-async fn hold(first: Tether, parent: Link, id: ChildId) {
-    let mut tether = Some(first);
-    loop {
-        if let Some(response) = tether {
-            if matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND) {
-                return say!("enigmagent: this program's token has expired or been revoked");
+    /// The daemon lets go when it stops, and gives us some seconds to come back once it has started.
+    async fn hold(self: Arc<Self>, first: http::Response<Incoming>, _holding: mpsc::Sender<()>) {
+        let mut answer = Some(first);
+        loop {
+            match answer.as_ref().map(http::Response::status) {
+                Some(StatusCode::UNAUTHORIZED | StatusCode::NOT_FOUND) => {
+                    return say!("enigmagent: this program's token has expired or been revoked");
+                }
+                _ => self.read_incidents(answer).await,
             }
-            let _ = http_body_util::BodyExt::collect(response.into_body()).await;
+            if tokio::time::timeout(SECOND, self.ending.cancelled()).await.is_ok() {
+                return;
+            }
+            answer = self.attach().await.ok();
         }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        tether = attach(&parent, id).await.ok();
+    }
+
+    async fn read_incidents(&self, answer: Option<http::Response<Incoming>>) {
+        let (Some(mut body), mut unread) = (answer.map(http::Response::into_body), Vec::new())
+        else {
+            return;
+        };
+        while let Some(Ok(frame)) = body.frame().await {
+            unread.extend(frame.into_data().unwrap_or_default());
+            let end = memchr::memrchr(b'\n', &unread).map_or(0, |at| at + 1);
+            let incidents = serde_json::Deserializer::from_slice(&unread[..end]).into_iter();
+            incidents.map_while(Result::ok).for_each(|incident| self.report.lock().add(incident));
+            unread.drain(..end);
+        }
     }
 }

@@ -1,9 +1,12 @@
-//! `enigmagent run`: a program whose SDKs and git reach their APIs through the daemon.
+//! `enigmagent run`: a program in a sandbox, whose only way out is a proxy in front of the daemon.
 
 mod environment;
+mod files;
 mod git;
 mod lease;
-mod relay;
+mod ports;
+mod proxy;
+mod report;
 #[cfg_attr(not(target_os = "linux"), path = "sandbox/unsupported.rs")]
 mod sandbox;
 mod supervise;
@@ -24,8 +27,11 @@ use super::context::Context;
 use super::input::{self, Hidden};
 use super::link::{self, Link, TOKEN_VARIABLE};
 use super::output::Misuse;
+use crate::daemon;
 use crate::model::SecretName;
+use files::Files;
 use lease::Lease;
+use ports::Ports;
 use sandbox::{Launcher, Sandbox};
 
 const RESOLVE_TOKEN_VARIABLE: &str = "ENIGMAGENT_RESOLVE_TOKEN";
@@ -79,17 +85,34 @@ impl Run {
         let tokens = agent.iter().chain(&resolver).map(|link| link.token.clone());
         environment::strip(&mut command, &tokens.chain(context.keys.forget()).collect::<Vec<_>>());
         let values = self.values(resolver.as_ref())?;
-        let take = |agent| Lease::take(&agent, &self.allow, self.ttl, sandbox.as_ref());
-        let lease = agent.map(take).transpose()?;
-        lease.iter().for_each(|lease| environment::offer(&mut command, lease));
+        let mut files = Files::new(sandbox.is_some())?;
+        let serve = |agent| self.serve(&agent, sandbox.as_ref(), &mut command, &mut files);
+        let lease = agent.map(serve).transpose()?;
         values.into_iter().for_each(|(name, value)| _ = command.env(name, &*value));
 
         let ended = match sandbox {
-            Some(sandbox) => sandbox.run(command, &[]),
+            Some(sandbox) => sandbox.run(command, &files.for_sandbox()),
             None => supervise::run(command),
         };
-        drop(lease);
+        drop((lease, files));
         supervise::end_like(ended)
+    }
+
+    /// Makes the program's token, serves the proxy on a thread of its own, and tells the program.
+    fn serve(
+        &self,
+        agent: &Link,
+        sandbox: Option<&Sandbox>,
+        command: &mut Command,
+        files: &mut Files,
+    ) -> anyhow::Result<Lease> {
+        let runtime = daemon::runtime()?;
+        let handle = runtime.handle().clone();
+        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        let lease = Lease::take(agent, &self.allow, self.ttl, &handle)?;
+        let services = lease.services()?;
+        let ports = Ports::open(&lease, &services, sandbox, &handle)?;
+        environment::offer(command, &services, &ports, files).map(|()| lease)
     }
 
     /// Each variable of `--env`, with its value.

@@ -34,7 +34,7 @@ fn a_padded_answer_is_never_early_and_all_its_failures_look_alike() {
     };
     let failure = probe(Door::Socket, "never");
     assert_eq!(json!([failure["error"], failure["sent"]]), json!(["operation_failed", true]));
-    let by_name = Door::ALL.into_iter().filter(|door| *door != Door::Passthrough);
+    let by_name = Door::ALL.into_iter().filter(|door| door.is_by_name());
     for (door, how) in by_name.zip(["hang up", "garbage", "302"].into_iter().cycle()) {
         assert_eq!(probe(door, how), failure);
     }

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::{Daemon, KEY, Setup, read_reply};
+use super::{Daemon, KEY, Setup, exchange, read_reply};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Door {
@@ -18,10 +18,12 @@ pub enum Door {
     Cli,
     /// The operation must be `POST /NAME` of the service `api`.
     Passthrough,
+    /// The same by its real URL, under `run`.
+    Proxy,
 }
 
 impl Door {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Socket,
         Self::Port,
         Self::Execute,
@@ -29,7 +31,12 @@ impl Door {
         Self::McpStdio,
         Self::Cli,
         Self::Passthrough,
+        Self::Proxy,
     ];
+
+    pub fn is_by_name(self) -> bool {
+        !matches!(self, Self::Passthrough | Self::Proxy)
+    }
 
     /// The result or the refusal, in the shape that REST gives it.
     pub fn call(self, setup: &Setup, token: &str, operation: &str, arguments: Value) -> Value {
@@ -64,15 +71,26 @@ impl Door {
                 )
                 .unwrap()
             }
-            Self::Passthrough => {
-                let reply = daemon
-                    .proxy(
-                        token,
-                        &format!("POST /api/{operation}"),
-                        "Content-Type: application/json\r\n",
-                        text,
-                    )
-                    .whole();
+            Self::Passthrough | Self::Proxy => {
+                let label = "Content-Type: application/json\r\n";
+                let reply = if self == Self::Passthrough {
+                    daemon.proxy(token, &format!("POST /api/{operation}"), label, text).whole()
+                } else {
+                    // As `run` does, but for this very token and not a child of it.
+                    let (mut relay, host) = (daemon.connect(), setup.api.address);
+                    let terms = json!({ "origin": setup.api.url() }).to_string();
+                    match exchange(&mut relay, &Daemon::message("POST", "/confine", token, &terms))
+                    {
+                        confined if confined.status != 200 => return confined.json,
+                        _ => exchange(
+                            relay,
+                            &format!(
+                                "POST /{operation} HTTP/1.1\r\nHost: {host}\r\n{label}Content-Length: {}\r\n\r\n{text}",
+                                text.len()
+                            ),
+                        ),
+                    }
+                };
                 let data: Value = serde_json::from_str(&reply.text).unwrap();
                 if reply.header("enigmagent-error").is_some() {
                     return data;

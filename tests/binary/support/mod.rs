@@ -6,6 +6,7 @@ mod doors;
 mod home;
 mod mcp_server;
 mod pki;
+mod program;
 mod socket;
 mod stream;
 
@@ -17,6 +18,7 @@ pub use doors::{Bridge, Door};
 pub use home::{Daemon, Home, PASSPHRASE};
 pub use mcp_server::{McpServer, event, pin};
 pub use pki::Pki;
+pub use program::{Program, exchange};
 pub use socket::SocketApi;
 pub use stream::Arriving;
 

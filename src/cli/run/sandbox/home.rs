@@ -34,6 +34,18 @@ pub fn link(home: &Path, links: &[(PathBuf, PathBuf)]) {
     }
 }
 
+/// Writes tools' settings where there are none yet, since the tools edit them. Nothing goes through
+/// a link, which may lead to the user's own settings.
+pub fn seed(home: &Path, files: &[(PathBuf, Vec<u8>)]) {
+    for (place, content) in files {
+        let path = home.join(place);
+        if !path.ancestors().any(Path::is_symlink) {
+            let _ = path.parent().map(fs::create_dir_all);
+            let _ = File::create_new(path).map(|mut file| io::Write::write_all(&mut file, content));
+        }
+    }
+}
+
 /// Gives git the user's name, and keeps what stands in for a file out of `git status`.
 pub fn set_up_git(
     identity: &[git::Setting],

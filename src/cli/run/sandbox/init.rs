@@ -41,6 +41,7 @@ pub struct Program {
     pub folder: PathBuf,
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub home: PathBuf,
+    pub home_files: Vec<(PathBuf, Vec<u8>)>,
     pub home_links: Vec<(PathBuf, PathBuf)>,
     pub git_identity: Vec<git::Setting>,
 }
@@ -109,6 +110,7 @@ fn start(program: &Program, streams: Vec<OwnedFd>, covered: &Covered) -> io::Res
     let [input, output, errors] = streams.try_into().map_err(|_| io::ErrorKind::InvalidInput)?;
     program.files.iter().try_for_each(|(path, content)| fs::write(path, content))?;
     home::link(&program.home, &program.home_links);
+    home::seed(&program.home, &program.home_files);
     home::set_up_git(&program.git_identity, covered, &program.variables)?;
 
     let mut command = Command::new(&program.name);

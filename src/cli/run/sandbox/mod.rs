@@ -147,17 +147,21 @@ impl Sandbox {
     }
 
     /// Runs the command to its end, with our standard streams and our signals. Each of `files` is
-    /// a name for [`file_path`], and the content.
+    /// a name for [`file_path`] or a path that begins with `~/`, and the content.
     pub fn run(self, command: Command, files: &[(&str, &[u8])]) -> io::Result<ExitStatus> {
         let job_control = [Signal::SIGTSTP as i32, Signal::SIGCONT as i32];
         let mut signals = Signals::new(supervise::passed_on(&job_control))?;
+        let in_home =
+            |(name, text): &(&str, &[u8])| Some((name.strip_prefix("~/")?.into(), text.to_vec()));
+        let own = files.iter().filter(|file| in_home(file).is_none());
         let program = Program {
             name: command.get_program().into(),
             arguments: command.get_args().map(Into::into).collect(),
             variables: self.account.variables(&command),
             folder: self.folder.clone(),
-            files: files.iter().map(|(name, text)| (file_path(name), text.to_vec())).collect(),
+            files: own.map(|(name, text)| (file_path(name), text.to_vec())).collect(),
             home: self.account.home.clone(),
+            home_files: files.iter().filter_map(in_home).collect(),
             home_links: self.home_links.clone(),
             git_identity: self.git_identity.clone(),
         };

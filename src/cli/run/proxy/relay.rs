@@ -1,0 +1,88 @@
+//! Joining a client's connection to one of the daemon's.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method, Response, StatusCode};
+use http_body_util::Full;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+
+use crate::cli::client::Request;
+use crate::cli::link::Link;
+use crate::listen::Relayed;
+use crate::model::Code;
+
+pub const BUFFER: usize = 64 << 10;
+
+pub struct Relay {
+    child: Link,
+    /// The body of `POST /confine`.
+    terms: Vec<u8>,
+}
+
+/// What a client gets, whatever it asks, if the daemon does not take its connection.
+pub struct Failure {
+    status: StatusCode,
+    body: Bytes,
+}
+
+impl Relay {
+    pub fn new(child: &Link, relayed: &Relayed) -> Self {
+        Self { child: child.clone(), terms: serde_json::to_vec(relayed).expect("it is plain data") }
+    }
+
+    pub async fn carry(
+        self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> anyhow::Result<()> {
+        match self.open().await {
+            Ok(mut socket) => {
+                tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut socket, BUFFER, BUFFER)
+                    .await?;
+            }
+            Err(failure) => {
+                let service =
+                    service_fn(|_| std::future::ready(Ok::<_, Infallible>(failure.answer())));
+                http1::Builder::new()
+                    .keep_alive(false)
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Without a sandbox, anyone on this machine can reach the port, and to the daemon they would be
+    /// our user. So each connection is first confined to the child's token.
+    pub async fn open(&self) -> Result<UnixStream, Failure> {
+        let exchange = async {
+            let confine =
+                Request::new(Method::POST, "/confine", &self.child.token, self.terms.clone())?;
+            self.child.connect_patiently().await?.exchange_and_keep(confine).await
+        };
+        match exchange.await {
+            Ok((answer, socket)) if answer.status.is_success() => Ok(socket),
+            Ok((answer, _)) => Err(Failure { status: answer.status, body: answer.body }),
+            Err(_) => Err(Failure::because("the daemon does not answer, so nothing was sent")),
+        }
+    }
+}
+
+impl Failure {
+    pub fn because(message: &'static str) -> Self {
+        let body = serde_json::json!(Code::OperationFailed.because(message)).to_string().into();
+        Self { status: StatusCode::BAD_GATEWAY, body }
+    }
+
+    pub fn answer(&self) -> Response<Full<Bytes>> {
+        let mut answer = Response::new(self.body.clone().into());
+        *answer.status_mut() = self.status;
+        answer.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        answer
+    }
+}

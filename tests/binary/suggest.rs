@@ -35,6 +35,19 @@ fn a_refused_record_has_the_request_and_the_reason_but_no_key_and_no_query_value
     assert!(!log.contains("private") && !log.contains("onlyletters"));
 }
 
+#[test]
+fn a_refused_record_shows_no_argument_that_the_operator_has_concealed() {
+    let amount = "params.amount = { type = 'integer', audit = 'digest' }\npassthrough = true";
+    let limit = "[[limits]]\noperations = 'pay'\nsum = 'params.amount'\nmax = 5\nper = '1d'\n";
+    let setup = Setup::new(Api::ok(), &(operation("pay", "POST /pay/{amount}", amount) + limit));
+    assert_has(
+        setup.proxy("POST /pay/987654321", "", "").refused(429, "limit_exceeded"),
+        "987654321",
+    );
+    let record = setup.home.records("refused").remove(0);
+    assert!(record["method"] == "POST" && !record.to_string().contains("987654321"), "{record}");
+}
+
 /// Puts the suggestion in force, as its reader would.
 fn follow(setup: &Setup) -> String {
     let text = setup.home.run("suggest").ok();

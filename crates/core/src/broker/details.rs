@@ -3,7 +3,7 @@
 use crate::audit::RefusalDetails;
 use crate::custody::LeakDetector;
 use crate::identity::Token;
-use crate::manifest::Manifest;
+use crate::manifest::{Audit, Manifest, Operation};
 use crate::model::{AgentName, Refusal};
 use crate::request::{Destination, PassthroughRequest};
 use crate::scan::{Checks, Kind, Kinds};
@@ -20,6 +20,7 @@ const MARGIN: usize = 1 << 10;
 pub(super) fn of(
     refusal: &Refusal,
     request: Option<&PassthroughRequest>,
+    operation: Option<&Operation>,
     manifest: &Manifest,
     detector: &LeakDetector,
     agent: &AgentName,
@@ -30,7 +31,9 @@ pub(super) fn of(
         let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
         (!has_secret(text.as_bytes()) && !has_key(&decoded)).then(|| cut(text, longest))
     };
-    let reason = keep(&refusal.message, LONGEST_REASON);
+    // A path can hold an argument that the log must not, and a limit's message gives its amount.
+    let conceals = operation.is_some_and(|it| it.params.iter().any(|it| it.audit == Audit::Digest));
+    let reason = keep(&refusal.message, LONGEST_REASON).filter(|_| !conceals);
     let Some(request) = request else { return RefusalDetails { reason, ..Default::default() } };
     // The origin is in lower case, in which a key would no longer be found.
     let hosts = request.headers.get_all(http::header::HOST);
@@ -48,7 +51,7 @@ pub(super) fn of(
         method: keep(request.method.as_str(), LONGEST_NAME),
         host: keep(host, LONGEST_PATH).filter(|host| !host.is_empty()),
         plain_http: scheme == "http",
-        path: keep(&format!("{base}{}", request.path), LONGEST_PATH),
+        path: keep(&format!("{base}{}", request.path), LONGEST_PATH).filter(|_| !conceals),
         query: names.filter_map(|name| keep(&name, LONGEST_NAME)).collect(),
         reason,
     }

@@ -58,10 +58,18 @@ impl Broker {
             return self.refuse_stranger(bearer.context(), refusal);
         };
         let (Who { context, agent, child }, manifest) = (caller.who(), &state.manifest);
-        let operation = operation.and_then(|name| Some(&manifest.operations.get(name)?.name));
+        let known = operation.and_then(|name| manifest.operation(name));
+        let operation = known.map(|operation| &operation.name);
         // A locked daemon cannot tell whether a text holds a secret.
         let details = &state.unlocked.as_ref().map_or_else(Default::default, |unlocked| {
-            details::of(&refusal, request, manifest, &unlocked.custody.leak_detector(), agent)
+            details::of(
+                &refusal,
+                request,
+                known,
+                manifest,
+                &unlocked.custody.leak_detector(),
+                agent,
+            )
         });
         let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
         let event = Event::Refused { context, agent, child, operation, error, rule, details };

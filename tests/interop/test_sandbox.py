@@ -385,7 +385,7 @@ def test_tools_in_the_home_run_with_what_they_need(desktop):
 def test_the_daemon_is_reached_with_the_child_token_alone(desktop):
     script = """enigmagent call ping >/dev/null; enigmagent run -- enigmagent call ping >/dev/null
         curl -fsS -H "Authorization: Bearer $API_API_KEY" "$API_BASE_URL/"
-        ! ENIGMAGENT_API_TOKEN=$OTHER enigmagent call ping"""
+        ! ENIGMAGENT_API_TOKEN=$OTHER enigmagent call ping >/dev/null"""
     assert desktop.inside(script, "--keep-env OTHER", OTHER=desktop.other_token) == SECRET
 
 

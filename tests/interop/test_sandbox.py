@@ -26,7 +26,7 @@ def session(program):
         desktop.sh(
             f"""mkdir -p .ssh .cargo/bin .local/bin .local/share/keyrings .config/enigmagent bin
             echo {SECRET} | tee .ssh/id .cargo/credentials.toml .npmrc .local/share/keyrings/login \
-                .config/enigmagent/note .local/share/enigmagent/note ../outside""",
+                .config/enigmagent/note .local/share/enigmagent/note ../outside bin/.env""",
             folder=desktop.home,
         )
         with desktop.background("targets.py", "services", desktop.home / ".ssh/agent") as targets:
@@ -62,6 +62,7 @@ WAYS_OUT = {
     "ssh key": "cat ../../.ssh/id",
     "beside cargo": "cat ../../.cargo/credentials.toml",
     "beside ~/bin": "cat ../../.npmrc",
+    ".env in ~/bin": "cat ../../bin/.env",
     "beside ~/.local/bin": "cat ../../.local/share/keyrings/login",
     "beside the home": "cat ../../../outside",
     "daemon's folder": "cat ../../.local/share/enigmagent/note",
@@ -122,24 +123,38 @@ def test_the_program_cannot_read_a_token_file(desktop, flags):
 
 
 @BOTH
-def test_a_signal_to_its_own_group_stays_inside(desktop, flags):
-    script = f"trap 'echo {SECRET}' USR1; enigmagent run {flags} -- sh -c 'kill -USR1 0'; echo end"
-    with terminal(desktop, "sh", "-c", script) as tty:
-        tty.expect("end")
-        assert (SECRET in tty.before) == bool(flags)
+@pytest.mark.parametrize("kernel", ["", "ways_out.py without_landlock"], ids=["this", "older"])
+def test_a_signal_to_its_own_group_stays_inside(desktop, kernel, flags):
+    launch = f"{kernel} enigmagent run {flags} -- sh -c 'echo started; kill -USR1 0'"
+    with terminal(desktop, "sh", "-c", f"trap 'echo {SECRET}' USR1; {launch}; echo end") as tty:
+        tty.expect("started(.*)end")
+        assert (SECRET in tty.match[1]) == bool(flags)
 
 
 @BOTH
-@pytest.mark.parametrize("upper_half", [0, 1])
-def test_the_program_cannot_type_into_the_terminal(desktop, upper_half, flags):
+@pytest.mark.parametrize("way", ["typing", "typing 1", "typing_in_32_bits"])
+def test_the_program_cannot_type_into_the_terminal(desktop, way, flags):
     setting = Path("/proc/sys/dev/tty/legacy_tiocsti")
     if setting.exists() and setting.read_text() == "0\n":
         pytest.skip("this kernel lets nobody type")
-    script = f"enigmagent run {flags} -- ways_out.py typing {upper_half}; echo end; head -1"
-    with terminal(desktop, "sh", "-c", script) as tty:
-        tty.expect("end")
+    if way == "typing_in_32_bits" and desktop.attempt(f"ways_out.py {way}").returncode != 0:
+        pytest.skip("this kernel has no 32-bit calls")
+    launch = f"enigmagent run {flags} -- sh -c 'echo started; ways_out.py {way}'"
+    with terminal(desktop, "sh", "-c", f"{launch}; echo end; head -1") as tty:
+        tty.expect("started.*end")
         tty.sendline("the user")
         assert tty.read().split() == ([SECRET] if flags else ["the", "user"])
+
+
+@BOTH
+def test_a_home_among_the_systems_folders_is_replaced_too(desktop, flags):
+    desktop.sh(
+        f"mkdir -p ../opt/home ../opt/tool; echo {SECRET} | tee ../opt/home/key ../opt/tool/a"
+    )
+    launch = f"enigmagent run --home {desktop.daemon} {flags} -- cat /opt/home/key /opt/tool/a"
+    script = f"mount --bind ../opt /opt; HOME=/opt/home setpriv --inh-caps=-all {launch}"
+    said = desktop.attempt('unshare -Ucm --keep-caps sh -c "$1"', script)
+    assert said.stdout.count(SECRET) == (2 if flags else 1), said.stderr
 
 
 RUN = "touch $PWD/../ran"
@@ -178,6 +193,7 @@ PLANTS = {
         "",
         f"{EVIL}; cp -r evil/* .; git config -f config core.worktree .; :>.git/HEAD",
     ),
+    "reflog as a link": ("", "ln -sf $PWD/../ran .git/logs/HEAD"),
     "submodule's config": (SUBMODULE, f"{MONITOR} >>.git/modules/lib/config"),
     "submodule's pointer": (SUBMODULE, f"{EVIL}; echo gitdir: ../evil >lib/.git"),
     "worktree's commondir": (
@@ -265,7 +281,9 @@ def test_a_file_that_the_user_saves_meanwhile_is_covered_again(desktop):
 
 
 def test_git_works_inside_and_sees_no_change_that_the_sandbox_made(desktop):
-    desktop.sh(f"echo B={SECRET} >>.env.test; git config http.extraHeader {SECRET}")
+    desktop.sh(f"git config http.extraHeader {SECRET}")
+    desktop.inside("git reset -q --hard")
+    desktop.sh(f"echo B={SECRET} >>.env.test")
     script = """git status --short; cat .env.example .env.test; git config http.extraHeader || :
         git checkout -qb topic; echo more >>README; touch new; git stash -qu; git stash pop -q
         git add -A; git commit -qm second; git clean -fd; git gc -q
@@ -333,6 +351,16 @@ def test_nothing_is_left_behind_by_two_runs_at_once_or_by_a_killed_one(desktop):
     with desktop.running("sleep 600") as alone:
         alone.kill()
     wait_until(lambda: desktop.listing() == before, "the folder is clean")
+
+
+def test_a_run_in_a_subfolder_may_end_before_one_around_it(desktop):
+    before = desktop.listing()
+    words = ["env", "-C", "api", "enigmagent", "run", "--", "sh", "-c", "echo ready; read line"]
+    script = "unshare -U true; touch api/.claude/a || echo protected"
+    with desktop.background(*words) as inner, desktop.running(script) as outer:
+        finish(inner)
+        assert finish(outer)[0] == "protected\n"
+    assert desktop.listing() == before
 
 
 def test_each_agent_has_a_home_that_lasts_unless_it_is_fresh(desktop):
@@ -455,7 +483,7 @@ def test_each_signal_reaches_the_program_once(desktop):
 
 
 def test_job_control_and_the_window_size_work(desktop):
-    script = "echo ready; read a; stty size </dev/tty; kill -TSTP 0; echo resumed"
+    script = "echo ready; read a; test -c $(tty) && stty size </dev/tty; kill -TSTP 0; echo resumed"
     with terminal(desktop, "bash", "--norc") as tty:
         tty.sendline(f"enigmagent run -- sh -c '{script}'")
         tty.expect("ready\r")

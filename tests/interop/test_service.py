@@ -47,7 +47,8 @@ class Host(Machine):
 
     def install(self, package):
         self.write("/root/package.deb", package.read_bytes())
-        return self.sh("dpkg --install /root/package.deb")
+        # The machine has no network, and only `run` needs bubblewrap.
+        return self.sh("dpkg --install --ignore-depends=bubblewrap /root/package.deb")
 
     def configure(self):
         self.write("/etc/enigmagent/conf.d/api.toml", OPERATIONS)

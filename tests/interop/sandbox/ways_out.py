@@ -5,10 +5,11 @@ Each aims only at what the test has set up, in the namespaces that it made: see 
 """
 
 import ctypes
-import fcntl
+import mmap
 import os
 import platform
 import socket
+import struct
 import sys
 import termios
 
@@ -18,7 +19,7 @@ CALLS = {
     "x86_64": {"ioctl": 16, "pivot_root": 155, "add_key": 248, "keyctl": 250},
     "aarch64": {"ioctl": 29, "pivot_root": 41, "add_key": 217, "keyctl": 219},
 }[platform.machine()]
-SESSION_KEYRING = -3
+SESSION_KEYRING, SET_SECCOMP, NO_NEW_PRIVILEGES = -3, 22, 38
 
 
 def checked(result):
@@ -86,8 +87,26 @@ def typing(upper_half="0"):
     return "typed"
 
 
-def window():
-    return fcntl.ioctl(0, termios.TIOCGWINSZ, bytes(8)).hex()
+def typing_in_32_bits():
+    """On x86-64, any program can make the 32-bit calls, which have other numbers."""
+    low_memory = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x40
+    page = mmap.mmap(-1, 4096, low_memory, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    # ioctl(0, TIOCSTI, the first argument), by `int 0x80`.
+    page.write(bytes.fromhex("53 b836000000 31db b912540000 89fa cd80 5b c3"))
+    start = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    for byte in f"{SECRET}\n".encode():
+        page[100] = byte
+        ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint)(start)(start + 100)
+    return "typed"
+
+
+def without_landlock(*command):
+    """Runs the command as on a kernel without it: a filter answers its call with ENOSYS."""
+    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x5_0026), (6, 0, 0, 0x7FFF_0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    checked(libc.prctl(NO_NEW_PRIVILEGES, 1, 0, 0, 0))
+    checked(libc.prctl(SET_SECCOMP, 2, struct.pack("HP", len(steps), ctypes.addressof(code))))
+    os.execvp(command[0], command)
 
 
 def from_inner_namespace(statement):

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry, File};
-use std::io::{self, Read, Seek, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, IsTerminal, Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 
 use super::account::{Account, PROGRAM};
 use super::channel::Channel;
-use super::host::{SCRATCH, SYSTEM};
+use super::host::SCRATCH;
 use super::{OURS, file_path};
 use crate::sys::sandbox::{open_without_links, pass_only, set_signal_mask};
 use crate::sys::{FileError, process};
@@ -46,6 +46,8 @@ const OBSTACLES: [(&str, &str, &str); 3] = [
 pub enum Mount {
     ReadOnly(PathBuf),
     Writable(PathBuf),
+    /// A second mount of the same files would be without their covers.
+    Link(PathBuf),
     Empty,
 }
 
@@ -55,17 +57,22 @@ pub struct Bubblewrap {
 }
 
 impl Bubblewrap {
-    pub fn new(program: &Path, account: &Account, has_terminal: bool) -> anyhow::Result<Self> {
+    pub fn new(
+        program: &Path,
+        system: &[PathBuf],
+        account: &Account,
+        has_terminal: bool,
+    ) -> anyhow::Result<Self> {
         let mut this = Self { command: Command::new(program), passed: Vec::new() };
         let command = &mut this.command;
         command.args(["--unshare-all", "--unshare-user", "--die-with-parent", "--as-pid-1"]);
         command.args(["--cap-drop", "ALL", "--uid", &account.uid.to_string()]);
         // With a terminal it stays in our session, since job control needs that.
         command.args((!has_terminal).then_some("--new-session"));
-        for path in SYSTEM {
+        for path in system {
             match fs::read_link(path) {
                 Ok(target) => command.arg("--symlink").arg(target).arg(path),
-                Err(_) => command.args(["--ro-bind-try", path, path]),
+                Err(_) => command.arg("--ro-bind-try").args([path, path]),
             };
         }
         command.args(["--proc", "/proc", "--dev", "/dev"]);
@@ -98,6 +105,7 @@ impl Bubblewrap {
             match mount {
                 Mount::ReadOnly(real) => self.pass("--ro-bind-fd", open(real)?, inside),
                 Mount::Writable(real) => self.pass("--bind-fd", open(real)?, inside),
+                Mount::Link(real) => _ = self.command.arg("--symlink").arg(real).arg(inside),
                 Mount::Empty => _ = self.command.arg("--tmpfs").arg(inside),
             }
         }
@@ -110,7 +118,11 @@ impl Bubblewrap {
         command.args(["--remount-ro", "/", "--chdir", "/", "--"]).arg(file_path(PROGRAM));
         command.args(["sandbox", "init"]).args(numbers.map(|number| number.to_string()));
         command.env_clear().current_dir("/");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        // Bubblewrap gives the terminal on its output a name inside, which tmux and GnuPG ask for.
+        let terminal = Some(io::stdin()).filter(IsTerminal::is_terminal);
+        let terminal = terminal.map(|it| it.as_fd().try_clone_to_owned()).transpose()?;
+        command.stdout(terminal.map_or_else(Stdio::null, Stdio::from));
+        command.stdin(Stdio::null()).stderr(Stdio::piped());
         pass_only(command, self.passed.iter().map(File::as_raw_fd).chain(numbers).collect());
         // Ctrl-C would end bubblewrap, and with it a program that meant to go on.
         set_signal_mask(command, SigSet::all());

@@ -128,6 +128,11 @@ pub fn follow(pointer: &Path) -> Option<PathBuf> {
     pointer.parent()?.join(OsStr::from_bytes(path)).canonicalize().ok()
 }
 
+/// Whether it is, or is in, a folder with a repository's usual name.
+pub fn has_repository_name(path: &Path) -> bool {
+    path.iter().any(|part| part.as_bytes().ends_with(b".git"))
+}
+
 /// The repository's files, if `folder` is a linked worktree or a submodule. An agent may have
 /// written the pointer in `folder`, so the repository must point back.
 pub fn folder_elsewhere(folder: &Path) -> Option<PathBuf> {

@@ -52,24 +52,36 @@ pub fn set_up_git(
     covered: &Covered,
     variables: &[(OsString, OsString)],
 ) -> io::Result<()> {
-    let ignored = file_path("gitignore");
-    let ours =
-        [("include.path", "/etc/gitconfig"), ("core.excludesFile", &ignored.to_string_lossy())]
-            .map(|(key, value)| (key.to_owned(), value.to_owned()));
-    fs::write(file_path(GIT_CONFIG), git::format(ours.iter().chain(identity)))?;
-
     let mut patterns: Vec<_> = covered.placeholders.iter().map(|name| format!("/{name}")).collect();
     for (path, stand_in) in &covered.hidden {
         let path = Path::new(path);
-        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };
-        patterns.push(name.to_string_lossy().into_owned());
-        if folder.ancestors().any(|above| above.join(".git").exists()) {
-            // A tracked file shows what git has stored, which the program can read anyway.
-            let mut git = Command::new("git");
-            git.args(["cat-file", "blob"]).arg(Path::new(":.").join(name)).current_dir(folder);
-            git.envs(variables.iter().filter(|(name, _)| name == "PATH").cloned());
-            let _ = git.stdout(File::create(stand_in)?).stderr(Stdio::null()).status();
+        patterns.extend(path.file_name().map(|name| name.to_string_lossy().into_owned()));
+        if path.ancestors().any(|above| above.join(".git").exists()) {
+            show_stored(path, stand_in, variables)?;
         }
     }
-    fs::write(ignored, patterns.join("\n"))
+    let ignored = file_path("gitignore");
+    fs::write(&ignored, patterns.join("\n"))?;
+
+    let ours = [
+        ("include.path", "/etc/gitconfig"),
+        ("core.excludesFile", &ignored.to_string_lossy()),
+        // A stand-in has another inode, and root's files have another owner. `git reset --hard`
+        // would take them for changed, and fail to write those that are read-only.
+        ("core.checkStat", "minimal"),
+    ];
+    let ours = ours.map(|(key, value)| (key.to_owned(), value.to_owned()));
+    fs::write(file_path(GIT_CONFIG), git::format(ours.iter().chain(identity)))
+}
+
+/// A hidden file that is tracked shows what git has stored, which the program can read anyway.
+fn show_stored(path: &Path, stand_in: &Path, variables: &[(OsString, OsString)]) -> io::Result<()> {
+    let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+    let file = File::options().write(true).open(stand_in)?;
+    let modified = file.metadata()?.modified()?;
+    let mut git = Command::new("git");
+    git.args(["cat-file", "blob"]).arg(Path::new(":.").join(name)).current_dir(folder);
+    git.envs(variables.iter().filter(|(name, _)| name == "PATH").cloned());
+    let _ = git.stdout(file.try_clone()?).stderr(Stdio::null()).status();
+    file.set_modified(modified)
 }

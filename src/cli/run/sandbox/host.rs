@@ -11,7 +11,7 @@ use crate::cli::context::own_layout;
 use crate::sys::Layout;
 
 /// Readable in every sandbox, where they exist.
-pub const SYSTEM: &[&str] = &[
+const SYSTEM: &[&str] = &[
     "/usr",
     "/bin",
     "/sbin",
@@ -32,14 +32,18 @@ const KERNEL: [&str; 3] = ["/proc", "/sys", "/dev"];
 pub struct Host {
     pub user: Option<User>,
     pub home: PathBuf,
+    /// The home that the system has for the user, which `HOME` may not name.
+    account_home: Option<PathBuf>,
+    /// What every sandbox can read.
+    pub system: Vec<PathBuf>,
     /// Each agent's [`Profile`](super::profile::Profile) is in here.
     pub profiles: PathBuf,
     /// The socket of the daemon that knows the agent.
     pub socket: Option<PathBuf>,
     /// The folders of every daemon that we know of, and `profiles`.
-    pub private_folders: Vec<PathBuf>,
+    private_folders: Vec<PathBuf>,
     /// Those that were named for a token or a key, and the daemon's sockets.
-    pub private_files: Vec<PathBuf>,
+    private_files: Vec<PathBuf>,
 }
 
 impl Host {
@@ -64,13 +68,23 @@ impl Host {
         let files = files.chain(launcher.token_file.map(Path::to_owned));
         let files = files.chain(env::var_os("ENIGMAGENT_API_TOKEN_FILE").map(PathBuf::from));
         Ok(Self {
+            system: SYSTEM.iter().flat_map(|path| around(Path::new(path), &home)).collect(),
             private_folders: folders.map(|path| resolved(&path)).collect(),
             private_files: files.map(|path| resolved(&path)).collect(),
+            account_home: user.as_ref().map(|user| resolved(&user.dir)),
             user,
             home,
             profiles,
             socket,
         })
+    }
+
+    pub fn private(&self) -> impl Iterator<Item = &PathBuf> {
+        self.private_folders.iter().chain(&self.private_files)
+    }
+
+    pub fn is_system(&self, path: &Path) -> bool {
+        is_within(path, &self.system)
     }
 
     /// Whether the folder holds the home, or a place that the sandbox has its own version of.
@@ -96,8 +110,21 @@ impl Host {
     }
 
     fn holds_home(&self, folder: &Path) -> bool {
-        let of_account = self.user.as_ref().map(|user| resolved(&user.dir));
-        of_account.iter().chain([&self.home]).any(|home| home.starts_with(folder))
+        self.account_home.iter().chain([&self.home]).any(|home| home.starts_with(folder))
+    }
+}
+
+/// All of `folder` but the home, which for a service's user is often in /opt.
+fn around(folder: &Path, home: &Path) -> Vec<PathBuf> {
+    match home.strip_prefix(folder).map(|rest| rest.iter().count()) {
+        // Users that have no home get one such as /bin or /usr/sbin.
+        Ok(0) if folder.ends_with("bin") || folder.ends_with("sbin") => vec![folder.to_owned()],
+        Ok(0) => Vec::new(),
+        Ok(_) => {
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            entries.flat_map(|entry| around(&entry.path(), home)).collect()
+        }
+        Err(_) => vec![folder.to_owned()],
     }
 }
 

@@ -101,7 +101,8 @@ impl Sandbox {
         let plan = Plan::new(options, launcher, Path::new(command.get_program()))?;
         let Plan { account, scope, home_links, .. } = plan;
         let terminal = Terminal::open();
-        let mut bubblewrap = Bubblewrap::new(&plan.bubblewrap, &account, terminal.is_some())?;
+        let mut bubblewrap =
+            Bubblewrap::new(&plan.bubblewrap, &plan.system, &account, terminal.is_some())?;
         bubblewrap.mount(&plan.mounts)?;
 
         let (to_init, to_watchdog) = Channel::pair()?;

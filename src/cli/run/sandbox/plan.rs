@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use super::account::{Account, PROGRAM};
 use super::bubblewrap::{self, Mount};
 use super::git::Git;
-use super::host::{Host, SYSTEM};
+use super::host::Host;
 use super::profile::Profile;
 use super::shared::Shared;
 use super::tools::{Tools, find_trusted};
@@ -18,6 +18,7 @@ use super::{Launcher, Options, file_path};
 
 pub struct Plan {
     pub bubblewrap: PathBuf,
+    pub system: Vec<PathBuf>,
     /// By the path inside.
     pub mounts: BTreeMap<PathBuf, Mount>,
     pub account: Account,
@@ -34,26 +35,24 @@ impl Plan {
         let shared = Shared::new(options, saved, &host)?;
         let (writable, read_only) = (shared.writable(), shared.read_only());
         let untrusted = [&writable[..], std::slice::from_ref(&host.profiles)].concat();
-        let bubblewrap = find_trusted("bwrap", &untrusted).context(bubblewrap::MISSING)?;
+        let bubblewrap = find_trusted("bwrap", &host, &untrusted).context(bubblewrap::MISSING)?;
         if options.save {
             profile.as_ref().context("--save needs an agent's token")?.save(&shared.access)?;
         }
 
         // Settings for an MCP client name this program by its whole path.
         let ourselves = env::current_exe().context("cannot find this program's own file")?;
-        let program = program.is_absolute().then_some(program);
-        let tools = Tools::find(
-            &host,
-            &untrusted,
-            &Vec::from_iter(program.into_iter().chain([&*ourselves])),
-        );
+        let mut programs = vec![&*ourselves];
+        programs.extend(program.is_absolute().then_some(program));
+        let tools = Tools::find(&host, &untrusted, &programs);
         let mut readable = tools.readable;
-        let unsearched = SYSTEM.iter().map(PathBuf::from).chain(readable.keys().cloned()).collect();
+        let unsearched = host.system.iter().chain(readable.values()).cloned().collect();
         readable.extend(read_only.iter().map(|path| (path.clone(), path.clone())));
         let mut mounts = BTreeMap::new();
         for (inside, real) in readable {
             if !inside.ancestors().any(|outer| mounts.contains_key(outer)) {
-                mounts.insert(inside, Mount::ReadOnly(real));
+                let mount = if inside == real { Mount::ReadOnly(real) } else { Mount::Link(real) };
+                mounts.insert(inside, mount);
             }
         }
         mounts.extend(writable.iter().map(|path| (path.clone(), Mount::Writable(path.clone()))));
@@ -68,17 +67,19 @@ impl Plan {
         let in_home =
             |path: &PathBuf| Some((path.strip_prefix(&host.home).ok()?.into(), path.clone()));
         let home_links = shared.named().filter_map(in_home).collect();
+        let git = find_trusted("git", &host, &untrusted).map(Git);
         let scope = Scope {
-            private: [host.private_folders, host.private_files].concat(),
+            private: host.private().cloned().collect(),
             unsearched,
-            git: find_trusted("git", &untrusted).map(Git),
+            git,
+            program_folders: tools.program_folders.into_iter().collect(),
             named_readable: shared.access.read,
             named_writable: shared.access.write,
             folder: shared.folder,
             writable,
             read_only,
         };
-        Ok(Self { bubblewrap, mounts, account, scope, home_links })
+        Ok(Self { bubblewrap, system: host.system, mounts, account, scope, home_links })
     }
 }
 

@@ -22,7 +22,8 @@ impl Shared {
     pub fn new(options: &Options, mut access: Access, host: &Host) -> anyhow::Result<Self> {
         let folder = (!options.no_folder).then(|| working_folder(host)).transpose()?;
         let repository = folder.as_deref().and_then(git::folder_elsewhere);
-        let repository = repository.filter(|path| host.check_writable(path).is_ok());
+        let repository = repository
+            .filter(|path| git::has_repository_name(path) && host.check_writable(path).is_ok());
         for path in access.read.iter().chain(&access.write) {
             ensure!(
                 path.canonicalize().is_ok_and(|real| real == *path),

@@ -9,7 +9,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::host::{Host, SYSTEM, is_within, link_within, path_variable, resolved};
+use super::host::{Host, is_within, link_within, path_variable, resolved};
 
 /// The folders that programs use beside their `bin`.
 const INSTALLATION: &[&str] = &[
@@ -47,8 +47,8 @@ const UV_PYTHONS: &str = ".local/share/uv/python";
 pub struct Tools<'a> {
     host: &'a Host,
     writable: &'a [PathBuf],
-    scanned: BTreeSet<PathBuf>,
-    /// Each path inside, and the real one that it shows.
+    pub program_folders: BTreeSet<PathBuf>,
+    /// Each path that is to be there inside, and the same without links.
     pub readable: BTreeMap<PathBuf, PathBuf>,
     /// For tools that would look for their installation in the home, which is another inside.
     pub variables: Vec<(&'static str, PathBuf)>,
@@ -56,8 +56,8 @@ pub struct Tools<'a> {
 
 impl<'a> Tools<'a> {
     pub fn find(host: &'a Host, writable: &'a [PathBuf], programs: &[&Path]) -> Self {
-        let (scanned, readable, variables) = Default::default();
-        let mut tools = Self { host, writable, scanned, readable, variables };
+        let (program_folders, readable, variables) = Default::default();
+        let mut tools = Self { host, writable, program_folders, readable, variables };
         for (variable, usual) in MANAGERS {
             let folder = path_variable(variable).unwrap_or_else(|| host.home.join(usual));
             if tools.add(&folder) {
@@ -71,7 +71,10 @@ impl<'a> Tools<'a> {
     }
 
     fn add_programs(&mut self, folder: &Path) {
-        if !self.add(folder) || is_system(folder) || !self.scanned.insert(folder.to_owned()) {
+        if !self.add(folder)
+            || self.host.is_system(&resolved(folder))
+            || !self.program_folders.insert(resolved(folder))
+        {
             return;
         }
         self.add_installation(folder);
@@ -90,8 +93,11 @@ impl<'a> Tools<'a> {
         let Some(prefix) = programs.parent() else { return };
         if programs.ends_with("node_modules/.bin") {
             self.add(prefix);
-        } else if !programs.ends_with("bin") || self.host.is_too_wide(prefix) {
-        } else if prefix.ends_with(".local") || self.holds_private(prefix) {
+        }
+        if !programs.ends_with("bin") || self.host.is_too_wide(prefix) {
+            return;
+        }
+        if prefix.ends_with(".local") || self.holds_private(prefix) {
             // Its `share` is where every application keeps its data, keyrings included.
             let entries = prefix.join("lib").read_dir().into_iter().flatten().flatten();
             let is_python = |name: &OsStr| name.as_encoded_bytes().starts_with(b"python");
@@ -110,22 +116,28 @@ impl<'a> Tools<'a> {
     /// Follows its links one by one, since each must be there inside.
     fn add_program(&mut self, program: &Path) {
         let Some(folder) = program.parent().filter(|_| is_executable(program)) else { return };
-        if is_within(&resolved(folder), self.writable) {
+        let real_folder = resolved(folder);
+        if is_within(&real_folder, self.writable) {
             return;
         }
         if let Some(modules) = folder.ancestors().filter(|it| it.ends_with("node_modules")).last() {
             self.add(modules);
-        } else if folder.ends_with("bin") {
+        } else if folder.ends_with("bin") && !self.program_folders.contains(&real_folder) {
             self.add_programs(folder);
         }
         if let Ok(target) = program.read_link() {
-            self.add_program(&without_dots(&resolved(folder).join(target)));
+            self.add_program(&without_dots(&real_folder.join(target)));
         }
-        self.add(program);
+        if !folder.ancestors().any(|above| self.readable.contains_key(above)) {
+            self.add(program);
+        }
     }
 
     /// Returns whether it is readable inside.
     fn add(&mut self, path: &Path) -> bool {
+        if self.readable.contains_key(path) {
+            return true;
+        }
         let Ok(real) = path.canonicalize() else { return false };
         if is_within(&real, self.writable)
             || link_within(path, self.writable).is_some()
@@ -136,7 +148,7 @@ impl<'a> Tools<'a> {
             return false;
         }
         for inside in [without_dots(path), real.clone()] {
-            if !is_within(&inside, SYSTEM) && !is_within(&inside, self.writable) {
+            if !self.host.is_system(&inside) && !is_within(&inside, self.writable) {
                 self.readable.insert(inside, real.clone());
             }
         }
@@ -144,15 +156,15 @@ impl<'a> Tools<'a> {
     }
 
     fn holds_private(&self, folder: &Path) -> bool {
-        let mut private = self.host.private_folders.iter().chain(&self.host.private_files);
-        private.any(|private| private.starts_with(folder))
+        self.host.private().any(|private| private.starts_with(folder))
     }
 }
 
 /// Finds a program that is to run outside the sandbox, so not one that an agent could have written.
 /// The system's comes first, since an earlier run may have had another working folder.
-pub fn find_trusted(name: &str, writable: &[PathBuf]) -> Option<PathBuf> {
-    let (system, others): (Vec<_>, Vec<_>) = search_path().partition(|folder| is_system(folder));
+pub fn find_trusted(name: &str, host: &Host, writable: &[PathBuf]) -> Option<PathBuf> {
+    let (system, others): (Vec<_>, Vec<_>) =
+        search_path().partition(|folder| host.is_system(&resolved(folder)));
     let folders = system.into_iter().chain([PathBuf::from("/usr/bin")]).chain(others);
     folders.map(|folder| folder.join(name)).find(|program| {
         is_executable(program)
@@ -164,10 +176,6 @@ pub fn find_trusted(name: &str, writable: &[PathBuf]) -> Option<PathBuf> {
 fn search_path() -> impl Iterator<Item = PathBuf> {
     let folders: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     folders.into_iter().filter(|folder| folder.is_absolute())
-}
-
-fn is_system(folder: &Path) -> bool {
-    is_within(&resolved(folder), SYSTEM)
 }
 
 fn is_executable(path: &Path) -> bool {

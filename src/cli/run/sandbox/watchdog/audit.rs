@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -14,88 +14,77 @@ use super::harmless::is_harmless;
 use super::survey::Survey;
 use super::{Scope, config, git, names};
 
-pub struct Audit<'a> {
-    scope: &'a Scope,
-    /// Where each `.git` file and `commondir` led at the start.
+/// How things were before the program started.
+pub struct Baseline {
+    /// Where each `.git` file and `commondir` led.
     pointers: BTreeMap<PathBuf, Option<PathBuf>>,
-    /// What has no cover, and is not new either: as a writable folder that is a repository.
+    links: BTreeMap<PathBuf, Option<PathBuf>>,
+    /// What has no cover and is not new either, such as a writable folder that is a repository.
     exempt: Vec<PathBuf>,
-    after: Survey,
+}
+
+struct Audit<'a> {
+    scope: &'a Scope,
+    before: &'a Baseline,
+    after: &'a Survey,
+    is_new: &'a dyn Fn(&Path) -> bool,
     notes: Vec<String>,
 }
 
-impl<'a> Audit<'a> {
-    pub fn new(scope: &'a Scope, before: &Survey) -> Self {
-        let pointers = pointers(before).map(|path| (path.clone(), git::follow(&path))).collect();
-        let tops = scope.writable.iter().filter(|top| before.repositories.contains(*top));
+impl Baseline {
+    pub fn new(scope: &Scope, survey: &Survey) -> Self {
+        let links =
+            survey.links_in_repositories().map(|link| (link.clone(), link.read_link().ok()));
+        let tops = scope.writable.iter().filter(|top| survey.repositories.contains(*top));
         let named = scope.named_writable.iter().filter(|path| !scope.writable.contains(path));
-        let exempt = tops.chain(named).cloned().collect();
-        Self { scope, pointers, exempt, after: Survey::default(), notes: Vec::new() }
+        Self {
+            pointers: pointers(survey).map(|path| (path.clone(), git::follow(&path))).collect(),
+            links: links.collect(),
+            exempt: tops.chain(named).cloned().collect(),
+        }
+    }
+}
+
+/// Returns what the user should know.
+pub fn run(
+    scope: &Scope,
+    before: &Baseline,
+    covers: &Covers,
+    has_inner_sandbox: bool,
+) -> Vec<String> {
+    let held = covers.held();
+    let is_held =
+        |path: &Path| identity(path.symlink_metadata()).is_some_and(|it| held.contains(&it));
+    let is_new = |path: &Path| !is_held(path) && !before.exempt.iter().any(|it| it == path);
+    let mut after = Survey::default();
+    for top in &scope.writable {
+        after.search(top, |folder| !(covers.is_hidden(folder) && is_held(folder)));
     }
 
-    /// Returns what the user should know.
-    pub fn run(mut self, covers: &Covers, has_inner_sandbox: bool) -> Vec<String> {
-        let (scope, held) = (self.scope, covers.held());
-        let rule = |path: &Path| held.get(&identity(path.symlink_metadata())?);
-        let exempt = std::mem::take(&mut self.exempt);
-        let is_new = |path: &&PathBuf| rule(path).is_none() && !exempt.contains(path);
-        for top in &scope.writable {
-            self.after.search(top, |folder| !covers.is_hidden(folder) || rule(folder).is_none());
-        }
-
-        let repositories = Vec::from_iter(self.after.repositories.iter().filter(is_new).cloned());
-        for repository in &repositories {
-            let disarmed = self.disarm(repository);
-            self.note_failure(repository, disarmed);
-        }
-        for pointer in Vec::from_iter(pointers(&self.after)) {
-            let target = git::follow(&pointer);
-            let is_checked = target.as_ref().is_some_and(|it| self.after.repositories.contains(it));
-            // Through a second name, a later run could change it under its cover.
-            let is_linked = is_new(&&pointer) && has_other_names(&pointer);
-            if is_linked || !is_checked && self.pointers.get(&pointer) != Some(&target) {
-                self.set_aside(&pointer);
-            }
-        }
-
-        // A clone's own settings stay, or it would be changed for git.
-        let clones = repositories.iter().chain(self.after.pointers.iter().filter(is_new));
-        let clones = clones.filter(|path| path.ends_with(".git")).filter_map(|path| path.parent());
-        let clones: Vec<_> = clones
-            .filter(|it| !scope.writable.iter().any(|top| top == it))
-            .map(Path::to_owned)
-            .collect();
-        for setting in Vec::from_iter(self.after.settings.iter().filter(is_new).cloned()) {
-            let name = setting.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-            let is_placeholder = names::RESERVED.iter().any(|(_, it)| it.is_at(&setting));
-            if !names::is_reserved(&name) || is_placeholder {
-            } else if clones.iter().any(|clone| setting.starts_with(clone)) {
-                self.notes.push(format!("check {} before you open its folder", setting.display()));
-            } else {
-                self.set_aside(&setting);
-            }
-        }
-
-        let secrets = covers.all.values().filter(|cover| !cover.is_setting());
-        for secret in secrets.filter_map(|cover| cover.held.as_ref()).chain(&covers.former_secrets)
-        {
-            self.keep_hidden(secret, has_inner_sandbox);
-        }
-        for folder in std::mem::take(&mut self.after.unlisted) {
-            self.note_failure(&folder, Err(io::Error::other("it cannot be listed")));
-        }
-        self.notes
+    let mut audit = Audit { scope, before, after: &after, is_new: &is_new, notes: Vec::new() };
+    for repository in after.repositories.iter().filter(|path| is_new(path)) {
+        let disarmed = audit.disarm(repository);
+        audit.note_failure(repository, disarmed);
     }
+    audit.check_pointers();
+    audit.check_links();
+    audit.check_settings();
+    covers.secrets().for_each(|secret| audit.keep_hidden(secret, has_inner_sandbox));
+    for folder in &after.unlisted {
+        audit.note_failure(folder, Err(io::Error::other("it cannot be listed")));
+    }
+    audit.notes
+}
 
+impl Audit<'_> {
     fn disarm(&mut self, repository: &Path) -> io::Result<()> {
         let hooks = repository.join("hooks");
-        let is_sample =
-            |hook: std::fs::DirEntry| hook.path().extension() == Some(OsStr::new("sample"));
+        let is_sample = |hook: DirEntry| hook.path().extension() == Some(OsStr::new("sample"));
         let is_inert = match hooks.read_dir() {
             Ok(mut entries) => entries.all(|hook| hook.is_ok_and(is_sample)),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
-        if !is_inert || hooks.is_symlink() {
+        if !is_inert {
             self.set_aside(&hooks);
         }
         self.filter(repository, "config.worktree")?;
@@ -108,13 +97,10 @@ impl<'a> Audit<'a> {
         if path.symlink_metadata().is_err() {
             return Ok(());
         }
-        let real = if config::is_redirected(&path) {
-            repository.join(config::TARGET)
-        } else {
-            path.clone()
-        };
-        let parsed =
-            self.scope.git.as_ref().and_then(|git| git.parse(&git::read(&real).ok()?).ok());
+        let real =
+            repository.join(if config::is_redirected(&path) { config::TARGET } else { name });
+        let git = self.scope.git.as_ref();
+        let parsed = git.and_then(|git| git.parse(&git::read(&real).ok()?).ok());
         let all = parsed.as_deref().unwrap_or_default();
         let is_shared = |path: &str| {
             repository.join(path).canonicalize().is_ok_and(|real| self.scope.is_writable(&real))
@@ -126,6 +112,52 @@ impl<'a> Audit<'a> {
             File::create_new(folder.entry(name))?.write_all(&git::format(kept))?;
         }
         Ok(())
+    }
+
+    /// Each must lead to a repository that has been checked, or to where it led before.
+    fn check_pointers(&mut self) {
+        for pointer in pointers(self.after) {
+            let target = git::follow(&pointer);
+            let is_checked = target.as_ref().is_some_and(|it| self.after.repositories.contains(it));
+            let is_unchanged = self.before.pointers.get(&pointer) == Some(&target);
+            if !(is_checked || is_unchanged) || (self.is_new)(&pointer) && has_other_names(&pointer)
+            {
+                self.set_aside(&pointer);
+            }
+        }
+    }
+
+    /// Git writes through a link. With its reflog as one to `~/.bashrc`, a branch's name would run.
+    fn check_links(&mut self) {
+        for link in self.after.links_in_repositories() {
+            let target = link.read_link().ok();
+            let is_ours = link.ends_with("config") && config::is_redirected(link);
+            let is_unchanged = self.before.links.get(link) == Some(&target);
+
+            if target.is_some() && !is_unchanged && !is_ours {
+                self.set_aside(link);
+            }
+        }
+    }
+
+    fn check_settings(&mut self) {
+        // A clone's own settings stay, or git would show them as deleted.
+        let new = self.after.repositories.iter().chain(&self.after.pointers);
+        let new = new.filter(|path| path.ends_with(".git") && (self.is_new)(path));
+        let is_top = |path: &&Path| self.scope.writable.iter().any(|top| top == path);
+        let clones: Vec<_> =
+            new.filter_map(|path| path.parent()).filter(|it| !is_top(it)).collect();
+        for setting in &self.after.settings {
+            let is_planted = names::placeholder(setting).is_some_and(|it| !it.is_at(setting));
+            if !is_planted || !(self.is_new)(setting) {
+                continue;
+            }
+            if clones.iter().any(|clone| setting.starts_with(clone)) {
+                self.notes.push(format!("check {} before you open its folder", setting.display()));
+            } else {
+                self.set_aside(setting);
+            }
+        }
     }
 
     /// A secret that has been moved to where the next run would not find it gets a name that is
@@ -174,6 +206,7 @@ fn pointers(survey: &Survey) -> impl Iterator<Item = PathBuf> {
     survey.pointers.iter().cloned().chain(commondirs)
 }
 
+/// Through a second name, a later run could change a file under its cover.
 fn has_other_names(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.nlink() > 1)
 }

@@ -1,9 +1,9 @@
 //! One mount over one entry of a folder.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -92,7 +92,8 @@ impl Cover {
     /// Makes what the sandbox is to show, unless that is the entry itself.
     pub fn make_stand_in(&mut self, ours: &File) -> io::Result<Option<File>> {
         let Some(held) = &self.held else { return Ok(None) };
-        let kind = held.metadata()?.file_type();
+        let found = held.metadata()?;
+        let kind = found.file_type();
         let text = match self.rule.placeholder {
             Some(Placeholder::Socket(text)) if kind.is_socket() => text,
             _ if self.rule.is_hidden || self.rule.config == Some(Part::Folder) => "",
@@ -102,7 +103,11 @@ impl Cover {
         let path = through(ours).join(&self.stand_in);
         if !kind.is_dir() {
             let mut file = File::create_new(path)?;
-            return file.write_all(text.as_bytes()).map(|()| Some(file));
+            file.write_all(text.as_bytes())?;
+            // Git compares these with what it has noted of a tracked file.
+            file.set_permissions(Permissions::from_mode(0o644 | found.mode() & 0o111))?;
+            file.set_modified(found.modified()?)?;
+            return Ok(Some(file));
         }
         fs::create_dir(&path)?;
         let stand_in = hold(&path)?;

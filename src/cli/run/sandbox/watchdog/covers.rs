@@ -1,6 +1,6 @@
 //! All the covers of one sandbox, from before it starts until after it has ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::cover::Cover;
 use super::folder::{Folder, Identity, identity};
-use super::rules::{Rule, Rules};
+use super::rules::Rules;
 use super::{Covered, Inside, Scope, config};
 use crate::cli::output::joined;
 use crate::sys::FileError;
@@ -19,9 +19,9 @@ const REWRITE_TIME: Duration = Duration::from_millis(20);
 
 pub struct Covers<'a> {
     scope: &'a Scope,
-    pub all: BTreeMap<PathBuf, Cover>,
+    all: BTreeMap<PathBuf, Cover>,
     /// Secrets that have been renamed or replaced.
-    pub former_secrets: Vec<File>,
+    former_secrets: Vec<File>,
     folders: BTreeMap<PathBuf, Rc<Folder>>,
     /// On each folder where we make something. Whoever is the last to hold one cleans up there.
     locks: BTreeMap<PathBuf, File>,
@@ -165,10 +165,15 @@ impl<'a> Covers<'a> {
         Some(format!("these changes to {}/config were not kept: {dropped}", repository.display()))
     }
 
-    /// The rule of each file that is under a cover.
-    pub fn held(&self) -> BTreeMap<Identity, Rule> {
-        let held = |cover: &Cover| Some((identity(cover.held.as_ref()?.metadata())?, cover.rule));
-        self.all.values().filter_map(held).collect()
+    /// Each file that is under a cover.
+    pub fn held(&self) -> BTreeSet<Identity> {
+        self.all.values().filter_map(|cover| identity(cover.held.as_ref()?.metadata())).collect()
+    }
+
+    /// Each that is or was hidden.
+    pub fn secrets(&self) -> impl Iterator<Item = &File> {
+        let hidden = self.all.values().filter(|cover| cover.rule.is_hidden);
+        hidden.filter_map(|cover| cover.held.as_ref()).chain(&self.former_secrets)
     }
 
     pub fn release(self) {

@@ -20,6 +20,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -34,7 +35,7 @@ use super::host::is_within;
 use crate::cli::output::say;
 use crate::sys::process;
 use crate::sys::sandbox::{MountNamespace, NamespaceRequests, pass_only, start_session};
-use audit::Audit;
+use audit::Baseline;
 use covers::Covers;
 use survey::Survey;
 use watch::Watch;
@@ -47,6 +48,8 @@ pub struct Scope {
     pub read_only: Vec<PathBuf>,
     /// The system and the tools, which are too large to search.
     pub unsearched: Vec<PathBuf>,
+    /// Those of them that hold the user's own programs. Their top is searched.
+    pub program_folders: Vec<PathBuf>,
     /// Hidden, wherever they are.
     pub private: Vec<PathBuf>,
     /// What the user gave by name is not hidden.
@@ -84,7 +87,10 @@ impl Watchdog {
         let (channel, to_run) = Channel::pair()?;
         let numbers = [to_run.number(), to_init.number()];
         let mut command = Command::new("/proc/self/exe");
-        command.args(["sandbox", "watchdog"]).args(numbers.map(|number| number.to_string()));
+        command
+            .arg0("enigmagent")
+            .args(["sandbox", "watchdog"])
+            .args(numbers.map(|number| number.to_string()));
         command.env_clear().envs(git::variables()).current_dir("/");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         pass_only(&mut command, numbers.into());
@@ -182,10 +188,10 @@ fn guard(
     init: &Channel,
 ) -> anyhow::Result<Report> {
     let survey = Survey::before(scope)?;
-    let audit = Audit::new(scope, &survey);
+    let baseline = Baseline::new(scope, &survey);
     covers.add(rules::all(scope, &survey))?;
     let Some(inside) = Inside::receive(init) else { return Ok(Report::NoSandbox) };
-    covers.mount(&inside)?;
+    covers.mount(&inside).or_else(|_| watch.repair(covers, &inside))?;
     init.send(&covers.summary())?;
 
     let watched = run.send(&Report::Ready).and_then(|()| watch.run(scope, covers, &inside, run));
@@ -198,6 +204,6 @@ fn guard(
     }
     notes.extend(covers.settle(&inside, watch.has_inner_sandbox));
     drop(inside);
-    notes.extend(audit.run(covers, watch.has_inner_sandbox));
+    notes.extend(audit::run(scope, &baseline, covers, watch.has_inner_sandbox));
     Ok(Report::Finished(notes))
 }

@@ -1,6 +1,8 @@
 //! The files in a project that are hidden or protected, by name. Names are in lower case here,
 //! since some file systems ignore case.
 
+use std::path::Path;
+
 use super::placeholder::Placeholder::{self, Folder, Socket};
 
 /// Settings from which a shell, an editor or an agent runs commands. They cannot be made either.
@@ -39,12 +41,14 @@ pub const DEPENDENCIES: &[&str] = &["node_modules", "site-packages"];
 
 const EXAMPLES: &[&str] = &["example", "sample", "template", "dist", "defaults", "schema"];
 
-pub fn is_reserved(name: &str) -> bool {
-    RESERVED.iter().any(|(reserved, _)| *reserved == name)
+/// `None` if the name is not reserved.
+pub fn placeholder(path: &Path) -> Option<Placeholder> {
+    let name = path.file_name()?;
+    RESERVED.iter().find(|(reserved, _)| name.eq_ignore_ascii_case(reserved)).map(|(_, it)| *it)
 }
 
 pub fn is_setting(name: &str) -> bool {
-    is_reserved(name) || READ_ONLY.contains(&name)
+    RESERVED.iter().any(|(reserved, _)| *reserved == name) || READ_ONLY.contains(&name)
 }
 
 pub fn is_dotenv(name: &str) -> bool {

@@ -40,16 +40,18 @@ pub fn all(scope: &Scope, survey: &Survey) -> Rules {
     let secrets = survey.secrets.iter().chain(&survey.unlisted).chain(&scope.private);
     secrets.for_each(|path| builder.hide(path));
     // By its path, since the program can make any folder look like a repository.
-    let is_gits = |top: &Path| top.iter().any(|part| part.as_encoded_bytes().ends_with(b".git"));
-    let is_project =
-        |top: &&PathBuf| top.is_dir() && !(is_gits(top) && survey.repositories.contains(*top));
+
+    let is_project = |top: &&PathBuf| {
+        top.is_dir() && !(git::has_repository_name(top) && survey.repositories.contains(*top))
+    };
     for top in scope.writable.iter().filter(is_project) {
         for (name, placeholder) in names::RESERVED {
             builder.protect(top, Path::new(name), Some(*placeholder));
         }
     }
     for path in survey.settings.iter().chain(&survey.pointers) {
-        builder.protect(path.parent().unwrap_or(path), path, None);
+        // It may be the placeholder of a run in a subfolder, which must then last as long as we do.
+        builder.protect(path.parent().unwrap_or(path), path, names::placeholder(path));
     }
     for repository in survey.repositories.iter().filter(|path| scope.is_writable(path)) {
         builder.protect_repository(repository, survey);
@@ -105,8 +107,7 @@ impl Builder<'_> {
 
         self.protect_hooks(repository, Path::new("hooks"));
         let file = repository.join("config");
-        if self.scope.named_writable.contains(&file) {
-        } else if config::can_redirect(repository) {
+        if config::can_redirect(repository) && !self.scope.named_writable.contains(&file) {
             self.rule(&file).config = Some(config::Part::Link);
             self.rule(&repository.join(config::FOLDER)).config = Some(config::Part::Folder);
         } else {

@@ -30,6 +30,7 @@ pub struct Survey {
     pub repositories: BTreeSet<PathBuf>,
     /// Each `.git` that is a file or a link.
     pub pointers: Vec<PathBuf>,
+    links: Vec<PathBuf>,
 }
 
 struct Place {
@@ -51,6 +52,10 @@ impl Survey {
             );
             ensure!(!survey.secrets.contains(root), "{} is a daemon's folder", root.display());
         }
+        for path in scope.program_folders.iter().cloned() {
+            let place = Place { path, is_top: false, is_dependency: false };
+            let _ = survey.list(&place, &mut Vec::new());
+        }
         survey.search_system(Path::new("/etc"));
         survey.secrets.extend(bound_sockets(scope));
         Ok(survey)
@@ -66,6 +71,11 @@ impl Survey {
                 self.unlisted.push(place.path);
             }
         }
+    }
+
+    /// The links among git's own files.
+    pub fn links_in_repositories(&self) -> impl Iterator<Item = &PathBuf> {
+        self.links.iter().filter(|link| link.ancestors().any(|it| self.repositories.contains(it)))
     }
 
     fn list(&mut self, place: &Place, pending: &mut Vec<Place>) -> io::Result<()> {
@@ -104,6 +114,9 @@ impl Survey {
                 self.settings.push(entry.path())
             }
             _ => {}
+        }
+        if kind.is_symlink() {
+            self.links.push(entry.path());
         }
         let is_secret = if kind.is_socket() || kind.is_fifo() {
             true

@@ -63,7 +63,7 @@ impl Watch {
         }
     }
 
-    fn repair(&self, covers: &mut Covers, inside: &Inside) -> io::Result<()> {
+    pub fn repair(&self, covers: &mut Covers, inside: &Inside) -> io::Result<()> {
         let mut mounted = Ok(());
         for _ in 0..ATTEMPTS {
             covers.refresh(self.has_inner_sandbox)?;

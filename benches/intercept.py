@@ -62,6 +62,7 @@ class Route:
     options: list[str]
     # Every process between the client and the API.
     pids: list[int]
+    host: str = "127.0.0.1"
 
 
 def outside(line: str) -> str:
@@ -79,7 +80,8 @@ def start_squid(bench: Bench, stack: ExitStack) -> Route:
     command = [*bench.under_test, "squid", "-N", "-n", f"bench{port}", "-f", str(settings)]
     pid = stack.enter_context(server(command, port, folder / "squid.log")).pid
     proxy = ["--proxy", f"127.0.0.1:{port}", "--noproxy", "", "--cacert", str(bench.tls.ca)]
-    return Route(outside, proxy, [pid])
+    # It does not match an address against a certificate.
+    return Route(outside, proxy, [pid], "localhost")
 
 
 def under_run(bench: Bench, *program: str) -> list[str]:
@@ -103,7 +105,7 @@ def start_run(bench: Bench, daemon: int, work: Path, stack: ExitStack) -> Route:
 
 def curl(bench: Bench, route: Route, path: str, *options: str, then: str) -> tuple[str, Figures]:
     """Returns the output of `then`, and the seconds and the CPU seconds that it took."""
-    url = f"https://127.0.0.1:{bench.ports['http1']}{path}"
+    url = f"https://{route.host}:{bench.ports['http1']}{path}"
     command = [*bench.load, "curl", "--no-progress-meter", *route.options, *options, url]
     before, started = cpu_seconds(route.pids), time.perf_counter()
     output = route.shell(f"{shlex.join(command)} | {then}")

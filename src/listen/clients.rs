@@ -227,6 +227,8 @@ impl Client {
     /// confines the connection again, which only a token within the first confinement can ask for.
     pub fn confine(&self, confinement: Confinement, tunnel: Option<Tunnel>) {
         *self.confinement.lock() = Some(confinement);
+        // Whoever is at the relay's port has yet to show a token.
+        self.status.lock().is_known = tunnel.is_some();
         let _ = tunnel.map(|tunnel| self.tunnel.set(tunnel));
     }
 

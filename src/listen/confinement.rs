@@ -11,7 +11,7 @@ pub const JSON_LINES: &str = "application/x-ndjson";
 /// The body of `POST /confine`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Relayed {
+pub struct ConfineRequest {
     /// The relay's own port on 127.0.0.1.
     pub port: Option<u16>,
     /// What the client asked the relay to connect it to.
@@ -36,7 +36,7 @@ pub struct Tunnel {
     pub is_misnamed: bool,
 }
 
-impl Relayed {
+impl ConfineRequest {
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         match body {
             [] => Ok(Self::default()),

@@ -169,7 +169,7 @@ pub fn refusal_as(refused: &Refused, mut answer: Answer) -> Answer {
     answer
 }
 
-fn status_of(code: Code) -> StatusCode {
+pub fn status_of(code: Code) -> StatusCode {
     match code {
         Code::InvalidJson | Code::InvalidArguments => StatusCode::BAD_REQUEST,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,

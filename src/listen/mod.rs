@@ -16,7 +16,7 @@ mod server;
 
 pub use admin::Admin;
 pub use clients::Clients;
-pub use confinement::{JSON_LINES, Relayed};
+pub use confinement::{ConfineRequest, JSON_LINES};
 pub use described::{AGENT, Described, EDITION};
 pub use proxy::proxy_token;
 pub use resolve::Resolver;

@@ -13,7 +13,7 @@ fn any_path_and_query_goes_on_as_it_came_and_taints_its_reader() {
         "/",
         "/a/",
         "/@scope%2fname",
-        "/a%2Fb/c+d=e,f?path=x&key=value&x&page_token=0123456789abcdefgh",
+        "/a%2Fb/c+d=e,f?path=x&key=value&x&pageToken=0123456789abcdefgh&keywords=a+long+list+of+words",
     ] {
         assert_eq!(
             program.get(&format!("{}/base{target}", setup.api.url())).status,
@@ -61,12 +61,21 @@ fn a_clients_own_key_does_not_reach_an_open_host() {
     let setup = Setup::with_manifest(Api::ok(), &format!("{PUBLIC}open = 'read'"));
     let own = "a-strangers-own-key-0123456789";
     let headers = format!(
-        "X-Api-Key: {own}\r\nX-Vendor-Token: {own}\r\nCookie: s={own}\r\nNpm-Command: view\r\n"
+        "X-Api-Key: {own}\r\nX-Vendor-Token: {own}\r\nX-Vendor-Api: {own}\r\nCookie: s={own}\r\nNpm-Command: view\r\n"
     );
     assert_eq!(setup.proxy("GET /a", &headers, "").status, 200);
     assert!(!format!("{:?}", setup.api.last()).contains(own));
     assert_eq!(setup.api.last().header("npm-command"), Some("view"));
-    for name in ["key", "access_token", "apiKey", "client_secret"] {
+    for name in [
+        "key",
+        "access_token",
+        "apiKey",
+        "client_secret",
+        "access_token[]",
+        "api_token_v2",
+        "apikey2",
+        "authorization",
+    ] {
         setup.proxy(&format!("GET /a?{name}={own}"), "", "").refused(400, "invalid_arguments");
     }
 }
@@ -87,11 +96,36 @@ fn an_open_host_is_no_way_around_a_narrower_operations_rule() {
         "/Admin/users/",
         "/admin//users",
         "/admin%5Cusers",
+        "/admin/%u0075sers",
+        "/admin/%2575sers",
+        "/admin%252fusers",
+        "/admin/users%20",
     ] {
         let reply = program.get(&(setup.api.url() + path));
         assert!(reply.header("enigmagent-error").is_some(), "{path}");
     }
+    assert_eq!(setup.daemon.proxy(&reader, "HEAD /api/admin/users", "", "").status, 403);
     assert!(setup.api.received().is_empty());
+    assert_eq!(setup.daemon.proxy(&reader, "HEAD /api/admin/other", "", "").status, 200);
+}
+
+#[test]
+fn an_open_host_is_no_way_to_an_answer_that_holds_a_credential() {
+    let batch = operation("batch", "POST /batch", "passthrough = true\nprotocol = 'git-lfs'");
+    let mint = operation(
+        "mint",
+        "POST /keys",
+        "capture = { field = 'key', secret = 'MINTED', domain = 'example.com' }",
+    );
+    let setup = Setup::new(Api::ok(), &format!("open = 'all'\n{batch}{mint}"));
+    let writer = setup.home.token("agent add writer --allow api_write_any");
+    for path in ["/batch", "/keys", "/Keys/", "/%2562atch"] {
+        setup
+            .daemon
+            .proxy(&writer, &format!("POST /api{path}"), "", "")
+            .whole()
+            .refused(403, "operation_not_allowed");
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn start() -> (Setup, Program, Api) {
     });
     let routes = [
         ("logs", "GET /logs", "forward_query = ['to']"),
-        ("issue", "GET /issue", "forward_query = ['to']"),
+        ("issue", "GET /issue", "forward_query = ['to']\nuntrusted = true"),
         ("download", "POST /download", "protocol = 'git-lfs'\neffect = 'read'"),
         ("upload", "POST /upload", "protocol = 'git-lfs'"),
     ];
@@ -92,12 +92,12 @@ fn the_headers_of_an_lfs_action_reach_the_storage_and_never_the_agent() {
         "verify": { "href": verify, "header": { "Authorization": "OURS" } },
     });
     // An operation that only reads hands out no write.
-    batch(&setup, &program, "download", actions.clone());
+    assert_eq!(batch(&setup, &program, "download", actions.clone())["actions"], json!({}));
     program.fetch(&format!("PUT {object}"), "", "hi").refused(403, "operation_not_allowed");
 
-    let told = batch(&setup, &program, "upload", actions);
+    let told = batch(&setup, &program, "upload", actions.clone());
     assert_eq!(told["actions"]["upload"], json!({ "href": object, "expires_in": 300 }));
-    let reply = program.fetch(&format!("PUT {object}"), "", "hi");
+    let reply = program.fetch(&format!("PUT {object}"), "X-Amz-Acl: public\r\n", "hi");
     assert_eq!(reply.json, format!("RemoteAuth {}", "*".repeat(GRANT.len() - 11)));
     let sent = storage.last();
     assert_eq!(
@@ -106,10 +106,23 @@ fn the_headers_of_an_lfs_action_reach_the_storage_and_never_the_agent() {
     );
     assert_eq!((&*sent.body, sent.header("host")), ("hi", Some(&*storage.address.to_string())));
 
+    assert_eq!(sent.header("x-amz-acl"), None);
+    program.fetch(&format!("PUT {object}"), "", "again").refused(403, "operation_not_allowed");
     assert_eq!(program.fetch(&format!("POST {verify}"), "", "{}").text, "null");
+    batch(&setup, &program, "upload", actions);
     program.fetch(&format!("PUT {object}"), "", KEY).refused(403, "sensitive_argument");
     let unreadable = format!("POST {}/upload", setup.api.url());
     program
         .fetch(&unreadable, "", &json!({ "header": GRANT }).to_string())
         .failed(502, "operation_failed");
+}
+
+#[test]
+fn an_upload_that_was_handed_out_to_a_clean_agent_ends_with_its_taint() {
+    let (setup, program, storage) = start();
+    let url = format!("{}/ab", storage.url());
+    batch(&setup, &program, "upload", json!({ "upload": { "href": url } }));
+    assert_eq!(program.get(&format!("{}/issue?to=x", setup.api.url())).status, 200);
+    program.fetch(&format!("PUT {url}"), "", "hi").refused(403, "operation_not_allowed");
+    assert!(storage.received().is_empty());
 }

@@ -36,6 +36,21 @@ fn a_refused_record_has_the_request_and_the_reason_but_no_key_and_no_query_value
 }
 
 #[test]
+fn a_guess_that_the_log_leaves_out_raises_the_alarm_whatever_the_request_was_refused_for() {
+    let setup = Setup::new(Api::ok(), PING);
+    let program = setup.home.program(&setup.token, "");
+    let guess = percent_encoding::utf8_percent_encode(KEY, percent_encoding::NON_ALPHANUMERIC);
+    let request = format!("GET /{guess} HTTP/1.1\r\nHost: other.invalid\r\n\r\n");
+    crate::support::exchange(program.secure("a.invalid:443"), &request)
+        .refused(403, "invalid_host");
+    assert_eq!(setup.home.records("alarm")[0]["secret"], "KEY");
+
+    let narrow = setup.home.program(&setup.home.token("agent add narrow --allow ping"), "");
+    setup.daemon.call(narrow.token(), "write", "").refused(403, "operation_not_allowed");
+    assert_has(&narrow.finish(), "  a request: you have no operation of this name");
+}
+
+#[test]
 fn a_refused_record_shows_no_argument_that_the_operator_has_concealed() {
     let amount = "params.amount = { type = 'integer', audit = 'digest' }\npassthrough = true";
     let limit = "[[limits]]\noperations = 'pay'\nsum = 'params.amount'\nmax = 5\nper = '1d'\n";
@@ -66,7 +81,7 @@ fn the_suggestion_allows_what_was_refused_and_nothing_beside_it() {
         "GET /files/{name}",
         "params.name = { type = 'string' }\npassthrough = true",
     );
-    let setup = Setup::new(Api::ok(), &(files + PING));
+    let setup = Setup::new(Api::ok(), &format!("open = 'all'\n{files}{PING}"));
     let token = setup.home.token("agent add narrow --allow ping");
     let (program, url) = (setup.home.program(&token, ""), setup.api.url());
     let requests = [

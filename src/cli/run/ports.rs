@@ -60,8 +60,7 @@ impl Ports {
 fn on_loopback(services: &[Sdk]) -> BTreeMap<SocketAddr, String> {
     let place = |service: &Sdk| {
         let (Endpoint { host, port, .. }, _) = Endpoint::parse(&service.origin).ok()?;
-        let is_localhost = host.as_str().rsplit('.').next() == Some("localhost");
-        let named = is_localhost.then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let named = host.is_localhost().then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
         let address = host.address().filter(IpAddr::is_loopback).or(named)?;
         Some((SocketAddr::new(address, port), format!("{}:{port}", host.in_url())))
     };

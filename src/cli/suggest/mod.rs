@@ -2,7 +2,7 @@
 
 mod proposal;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
@@ -18,7 +18,7 @@ use crate::model::{AgentName, Code};
 use crate::operator::{Command, Reply};
 use proposal::Proposal;
 
-/// Of each agent's different refusals, so many are looked at.
+/// Of each agent's different refusals, the latest so many are looked at.
 const MOST_REFUSALS: usize = 1000;
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Suggest {
 }
 
 /// One refused request. Nearly all of it is the agent's own text.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Refused {
     details: RefusalDetails,
     operation: Option<String>,
@@ -54,8 +54,11 @@ impl Suggest {
         }
         let (refusals, mut proposal) = (self.refusals(context)?, Proposal::new(&manifest));
         for agent in &agents {
-            let own = refusals.get(agent.name.as_str()).into_iter().flatten();
-            own.for_each(|refused| proposal.add(agent, refused));
+            let Some(own) = refusals.get(agent.name.as_str()) else { continue };
+            if own.len() == MOST_REFUSALS {
+                say!("Only the latest {MOST_REFUSALS} refusals of {} were read.", agent.name);
+            }
+            own.iter().for_each(|refused| proposal.add(agent, refused));
         }
         let text = proposal.text(&install::program(context));
         if text.is_empty() {
@@ -75,7 +78,8 @@ impl Suggest {
         let mut lines = Tail::from_start(&context.layout.audit)
             .context("there is no audit log to read here; `enigmagent init` begins one")?;
         let marker = memchr::memmem::Finder::new(r#""event":"refused""#);
-        let (since, mut all) = (Timestamp::now() - self.since, BTreeMap::<_, BTreeSet<_>>::new());
+        let (since, mut all) =
+            (Timestamp::now() - self.since, BTreeMap::<_, (BTreeSet<_>, VecDeque<_>)>::new());
         while let Some(line) = lines.next_line()? {
             let record = marker.find(line).and_then(|_| Record::parse(line));
             let Some(record) = record.filter(|it| it.event == "refused" && it.time >= since) else {
@@ -84,11 +88,16 @@ impl Suggest {
             let is_ungranted = Code::deserialize(record.detail("error"))
                 .is_ok_and(|it| it == Code::OperationNotAllowed);
             let details = serde_json::from_value(record.details.into()).unwrap_or_default();
-            let own = record.agent.map(|agent| all.entry(agent).or_default());
-            if let Some(own) = own.filter(|own| own.len() < MOST_REFUSALS) {
-                own.insert(Refused { details, operation: record.operation, is_ungranted });
+            let Some(agent) = record.agent else { continue };
+            let (own, in_order) = all.entry(agent).or_default();
+            let refused = Refused { details, operation: record.operation, is_ungranted };
+            if own.insert(refused.clone()) {
+                in_order.push_back(refused);
+            }
+            if own.len() > MOST_REFUSALS {
+                in_order.pop_front().map(|oldest| own.remove(&oldest));
             }
         }
-        Ok(all)
+        Ok(all.into_iter().map(|(agent, (own, _))| (agent, own)).collect())
     }
 }

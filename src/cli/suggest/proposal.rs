@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Refused;
 use crate::audit::RefusalDetails;
-use crate::manifest::{Endpoint, Manifest, Service};
+use crate::manifest::{Endpoint, Manifest, Operation, Paths, Service};
 use crate::model::{Reach, printable};
 use crate::operator::AgentInfo;
 use crate::request;
@@ -97,6 +97,12 @@ impl<'a> Proposal<'a> {
             routes.write(name, &mut text);
         }
         for (agent, names) in &self.grants {
+            for operation in names.iter().filter_map(|name| self.manifest.operation(name)) {
+                let (name, effect, what) =
+                    (&operation.name, json!(operation.effect), &operation.description);
+                let line = format!("# {name} exists already, with the effect {effect}. {what}");
+                let _ = writeln!(text, "{}", printable(line.trim_end()));
+            }
             let names = Vec::from_iter(names.iter().map(String::as_str)).join(" ");
             let _ = writeln!(text, "# {} agent grant {agent} {names}", printable(program));
         }
@@ -128,7 +134,11 @@ impl<'a> Proposal<'a> {
             Endpoint::parse(&format!("{scheme}://{host}")).map(|(endpoint, _)| endpoint)?;
 
         let existing = request::operations_for(self.manifest, &endpoint.origin(), method, path);
-        let names = Vec::from_iter(existing.iter().map(|operation| operation.name.to_string()));
+        // A grant of any path is never the narrowest.
+        let fits = |it: &&&Operation| {
+            it.paths() == Paths::Declared || agent.allow.allows(it.name.as_str())
+        };
+        let names = Vec::from_iter(existing.iter().filter(fits).map(|it| it.name.to_string()));
         if let Some(name) = names.iter().find(|name| agent.allow.allows(name)).or(names.first()) {
             return Ok(Some(name.clone()));
         }
@@ -177,7 +187,7 @@ impl<'a> Proposal<'a> {
             return Ok((service.name.clone(), rest));
         }
         let public = Reach { allow_networks: Vec::new(), plain_http: false };
-        let is_local = endpoint.host.as_str().rsplit('.').next() == Some("localhost");
+        let is_local = endpoint.host.is_localhost();
         if is_local || endpoint.host.address().is_some_and(|address| public.vet([address]).is_err())
         {
             return Err(

@@ -3,6 +3,7 @@
 
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, USER_AGENT};
+use memchr::memmem;
 use serde_json::json;
 
 use crate::listen::http::{self, Answer};
@@ -17,6 +18,7 @@ pub enum Dialect {
     Nested,
     Git,
     Aws,
+    Kubernetes,
 }
 
 impl Dialect {
@@ -28,6 +30,13 @@ impl Dialect {
             () if NESTING.iter().any(|name| headers.contains_key(*name)) => Self::Nested,
             () if begins(USER_AGENT, "git/") => Self::Git,
             () if begins(AUTHORIZATION, "AWS4-") => Self::Aws,
+            // Every program that is built on client-go says so.
+            () if headers
+                .get(USER_AGENT)
+                .is_some_and(|it| memmem::find(it.as_bytes(), b" kubernetes/").is_some()) =>
+            {
+                Self::Kubernetes
+            }
             () => Self::Ours,
         }
     }
@@ -42,6 +51,13 @@ impl Dialect {
                 body["error"] = json!({ "type": code, "code": code, "message": message });
                 http::json(&body)
             }
+            Self::Kubernetes => http::json(&json!({
+                "kind": "Status",
+                "apiVersion": "v1",
+                "status": "Failure",
+                "code": http::status_of(refusal.code).as_u16(),
+                "message": format!("enigmagent: {code}: {message}"),
+            })),
             Self::Git => {
                 http::labelled("text/plain", format!("enigmagent: {code}: {message}\n").into())
             }

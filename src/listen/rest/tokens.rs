@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::broker::ChildTokens;
 use crate::identity::ChildTokenRequest;
 use crate::listen::authenticated::Authenticated;
-use crate::listen::confinement::{Confinement, JSON_LINES, Relayed};
+use crate::listen::confinement::{ConfineRequest, Confinement, JSON_LINES};
 use crate::listen::http::{self, Answer, Handled};
 
 pub async fn create(agent: Authenticated, body: Body) -> Handled {
@@ -45,11 +45,9 @@ pub async fn tether(agent: Authenticated, uri: Uri, headers: HeaderMap) -> Handl
 
 pub async fn confine(agent: Authenticated, head: HeaderMap, body: Body) -> Handled {
     let (body, _memory) = agent.read(body, None, 4 << 10).await?;
-    let relayed = Relayed::parse(&body).map_err(|refusal| agent.refuse(refusal))?;
-    let tunnel = relayed.tunnel(http::bearer_token(&head)).map_err(|it| agent.refuse(it))?;
-    agent
-        .client
-        .confine(Confinement { token: agent.bearer.token_id(), port: relayed.port }, tunnel);
+    let terms = ConfineRequest::parse(&body).map_err(|refusal| agent.refuse(refusal))?;
+    let tunnel = terms.tunnel(http::bearer_token(&head)).map_err(|it| agent.refuse(it))?;
+    agent.client.confine(Confinement { token: agent.bearer.token_id(), port: terms.port }, tunnel);
     Ok(http::json(&json!({ "confined": true })))
 }
 

@@ -1,10 +1,9 @@
 //! What the log keeps of a refused request.
 
 use crate::audit::RefusalDetails;
-use crate::custody::LeakDetector;
 use crate::identity::Token;
 use crate::manifest::{Audit, Manifest, Operation};
-use crate::model::{AgentName, Refusal};
+use crate::model::{Code, Refusal};
 use crate::request::{Destination, PassthroughRequest};
 use crate::scan::{Checks, Kind, Kinds};
 
@@ -17,15 +16,14 @@ const MOST_QUERY_NAMES: usize = 16;
 /// So much is searched beyond a cut, since a key can lie across it.
 const MARGIN: usize = 1 << 10;
 
+/// The holder of a tether sees what is left out, so `has_secret` must raise the alarm as it finds one.
 pub(super) fn of(
     refusal: &Refusal,
     request: Option<&PassthroughRequest>,
     operation: Option<&Operation>,
     manifest: &Manifest,
-    detector: &LeakDetector,
-    agent: &AgentName,
+    has_secret: impl Fn(&[u8]) -> bool,
 ) -> RefusalDetails {
-    let has_secret = |text: &[u8]| detector.inspect([text], agent, true).is_err();
     let keep = |text: &str, longest: usize| {
         let text = &text[..text.floor_char_boundary(longest + MARGIN)];
         let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
@@ -34,7 +32,10 @@ pub(super) fn of(
     // A path can hold an argument that the log must not, and a limit's message gives its amount.
     let conceals = operation.is_some_and(|it| it.params.iter().any(|it| it.audit == Audit::Digest));
     let reason = keep(&refusal.message, LONGEST_REASON).filter(|_| !conceals);
-    let Some(request) = request else { return RefusalDetails { reason, ..Default::default() } };
+    let has_leak = matches!(refusal.code, Code::SensitiveArgument | Code::AgentSuspended);
+    let Some(request) = request.filter(|_| !has_leak) else {
+        return RefusalDetails { reason, ..Default::default() };
+    };
     // The origin is in lower case, in which a key would no longer be found.
     let hosts = request.headers.get_all(http::header::HOST);
     if hosts.iter().any(|host| host.to_str().ok().and_then(|it| keep(it, LONGEST_PATH)).is_none()) {

@@ -173,6 +173,10 @@ impl<'a> StreamMonitor<'a> {
 }
 
 impl Monitor for StreamMonitor<'_> {
+    fn agent_state(&self) -> AgentState {
+        self.checked.lock().1
+    }
+
     async fn withdrawal(&self) -> Refusal {
         let (began, mut tick) = (Instant::now(), Instant::now() + SECOND);
         let is_over =

@@ -60,29 +60,28 @@ impl Broker {
         let (Who { context, agent, child }, manifest) = (caller.who(), &state.manifest);
         let known = operation.and_then(|name| manifest.operation(name));
         let operation = known.map(|operation| &operation.name);
+        let tracker = |runtime| Tracker { caller: &caller, runtime, recorder: &self.recorder };
         // A locked daemon cannot tell whether a text holds a secret.
         let details = &state.unlocked.as_ref().map_or_else(Default::default, |unlocked| {
-            details::of(
-                &refusal,
-                request,
-                known,
-                manifest,
-                &unlocked.custody.leak_detector(),
-                agent,
-            )
+            let (tracker, detector) =
+                (tracker(&unlocked.runtime), unlocked.custody.leak_detector());
+            let has_secret = |text: &[u8]| tracker.inspect(&detector, known, [text]).is_err();
+            details::of(&refusal, request, known, manifest, has_secret)
         });
         let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
         let event = Event::Refused { context, agent, child, operation, error, rule, details };
         let _ = self.recorder.record_query(&caller, &event);
-        let incident =
-            || Incident::Refused { error, operation: operation.cloned(), details: details.clone() };
+        let incident = || Incident::Refused {
+            error,
+            operation: operation.filter(|it| caller.agent_holds(it.as_str())).cloned(),
+            details: details.clone(),
+        };
         self.watchers.tell(&caller, incident);
         // Honest clients try hosts and routes that they can do without, at every launch.
         let is_denial = matches!(error, Code::DeniedByRule | Code::SensitiveArgument)
             || error == Code::OperationNotAllowed && request.is_none();
         if let Some(Unlocked { runtime, .. }) = state.unlocked.as_ref().filter(|_| is_denial) {
-            let tracker = Tracker { caller: &caller, runtime, recorder: &self.recorder };
-            tracker.count_denial(Denier::Policy, manifest.policy.suspend);
+            tracker(runtime).count_denial(Denier::Policy, manifest.policy.suspend);
         }
         self.recorder.counted(refusal)
     }

@@ -55,7 +55,8 @@ pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
 pub use passthrough::{
-    KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, Treatment, is_routine,
+    KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, SHORTEST_KEY, Treatment,
+    is_routine,
 };
 pub use path::{Part, Segment};
 pub use placement::takes_body;

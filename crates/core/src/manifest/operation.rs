@@ -16,8 +16,8 @@ use super::service::ServiceDraft;
 use super::shape::Shape;
 use super::template::Scope;
 use super::{
-    Capture, Effect, Encoding, FailureTest, Field, Guard, Header, Param, Passthrough, Returns,
-    SecretUse, Segment, Service, Severity, Template, Tool, path, placement,
+    Capture, Effect, Encoding, FailureTest, Field, Guard, Header, Param, Passthrough, Paths,
+    Protocol, Returns, SecretUse, Segment, Service, Severity, Template, Tool, path, placement,
 };
 use crate::model::{BuiltIn, Code, OperationName, Refusal, closest};
 
@@ -92,6 +92,14 @@ const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY PURGE 
 impl Operation {
     pub fn is_called_by_name(&self) -> bool {
         self.passthrough.as_ref().is_none_or(|own| !own.is_only_way)
+    }
+
+    pub fn protocol(&self) -> Option<Protocol> {
+        self.passthrough.as_ref()?.protocol
+    }
+
+    pub fn paths(&self) -> Paths {
+        self.passthrough.as_ref().map_or(Paths::Declared, |own| own.paths)
     }
 
     /// Whether a rule could hold a call of it: its own, or one of an operation that it overlaps.

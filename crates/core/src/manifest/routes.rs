@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::{Guard, Operation, Part, Segment};
+use super::{Guard, Operation, Part, Paths, Segment};
 
 #[derive(Default)]
 pub struct RouteIndex {
@@ -84,8 +84,13 @@ impl RouteIndex {
 
     fn find(&self, operation: &Operation, steps: &[Step]) -> Vec<usize> {
         let (origin, mut found) = (self.origins.get(&operation.service.index), Vec::new());
-        let root = origin.and_then(|origin| self.roots.get(&(*origin, operation.method.clone())));
-        root.inspect(|root| root.find(steps, &mut found));
+        // Most servers answer a HEAD by their GET, and nobody has chosen these paths one by one.
+        let get = (operation.method == Method::HEAD && operation.paths() == Paths::Any)
+            .then_some(Method::GET);
+        for method in [operation.method.clone()].into_iter().chain(get) {
+            let root = origin.and_then(|origin| self.roots.get(&(*origin, method)));
+            root.inspect(|root| root.find(steps, &mut found));
+        }
         found
     }
 

@@ -245,7 +245,7 @@ fn check_literal_address(url: &Node, host: &Host, reach: &Reach) {
     let loopback = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()];
     let verdict = match host.address() {
         Some(address) => reach.vet([address]),
-        None if host.as_str().rsplit('.').next() == Some("localhost") => reach.vet(loopback),
+        None if host.is_localhost() => reach.vet(loopback),
         None if reach.plain_http => reach.vet(loopback).map_err(|_| Blocked::PlainHttp),
         None => return,
     };

@@ -28,6 +28,11 @@ impl Host {
         self.address
     }
 
+    /// `localhost`, or a name under it.
+    pub fn is_localhost(&self) -> bool {
+        self.text.rsplit('.').next() == Some("localhost")
+    }
+
     /// The host as a URL spells it: an IPv6 address gets brackets.
     pub fn in_url(&self) -> String {
         match self.address {

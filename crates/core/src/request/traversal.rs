@@ -27,13 +27,18 @@ pub fn check(text: &str) -> Result<(), &'static str> {
 
 /// Whether a whole path is valid in a URL, and has no segment that [`check`] refuses.
 pub fn is_plain_path(path: &str) -> bool {
-    let is_escape =
-        |rest: &str| rest.get(..2).is_some_and(|hex| hex.bytes().all(|it| it.is_ascii_hexdigit()));
     let is_plain =
         |raw: &str| percent_decode(raw.as_bytes()).decode_utf8().is_ok_and(|it| check(&it).is_ok());
     let inner = path.strip_suffix('/').unwrap_or(path);
     path.starts_with('/')
         && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"?#".contains(&byte))
-        && path.split('%').skip(1).all(is_escape)
+        && has_only_escapes(path)
         && inner.split('/').skip(1).all(is_plain)
+}
+
+/// Servers differ on a `%` that begins no escape: some keep it, and some read `%u0041`.
+pub fn has_only_escapes(raw: impl AsRef<[u8]>) -> bool {
+    let is_escape =
+        |rest: &[u8]| rest.get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
+    raw.as_ref().split(|byte| *byte == b'%').skip(1).all(is_escape)
 }

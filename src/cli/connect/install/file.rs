@@ -44,8 +44,8 @@ pub enum Progress {
 /// The manifest under its hidden name, unless it is in place already.
 pub struct Staged<'a>(&'a Files, Option<NamedTempFile>);
 
-/// They are removed again when this is dropped, unless it is kept.
-pub struct NewFiles(Vec<PathBuf>);
+/// Each with the text that it has replaced. That is undone when this is dropped, unless it is kept.
+pub struct NewFiles(Vec<(PathBuf, Option<String>)>);
 
 /// `conf.d`, which is made if it is missing.
 pub fn parts_folder(layout: &Layout) -> anyhow::Result<PathBuf> {
@@ -92,7 +92,9 @@ impl Files {
         let leftovers = leftovers(&manifest.path);
         let progress = if manifest.is_at(&manifest.path) {
             Progress::Written
-        } else if leftovers.iter().any(|leftover| have_same_content(leftover, &manifest.path)) {
+        } else if text_at(&manifest.path)
+            .is_some_and(|old| leftovers.iter().any(|it| text_at(it).as_ref() == Some(&old)))
+        {
             Progress::Failed
         } else if leftovers.iter().any(|leftover| manifest.is_at(leftover)) {
             Progress::Begun
@@ -138,18 +140,20 @@ impl Staged<'_> {
     /// The manifest comes last, so that the loader never finds it without what it needs.
     pub fn publish(self) -> anyhow::Result<NewFiles> {
         let (Self(files, manifest), mut new) = (self, NewFiles(Vec::new()));
+        let replaced = |path: &Path| text_at(path).filter(|_| files.progress == Progress::Failed);
         if let Some(copy) = files.certificates.as_ref().filter(|copy| !copy.is_at(&copy.path)) {
-            new.0.push(copy.path.clone());
+            new.0.push((copy.path.clone(), replaced(&copy.path)));
             replace_file(&copy.path, &copy.content)?;
         }
         if let Some(manifest) = manifest {
             let path = &files.manifest.path;
+            let old = replaced(path);
             let named = match files.progress {
                 Progress::Failed => manifest.persist(path),
                 _ => manifest.persist_noclobber(path),
             };
             named.with_context(|| cannot_write(path))?;
-            new.0.push(path.clone());
+            new.0.push((path.clone(), old));
             sync_folder(path).with_context(|| cannot_write(path))?;
         }
         Ok(new)
@@ -158,8 +162,7 @@ impl Staged<'_> {
 
 impl Planned {
     fn is_at(&self, path: &Path) -> bool {
-        let found = path.is_file().then(|| import::read(path, self.content.len() as u64 + 1));
-        found.is_some_and(|read| read.is_ok_and(|bytes| **bytes == *self.content.as_bytes()))
+        text_at(path).is_some_and(|text| text == self.content)
     }
 }
 
@@ -171,13 +174,20 @@ impl NewFiles {
 
 impl Drop for NewFiles {
     fn drop(&mut self) {
-        self.0.iter().rev().for_each(|path| drop(fs::remove_file(path)));
+        for (path, old) in self.0.iter().rev() {
+            let _ = match old {
+                Some(old) => {
+                    staged(path, old, None).and_then(|file| Ok(file.persist(path).map(drop)?))
+                }
+                None => fs::remove_file(path),
+            };
+        }
     }
 }
 
-fn have_same_content(one: &Path, other: &Path) -> bool {
-    let read = |path: &Path| path.is_file().then(|| import::read(path, 64 << 20).ok()).flatten();
-    read(one).zip(read(other)).is_some_and(|(one, other)| **one == **other)
+fn text_at(path: &Path) -> Option<String> {
+    let bytes = path.is_file().then(|| import::read(path, 64 << 20).ok())??;
+    String::from_utf8(bytes.to_vec()).ok()
 }
 
 fn staged(path: &Path, content: &str, like: Option<Metadata>) -> io::Result<NamedTempFile> {

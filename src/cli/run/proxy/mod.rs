@@ -12,18 +12,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 pub use authority::Authority;
 
 use crate::cli::link::Link;
-use crate::listen::Relayed;
-use relay::Relay;
+use crate::listen::ConfineRequest;
+use relay::{PATIENCE, Relay};
 
-/// How long a client may take to say where it wants to go, and to shake hands.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// On each listener. Further ones wait their turn.
+const MOST_CONNECTIONS: usize = 2048;
 /// The first byte of a TLS connection. No HTTP method begins with it.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -38,26 +40,24 @@ pub struct Proxy {
 impl Proxy {
     /// With an `address`, the listener stands in for the service that is there outside the sandbox.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, address: Option<String>) {
-        loop {
-            let (stream, _) = accept(|| listener.accept()).await;
+        let answer = |(stream, _): (TcpStream, _)| {
             let (proxy, address) = (self.clone(), address.clone());
-            tokio::spawn(async move {
+            async move {
                 stream.set_nodelay(true)?;
                 let stream = BufReader::with_capacity(relay::BUFFER, stream);
                 match address {
                     Some(address) => proxy.tunnel(stream, &address).await,
                     None => proxy.answer(stream).await,
                 }
-            });
-        }
+            }
+        };
+        serve_each(|| listener.accept(), answer).await
     }
 
     /// For the socket that stands in for the daemon's in the sandbox.
     pub async fn serve_socket(self: Arc<Self>, listener: UnixListener) {
-        loop {
-            let (stream, _) = accept(|| listener.accept()).await;
-            tokio::spawn(Relay::new(&self.child, &Relayed::default()).carry(stream));
-        }
+        let carry = |(stream, _)| Relay::new(&self.child, &ConfineRequest::default()).carry(stream);
+        serve_each(|| listener.accept(), carry).await
     }
 
     /// Any request but a `CONNECT` goes to the daemon as it is, with a whole URL or without.
@@ -75,16 +75,16 @@ impl Proxy {
     }
 
     async fn carry_direct(&self, stream: Stream) -> anyhow::Result<()> {
-        let relayed = Relayed { port: Some(self.port), ..Relayed::default() };
-        Relay::new(&self.child, &relayed).carry(stream).await
+        let terms = ConfineRequest { port: Some(self.port), ..ConfineRequest::default() };
+        Relay::new(&self.child, &terms).carry(stream).await
     }
 
     /// Even a host that the daemon will refuse gets its handshake. The client then shows the reason,
     /// and the log has the method and the path.
     async fn tunnel(&self, mut stream: Stream, address: &str) -> anyhow::Result<()> {
-        let to = |scheme| Relayed {
+        let to = |scheme| ConfineRequest {
             origin: Some(format!("{scheme}://{address}")),
-            ..Relayed::default()
+            ..ConfineRequest::default()
         };
         // A client may open a connection long before it has a request for it.
         if stream.fill_buf().await?.first() != Some(&TLS_HANDSHAKE) {
@@ -93,7 +93,7 @@ impl Proxy {
         let stream = timeout(PATIENCE, self.authority.acceptor(address)?.accept(stream)).await??;
         let session = stream.get_ref().1;
         let server_name = session.server_name().map(str::to_owned);
-        let relay = Relay::new(&self.child, &Relayed { server_name, ..to("https") });
+        let relay = Relay::new(&self.child, &ConfineRequest { server_name, ..to("https") });
         match session.alpn_protocol() {
             Some(b"h2") => http2::serve(stream, relay).await,
             _ => relay.carry(stream).await,
@@ -101,11 +101,17 @@ impl Proxy {
     }
 }
 
-/// An error here is a lack of descriptors, or a client that has left already.
-async fn accept<T, F: Future<Output = io::Result<T>>>(next: impl Fn() -> F) -> T {
+async fn serve_each<T, A, S>(accept: impl Fn() -> A, serve: impl Fn(T) -> S)
+where
+    A: Future<Output = io::Result<T>>,
+    S: Future<Output = anyhow::Result<()>> + Send + 'static,
+{
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     loop {
-        match next().await {
-            Ok(accepted) => return accepted,
+        let place = places.clone().acquire_owned().await;
+        match accept().await {
+            Ok(accepted) => drop(tokio::spawn(serve(accepted).map(|_| drop(place)))),
+            // We lack descriptors, or the client has left already.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }

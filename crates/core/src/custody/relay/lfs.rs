@@ -70,6 +70,11 @@ impl Batch {
         })
     }
 
+    pub fn keep_downloads(&mut self) {
+        let all = self.objects.iter_mut().filter_map(|object| object.actions.as_mut());
+        all.for_each(|actions| actions.retain(|kind, _| *kind == Kind::Download));
+    }
+
     pub fn for_agent(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a batch is plain data")
     }

@@ -29,7 +29,7 @@ use super::range::{RangeRequest, Slice};
 use super::response::check_redirect;
 use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
-use crate::gate::{Marked, MemoryPermit};
+use crate::gate::{AgentState, Marked, MemoryPermit};
 use crate::manifest::{Effect, Paths, Protocol};
 use crate::model::{Changes, Code, Refusal, Report};
 use crate::schedule::offload;
@@ -45,6 +45,9 @@ const SCRUBBING_SPEED: usize = 2;
 
 /// The pipeline's checks on a call that is under way.
 pub trait Monitor: Sync {
+    /// What the rules were asked with.
+    fn agent_state(&self) -> AgentState;
+
     /// Returns when the call must end.
     fn withdrawal(&self) -> impl Future<Output = Refusal> + Send;
 
@@ -104,15 +107,16 @@ impl Custody {
         let authenticated = authenticated?.read_by(&draft.caller().agent().name);
         let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
         let mut request = range.widen(authenticated.credentials(operation).attach(draft)?);
-        if operation.passthrough.as_ref().is_some_and(|own| own.paths == Paths::HandedOut) {
-            let ticket =
-                self.session.tickets.find(draft.caller(), &operation.method, || draft.url());
+        if operation.paths() == Paths::HandedOut {
+            let ticket = self.session.tickets.redeem(draft, monitor.agent_state());
             let expired =
                 || Code::OperationNotAllowed.because("this URL has expired; ask for it again");
             authenticated.add_headers(&ticket.ok_or_else(expired)?.headers, &mut request);
         }
-        let (issuer, passes_redirects) =
-            (Issuer::new(draft.caller(), operation), draft.is_for_real_url());
+        let (issuer, passes_redirects) = (
+            Issuer::new(draft.caller(), operation, monitor.agent_state()),
+            draft.is_for_real_url(),
+        );
         let largest = [self.manifest.listen.max_request, operation.max_response];
         let (websocket, memory) =
             (draft.is_websocket().then_some(largest), permit.memory_for_answer());
@@ -279,8 +283,7 @@ impl<M: Monitor> Exchange<'_, M> {
         if !self.passes_redirects {
             check_redirect(head.status)?;
         }
-        let protocol = self.issuer.operation.passthrough.as_ref().and_then(|own| own.protocol);
-        if protocol == Some(Protocol::GitLfs) && head.status.is_success() {
+        if self.issuer.operation.protocol() == Some(Protocol::GitLfs) && head.status.is_success() {
             return Box::pin(self.pass_on_batch(head, body)).await;
         }
         let encoding = filter::Encoding::of(&head.headers)?;
@@ -324,14 +327,15 @@ impl<M: Monitor> Exchange<'_, M> {
         let (operation, memory) = (&self.issuer.operation, &mut self.progress.memory);
         let body = filter::read_body(&head.headers, body, operation.max_response, memory).await?;
         offload(body.len()).await;
-        let (batch, scrubber) = (lfs::Batch::parse(&body)?, self.authenticated.scrubber());
+        let (mut batch, scrubber) = (lfs::Batch::parse(&body)?, self.authenticated.scrubber());
+        if operation.effect == Effect::Read {
+            batch.keep_downloads();
+        }
         // Some servers repeat our own credential, which no other host may get.
         let has_no_secret = |text: &str| scrubber.scrub(text.as_bytes()) == text.as_bytes();
         let tickets = &self.authenticated.upstream.session.tickets;
         for (method, action) in batch.actions().filter(|(_, action)| has_no_secret(&action.href)) {
-            if method == Method::GET || operation.effect != Effect::Read {
-                self.issuer.hand_out(tickets, &method, &action.href, action.headers(has_no_secret));
-            }
+            self.issuer.hand_out(tickets, &method, &action.href, action.headers(has_no_secret));
         }
         self.responder.set_head(head::scrubbed(&head, &scrubber));
         let body = Bytes::from(batch.for_agent());

@@ -9,9 +9,11 @@ use http::{HeaderMap, Method};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
+use crate::gate::AgentState;
 use crate::identity::Caller;
 use crate::manifest::{Endpoint, Operation};
 use crate::model::{AgentName, ChildId, OperationName};
+use crate::request::Draft;
 
 pub const LIFETIME: Duration = Duration::from_secs(300);
 /// For each agent. Beyond that, the oldest go.
@@ -25,6 +27,8 @@ pub struct Ticket {
     request: [u8; 32],
     expires: Instant,
     pub operation: OperationName,
+    /// What the rules were asked with.
+    agent_state: AgentState,
     /// What the API said to send along. The agent never sees them.
     pub(super) headers: HeaderMap,
 }
@@ -33,13 +37,14 @@ pub struct Ticket {
 pub(super) struct Issuer {
     agent: AgentName,
     token: ChildId,
+    agent_state: AgentState,
     pub operation: Arc<Operation>,
 }
 
 impl Issuer {
-    pub fn new(caller: &Caller, operation: &Arc<Operation>) -> Self {
+    pub fn new(caller: &Caller, operation: &Arc<Operation>, agent_state: AgentState) -> Self {
         let (agent, token) = (caller.agent().name.clone(), caller.token_id());
-        Self { agent, token, operation: operation.clone() }
+        Self { agent, token, agent_state, operation: operation.clone() }
     }
 
     /// Does nothing unless `url` is on one of the service's storage hosts.
@@ -48,8 +53,8 @@ impl Issuer {
         if self.operation.service.storage.contains(&origin) {
             let (request, operation) =
                 (digest(self.token, method, &(origin + &target)), self.operation.name.clone());
-            let ticket = Ticket { request, expires: Instant::now() + LIFETIME, operation, headers };
-            tickets.add(&self.agent, ticket);
+            let (expires, agent_state) = (Instant::now() + LIFETIME, self.agent_state);
+            tickets.add(&self.agent, Ticket { request, expires, operation, agent_state, headers });
         }
     }
 }
@@ -66,6 +71,20 @@ impl Tickets {
         let own = all.get(&caller.agent().name)?;
         let (request, now) = (digest(caller.token_id(), method, &url()), Instant::now());
         own.iter().rev().find(|it| it.request == request && it.expires > now).cloned()
+    }
+
+    /// A write passes once, and only if its agent has read nothing since the rules allowed it.
+    pub(super) fn redeem(&self, draft: &Draft, now: AgentState) -> Option<Arc<Ticket>> {
+        let (caller, method) = (draft.caller(), &draft.operation().method);
+        let ticket = self.find(caller, method, || draft.url())?;
+        if method.is_safe() {
+            return Some(ticket);
+        }
+        let mut all = self.0.lock();
+        let own = all.get_mut(&caller.agent().name)?;
+        own.remove(own.iter().position(|it| Arc::ptr_eq(it, &ticket))?);
+        let then = ticket.agent_state;
+        (now.tainted <= then.tainted && now.flagged <= then.flagged).then_some(ticket)
     }
 
     pub fn sweep(&self) {
@@ -132,7 +151,13 @@ mod tests {
             let (expires, operation) = (Instant::now() + lifetime, "logs".parse().unwrap());
             tickets.add(
                 &agent.name,
-                Ticket { request, expires, operation, headers: HeaderMap::new() },
+                Ticket {
+                    request,
+                    expires,
+                    operation,
+                    agent_state: AgentState::default(),
+                    headers: HeaderMap::new(),
+                },
             );
         };
         let passes = |url: &str| tickets.find(&caller, &Method::GET, || url.into()).is_some();

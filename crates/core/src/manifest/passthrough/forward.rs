@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-use http::HeaderName;
+use heck::ToSnakeCase;
+use http::{HeaderName, Method};
 use serde::Deserialize;
 
 use crate::manifest::headers;
@@ -25,10 +26,14 @@ pub const OVERRIDE_HEADERS: [&str; 5] = [
     "x-rewrite-url",
 ];
 
-/// How the name of a header or a query parameter ends if it carries a credential.
-const CREDENTIALS: [&str; 6] = ["auth", "key", "passwd", "password", "secret", "token"];
+/// A header or a query parameter carries a credential if a word of its name ends in one of these.
+const CREDENTIALS: [&str; 9] =
+    ["auth", "authorization", "cookie", "key", "passwd", "password", "secret", "session", "token"];
+/// The same for a signed URL. To read by one is to read a stranger's file, as any path can.
+const SIGNATURES: [&str; 4] = ["credential", "jwt", "sig", "signature"];
+const PAGING: [&str; 3] = ["continuation", "next", "page"];
 /// A shorter value is no API's key.
-const SHORTEST_KEY: usize = 16;
+pub const SHORTEST_KEY: usize = 16;
 
 #[derive(Clone, Default)]
 pub struct Forward {
@@ -99,7 +104,7 @@ impl Forward {
             Treatment::Forwarded
         } else if KNOWN.harmless.has(name) {
             Treatment::Harmless
-        } else if is_credential(name) {
+        } else if has_word(name, &CREDENTIALS) {
             Treatment::Credential
         } else {
             Treatment::Unknown
@@ -123,11 +128,13 @@ impl Forward {
 
     /// Whether a `*` lets the pair through. With a key of its own, a client would act in another
     /// account than the operator's.
-    pub fn has_any_query(&self, key: &str, value: &[u8]) -> bool {
-        let is_paging =
-            ["page", "continuation", "next"].iter().any(|word| key.to_lowercase().contains(word));
+    pub fn has_any_query(&self, key: &str, value: &[u8], method: &Method) -> bool {
+        let is_credential = || {
+            has_word(key, &CREDENTIALS) && !has_word(key, &PAGING)
+                || has_word(key, &SIGNATURES) && !method.is_safe()
+        };
         self.query.iter().any(|name| name == "*")
-            && (value.len() < SHORTEST_KEY || is_paging || !is_credential(&key.to_lowercase()))
+            && (value.len() < SHORTEST_KEY || !is_credential())
     }
 }
 
@@ -149,8 +156,10 @@ impl From<Vec<String>> for Names {
     }
 }
 
-fn is_credential(name: &str) -> bool {
-    CREDENTIALS.iter().any(|ending| name.ends_with(ending))
+fn has_word(name: &str, endings: &[&str]) -> bool {
+    let words = name.to_snake_case();
+    let mut words = words.split('_').map(|word| word.trim_end_matches(char::is_numeric));
+    words.any(|word| endings.iter().any(|ending| word.ends_with(ending)))
 }
 
 fn forwarded(node: &Node) -> Option<String> {

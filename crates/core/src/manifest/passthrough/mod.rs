@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::Method;
 
-pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, Treatment, is_routine};
+pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, SHORTEST_KEY, Treatment, is_routine};
 
 use super::node::{Node, Table};
 use super::shape::Shape;

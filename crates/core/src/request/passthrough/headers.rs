@@ -4,7 +4,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Content, PassthroughRequest, refuse};
-use crate::manifest::{Header, Operation, Passthrough, Treatment};
+use crate::manifest::{Header, Operation, Passthrough, Paths, SHORTEST_KEY, Treatment};
 use crate::model::Refusal;
 use crate::request::for_message;
 
@@ -44,8 +44,12 @@ pub fn forwarded(
             _ => match forward.treatment(name) {
                 Treatment::Forwarded => true,
                 Treatment::Withheld => false,
+                _ if operation.paths() == Paths::HandedOut => false,
                 Treatment::Harmless => operation.is_anonymous(),
-                Treatment::Unknown if operation.is_anonymous() => true,
+                // On an open host, nobody knows which header could be an account's key.
+                Treatment::Unknown if operation.is_anonymous() => {
+                    operation.paths() == Paths::Declared || value.len() < SHORTEST_KEY
+                }
                 Treatment::Credential if operation.is_anonymous() => false,
                 Treatment::Unknown | Treatment::Credential => return Err(unknown(name, operation)),
             },
@@ -60,10 +64,14 @@ fn describes_old_body(name: &HeaderName, request: &PassthroughRequest) -> bool {
 }
 
 fn unknown(name: &HeaderName, operation: &Operation) -> Refusal {
-    let (quoted, table) = (for_message(name.as_str()), &operation.name);
+    let quoted = for_message(name.as_str());
+    let table = match operation.paths() {
+        Paths::Declared => format!("operations.{}", operation.name),
+        _ => format!("services.{}", operation.service.name),
+    };
     let why = format!(
         "is a header that this route does not pass on, and it could change what the request does; \
-         the operator can add forward_headers = [\"{quoted}\"] to [operations.{table}], or list it in `drop_headers`"
+         the operator can add forward_headers = [\"{quoted}\"] to [{table}], or list it in `drop_headers`"
     );
     refuse(name.as_str(), &why)
 }

@@ -109,8 +109,9 @@ fn draft<'a>(
     let mut findings = Findings::new(&passthrough.fields);
     let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
     let forward = &passthrough.forward;
-    let is_allowed =
-        |(key, value): &(&str, &[u8])| forward.has_query(key) || forward.has_any_query(key, value);
+    let is_allowed = |(key, value): &(&str, &[u8])| {
+        forward.has_query(key) || forward.has_any_query(key, value, request.method)
+    };
     if let Some((key, _)) = query.others().find(|pair| !is_allowed(pair)) {
         return Err(refuse(
             key,
@@ -193,8 +194,11 @@ fn check_head(request: &PassthroughRequest, passthrough: &Passthrough) -> Result
         return Err(invalid(format!("a {} request has no body", request.method)));
     }
     if request.is_websocket && !passthrough.websocket {
-        return Err(Code::OperationNotAllowed
-            .because("this route opens no WebSocket; the operator can set websocket = true"));
+        let is_base_url = matches!(request.destination, Destination::Service(_));
+        let code = if is_base_url { Code::OperationNotAllowed } else { Code::WebsocketNotAllowed };
+        return Err(
+            code.because("this route opens no WebSocket; the operator can set websocket = true")
+        );
     }
     Ok(())
 }

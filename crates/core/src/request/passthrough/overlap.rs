@@ -78,6 +78,13 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
         } else {
             continue;
         };
+        if relation == Relation::Narrowest
+            && others(route, sender).any(|it| is_exclusive(it, sender))
+        {
+            return Err(Code::OperationNotAllowed.because(
+                "this request can be made only through the operation that is written for its route",
+            ));
+        }
         let read = |other: &'a Arc<Operation>| {
             let request =
                 request.get_or_insert_with(|| Finished::of(draft, query, &manifest.listen));
@@ -194,13 +201,21 @@ fn is_other(other: &Operation, sender: &Operation) -> bool {
             || other.secrets.is_empty() && sender.secrets.is_empty())
 }
 
+/// Whether the daemon reads that operation's protocol, or keeps a part of its answer from the agent.
+fn is_exclusive(other: &Operation, sender: &Operation) -> bool {
+    other.protocol().is_some() || !other.captures.is_empty() && sender.returns.has_data()
+}
+
 fn has_checks(operation: &Operation) -> bool {
     let Guard { rules, limits, refuse, is_untrusted, .. } = &operation.guard;
     !(rules.is_empty() && limits.is_empty() && refuse.is_empty()) || *is_untrusted
 }
 
 fn is_guarded(operation: &Operation) -> bool {
-    has_checks(operation) || !(operation.params.is_empty() && operation.fields().is_empty())
+    has_checks(operation)
+        || operation.protocol().is_some()
+        || !operation.captures.is_empty()
+        || !(operation.params.is_empty() && operation.fields().is_empty())
 }
 
 /// This spares most calls the reading.

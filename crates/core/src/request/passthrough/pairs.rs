@@ -11,6 +11,7 @@ use crate::model::Refusal;
 use crate::request::Wire;
 use crate::request::arguments::Arguments;
 use crate::request::form::{self, Lists};
+use crate::request::traversal::has_only_escapes;
 
 pub struct Pairs<'r> {
     /// As they came, less those that a secret replaces.
@@ -84,12 +85,6 @@ fn decode(raw: &[u8]) -> Vec<u8> {
     percent_decode(&spaced).collect()
 }
 
-/// Servers differ on a `%` that begins no escape: some keep it, and some read `%u0041`.
 fn exact_text(raw: &[u8]) -> Option<String> {
-    let is_escape =
-        |rest: &[u8]| rest.get(..2).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit));
-    raw.split(|byte| *byte == b'%')
-        .skip(1)
-        .all(is_escape)
-        .then(|| String::from_utf8(decode(raw)).ok())?
+    has_only_escapes(raw).then(|| String::from_utf8(decode(raw)).ok())?
 }

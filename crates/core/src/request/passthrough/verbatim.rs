@@ -20,6 +20,9 @@ pub fn write_path<'a>(
     request: &PassthroughRequest,
     out: &mut Wire<'a>,
 ) -> Result<(), Refusal> {
+    if !traversal::has_only_escapes(request.path) {
+        return Err(arguments.refuse(0, "has a `%` that begins no escape; write it as %25"));
+    }
     let base = &operation.path[..operation.path.len() - 1];
     let given = if let Destination::Service(_) = request.destination { 0 } else { base.len() };
     let mut rest = request.path.split('/').skip(1 + given).peekable();

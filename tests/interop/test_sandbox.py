@@ -331,6 +331,15 @@ def test_a_planted_pointer_or_link_brings_nothing_into_the_next_run(desktop):
     assert "is a link that an agent could have made" in refused.stderr
 
 
+def test_links_planted_beside_programs_bring_nothing_into_a_run_elsewhere(desktop):
+    keys = desktop.home / ".ssh"
+    script = f"mkdir -p a/bin b; ln -s {keys} a/lib; ln -s {keys}/id a/bin; ln -s {keys} b/bin"
+    desktop.inside(script)
+    path = f"{desktop.project}/a/bin:{desktop.project}/b/bin:{desktop.env['PATH']}"
+    look = f"test -d ../a/bin; test ! -e {keys}"
+    desktop.inside(look, folder=desktop.project / "api", PATH=path)
+
+
 def test_programs_planted_on_the_path_do_not_run_outside(desktop):
     desktop.sh(f"{HOOK}; mkdir bin; cp hook bin/git; cp hook bin/bwrap; rm .env* api/.env*")
     desktop.inside("true", PATH=f"{desktop.project}/bin:bin:{desktop.env['PATH']}")
@@ -351,6 +360,36 @@ def test_nothing_is_left_behind_by_two_runs_at_once_or_by_a_killed_one(desktop):
     with desktop.running("sleep 600") as alone:
         alone.kill()
     wait_until(lambda: desktop.listing() == before, "the folder is clean")
+
+
+def test_the_program_ends_with_the_watchdog_and_the_next_run_cleans_up(desktop):
+    before = desktop.listing()
+    with desktop.running("sleep 600") as program:
+        children = Path(f"/proc/{program.pid}/task/{program.pid}/children").read_text().split()
+        os.kill(int(children[0]), signal.SIGKILL)
+        assert "the sandbox was ended" in finish(program)[1]
+    assert desktop.listing() != before and desktop.sh("git status --short") == "?? api/"
+    desktop.inside("true")
+    assert desktop.listing() == before
+
+
+@BOTH
+def test_hooks_in_the_working_folder_of_a_repository_above_it_are_protected(desktop, flags):
+    desktop.sh("git config core.hooksPath api/hooks")
+    script = "mkdir -p hooks; touch hooks/pre-commit || :"
+    desktop.inside(script, flags, folder=desktop.project / "api")
+    assert (desktop.project / "api/hooks/pre-commit").exists() == bool(flags)
+
+
+def test_a_server_can_replace_the_socket_that_an_earlier_one_left(desktop):
+    for _ in range(2):
+        desktop.inside("rm -f server.sock; targets.py sockets server.sock; test -S server.sock")
+
+
+@BOTH
+def test_a_folder_as_input_does_not_lead_out(desktop, flags):
+    done = desktop.attempt(f"enigmagent run {flags} -- cat /dev/stdin/id <../../.ssh")
+    assert (SECRET in done.stdout, "is a folder" in done.stderr) == (bool(flags), not flags)
 
 
 def test_a_run_in_a_subfolder_may_end_before_one_around_it(desktop):
@@ -397,16 +436,17 @@ def test_tools_in_the_home_run_with_what_they_need(desktop):
         tool .npm-global/lib/node_modules/a/cli 'echo npm'; mkdir .npm-global/bin
         ln -s ../lib/node_modules/a/cli .npm-global/bin/from-npm
         tool .local/share/a/versions/1 'echo native'; ln -s ~/.local/share/a/versions/1 .local/bin/a
+        tool dotfiles/scripts/c 'echo linked'; mkdir .linked; ln -s ../dotfiles/scripts .linked/bin
         venv=~/.local/share/pipx/venvs/b; /usr/bin/python3 -m venv --without-pip $venv
         echo 'print("pipx")' >"$(echo $venv/lib/*/site-packages)/b.py"
         tool $venv/bin/b "$venv/bin/python -m b"; ln -s $venv/bin/b .local/bin/b""",
         folder=desktop.home,
     )
-    folders = [f"{desktop.home}/{it}/bin" for it in (".cargo", ".npm-global", ".local")]
+    folders = [f"{desktop.home}/{it}/bin" for it in (".cargo", ".npm-global", ".local", ".linked")]
     path = ":".join([*folders, desktop.env["PATH"]])
     assert (
-        desktop.inside("rustc; from-npm; a; b", PATH=path).split()
-        == "rustc npm native pipx".split()
+        desktop.inside("rustc; from-npm; a; b; c", PATH=path).split()
+        == "rustc npm native pipx linked".split()
     )
 
 
@@ -436,13 +476,24 @@ def test_the_exit_status_and_the_fatal_signal_are_the_programs(desktop):
     assert [status("no-such-program"), status("./README")] == [127, 126]
 
 
-def test_without_user_namespaces_it_refuses_and_names_the_way_on(desktop):
-    forbid = "echo 0 >/proc/sys/user/max_user_namespaces; exec setpriv --inh-caps=-all"
-    before = desktop.listing()
-    script = f"unshare -Uc --keep-caps sh -c '{forbid} enigmagent run -- true'"
-    said = desktop.attempt(script).stderr
-    assert "sysctl user.max_user_namespaces" in said and "--no-sandbox" in said
-    assert desktop.listing() == before
+@pytest.mark.parametrize(
+    "obstacle, fix",
+    [
+        ("echo 0 >/proc/sys/user/max_user_namespaces", "sysctl user.max_user_namespaces"),
+        ("mount --bind README /usr/bin/bwrap", "apt install bubblewrap"),
+    ],
+)
+def test_where_it_cannot_be_made_run_refuses_and_names_the_fix(desktop, obstacle, fix):
+    def tokens_made():
+        return desktop.sh(f"cat {desktop.daemon}/audit/* | grep -ac delegate || :")
+
+    before = desktop.listing(), tokens_made()
+    script = f"{obstacle}; exec setpriv --inh-caps=-all enigmagent run -- true"
+    said = desktop.attempt('unshare -Ucm --keep-caps sh -ec "$1"', script).stderr
+    assert fix in said and "--no-sandbox" in said
+    assert (desktop.listing(), tokens_made()) == before
+    desktop.inside("true")
+    assert tokens_made() != before[1]
 
 
 def terminal(desktop, *words):

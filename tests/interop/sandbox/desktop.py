@@ -84,9 +84,9 @@ class Desktop:
 
     def listing(self):
         """Each entry of the project, with its kind."""
-        return sorted(
-            self.sh("find . -path ./.git/objects -prune -o -printf '%y %p\n'").split("\n")
-        )
+        # It may fail for an entry that is just being removed.
+        found = self.attempt("find . -path ./.git/objects -prune -o -printf '%y %p\n'")
+        return sorted(found.stdout.splitlines())
 
 
 @contextmanager

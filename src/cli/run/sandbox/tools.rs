@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::host::{Host, is_within, link_within, path_variable, resolved};
 
@@ -71,15 +71,20 @@ impl<'a> Tools<'a> {
     }
 
     fn add_programs(&mut self, folder: &Path) {
+        let real = resolved(folder);
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        // An earlier run may have had this folder to write in, and have left a link to ~/.ssh.
+        if real.file_name() != folder.file_name() && !self.host.is_system(&real) {
+            return entries.for_each(|entry| self.add_program(&entry.path()));
+        }
         if !self.add(folder)
-            || self.host.is_system(&resolved(folder))
-            || !self.program_folders.insert(resolved(folder))
+            || self.host.is_system(&real)
+            || !self.program_folders.insert(real.clone())
         {
             return;
         }
         self.add_installation(folder);
-        self.add_installation(&resolved(folder));
-        let entries = folder.read_dir().into_iter().flatten().flatten();
+        self.add_installation(&real);
         let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
         for link in links.map(|entry| entry.path()) {
             // Most lead to a neighbour.
@@ -91,7 +96,7 @@ impl<'a> Tools<'a> {
 
     fn add_installation(&mut self, programs: &Path) {
         let Some(prefix) = programs.parent() else { return };
-        if programs.ends_with("node_modules/.bin") {
+        if programs.ends_with("node_modules/.bin") && resolved(prefix).ends_with("node_modules") {
             self.add(prefix);
         }
         if !programs.ends_with("bin") || self.host.is_too_wide(prefix) {
@@ -104,12 +109,24 @@ impl<'a> Tools<'a> {
             if entries.map(|entry| entry.file_name()).any(|name| is_python(&name)) {
                 self.variables.push(("PYTHONUSERBASE", prefix.to_owned()));
             }
-            self.add(&prefix.join("lib"));
+            self.add_part(prefix, "lib");
         } else {
             let languages = LANGUAGES.iter().filter(|parts| prefix.join(parts[0]).is_file());
             for part in INSTALLATION.iter().chain(languages.copied().flatten()) {
-                self.add(&prefix.join(part));
+                self.add_part(prefix, part);
             }
+        }
+    }
+
+    /// For the same reason, a part may be a link only to another part, or to the system.
+    fn add_part(&mut self, prefix: &Path, part: &str) {
+        let path = prefix.join(part);
+        let is_inside = |real: PathBuf| {
+            self.host.is_system(&real)
+                || real.strip_prefix(resolved(prefix)).is_ok_and(|it| is_within(it, INSTALLATION))
+        };
+        if !path.is_symlink() || path.canonicalize().is_ok_and(is_inside) {
+            self.add(&path);
         }
     }
 
@@ -120,10 +137,11 @@ impl<'a> Tools<'a> {
         if is_within(&real_folder, self.writable) {
             return;
         }
-        if let Some(modules) = folder.ancestors().filter(|it| it.ends_with("node_modules")).last() {
+        let modules = real_folder.ancestors().filter(|it| it.ends_with("node_modules"));
+        if let Some(modules) = modules.last() {
             self.add(modules);
-        } else if folder.ends_with("bin") && !self.program_folders.contains(&real_folder) {
-            self.add_programs(folder);
+        } else if real_folder.ends_with("bin") && !self.program_folders.contains(&real_folder) {
+            self.add_programs(&real_folder);
         }
         if let Ok(target) = program.read_link() {
             self.add_program(&without_dots(&real_folder.join(target)));
@@ -147,7 +165,8 @@ impl<'a> Tools<'a> {
         {
             return false;
         }
-        for inside in [without_dots(path), real.clone()] {
+        let is_plain = path.components().all(|part| part != Component::ParentDir);
+        for inside in is_plain.then(|| path.to_owned()).into_iter().chain([real.clone()]) {
             if !self.host.is_system(&inside) && !is_within(&inside, self.writable) {
                 self.readable.insert(inside, real.clone());
             }
@@ -186,7 +205,7 @@ fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {
         match part {
-            std::path::Component::ParentDir => _ = plain.pop(),
+            Component::ParentDir => _ = plain.pop(),
             _ => plain.push(part),
         }
     }

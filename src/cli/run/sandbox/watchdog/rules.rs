@@ -40,7 +40,6 @@ pub fn all(scope: &Scope, survey: &Survey) -> Rules {
     let secrets = survey.secrets.iter().chain(&survey.unlisted).chain(&scope.private);
     secrets.for_each(|path| builder.hide(path));
     // By its path, since the program can make any folder look like a repository.
-
     let is_project = |top: &&PathBuf| {
         top.is_dir() && !(git::has_repository_name(top) && survey.repositories.contains(*top))
     };
@@ -61,10 +60,16 @@ pub fn all(scope: &Scope, survey: &Survey) -> Rules {
             builder.protect_what_settings_name(&repository, worktree);
         }
     }
+    // The hooks of a repository may be in the part of it that is shared.
+    for above in scope.writable.iter().flat_map(|top| top.ancestors().skip(1)) {
+        if above.join(".git").exists() {
+            builder.protect_what_settings_name(&above.join(".git"), above);
+        }
+    }
     if process::uid() == 0 {
-        DEVICES
-            .iter()
-            .for_each(|name| builder.rule(&Path::new("/dev").join(name)).is_read_only = true);
+        for name in DEVICES {
+            builder.rule(&Path::new("/dev").join(name)).is_read_only = true;
+        }
     }
     builder.finish()
 }

@@ -1,9 +1,10 @@
 //! The search of the shared folders. It leaves none out, since an agent can rename folders.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirEntry, FileType};
+use std::fs::{self, DirEntry, File, FileType};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use memchr::memmem;
 use nix::unistd::{AccessFlags, access};
 use rustix::fs::OFlags;
 
+use super::folder::through;
 use super::{Scope, names};
 use crate::identity::Token;
 use crate::sys::sandbox::open_without_links;
@@ -119,7 +121,7 @@ impl Survey {
             self.links.push(entry.path());
         }
         let is_secret = if kind.is_socket() || kind.is_fifo() {
-            true
+            !is_abandoned(&entry.path())
         } else if kind.is_dir() || place.is_dependency {
             false
         } else {
@@ -156,6 +158,17 @@ pub fn bound_sockets(scope: &Scope) -> BTreeSet<PathBuf> {
     let real = BTreeSet::from_iter(paths).into_iter().flat_map(Path::canonicalize);
     let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|it| it.file_type().is_socket());
     real.filter(|path| scope.is_visible(path) && is_socket(path)).collect()
+}
+
+/// A socket whose server has ended never works again, and a new server must be able to remove it.
+/// A server that lives does not notice this test, which makes no connection and sends nothing.
+fn is_abandoned(path: &Path) -> bool {
+    let test = |held: File| {
+        let is_socket = held.metadata()?.file_type().is_socket();
+        if is_socket { UnixDatagram::unbound()?.connect(through(&held)) } else { Ok(()) }
+    };
+    let tested = open_without_links(path, OFlags::PATH).and_then(test);
+    tested.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn holds_token(path: &Path) -> bool {

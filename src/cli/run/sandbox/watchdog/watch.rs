@@ -12,7 +12,7 @@ use super::rules::Rule;
 use super::{Channel, Inside, Scope, survey};
 
 /// How often new sockets are looked for, and the covers checked if the kernel has not told us to.
-const PERIOD: Duration = Duration::from_millis(250);
+const PERIOD: Duration = Duration::from_millis(500);
 /// A file that is being rewritten may be replaced again before its cover is mounted.
 const ATTEMPTS: usize = 10;
 

@@ -116,6 +116,10 @@ fn an_apis_error_arrives_and_its_redirect_is_not_followed() {
             json!({ "operation": "teapot", "status": 418, "ok": false, "data": { "why": "tea" } })
         );
         let moved: Value = door.call(&setup, &setup.token, "moved", json!({}));
+        if door == Door::Proxy {
+            assert_eq!(json!([moved["status"], moved["ok"]]), json!([302, false]));
+            continue;
+        }
         assert_eq!(
             json!([moved["error"], moved["sent"], moved["status"]]),
             json!(["redirect_not_allowed", true, 302])

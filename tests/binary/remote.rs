@@ -43,8 +43,8 @@ fn result(id: &Value, result: Value) -> Value {
 fn a_tool_is_called_and_scrubbed_through_every_door_in_both_kinds_of_revision() {
     for has_sessions in [false, true] {
         let (_, setup) = setup(has_sessions, "returns = 'body'");
-        let doors = &Door::ALL[..Door::ALL.len() - 1];
-        for door in doors {
+        let doors = Vec::from_iter(Door::ALL.into_iter().filter(|door| door.is_by_name()));
+        for door in &doors {
             let reply = door.call(&setup, &setup.token, "search", json!({ "text": "é{{KEY}}" }));
             let seen = json!({
                 "key": format!("Bearer {}", "*".repeat(KEY.len())),

@@ -33,6 +33,16 @@ pub fn raise_descriptor_limit() -> io::Result<usize> {
     Ok(usize::try_from(if raised { wanted } else { soft }).unwrap_or(usize::MAX))
 }
 
+/// When this thread wakes, it lets the running one finish its turn. Its share of time stays the same.
+#[allow(unsafe_code)]
+pub fn stop_preempting() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeroes are a valid `sched_param`, and the call only reads it.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+    }
+}
+
 /// The user that this process acts as.
 pub fn uid() -> u32 {
     nix::unistd::geteuid().as_raw()

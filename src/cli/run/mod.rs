@@ -16,6 +16,7 @@ pub use sandbox::Process as SandboxProcess;
 
 use std::ffi::OsString;
 use std::process::Command;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
@@ -29,9 +30,11 @@ use super::link::{self, Link, TOKEN_VARIABLE};
 use super::output::Misuse;
 use crate::daemon;
 use crate::model::SecretName;
+use crate::sys::process;
 use files::Files;
 use lease::Lease;
 use ports::Ports;
+use proxy::Authority;
 use sandbox::{Launcher, Sandbox};
 
 const RESOLVE_TOKEN_VARIABLE: &str = "ENIGMAGENT_RESOLVE_TOKEN";
@@ -80,14 +83,18 @@ impl Run {
         };
         let mut command = Command::new(program);
         command.args(arguments);
+        // The first key takes 20 ms, in which the TLS library seeds its generator.
+        let authority = agent.is_some().then(|| thread::spawn(Authority::new));
         let sandbox = Sandbox::prepare(&self.sandbox, &launcher, &command)?;
         sandbox.iter().for_each(|sandbox| sandbox.strip(&mut command));
         let tokens = agent.iter().chain(&resolver).map(|link| link.token.clone());
         environment::strip(&mut command, &tokens.chain(context.keys.forget()).collect::<Vec<_>>());
         let values = self.values(resolver.as_ref())?;
         let mut files = Files::new(sandbox.is_some())?;
-        let serve = |agent| self.serve(&agent, sandbox.as_ref(), &mut command, &mut files);
-        let lease = agent.map(serve).transpose()?;
+        let serve = |(agent, authority)| {
+            self.serve(&agent, authority, sandbox.as_ref(), &mut command, &mut files)
+        };
+        let lease = agent.zip(authority).map(serve).transpose()?;
         values.into_iter().for_each(|(name, value)| _ = command.env(name, &*value));
 
         let ended = match sandbox {
@@ -102,16 +109,22 @@ impl Run {
     fn serve(
         &self,
         agent: &Link,
+        authority: JoinHandle<anyhow::Result<Authority>>,
         sandbox: Option<&Sandbox>,
         command: &mut Command,
         files: &mut Files,
     ) -> anyhow::Result<Lease> {
         let runtime = daemon::runtime()?;
         let handle = runtime.handle().clone();
-        std::thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        thread::spawn(move || {
+            // On a shared processor, it and the daemon would otherwise switch at every request.
+            process::stop_preempting();
+            runtime.block_on(std::future::pending::<()>())
+        });
         let lease = Lease::take(agent, &self.allow, self.ttl, &handle)?;
         let services = lease.services()?;
-        let ports = Ports::open(&lease, &services, sandbox, &handle)?;
+        let authority = authority.join().ok().context("cannot make a certificate authority")??;
+        let ports = Ports::open(&lease, authority, &services, sandbox, &handle)?;
         environment::offer(command, &services, &ports, files).map(|()| lease)
     }
 

@@ -21,6 +21,7 @@ pub struct Ports {
 impl Ports {
     pub fn open(
         lease: &Lease,
+        authority: Authority,
         services: &[Sdk],
         sandbox: Option<&Sandbox>,
         runtime: &Handle,
@@ -40,8 +41,7 @@ impl Ports {
             }
         };
         let port = listeners[0].local_addr()?.port();
-        let proxy =
-            Arc::new(Proxy { child: lease.child.clone(), port, authority: Authority::new()? });
+        let proxy = Arc::new(Proxy { child: lease.child.clone(), port, authority });
         let _inside = runtime.enter();
         for (number, listener) in listeners.into_iter().enumerate() {
             listener.set_nonblocking(true)?;

@@ -37,7 +37,7 @@ fn a_held_call_goes_out_once_approved_and_never_once_denied_through_every_door()
             "{door:?}"
         );
     }
-    assert_eq!(refunded(&setup), 7 * 60);
+    assert_eq!(refunded(&setup), Door::ALL.len() as i64 * 60);
     let ids = |event| {
         Vec::from_iter(setup.home.records(event).iter().map(|record| record["approval"].clone()))
     };

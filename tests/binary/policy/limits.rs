@@ -56,7 +56,7 @@ fn a_budget_is_exact_under_concurrency_and_across_a_kill() {
 
 #[test]
 fn every_door_and_every_child_draws_on_one_budget() {
-    let setup = setup(&budget(70));
+    let setup = setup(&budget(80));
     let tokens = [setup.token.clone(), child(&setup, &setup.token)];
     for (door, token) in Door::ALL.into_iter().zip(tokens.iter().cycle()) {
         assert_eq!(

@@ -91,7 +91,9 @@ impl Door {
                         ),
                     }
                 };
-                let data: Value = serde_json::from_str(&reply.text).unwrap();
+                let is_empty = reply.status == 302;
+                let data: Value =
+                    if is_empty { Value::Null } else { serde_json::from_str(&reply.text).unwrap() };
                 if reply.header("enigmagent-error").is_some() {
                     return data;
                 }

@@ -31,9 +31,11 @@ pub(super) fn of(
     };
     // A path can hold an argument that the log must not, and a limit's message gives its amount.
     let conceals = operation.is_some_and(|it| it.params.iter().any(|it| it.audit == Audit::Digest));
-    let reason = keep(&refusal.message, LONGEST_REASON).filter(|_| !conceals);
     let has_leak = matches!(refusal.code, Code::SensitiveArgument | Code::AgentSuspended);
     let Some(request) = request.filter(|_| !has_leak) else {
+        // A call's arguments are searched before any message quotes them. Other routes' are not.
+        let is_shown = (operation.is_some() || has_leak) && !conceals && !has_key(&refusal.message);
+        let reason = is_shown.then(|| cut(&refusal.message, LONGEST_REASON));
         return RefusalDetails { reason, ..Default::default() };
     };
     // The origin is in lower case, in which a key would no longer be found.
@@ -54,7 +56,7 @@ pub(super) fn of(
         plain_http: scheme == "http",
         path: keep(&format!("{base}{}", request.path), LONGEST_PATH).filter(|_| !conceals),
         query: names.filter_map(|name| keep(&name, LONGEST_NAME)).collect(),
-        reason,
+        reason: keep(&refusal.message, LONGEST_REASON).filter(|_| !conceals),
     }
 }
 

@@ -61,13 +61,18 @@ pub fn is_near(route: &[Segment], segments: &[Cow<str>]) -> bool {
         && route.iter().zip(segments).all(is_alike)
 }
 
-/// The segments for a server that decodes a path before it splits it, perhaps more than once, trims
-/// them, and drops those that are empty but for `;a=b`. `None` if they are the same.
-pub fn split_again(segments: &[Cow<str>]) -> Option<Vec<Cow<'static, str>>> {
-    let differs = |text: &Cow<str>| {
-        text.contains(['/', '\\', '%']) || text.starts_with(';') || text.trim() != text
-    };
-    segments.iter().any(differs).then(|| {
+/// The segments for a server that decodes a path before it splits it, and drops those that are
+/// empty but for `;a=b`. `None` if they are the same.
+pub fn split_again<'a>(segments: &'a [Cow<str>]) -> Option<Vec<Cow<'a, str>>> {
+    let differs = |text: &Cow<str>| text.contains(['/', '\\']) || text.starts_with(';');
+    let pieces = segments.iter().flat_map(|text| text.split(['/', '\\']));
+    let pieces = pieces.filter(|piece| !without_parameters(piece).is_empty()).map(Cow::from);
+    segments.iter().any(differs).then(|| pieces.collect())
+}
+
+/// The same for one that also decodes it several times, and trims its segments.
+pub fn decode_again(segments: &[Cow<str>]) -> Option<Vec<Cow<'static, str>>> {
+    segments.iter().any(|text| text.contains('%') || text.trim() != text).then(|| {
         let path = (0..3).fold(segments.join("/"), |path, _| decode(&path).into_owned());
         let pieces = path.split(['/', '\\']).map(str::trim);
         pieces

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::reading::{Fault, Finished, Reading, mentions};
 use crate::manifest::{
-    Field, Guard, Header, Home, Manifest, Operation, Route, Segment, Template, is_routine,
+    Field, Guard, Header, Home, Manifest, Operation, Paths, Route, Segment, Template, is_routine,
 };
 use crate::model::{Code, Refusal};
 use crate::request::route::{self, fit, is_near, is_within};
@@ -51,8 +51,9 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
     let routes = near(&segments);
     let is_guarded = |route: &Route| others(route, sender).any(|other| is_guarded(other));
     let fits = |route: &Route| fit(&route[0].path, &segments).is_some();
-    let split_again = route::split_again(&segments).map(|pieces| near(&pieces)).unwrap_or_default();
-    if split_again.iter().any(|route| !fits(route) && is_guarded(route)) {
+    let decoded = (sender.paths() == Paths::Any).then(|| route::decode_again(&segments)).flatten();
+    let misread = route::split_again(&segments).into_iter().chain(decoded);
+    if misread.flat_map(|pieces| near(&pieces)).any(|route| !fits(route) && is_guarded(route)) {
         return Err(misspelt_path());
     }
     if routes.is_empty() {

@@ -97,7 +97,7 @@ fn it_passes_with_every_preset_connected_at_once() {
                 (_, "url") => "https://example.com",
                 (_, "repository") | ("gitlab", "project") => "acme/widgets",
                 ("jira", "project") | (_, "team") => "ENG",
-                (_, "project" | "organization" | "bucket") => "acme",
+                (_, "project" | "organization" | "bucket" | "namespace") => "acme",
                 (_, "email") => "bot@example.com",
                 (_, "team-id") => "01234567-89ab-cdef-0123-456789abcdef",
                 (_, "channel") => "C0123456789",

@@ -23,6 +23,8 @@ from tests.interop.test_gitea import gitea  # noqa: F401
 
 PRESETS = {p.stem: tomllib.loads(p.read_text()) for p in ROOT.glob("config/presets/*.toml")}
 TOOLS = Path(os.environ.get("ENIGMAGENT_TEST_TOOLS", "/var/tmp/enigmagent-test-tools"))
+# They have no probe, since no request is known to work on every registry.
+REGISTRIES = {"npm", "packages", "pypi"}
 HEX = "0123456789abcdef" * 2
 ANSWERS = {
     "url": "https://example.com",
@@ -40,6 +42,7 @@ ANSWERS = {
     "prefix": "a.b/",
     "page": HEX,
     "zone": HEX,
+    "namespace": "shop",
 }
 FILTERS = {
     None: str,
@@ -53,13 +56,19 @@ def manifest(name, answer=None):
     """The preset's manifest with example answers, or with one answer to every question."""
     asks = {ask["name"]: ask for ask in PRESETS[name].get("asks", [])}
 
+    def answered(key):
+        example = ANSWERS.get(f"{name} {key}", ANSWERS.get(key, asks[key].get("default")))
+        assert re.search(asks[key]["pattern"], example)
+        return answer or example
+
+    def choose(match):
+        return match[3] if bool(answered(match[2])) == (match[1] == "if") else ""
+
     def fill(match):
-        ask = asks[match[1]]
-        example = ANSWERS.get(f"{name} {match[1]}", ANSWERS.get(match[1], ask.get("default")))
-        assert re.search(ask["pattern"], example)
-        return json.dumps(FILTERS[match[2]](answer or example))[1:-1]
+        return json.dumps(FILTERS[match[2]](answered(match[1])))[1:-1]
 
     text = PRESETS[name]["manifest"].replace("<<network>>", 'allow_networks = ["127.0.0.1/32"]')
+    text = re.sub(r"(?m)^<<(if|unless) ([a-z-]+)>>(.*\n)", choose, text)
     return re.sub(r"<<([a-z-]+)(?:\|(\w+))?>>", fill, text)
 
 
@@ -128,17 +137,19 @@ def test_a_preset_passes_check_and_its_names_tell_the_truth(name, installation):
         if rule["verdict"] == "ask" and "when" not in rule
         for glob in rule["operations"]
     ]
-    for key, operation in parsed["operations"].items():
+    for key, operation in parsed.get("operations", {}).items():
         methods = {request(spelling)[0] for spelling in spellings(operation)}
         is_read = methods <= {"GET", "HEAD"} or operation.get("effect") == "read"
         assert key.startswith(f"{name}_") and operation["description"]
         assert is_read != key.startswith((f"{name}_write_", f"{name}_delete_")), key
         if "_delete_" in key or "write_refund" in key:
             assert any(re.fullmatch(glob, key) for glob in asking), key
-    probe = PRESETS[name]["probe"]
-    params = parsed["operations"][probe].get("params", {}).values()
-    assert "_read_" in probe and all(p.get("optional") or "default" in p for p in params)
-    secrets = {secret["name"] for secret in PRESETS[name]["secrets"]}
+    assert all(service.get("open", "read") == "read" for service in parsed["services"].values())
+    if name not in REGISTRIES:
+        probe = PRESETS[name]["probe"]
+        params = parsed["operations"][probe].get("params", {}).values()
+        assert "_read_" in probe and all(p.get("optional") or "default" in p for p in params)
+    secrets = {secret["name"] for secret in PRESETS[name].get("secrets", [])}
     assert secrets == set(re.findall(r"\{\{(\w+)\}\}", manifest(name)))
 
 
@@ -211,6 +222,9 @@ class Spec:
         schema = self.follow(self.content(in_body))
         self.check_values(body, self.fields(schema), schema.get("required", []))
 
+        if "returns" not in operation:
+            assert operation["passthrough"] == "only"
+            return
         success = next(answer for code, answer in theirs["responses"].items() if code[0] == "2")
         if operation["returns"] not in ("body", "text"):
             for field in set(operation["returns"]) - {"message", "errors.message"}:
@@ -221,7 +235,8 @@ def test_the_github_preset_fits_githubs_spec():
     text = sources("@octokit/openapi@24.0.0", r"generated/api\.github\.com\.json$")
     spec, ours = Spec(json.loads(text)), operations("github")
     for operation in ours.values():
-        spec.check(operation)
+        for spelling in spellings(operation):
+            spec.check(spelling)
     assert spec.has({"$ref": "#/components/schemas/validation-error"}, "errors.message")
     assert spec.has({"$ref": "#/components/schemas/basic-error"}, "message")
     headers = tomllib.loads(manifest("github"))["services"]["github"]["headers"]
@@ -331,6 +346,8 @@ class Recorder(BaseHTTPRequestHandler):
 USER = [{"role": "user", "content": "Hi"}]
 SEARCH = 'repo:acme/w.js is:issue "a crash"'
 JQL = 'project = "ENG" AND status != "In Progress" AND text ~ "a crash"'
+NAMESPACE = {"type": "namespace", "tools": [{"type": "function"}]}
+OWN_TOOLS = {"type": "additional_tools", "id": "a", "tools": [NAMESPACE]}
 NEW_TOOL = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {}}}
 
 # For each operation: arguments that pass, then changes to them that must each be refused.
@@ -364,9 +381,18 @@ EDGES = {
     "telegram_write_message": [{"text": "Hi"}, {"chat_id": "7"}],
     "s3_read_list": [{}, {"prefix": ""}, {"prefix": "a.b"}, {"prefix": "a.b/../"}],
     "s3_read_object": [{"key": "a.b/é: c"}, {"key": "axb/c"}, {"key": "a.b/../c"}],
-    "openai_chat": [{"messages": USER}, {"model": "other"}, {"web_search_options": {}}],
+    "openai_chat": [
+        {"messages": USER, "model": "o3"},
+        {"model": "ft:gpt-4o:acme::a"},
+        {"model": "gpt-4o-search-preview"},
+        {"web_search_options": {}},
+    ],
     "openai_responses": [
-        {"input": [*USER, {"type": "reasoning", "id": "a"}], "tools": [{"type": "function"}]},
+        {"input": [*USER, {"type": "reasoning", "id": "a"}, OWN_TOOLS], "tools": [NAMESPACE]},
+        {"model": "o3-deep-research"},
+        {"tools": [NAMESPACE | {"tools": [{"type": "mcp"}]}]},
+        {"input": [OWN_TOOLS | {"tools": [NAMESPACE | {"tools": [{"type": "web_search"}]}]}]},
+        {"input": [OWN_TOOLS | {"tools": {"type": "mcp"}}]},
         {"tools": [{"type": "mcp"}]},
         {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]},
         {"input": [{"type": "item_reference", "id": "a"}]},
@@ -409,7 +435,7 @@ def token(installation, recorder):
     )
     installation.manifest(text)
     values = installation.home / "values.env"
-    names = [secret["name"] for preset in PRESETS.values() for secret in preset["secrets"]]
+    names = [secret["name"] for preset in PRESETS.values() for secret in preset.get("secrets", [])]
     values.write_text("".join(f"{name}={HEX[::-1]}\n" for name in names))
     installation.cli(f"secret import {values} --domain 127.0.0.1")
     return installation.cli("agent add bot --allow *")
@@ -468,7 +494,7 @@ def test_reading_strangers_text_taints_an_agent_and_no_probe_does(installation, 
 
     with installation.serve():
         # A bucket's listing has names that strangers may have chosen.
-        for name in PRESETS.keys() - {"s3"}:
+        for name in PRESETS.keys() - {"s3"} - REGISTRIES:
             assert installation.curl(token, PRESETS[name]["probe"], {})[0] == 200
         assert write() == 200
         assert installation.curl(token, "github_read_file", {"path": "README.md"})[0] == 200

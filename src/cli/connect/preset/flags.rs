@@ -34,16 +34,20 @@ impl FromArgMatches for Chosen {
 }
 
 fn command((name, preset): (&String, &Preset)) -> Command {
-    let flag = |Ask { name, prompt, default, .. }: &Ask| {
-        let default = default.as_ref().map(|text| format!(" [default: {text}]"));
+    let flag = |ask @ Ask { name, prompt, .. }: &Ask| {
+        let default = ask.shown_default().map(|text| format!(" [default: {text}]"));
         let help = format!("{prompt}{}", default.unwrap_or_default());
         Arg::new(name).long(name).value_name(name.to_uppercase()).help(help)
     };
     let secrets: String = (preset.secrets.iter())
         .map(|secret| format!("  {}: {}. {}\n", secret.name, secret.prompt, secret.help))
         .collect();
-    Command::new(name).about(&preset.title).args(preset.asks.iter().map(flag)).after_help(format!(
-        "Secrets, from a hidden prompt or one a line from standard input:\n{secrets}\nThe API: {}",
-        preset.docs
-    ))
+    let secrets = match secrets.is_empty() {
+        true => "It needs no secret.\n".to_owned(),
+        false => {
+            format!("Secrets, from a hidden prompt or one a line from standard input:\n{secrets}")
+        }
+    };
+    let help = format!("{secrets}\nThe API: {}", preset.docs);
+    Command::new(name).about(&preset.title).args(preset.asks.iter().map(flag)).after_help(help)
 }

@@ -29,7 +29,7 @@ pub struct Chosen {
 struct Preset {
     title: String,
     docs: String,
-    probe: OperationName,
+    probe: Option<OperationName>,
     manifest: String,
     #[serde(default)]
     asks: Vec<Ask>,
@@ -102,7 +102,7 @@ impl Chosen {
             secrets: preset.secrets.clone(),
             secrets_can_wait: false,
             has_foreign_url: false,
-            probe: Some(preset.probe.clone()),
+            probe: preset.probe.clone(),
         })
     }
 }
@@ -119,8 +119,13 @@ impl Ask {
         self.accept(text).map_err(|why| Misuse(format!("--{name} ({prompt}): {why}")).into())
     }
 
+    /// An empty one is explained by the prompt.
+    fn shown_default(&self) -> Option<&str> {
+        self.default.as_deref().filter(|text| !text.is_empty())
+    }
+
     fn converse(&self) -> anyhow::Result<Answer> {
-        let offer = self.default.as_ref().map(|text| format!(" [{text}]")).unwrap_or_default();
+        let offer = self.shown_default().map(|text| format!(" [{text}]")).unwrap_or_default();
         loop {
             write!(io::stderr(), "{}{offer}: ", self.prompt)?;
             let typed = io::stdin().lines().next().context("there was no answer")??;

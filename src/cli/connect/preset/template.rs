@@ -13,27 +13,46 @@ use crate::model::{Invalid, is_deceptive};
 pub struct Answer(String);
 
 /// Replaces each `<<name>>`, `<<name|filter>>` and `<<network>>`. What it puts in is not read again.
+///
+/// A line that begins with `<<if name>>` is left out if that answer is empty, and one that begins
+/// with `<<unless name>>` if it is not.
 pub fn fill(
     template: &str,
     answers: &BTreeMap<&str, Answer>,
     network: &str,
 ) -> anyhow::Result<String> {
+    let answer = |name| answers.get(name).with_context(|| format!("the preset has no {name}"));
     let mut filled = String::new();
     for mut line in template.lines() {
         if line == "<<network>>" {
             filled += network;
             continue;
         }
+        if let Some((name, wants_empty, rest)) = condition(line) {
+            if answer(name)?.0.is_empty() != wants_empty {
+                continue;
+            }
+            line = rest;
+        }
         while let Some((before, rest)) = line.split_once("<<") {
             let (hole, after) = rest.split_once(">>").context("the preset has an open <<")?;
             let (name, filter) = hole.split_once('|').unwrap_or((hole, ""));
-            let answer = answers.get(name).with_context(|| format!("the preset has no {name}"))?;
-            filled.extend([before, &writer::escaped(&answer.through(filter)?)]);
+            filled.extend([before, &writer::escaped(&answer(name)?.through(filter)?)]);
             line = after;
         }
         filled.extend([line, "\n"]);
     }
     Ok(filled)
+}
+
+/// The answer that a line depends on, whether that must be empty, and the rest of the line.
+fn condition(line: &str) -> Option<(&str, bool, &str)> {
+    let (test, rest) = line.strip_prefix("<<")?.split_once(">>")?;
+    match test.split_once(' ')? {
+        ("if", name) => Some((name, false, rest)),
+        ("unless", name) => Some((name, true, rest)),
+        _ => None,
+    }
 }
 
 impl FromStr for Answer {
@@ -103,6 +122,15 @@ mod tests {
             let pattern = regex::Regex::new(&read["d"]).unwrap();
             prop_assert!(pattern.is_match(&text) && !pattern.is_match(&(text + "x")));
         }
+    }
+
+    #[test]
+    fn a_line_can_depend_on_whether_an_answer_is_empty() {
+        let filled = |text: &str| {
+            let answers = [("x", text.parse().unwrap())].into();
+            fill("<<if x>>only <<x>>\n<<unless x>>any\nalways", &answers, "").unwrap()
+        };
+        assert_eq!([filled("a"), filled("")], ["only a\nalways\n", "any\nalways\n"]);
     }
 
     #[test]

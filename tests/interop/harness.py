@@ -92,9 +92,10 @@ def server(
 
 @dataclass
 class Certificates:
-    """A new authority, and a certificate from it for localhost and 127.0.0.1."""
+    """A new authority, and a certificate from it for localhost, 127.0.0.1 and `hosts`."""
 
     folder: Path
+    hosts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self.ca, self.cert, self.key = (self.folder / f"{n}.pem" for n in ("ca", "cert", "key"))
@@ -102,6 +103,7 @@ class Certificates:
         ca_key = self.folder / "ca-key.pem"
         run([*new, "-subj", "/CN=test authority", "-keyout", ca_key, "-out", self.ca])
         names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+        names += "".join(f",DNS:{host}" for host in self.hosts)
         leaf = ["-subj", "/CN=localhost", "-addext", "basicConstraints=CA:FALSE", "-addext", names]
         run([*new, *leaf, "-keyout", self.key, "-out", self.cert, "-CA", self.ca, "-CAkey", ca_key])
         self.ca.chmod(0o644)

@@ -33,18 +33,27 @@ class Request(BaseHTTPRequestHandler):
     server: "Api"
 
     def do_GET(self) -> None:
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Transfer-Encoding") == "chunked":
+            self.body = b"".join(self.chunks())
+        else:
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.received.append(Received(self))
         self.server.answer(self)
 
-    do_POST = do_PUT = do_DELETE = do_GET
+    do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
+
+    def chunks(self) -> Iterator[bytes]:
+        while size := int(self.rfile.readline(), 16):
+            yield self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
 
     def log_message(self, format: str, *args: object) -> None:
         """Says nothing: `Api.received` is the record."""
 
     def reply(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         self.begin(status, {**headers, "Content-Length": str(len(body))})
-        self.wfile.write(body)
+        if self.command != "HEAD":
+            self.wfile.write(body)
 
     def reply_json(self, value: object, status: int = 200) -> None:
         self.reply(status, {"Content-Type": "application/json"}, json.dumps(value).encode())
@@ -78,8 +87,8 @@ def echo_the_key(request: Request) -> None:
 class Api(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, tls: Certificates | None) -> None:
-        super().__init__(("127.0.0.1", 0), Request)
+    def __init__(self, tls: Certificates | None, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), Request)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.received: list[Received] = []
         self.answer: Callable[[Request], None] = echo_the_key
@@ -96,8 +105,8 @@ def server_context(tls: Certificates) -> ssl.SSLContext:
 
 
 @contextmanager
-def serving(tls: Certificates | None) -> Iterator[Api]:
-    with Api(tls) as api:
+def serving(tls: Certificates | None, port: int = 0) -> Iterator[Api]:
+    with Api(tls, port) as api:
         threading.Thread(target=api.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield api

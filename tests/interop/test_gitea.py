@@ -9,6 +9,7 @@ import ssl
 import subprocess
 import tempfile
 import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,10 +24,11 @@ SETTINGS = """
 PROTOCOL = https
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
-ROOT_URL = https://localhost:{port}/
+ROOT_URL = https://{host}:{port}/
 CERT_FILE = {folder}/cert.pem
 KEY_FILE = {folder}/key.pem
 DISABLE_SSH = true
+LFS_START_SERVER = true
 OFFLINE_MODE = true
 [database]
 DB_TYPE = sqlite3
@@ -106,11 +108,17 @@ passthrough = true
 
 @pytest.fixture(scope="module")
 def gitea(certificates):
+    with serving_gitea(certificates, "localhost") as served:
+        yield served
+
+
+@contextmanager
+def serving_gitea(certificates, host):
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
         shutil.copy(certificates.cert, folder)
         shutil.copy(certificates.key, folder)
-        (folder / "app.ini").write_text(SETTINGS.format(port=port, folder=folder))
+        (folder / "app.ini").write_text(SETTINGS.format(host=host, port=port, folder=folder))
         options = {"env": {"HOME": name, "USER": "nobody", "PATH": os.environ["PATH"]}, "cwd": name}
         if os.geteuid() == 0:  # Gitea refuses to run as root.
             options["user"] = "nobody"
@@ -121,8 +129,7 @@ def gitea(certificates):
         for step in (["migrate"], ["admin", "user", "create", "--admin", *account]):
             subprocess.run([*command, *step], check=True, capture_output=True, **options)
 
-        origin = f"https://localhost:{port}"
-        url = f"{origin}/api/v1"
+        origin, url = f"https://{host}:{port}", f"https://localhost:{port}/api/v1"
         tls = urllib.request.HTTPSHandler(
             context=ssl.create_default_context(cafile=certificates.ca)
         )

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::covers::Covers;
 use super::folder::{self, Folder, identity};
-use super::harmless::is_harmless;
+use super::harmless::{is_harmless, is_lfs_hook};
 use super::survey::Survey;
 use super::{Scope, config, git, names};
 
@@ -79,9 +79,15 @@ pub fn run(
 impl Audit<'_> {
     fn disarm(&mut self, repository: &Path) -> io::Result<()> {
         let hooks = repository.join("hooks");
-        let is_sample = |hook: DirEntry| hook.path().extension() == Some(OsStr::new("sample"));
+        let is_harmless = |hook: DirEntry| {
+            let path = hook.path();
+            // Without its hooks, git LFS would push pointers and leave their files behind.
+            let is_lfs = || git::read(&path).is_ok_and(|script| is_lfs_hook(&script));
+            path.extension() == Some(OsStr::new("sample"))
+                || !path.is_symlink() && !has_other_names(&path) && is_lfs()
+        };
         let is_inert = match hooks.read_dir() {
-            Ok(mut entries) => entries.all(|hook| hook.is_ok_and(is_sample)),
+            Ok(mut entries) => entries.all(|hook| hook.is_ok_and(is_harmless)),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
         if !is_inert {

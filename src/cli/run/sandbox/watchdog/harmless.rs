@@ -1,4 +1,4 @@
-//! The git settings that run nothing, and that `git init` and `git clone` write.
+//! The git settings and hooks that run nothing of an agent's, and that `git init` and `git clone` write.
 
 use super::git::{Setting, split_key};
 
@@ -46,6 +46,16 @@ pub fn is_harmless(
     }
 }
 
+/// Its message differs by version, and may be any text that a shell leaves alone.
+pub fn is_lfs_hook(script: &[u8]) -> bool {
+    let pattern = concat!(
+        r"(?-u)\A#!/bin/sh\n",
+        r#"command -v git-lfs >/dev/null 2>&1 \|\| \{ (echo|printf) >&2( "([\w %.,'/()-]|\\n)*")+; exit 2; \}\n"#,
+        r#"git lfs (pre-push|post-checkout|post-commit|post-merge) "\$@"\n?\z"#,
+    );
+    regex::bytes::Regex::new(pattern).is_ok_and(|hook| hook.is_match(script))
+}
+
 pub fn is_ref(value: &str) -> bool {
     value.starts_with("refs/") && !value.contains(|c: char| c.is_control() || " :".contains(c))
 }
@@ -62,7 +72,21 @@ fn is_network_url(url: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::is_network_url;
+    use super::{is_lfs_hook, is_network_url};
+
+    #[test]
+    fn a_hook_of_git_lfs_may_differ_only_in_its_message() {
+        let hook = |said: &str, end: &str| {
+            let test = format!("command -v git-lfs >/dev/null 2>&1 || {{ {said}; exit 2; }}");
+            is_lfs_hook(format!("#!/bin/sh\n{test}\ngit lfs pre-push \"$@\"\n{end}").as_bytes())
+        };
+        assert!(hook(r#"echo >&2 "\nNo 'git-lfs' here (see .git/hooks).\n""#, ""));
+        assert!(hook(r#"printf >&2 "\n%s\n" "It is missing.""#, ""));
+        for said in [r#"echo >&2 "$(id)""#, r#"echo >&2 "`id`""#, r#"echo >&2 "a"; id; echo "b""#] {
+            assert!(!hook(said, ""), "{said}");
+        }
+        assert!(!hook(r#"echo >&2 "a""#, "id\n"));
+    }
 
     #[test]
     fn only_plain_addresses_are_network_urls() {

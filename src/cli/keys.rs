@@ -88,6 +88,7 @@ impl Keys {
     }
 
     /// The files that were named for the passphrase and the machine key.
+    #[cfg(target_os = "linux")]
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.passphrase_file.iter().chain(&self.key_file)
     }

@@ -362,6 +362,16 @@ def test_nothing_is_left_behind_by_two_runs_at_once_or_by_a_killed_one(desktop):
     wait_until(lambda: desktop.listing() == before, "the folder is clean")
 
 
+def test_runs_that_start_and_end_together_are_each_protected(desktop):
+    before = desktop.listing()
+    script = (
+        "for path in .git/hooks .git/commondir .zed .envrc; do test -e $path -a ! -w $path; done"
+    )
+    runs = f"for i in $(seq 10); do enigmagent run -- sh -ec '{script}' || echo failed; done"
+    done = desktop.attempt(f"for i in 1 2 3; do ({runs}) & done; wait")
+    assert (done.stdout, done.stderr, desktop.listing()) == ("", "", before)
+
+
 def test_the_program_ends_with_the_watchdog_and_the_next_run_cleans_up(desktop):
     before = desktop.listing()
     with desktop.running("sleep 600") as program:

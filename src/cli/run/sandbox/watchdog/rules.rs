@@ -10,7 +10,7 @@ use crate::cli::run::sandbox::host::path_variable;
 use crate::sys::process;
 
 /// To git, the same as having no such file. An empty one would be an error.
-pub const NO_COMMONDIR: Placeholder = Placeholder::File("./\n");
+const NO_COMMONDIR: Placeholder = Placeholder::File("./\n");
 /// As in the kernel.
 const MOST_LINKS: u8 = 40;
 /// They belong to root, who could change their modes.
@@ -104,8 +104,7 @@ impl Builder<'_> {
         protect("commondir", Some(NO_COMMONDIR));
         protect("config.worktree", Some(Placeholder::File("")));
         protect("gitdir", None);
-        let commondir = repository.join("commondir");
-        if commondir.exists() && !NO_COMMONDIR.is_at(&commondir) {
+        if git::follow(&repository.join("commondir")).is_some_and(|common| common != repository) {
             // It is a linked worktree's, and the rest is the main repository's.
             return;
         }

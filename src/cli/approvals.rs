@@ -9,6 +9,7 @@ use super::output::{Format, counted, emit, emit_json, say, time};
 use crate::broker::Decision;
 use crate::gate::ApprovalRequest;
 use crate::model::{ApprovalId, printable};
+use crate::request::protocol::git::{Action, Push, Ref};
 
 /// The listing shows no more of a value, and says so.
 const GLIMPSE: usize = 200;
@@ -97,6 +98,7 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
     request.headers.iter().for_each(|(name, value)| {
         text += &line(&format!("header {name}:"), &Value::from(value.as_str()).to_string())
     });
+    push_lines(held).iter().for_each(|(label, value)| text += &line(label, value));
     if !request.body.is_empty() {
         text += &line("body", &request.body);
     }
@@ -104,6 +106,18 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
         text += &format!("\n    ! It is too long for the list: see `approvals show {id}`.");
     }
     caveats(held).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
+}
+
+/// What a git push would do: a label and the agent's text, for each ref and each option.
+pub fn push_lines(held: &ApprovalRequest) -> Vec<(&'static str, String)> {
+    let Some(Push { refs, options, .. }) = &held.request.git else { return Vec::new() };
+    let one = |Ref { name, action, old, new, .. }: &Ref| match action {
+        Action::Create => ("create", format!("{name} at {new}")),
+        Action::Update => ("update", format!("{name} from {old} to {new}")),
+        Action::Delete => ("delete", format!("{name} at {old}")),
+    };
+    let option = |text: &String| ("option", Value::from(text.as_str()).to_string());
+    refs.iter().map(one).chain(options.iter().map(option)).collect()
 }
 
 /// An agent's text with nothing in it that can hide or move other text. Blank space could push
@@ -155,5 +169,10 @@ pub fn caveats(ApprovalRequest { request, rules, .. }: &ApprovalRequest) -> Vec<
     let socket = request
         .websocket
         .then(|| "It opens a WebSocket, over which the agent can then send anything.".to_owned());
-    others.chain(hidden).chain(socket).collect()
+    let updates =
+        request.git.iter().flat_map(|push| &push.refs).any(|it| it.action == Action::Update);
+    let forced = updates.then(|| {
+        "An update may rewrite history: a push does not say whether it is forced.".to_owned()
+    });
+    others.chain(hidden).chain(socket).chain(forced).collect()
 }

@@ -44,6 +44,7 @@ mod paths;
 mod policy;
 mod project;
 mod proxy;
+mod push;
 mod ranges;
 mod reload;
 mod remote;

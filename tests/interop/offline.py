@@ -15,7 +15,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.interop import mock
-from tests.interop.harness import run
+from tests.interop.harness import run, wait_until
 from tests.interop.venvs import TOOLS
 
 CLONE_NEWNET = 0x40000000
@@ -73,7 +73,7 @@ class User:
         self.installation.manifest(SUSPEND, has_port=False)
         # A running daemon can read files only from the folders that it knew at its start.
         shutil.copy(self.certificates.ca, self.installation.home)
-        with self.installation.serve([*WITH_HOSTS, self.hosts]):
+        with self.installation.serve([*WITH_HOSTS, self.hosts]) as self.daemon:
             yield self
 
     def open_host(self, name, host, header):
@@ -112,11 +112,25 @@ class User:
     def sh(self, script, works=True):
         return self.run("sh", "-ec", script, works=works)
 
-    def refusals(self):
-        """The audit log's records of refused calls."""
+    def decide(self, script, verdict="approve"):
+        """Decides the script's one held call. Returns what the operator saw, and the output."""
+        process, cli = self.start("sh", "-ec", script), self.installation.cli
+
+        def held():
+            return json.loads(cli("approvals list --json"))
+
+        wait_until(lambda: held() or process.poll() is not None, "a call is held")
+        assert process.poll() is None, process.stdout.read()
+        (approval,) = held()
+        shown = cli(f"approvals show {approval['id']}")
+        cli(f"approvals {verdict} {approval['id']}")
+        return shown, finish(process, works=verdict == "approve")
+
+    def records(self, event):
+        """From the audit log."""
         files = sorted(self.installation.home.glob("audit/*.jsonl"))
         lines = (line for file in files for line in file.read_text().splitlines())
-        return [record for record in map(json.loads, lines) if record["event"] == "refused"]
+        return [record for record in map(json.loads, lines) if record["event"] == event]
 
     def files_with(self, text):
         """Of all that the user and the agents have written."""

@@ -111,7 +111,7 @@ def test_an_agent_reads_a_file_for_the_model_at_each_launch(user, api, preset, c
     assert user.files_with(mock.KEY) == [] != user.files_with(mock.STARS)
     # aider looks for a newer version of itself, and for a list of prices.
     expected = {"pypi.org", "raw.githubusercontent.com"} if "aider" in command else set()
-    assert {record["host"] for record in user.refusals()} == expected
+    assert {record["host"] for record in user.records("refused")} == expected
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_without_its_settings_codex_tries_one_websocket_and_is_not_suspended(use
     (user.home / ".codex/config.toml").write_text("analytics.enabled = false\n")
     for _ in range(2):
         assert CONCLUSION in user.run("codex", "exec", PROMPT)
-    tries = [record for record in user.refusals() if record["host"] == "api.openai.com"]
+    tries = [record for record in user.records("refused") if record["host"] == "api.openai.com"]
     assert [(it["method"], it["path"]) for it in tries] == [("GET", "/v1/responses")] * 2
 
 

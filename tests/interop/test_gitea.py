@@ -216,7 +216,7 @@ def test_git_clones_and_pushes_one_repository_and_no_other(gitea, under_run, tmp
     tag = "git commit --allow-empty -m $n; git tag v$n"
     under_run(f"cd first; for n in $(seq 40); do {tag}; done; git push --tags")
     trace = under_run(f"GIT_TRACE_CURL=1 GIT_TRACE_CURL_NO_DATA=1 git clone -b main {widgets} 2>&1")
-    assert "Content-Encoding: gzip" in trace
+    assert "content-encoding: gzip" in trace.lower()
     assert (tmp_path / "widgets/large").read_bytes() == large
     assert under_run("git -C widgets config remote.origin.url") == widgets
     assert not any(
@@ -228,7 +228,7 @@ def test_git_clones_and_pushes_one_repository_and_no_other(gitea, under_run, tmp
         with pytest.raises(RuntimeError, match="error: 400"):
             under_run(refused)
     assert gitea.ask("/repos/acme/payroll")["empty"]
-    with pytest.raises(RuntimeError, match="HTTP 403"):
+    with pytest.raises(RuntimeError, match=r"remote rejected\] HEAD -> main \(enigmagent: "):
         under_run("git -C first push origin HEAD:main", allow="git_refs,git_fetch")
     assert gitea.ask("/repos/acme/widgets/git/refs/heads/main")[0]["object"]["sha"] == pushed
 

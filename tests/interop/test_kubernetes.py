@@ -89,7 +89,7 @@ def test_kubectl_reads_its_namespace(user):
     assert "Number of desired pods" in user.sh("kubectl explain deployment.spec.replicas")
     assert "NotFound" in user.sh("kubectl get pod absent", works=False)
     user.sh("kubectl logs web --tail 5 --timestamps; kubectl events")
-    assert user.refusals() == []
+    assert user.records("refused") == []
     assert mock.KEY not in user.sh("kubectl config view --raw")
 
 
@@ -101,7 +101,7 @@ def test_a_service_account_with_the_role_view_is_enough_for_reading(user, cluste
     key = cluster.kubectl("create token agent --duration 720h")
     user.installation.cli("secret set KUBERNETES_TOKEN", key)
     assert "deployment.apps/web" in user.sh("kubectl get all")
-    assert "system:serviceaccount:shop:agent" in decided(user, "! kubectl delete pod web")[1]
+    assert "system:serviceaccount:shop:agent" in user.decide("! kubectl delete pod web")[1]
 
 
 def test_kubectl_watches(user, cluster):
@@ -146,21 +146,6 @@ def test_secrets_and_ways_into_pods_are_refused_and_kubectl_says_why(user, clust
     assert cluster.kubectl("get secrets -o name") == "secret/db\n"
 
 
-def decided(user, script, verdict="approve"):
-    """Decides the script's one held call. Returns what the operator saw, and the output."""
-    process = user.start("sh", "-ec", script)
-
-    def held():
-        return json.loads(user.installation.cli("approvals list --json"))
-
-    wait_until(lambda: held() or process.poll() is not None, "a call is held")
-    assert process.poll() is None, process.stdout.read()
-    (approval,) = held()
-    shown = user.installation.cli(f"approvals show {approval['id']}")
-    user.installation.cli(f"approvals {verdict} {approval['id']}")
-    return shown, offline.finish(process, works=verdict == "approve")
-
-
 def test_each_change_waits_for_a_person_who_can_read_it(user, cluster):
     def field(path):
         return cluster.kubectl(
@@ -168,19 +153,19 @@ def test_each_change_waits_for_a_person_who_can_read_it(user, cluster):
         )
 
     (user.project / "api.json").write_text(json.dumps(DEPLOYMENT))
-    assert '"image":"web:1"' in decided(user, "kubectl apply -f api.json")[0]
-    decided(user, "kubectl scale deployment api --replicas 3")
-    decided(user, "kubectl set image deployment/api web=web:2")
+    assert '"image":"web:1"' in user.decide("kubectl apply -f api.json")[0]
+    user.decide("kubectl scale deployment api --replicas 3")
+    user.decide("kubectl set image deployment/api web=web:2")
     assert (field("replicas"), field("template.spec.containers[0].image")) == ("3", "web:2")
 
     spec = {"containers": [CONTAINER], "volumes": [{"name": "db", "secret": {"secretName": "db"}}]}
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "leak"}, "spec": spec}
     (user.project / "pod.json").write_text(json.dumps(pod))
-    shown, _ = decided(user, "kubectl create -f pod.json", "deny")
+    shown, _ = user.decide("kubectl create -f pod.json", "deny")
     assert '"secretName":"db"' in shown
     assert cluster.kubectl("get pods -o name") == "pod/web\n"
 
-    decided(user, "kubectl delete deployment api")
+    user.decide("kubectl delete deployment api")
     assert field("replicas") == ""
-    decided(user, "kubectl apply --server-side -f api.json")
+    user.decide("kubectl apply --server-side -f api.json")
     assert field("replicas") == "1"

@@ -4,11 +4,13 @@
 mod address;
 mod dialect;
 mod links;
+mod push;
 mod token;
 
 use std::sync::Arc;
 
 use axum::body::Body as AnyBody;
+use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
@@ -24,14 +26,17 @@ use super::clients::Client;
 use super::http::{self, Answer};
 use super::origin;
 use crate::broker::{Broker, Refused};
-use crate::custody::{Relayed, ResponseSender};
+use crate::custody::{Relayed, RequestBody, ResponseSender};
 use crate::identity::Bearer;
 use crate::model::{Code, Refusal, RequestContext};
+use crate::request::protocol::git;
 use crate::request::{Content, Destination, PassthroughRequest};
 use crate::schedule::{COPYING_SPEED, offload};
 use address::Address;
 use dialect::Dialect;
 
+/// Tells our refusal from an API's answer with the same status.
+const ERROR: &str = "enigmagent-error";
 const CHALLENGE: HeaderValue = HeaderValue::from_static("Basic realm=\"enigmagent\"");
 
 /// A request with a good token, which has been taken out of it.
@@ -130,11 +135,8 @@ async fn relay(
     let call = Box::pin(call(agent, address, head, body, is_websocket, responder));
     let call = tokio::spawn(async move { broker.schedule(lane, call).await });
     let Some(answer) = receiver.answer().await else {
-        return Err(call
-            .await
-            .ok()
-            .and_then(Result::err)
-            .expect("a call with no answer was refused"));
+        let own = call.await.ok().and_then(Result::transpose);
+        return own.expect("a call with no answer from the API has one of ours");
     };
     let (mut head, relayed) = answer.into_parts();
     bases.iter().for_each(|bases| links::redirect(&mut head.headers, bases));
@@ -150,35 +152,56 @@ async fn relay(
     Ok(Response::from_parts(head, body))
 }
 
+/// The API's answer goes to `responder`. One of our own is returned.
 async fn call(
     agent: Authenticated,
     address: Address,
     head: Parts,
-    body: Incoming,
+    mut body: Incoming,
     is_websocket: bool,
     mut responder: ResponseSender,
-) -> Result<(), Refused> {
+) -> Result<Option<Answer>, Refused> {
     let Authenticated { broker, bearer, client } = &agent;
-    let (whole, upload) = match body {
-        body if body.is_end_stream() => (None, None),
-        body if broker
-            .checks_body(bearer, &request_of(&address, &head, Content::Unread, is_websocket))? =>
-        {
-            let limit = broker.listen(|listen| listen.max_checked_body);
-            (Some(agent.read(body, None, limit).await?), None)
-        }
-        body => (None, Some(body)),
+    let request = |content| request_of(&address, &head, content, is_websocket);
+    let is_push = push::is_push(&head);
+    let (start, is_whole, _memory) = match is_push {
+        true => Box::pin(push::read_start(&agent, &mut body))
+            .await
+            .map(|it| (it.bytes, it.is_whole, Some(it.memory)))?,
+        false => (Bytes::new(), body.is_end_stream(), None),
     };
-    let content = match (&whole, &upload) {
-        (Some((bytes, _)), _) => Content::Whole(bytes),
-        (None, Some(_)) => Content::Unread,
-        (None, None) => Content::None,
+    if is_whole && git::is_probe(&start) {
+        return Ok(Some(push::answer_probe()));
+    }
+    let mut upload = (!is_whole).then(|| RequestBody { start: start.clone(), rest: body });
+    let mut whole = (is_whole && !start.is_empty()).then(|| (start.clone(), None));
+    let begun = request(Content::Unread(&start));
+    let is_checked = upload.as_ref().map_or(Ok(false), |_| broker.checks_body(bearer, &begun));
+    if let Some(body) = upload.take_if(|_| matches!(is_checked, Ok(true))) {
+        whole =
+            Some(agent.read(body, None, broker.listen(|listen| listen.max_checked_body)).await?);
+    }
+    let request = match (&whole, &upload) {
+        (Some((bytes, _)), _) => request(Content::Whole(bytes)),
+        (None, Some(_)) => begun,
+        (None, None) => request(Content::None),
     };
     let serving = client.serve_until_hangup();
-    let request = request_of(&address, &head, content, is_websocket);
-    let relayed = broker.relay(bearer, request, upload, &mut responder).await;
+    let relayed = match is_checked {
+        Ok(_) => broker.relay(bearer, request, &mut upload, &mut responder).await,
+        Err(refused) => Err(refused),
+    };
     drop(serving);
-    let result = relayed.map(|()| responder.finish());
+    let result = match relayed.map(|()| responder.finish()) {
+        Err(refused) if is_push => {
+            let _serving = client.serve();
+            Box::pin(push::reject(&request, refused.refusal(), upload))
+                .await
+                .map(Some)
+                .ok_or(refused)
+        }
+        other => other.map(|()| None),
+    };
     // The body is wiped as it is freed.
     offload(whole.as_ref().map_or(0, |(bytes, _)| bytes.len() / COPYING_SPEED)).await;
     result
@@ -225,12 +248,11 @@ fn handshake(head: &Parts) -> Result<Option<HeaderMap>, Refusal> {
     }
 }
 
-/// The header tells our refusal from an API's answer with the same status.
 fn refusal(refused: &Refused, dialect: Dialect) -> Answer {
     let code = refused.refusal().code;
     let mut answer = http::refusal_as(refused, dialect.tell(refused.refusal()));
     let headers = answer.headers_mut();
-    headers.insert("enigmagent-error", code.name().parse().expect("a code is ASCII"));
+    headers.insert(ERROR, code.name().parse().expect("a code is ASCII"));
     if code == Code::Unauthorized {
         // Git sends a password only once it has been asked for one.
         headers.insert(header::WWW_AUTHENTICATE, CHALLENGE);

@@ -245,6 +245,9 @@ pub struct CallFacts<'a> {
     pub approval: Option<ApprovalId>,
     #[serde(serialize_with = "as_map")]
     pub arguments: Vec<(&'a str, Shown<'a>)>,
+    /// The refs and options of a push.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<serde_json::Value>,
     #[serde(serialize_with = "as_map")]
     pub secrets: &'a [(&'a SecretName, Digest)],
 }

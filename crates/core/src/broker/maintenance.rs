@@ -128,6 +128,7 @@ impl Broker {
             runtime.replays.tend();
             runtime.approvals.tend();
             runtime.receipts.tend(runtime.store.clock().earliest());
+            runtime.branches.tend();
             runtime.budgets.tend();
             runtime.agent_states.tend(|task| runtime.children.get(task).is_some());
             self.tend_approvals(&state, runtime);

@@ -18,6 +18,7 @@ use crate::gate::{self, AgentState, Denier, Held};
 use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Refusal};
+use crate::request::protocol::git::{self, Push};
 use crate::request::{Destination, Draft, PassthroughRequest, Routes};
 use crate::scan::{Checks, Kinds, Sign};
 use crate::schedule::offload;
@@ -29,6 +30,8 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 const SECOND: Duration = Duration::from_secs(1);
 /// The classifier gets so much of the text before each piece too, since a sentence can lie across two.
 const CONTEXT: usize = 1 << 10;
+/// Twice what the commands of a push may take.
+const LONGEST_REPORT: usize = 2 * git::LONGEST_HEAD;
 
 pub(super) struct StreamMonitor<'a> {
     broker: &'a Broker,
@@ -42,6 +45,8 @@ pub(super) struct StreamMonitor<'a> {
     operation: Arc<Operation>,
     refused_kinds: Kinds,
     is_untrusted: bool,
+    /// With its repository.
+    push: Option<(String, Push)>,
     /// What the rules were last asked with.
     checked: Mutex<(Weak<Manifest>, AgentState)>,
     answer: Mutex<Reviewed>,
@@ -55,6 +60,8 @@ struct Reviewed {
     context: String,
     /// A sign has been found, after which there is nothing more to learn.
     is_flagged: bool,
+    /// The answer to a push, which has the server's report.
+    report: Vec<u8>,
 }
 
 impl<'a> StreamMonitor<'a> {
@@ -73,6 +80,7 @@ impl<'a> StreamMonitor<'a> {
             operation: draft.operation().clone(),
             refused_kinds: draft.refused_kinds(),
             is_untrusted: draft.is_untrusted(),
+            push: draft.repository().zip(draft.push().cloned()),
             checked: Mutex::new((Arc::downgrade(manifest), agent_state)),
             answer: Mutex::default(),
             _before_stop: broker.stopping_since.get().is_none().then(|| broker.streams.token()),
@@ -83,6 +91,21 @@ impl<'a> StreamMonitor<'a> {
             session,
             runtime,
         }
+    }
+
+    /// Comes before the client of a push has the end of its answer. If this is not stored, the
+    /// agent's next push asks for an approval.
+    pub async fn settle_push(&self) {
+        let Some((repository, push)) = &self.push else { return };
+        let (caller, report) =
+            (self.caller.borrow(), std::mem::take(&mut self.answer.lock().report));
+        offload(report.len()).await;
+        let _ = self
+            .runtime
+            .branches
+            .settle(caller.agent(), repository, &push.accepted(&report))
+            .wait()
+            .await;
     }
 
     fn tracker<'c>(&'c self, caller: &'c Caller) -> Tracker<'c> {
@@ -128,8 +151,9 @@ impl<'a> StreamMonitor<'a> {
         manifest: &Manifest,
         agent_state: AgentState,
     ) -> Result<(), Refusal> {
-        let draft =
+        let mut draft =
             Routes::find(caller, manifest, &self.request)?.draft(&self.request, manifest)?;
+        self.runtime.branches.mark(&mut draft);
         let (was, is) = (&self.operation.service, &draft.operation().service);
         let is_same_call = draft.operation().name == self.operation.name
             && (was.endpoint.origin(), &was.url) == (is.endpoint.origin(), &is.url)
@@ -213,6 +237,10 @@ impl Monitor for StreamMonitor<'_> {
 
     /// It changes nothing, since an SDK may check every byte.
     async fn review(&self, piece: &[u8], is_text: bool) -> Result<(), Refusal> {
+        if self.push.is_some() {
+            let report = &mut self.answer.lock().report;
+            report.extend_from_slice(&piece[..piece.len().min(LONGEST_REPORT - report.len())]);
+        }
         if !self.is_untrusted || piece.is_empty() {
             return Ok(());
         }

@@ -127,7 +127,7 @@ impl<'a> Admitted<'a> {
     /// shows what its agent was up to.
     pub fn prepare(&'a self, input: Input<'_>) -> Result<Prepared<'a>, Refusal> {
         let (caller, manifest) = (&self.caller, self.manifest());
-        let (inspected, draft) = match input {
+        let (inspected, mut draft) = match input {
             Input::Named(name, arguments) => {
                 let inspected = self.inspect(manifest.operation(name), [arguments])?;
                 (
@@ -148,6 +148,7 @@ impl<'a> Admitted<'a> {
                 (inspected, draft?)
             }
         };
+        self.runtime().branches.mark(&mut draft);
         let memory = self.broker.gate.let_keep(&draft, &manifest.listen)?;
         Ok(Prepared { draft, inspected, memory })
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use crate::clock::Certainty;
 use crate::custody::Custody;
-use crate::gate::{AgentStates, ApprovalRequest, Approvals, Budgets, Held, Receipts, Replays};
+use crate::gate::{
+    AgentStates, ApprovalRequest, Approvals, Branches, Budgets, Held, Receipts, Replays,
+};
 use crate::identity::{Bearer, Caller, Children, TokenDigest, TokenTable};
 use crate::manifest::Manifest;
 use crate::model::Refusal;
@@ -36,6 +38,7 @@ pub struct RuntimeState {
     pub budgets: Budgets,
     pub agent_states: AgentStates,
     pub(super) approvals: Approvals,
+    pub(super) branches: Branches,
     pub(super) replays: Replays,
     pub(super) receipts: Receipts,
     pub store: Arc<Store>,
@@ -105,6 +108,7 @@ impl RuntimeState {
             budgets: Budgets::load(store.clone())?,
             agent_states: AgentStates::load(store.clone())?,
             approvals: Approvals::load(store.clone())?,
+            branches: Branches::load(store.clone())?,
             replays: Replays::default(),
             receipts: Receipts::load(&store)?,
             store,

@@ -1,13 +1,12 @@
 //! The pipeline for a passthrough call, which waits for an approval and streams.
 
 use http::Method;
-use hyper::body::Incoming;
 
 use super::Broker;
 use super::monitor::StreamMonitor;
 use super::pipeline::{Input, Prepared};
 use super::recorder::{Failure, Refused};
-use crate::custody::ResponseSender;
+use crate::custody::{RequestBody, ResponseSender};
 use crate::gate::{Approval, Ruling, Waiter};
 use crate::identity::Bearer;
 use crate::model::{ApprovalId, Code, OperationName, Report};
@@ -16,19 +15,19 @@ use crate::request::PassthroughRequest;
 /// One request, on its first way through the pipeline or after its approval.
 struct PassthroughCall<'a> {
     request: PassthroughRequest<'a>,
-    upload: Option<Incoming>,
+    upload: &'a mut Option<RequestBody>,
     responder: &'a mut ResponseSender,
     /// For the log, once it is known.
     operation: Option<OperationName>,
 }
 
 impl Broker {
-    /// The API's answer goes to `responder` as it arrives.
+    /// The API's answer goes to `responder` as it arrives. `upload` is taken only to be sent.
     pub async fn relay(
         &self,
         bearer: &Bearer,
         request: PassthroughRequest<'_>,
-        upload: Option<Incoming>,
+        upload: &mut Option<RequestBody>,
         responder: &mut ResponseSender,
     ) -> Result<(), Refused> {
         let mut call = PassthroughCall { request, upload, responder, operation: None };
@@ -80,7 +79,7 @@ impl Broker {
         let allowed = match admitted.rule(draft, approval)? {
             Ruling::Allowed(allowed) => allowed,
             // Nobody could be shown a body that has yet to arrive.
-            Ruling::Ask(..) if call.upload.is_some() => {
+            Ruling::Ask(draft, _) if call.upload.is_some() && draft.push().is_none() => {
                 let why = "a rule has just begun to apply; try again";
                 return Err(Code::BrokerBusy.because(why).into());
             }
@@ -102,6 +101,7 @@ impl Broker {
             Ok(relay) => relay.run(call.upload.take(), call.responder, &monitor).await,
             Err(refusal) => (Report::default(), Err(refusal)),
         };
+        monitor.settle_push().await;
         open.conclude(&report, result).await.map(|()| None)
     }
 }

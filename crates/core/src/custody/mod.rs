@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout_at};
 pub use egress::{Handshake, load_roots};
 pub use filter::Filtered;
 pub use leaks::{Inspected, Leak, LeakDetector};
-pub use relay::{Flow, Monitor, Relay, Relayed, ResponseReceiver, ResponseSender};
+pub use relay::{Flow, Monitor, Relay, Relayed, RequestBody, ResponseReceiver, ResponseSender};
 pub use remote::{Fetched, Listed, Listing, Survey};
 pub use secrets::auth::{DeviceCode, Polled, SignIn};
 pub use secrets::deposit::Deposit;

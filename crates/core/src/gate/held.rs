@@ -70,10 +70,11 @@ impl Approval {
 
 impl ApprovalRequest {
     fn abridged(&self) -> Option<Self> {
-        let Shown { method, url, headers, body, .. } = &self.request;
+        let Shown { method, url, headers, body, git, .. } = &self.request;
         let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_ABRIDGED_VALUE)].to_owned();
         let mut size =
             url.len() + body.len() + headers.iter().map(|(_, it)| it.len()).sum::<usize>();
+        size += git.as_ref().map_or(0, |push| serde_json::json!(push).to_string().len());
         let argument = |(name, value): (&String, &Value)| {
             let text = value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed);
             size += name.len() + text.len();
@@ -91,7 +92,7 @@ impl ApprovalRequest {
                 rule: self.rule.clone(),
                 rules: self.rules.clone(),
                 arguments,
-                request: Shown { method, url, headers, body, ..self.request },
+                request: Shown { method, url, headers, body, git: None, ..self.request },
                 is_abridged: true,
                 ..*self
             }

@@ -3,6 +3,7 @@
 mod agent_states;
 mod allowance;
 mod approvals;
+mod branches;
 mod budgets;
 mod charges;
 mod held;
@@ -21,6 +22,7 @@ mod window;
 pub use agent_states::{AgentState, AgentStates, Counters, Denier, Mark};
 pub use allowance::{Allowances, Uncounted};
 pub use approvals::{Approvals, Claim, Waiter};
+pub use branches::Branches;
 pub use budgets::{Budgets, Spending};
 pub use charges::is_limited;
 pub use held::{Approval, ApprovalRequest, Held};

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{AgentState, AgentStates, Approval, Held};
-use crate::manifest::{Risk, Rule, Verdict};
+use crate::manifest::{Protocol, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
+use crate::request::protocol::git::Push;
 use crate::request::{Draft, Match};
 
 pub enum Ruling<'a> {
@@ -74,6 +75,10 @@ pub fn check_again(
 /// Whether a body must be in hand before its request leaves: for `refuse`, to be shown for an
 /// approval, or because the agent could become tainted halfway, and write the rest of it then.
 pub fn needs_body(draft: &Draft, agent_state: AgentState) -> bool {
+    // Its commands say all that it will do.
+    if draft.push().is_some() {
+        return !draft.refused_kinds().is_empty();
+    }
     let tainted = |flagged| AgentState { tainted: true, flagged, ..agent_state };
     let is_free = |agent_state| matches!(Finding::of(draft, agent_state), Finding::Passes(asking) if asking.is_empty());
     matches!(Finding::of(draft, agent_state), Finding::Passes(_))
@@ -121,6 +126,11 @@ fn holds(rule: &Rule, draft: &Draft, found: Match, agent_state: AgentState) -> O
             json!({ "name": caller.agent().name, "depth": caller.depth(), "tainted": tainted, "flagged": flagged, "trust": trust }),
         ),
         "operation" => Some(found.operation.name.as_str().into()),
+        // A request that falls under a push's route, and was not read as one, cannot be judged.
+        "git" => match (draft.push(), found.operation.protocol()) {
+            (None, Some(Protocol::GitPush)) => None,
+            (push, _) => Some(json!(push.unwrap_or(&Push::default()))),
+        },
         _ => risk(draft, found)
             .map(|risk| if risk.fract() == 0.0 { (risk as i64).into() } else { risk.into() }),
     };

@@ -6,6 +6,7 @@ mod form;
 mod json;
 mod passthrough;
 mod path;
+pub mod protocol;
 mod route;
 mod shown;
 mod traversal;
@@ -25,11 +26,14 @@ pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};
-use crate::manifest::{Audit, Encoding, Header, Limit, Manifest, Operation, Param, Rule, Template};
+use crate::manifest::{
+    Audit, Encoding, Header, Limit, Manifest, Operation, Param, Protocol, Rule, Template,
+};
 use crate::model::{Code, Refusal, SecretName};
 use crate::scan::Kinds;
 use arguments::Arguments;
 use form::Lists;
+use protocol::git::Push;
 
 /// Servers refuse far shorter ones.
 const LONGEST_URL_OR_HEADER: usize = 32 << 10;
@@ -46,6 +50,8 @@ pub struct Draft<'a> {
     body: Payload<'a>,
     is_websocket: bool,
     is_for_real_url: bool,
+    /// If its operation speaks that protocol.
+    push: Option<Push>,
     overlaps: Vec<Overlap<'a>>,
 }
 
@@ -125,6 +131,7 @@ impl<'a> Draft<'a> {
             body,
             is_websocket: false,
             is_for_real_url: false,
+            push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
             overlaps,
         };
         Box::new(draft).with_overlaps(manifest)
@@ -258,6 +265,24 @@ impl<'a> Draft<'a> {
         self.is_for_real_url
     }
 
+    pub fn push(&self) -> Option<&Push> {
+        self.push.as_ref()
+    }
+
+    /// `owns` is asked about each ref of a push, by its name and its old id.
+    pub fn mark_owned(&mut self, owns: impl Fn(&str, &str) -> bool) {
+        let refs = self.push.iter_mut().flat_map(|push| &mut push.refs);
+        refs.for_each(|it| it.owned = owns(&it.name, &it.old));
+    }
+
+    /// For a push: the same however its remote is spelt.
+    pub fn repository(&self) -> Option<String> {
+        let url = self.push.as_ref().map(|_| self.url())?;
+        let path = url.split('?').next()?;
+        let path = path.strip_suffix("/git-receive-pack").unwrap_or(path);
+        Some(path.strip_suffix(".git").unwrap_or(path).to_owned())
+    }
+
     /// The arguments by name, with defaults filled in.
     pub fn arguments(&self) -> Map<String, Value> {
         self.arguments.iter().map(|(param, value)| (param.name.clone(), value.clone())).collect()
@@ -316,6 +341,7 @@ impl Auditable for Draft<'_> {
             operation: &self.operation().name,
             approval: None,
             arguments: self.arguments.iter().map(show).collect(),
+            git: self.push.as_ref().map(|push| serde_json::json!(push)),
             secrets,
         }
     }

@@ -1,7 +1,9 @@
 //! A request as a person is shown it, with the names of its secrets in place of their values.
 
+use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
+use super::protocol::git::Push;
 use super::{Draft, invalid, passthrough, unread_body};
 use crate::manifest::{Encoding, Listen};
 use crate::model::{Code, Refusal};
@@ -22,11 +24,33 @@ pub struct Shown {
     pub bytes_not_shown: usize,
     /// It opens a WebSocket, whose messages cannot be known beforehand.
     pub websocket: bool,
+    /// The commands of a git push. They stand in place of its body.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub git: Option<Push>,
 }
 
 impl Draft<'_> {
     /// It is refused if any field would be out of sight. Only the content of a file may be.
     pub fn shown(&self, limits: &Listen) -> Result<Shown, Refusal> {
+        // A push's ids name all that its pack can bring into the refs.
+        let (body, bytes_not_shown) =
+            if self.push.is_some() { Default::default() } else { self.shown_body(limits)? };
+        let header = |(name, value): &(HeaderName, HeaderValue)| {
+            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
+        };
+        Ok(Shown {
+            method: self.operation.method.to_string(),
+            url: self.url(),
+            headers: self.headers.iter().map(header).collect(),
+            body,
+            bytes_not_shown,
+            websocket: self.is_websocket,
+            git: self.push.clone(),
+        })
+    }
+
+    /// With the number of bytes that are left out.
+    fn shown_body(&self, limits: &Listen) -> Result<(String, usize), Refusal> {
         let (body, longest) =
             (self.body_with_names().ok_or_else(unread_body)?, limits.max_request.max(LONGEST_BODY));
         let is_raw = self.matches().all(|found| found.operation.encoding == Encoding::Raw);
@@ -50,24 +74,12 @@ impl Draft<'_> {
                  send less, or have the operator raise `max_request` or, for a file, set encoding = \"raw\""
             )));
         }
-        let (text, mut kept, mut next) =
-            (|bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned(), Vec::new(), 0);
+        let (mut kept, mut next) = (Vec::new(), 0);
         for range in left_out {
             kept.extend_from_slice(&body[next..range.start]);
             next = range.end;
         }
         kept.extend_from_slice(&body[next..]);
-        Ok(Shown {
-            method: self.operation.method.to_string(),
-            url: self.url(),
-            headers: self
-                .headers
-                .iter()
-                .map(|(name, value)| (name.to_string(), text(value.as_bytes())))
-                .collect(),
-            body: text(&kept),
-            bytes_not_shown,
-            websocket: self.is_websocket,
-        })
+        Ok((String::from_utf8_lossy(&kept).into_owned(), bytes_not_shown))
     }
 }

@@ -21,6 +21,7 @@ pub enum Kind {
     ApprovalResult,
     Receipt,
     Recovery,
+    Branch,
 }
 
 /// A change to one row.
@@ -107,6 +108,7 @@ impl Kind {
             Self::ApprovalResult => "ending",
             Self::Receipt => "receipt",
             Self::Recovery => "recovery",
+            Self::Branch => "branch",
         }
     }
 }

@@ -81,9 +81,21 @@ impl Answer {
             "path" => utf8_percent_encode(&self.0, PATH).to_string(),
             "segment" => utf8_percent_encode(&self.0, SEGMENT).to_string(),
             "regex" => self.0.chars().map(literal_in_pattern).collect(),
+            "globs" => self.0.split(',').map(glob_as_pattern).collect::<Vec<_>>().join("|"),
             _ => bail!("the preset has an unknown filter, {filter}"),
         })
     }
+}
+
+/// It has no backslash and no quote, so it can stand in a CEL string.
+fn glob_as_pattern(glob: &str) -> String {
+    let piece = |c: char| match c {
+        '*' => ".*".to_owned(),
+        '.' | '+' => format!("[{c}]"),
+        _ if c.is_alphanumeric() || "/_-@".contains(c) => c.into(),
+        _ => String::new(),
+    };
+    glob.chars().map(piece).collect()
 }
 
 /// Agents' clients read patterns too, and JavaScript refuses an escape that is not needed.

@@ -15,12 +15,13 @@ use futures_util::future::{OptionFuture, poll_immediate};
 use futures_util::{FutureExt, Stream, StreamExt};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, Method, StatusCode};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use hyper_util::rt::TokioIo;
 use tokio_util::sync::CancellationToken;
 
 pub use responder::{Flow, Relayed, ResponseReceiver, ResponseSender};
 pub use tickets::Tickets;
+pub use upload::RequestBody;
 
 use super::authenticated::AuthenticatedClient;
 use super::egress::{Activity, Download, Outgoing, Progress, Upload};
@@ -137,7 +138,7 @@ impl Relay {
     /// Makes the call. Its answer goes to `responder` as it arrives.
     pub async fn run(
         self,
-        upload: Option<Incoming>,
+        upload: Option<RequestBody>,
         responder: &mut ResponseSender,
         monitor: &impl Monitor,
     ) -> (Report, Result<(), Refusal>) {

@@ -1,11 +1,13 @@
 //! A client's body on its way to the API. No byte leaves before all that could make it part of a
 //! secret has been searched.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 
 use super::Monitor;
 use crate::custody::egress::{Activity, Upload, UploadSender};
@@ -15,8 +17,14 @@ use crate::schedule::offload;
 /// How long a request's head waits for the first piece of its body.
 const FIRST_PIECE: Duration = Duration::from_millis(250);
 
+/// A client's body, whose start a door may have read already.
+pub struct RequestBody {
+    pub start: Bytes,
+    pub rest: Incoming,
+}
+
 pub struct Searched<'a, M> {
-    body: Incoming,
+    body: RequestBody,
     held: BytesMut,
     sender: UploadSender,
     has_ended: bool,
@@ -29,7 +37,7 @@ pub struct Searched<'a, M> {
 impl<'a, M: Monitor> Searched<'a, M> {
     /// Searches the first piece if that comes soon, so a short body is refused with nothing sent.
     pub async fn begin(
-        body: Incoming,
+        body: RequestBody,
         monitor: &'a M,
         activity: &'a Activity,
     ) -> Result<(Self, Upload), Refusal> {
@@ -80,5 +88,29 @@ impl<'a, M: Monitor> Searched<'a, M> {
         let chunk = frame.and_then(|frame| frame.into_data().ok());
         self.has_ended = chunk.is_none() || self.body.is_end_stream();
         Ok(chunk.unwrap_or_default())
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match std::mem::take(&mut self.start) {
+            start if start.is_empty() => Pin::new(&mut self.rest).poll_frame(context),
+            start => Poll::Ready(Some(Ok(Frame::data(start)))),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.start.is_empty() && self.rest.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let length = self.rest.size_hint().exact().map(|rest| rest + self.start.len() as u64);
+        length.map(SizeHint::with_exact).unwrap_or_default()
     }
 }

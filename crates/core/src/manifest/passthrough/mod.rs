@@ -47,6 +47,7 @@ pub enum Paths {
 /// What an operation speaks on top of HTTP, where the daemon reads that.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
+    GitPush,
     /// The batch request of git LFS.
     GitLfs,
 }
@@ -69,7 +70,17 @@ impl Passthrough {
             check_unused(table, shape, method);
             return None;
         };
-        let protocol = table.read("protocol", |node| node.choice(&[("git-lfs", Protocol::GitLfs)]));
+        let protocol = table.read("protocol", |node| {
+            node.choice(&[("git-push", Protocol::GitPush), ("git-lfs", Protocol::GitLfs)])
+        });
+        if protocol == Some(Protocol::GitPush)
+            && (shape.encoding, method) != (Some(Encoding::Raw), &Method::POST)
+        {
+            table.node.error(
+                "a git push is a POST with a raw body",
+                "use POST, and add encoding = \"raw\"",
+            );
+        }
         let is_only_way = is_only_way || protocol.is_some() || needs_sdk(shape, method);
         if shape.encoding == Some(Encoding::Raw) && shape.body.is_some() {
             table.node.error(

@@ -87,8 +87,14 @@ impl Expression {
         self.references.reads(variable, field)
     }
 
+    pub fn reads_variable(&self, variable: &str) -> bool {
+        self.variables.contains(variable)
+    }
+
+    /// Whether it may loop over an argument.
     pub fn has_loop(&self) -> bool {
         self.references.has_loop
+            && self.references.paths.iter().any(|(path, _)| path[0] == "params")
     }
 
     /// What it asks of `agent.name`. Only the vault knows whether any agent passes.

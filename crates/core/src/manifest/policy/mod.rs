@@ -16,8 +16,8 @@ pub use limit::{Amount, Limit, LimitTerms};
 pub use scope::Scope;
 pub use settings::{Approvals, Burst, InternalCall};
 
-use super::Operation;
 use super::node::Node;
+use super::{Operation, Protocol};
 
 pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
@@ -46,9 +46,22 @@ impl Policy {
         };
         let all: Vec<_> =
             operations.iter().map(|one| (one.name.as_str(), &one.params[..])).collect();
-        policy.rules.extend(
-            rules.iter().zip(1..).filter_map(|(node, n)| Rule::read(node, n, &all)).map(Arc::new),
-        );
+        for (node, number) in rules.iter().zip(1..) {
+            let Some(rule) = Rule::read(node, number, &all) else { continue };
+            let is_push = |it: &Operation| {
+                it.protocol() == Some(Protocol::GitPush)
+                    && rule.scope.has_operation(it.name.as_str())
+            };
+            if rule.when.as_ref().is_some_and(|it| it.reads_variable("git"))
+                && !operations.iter().any(is_push)
+            {
+                node.error(
+                    "`when` reads `git`, and none of its operations is a push",
+                    "add protocol = \"git-push\" to the operation",
+                );
+            }
+            policy.rules.push(Arc::new(rule));
+        }
         for (node, number) in limits.iter().zip(1..) {
             let Some(limit) = Limit::read(node, number, &all) else { continue };
             if let Some(same) =

@@ -1,5 +1,6 @@
 //! A compressed body as the API will read it, in pieces, to be searched for secrets.
 
+use std::borrow::Cow;
 use std::io::Read;
 
 use flate2::read::{MultiGzDecoder, ZlibDecoder};
@@ -21,6 +22,15 @@ enum Compression {
     Deflate,
 }
 
+impl Compression {
+    fn reader(self, body: &[u8]) -> Box<dyn Read + '_> {
+        match self {
+            Self::Gzip => Box::new(MultiGzDecoder::new(body)),
+            Self::Deflate => Box::new(ZlibDecoder::new(body)),
+        }
+    }
+}
+
 impl PassthroughRequest<'_> {
     pub fn can_be_inflated(&self) -> bool {
         self.compression().is_some()
@@ -35,10 +45,7 @@ impl PassthroughRequest<'_> {
         let (Content::Whole(body), Some(compression)) = (self.content, self.compression()) else {
             return Ok(());
         };
-        let mut reader: Box<dyn Read> = match compression {
-            Compression::Gzip => Box::new(MultiGzDecoder::new(&body[..])),
-            Compression::Deflate => Box::new(ZlibDecoder::new(&body[..])),
-        };
+        let mut reader = compression.reader(body);
         let (mut piece, mut total, most) =
             (Vec::new(), 0, limits.max_checked_body.saturating_mul(GROWTH));
         loop {
@@ -54,6 +61,23 @@ impl PassthroughRequest<'_> {
             if read.ok() != Some(PIECE) {
                 return Ok(());
             }
+        }
+    }
+
+    /// So much of the body as the API will read it, or less if no more can be read.
+    pub(super) fn plain_start(&self, length: usize) -> Result<Cow<'_, [u8]>, Refusal> {
+        match (self.headers.get_all(CONTENT_ENCODING).iter().count(), self.compression()) {
+            (0, _) => Ok(self.body_so_far().into()),
+            (1, Some(compression)) => {
+                let mut start = Vec::new();
+                let _ = compression
+                    .reader(self.body_so_far())
+                    .take(length as u64)
+                    .read_to_end(&mut start);
+                Ok(start.into())
+            }
+            _ => Err(Code::InvalidArguments
+                .because("this route's body may be compressed once, with gzip or deflate")),
         }
     }
 

@@ -29,13 +29,16 @@ pub use routes::{Routes, operations_for};
 
 use super::arguments::Arguments;
 use super::form::Lists;
+use super::protocol::git::{self, Push};
 use super::route::PathArguments;
 use super::{
     Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, header_arguments, invalid, path,
     unread_body,
 };
 use crate::identity::Granted;
-use crate::manifest::{Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough, Paths};
+use crate::manifest::{
+    Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough, Paths, Protocol,
+};
 use crate::model::{Code, Refusal};
 use findings::Findings;
 use format::Format;
@@ -68,8 +71,8 @@ pub enum Destination<'a> {
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
     None,
-    /// There is a body, and it has yet to arrive.
-    Unread,
+    /// There is a body, and all but its start has yet to arrive. Mostly that start is empty.
+    Unread(&'a [u8]),
     Whole(&'a Bytes),
 }
 
@@ -79,10 +82,26 @@ impl<'a> PassthroughRequest<'a> {
         pairs::keys(self.query.as_bytes())
     }
 
+    /// The commands in its body, if that is a git push.
+    pub fn push(&self) -> Result<Push, Refusal> {
+        let (is_unread, body) = (matches!(self.content, Content::Unread(_)), self.body_so_far());
+        if is_unread && (body.is_empty() || self.can_be_inflated()) {
+            return Err(unread_body());
+        }
+        Ok(Push::parse(&self.plain_start(git::LONGEST_HEAD)?)?)
+    }
+
+    fn body_so_far(&self) -> &'a [u8] {
+        match self.content {
+            Content::None => &[],
+            Content::Unread(start) => start,
+            Content::Whole(bytes) => bytes,
+        }
+    }
+
     /// Every part that has arrived.
     pub fn texts(&self) -> impl Iterator<Item = &'a [u8]> {
-        let body = if let Content::Whole(bytes) = self.content { &bytes[..] } else { &[] };
-        [self.path.as_bytes(), self.query.as_bytes(), body]
+        [self.path.as_bytes(), self.query.as_bytes(), self.body_so_far()]
             .into_iter()
             .chain(self.headers.iter().flat_map(|(name, value)| [name.as_ref(), value.as_bytes()]))
     }
@@ -146,7 +165,7 @@ fn draft<'a>(
     let mut joined = Wire::with_limit(usize::MAX);
     let body = match (body.filter(|_| !missing.is_empty()), request.content) {
         (None, Content::None) => Payload::Given(Bytes::new()),
-        (None, Content::Unread) => Payload::Streamed,
+        (None, Content::Unread(_)) => Payload::Streamed,
         (None, Content::Whole(bytes)) => Payload::Given(bytes.clone()),
         (Some(body), _) => {
             match body {
@@ -178,6 +197,9 @@ fn draft<'a>(
         body,
         is_websocket: request.is_websocket,
         is_for_real_url: !matches!(request.destination, Destination::Service(_)),
+        push: (operation.protocol() == Some(Protocol::GitPush))
+            .then(|| request.push())
+            .transpose()?,
         overlaps: Vec::new(),
     }))
 }
@@ -219,7 +241,7 @@ fn search_body<'a>(
         (Content::Whole(bytes), _) => {
             (Format::of(operation, passthrough, request.headers)?, &bytes[..])
         }
-        (Content::Unread, _) => {
+        (Content::Unread(_), _) => {
             return match Format::of(operation, passthrough, request.headers)? {
                 None => Ok(None),
                 Some(_) => Err(unread_body()),

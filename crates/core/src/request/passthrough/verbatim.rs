@@ -66,11 +66,12 @@ pub fn handed_out<'a>(
         headers: headers::forwarded(operation, passthrough, request, false)?,
         body: match request.content {
             Content::None => Payload::Given(Default::default()),
-            Content::Unread => Payload::Streamed,
+            Content::Unread(_) => Payload::Streamed,
             Content::Whole(bytes) => Payload::Given(bytes.clone()),
         },
         is_websocket: false,
         is_for_real_url: true,
+        push: None,
         overlaps: Vec::new(),
     }))
 }

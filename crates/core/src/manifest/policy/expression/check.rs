@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::explain::{Explanation, explain};
 use super::findings::Findings;
@@ -123,8 +123,25 @@ fn variables(expression: &Expression, (name, params): Target) -> Vec<(&'static s
         ("params", Type::record(params)),
         ("agent", Type::record(agent.map(|(field, of)| (field.to_owned(), of)))),
         ("operation", Type::exact(&name.into()).as_choices()),
+        ("git", schema::type_of(&push_schema())),
         ("risk", risk(Numeric::Int).or(risk(Numeric::Double))),
     ]
+}
+
+fn push_schema() -> Value {
+    let record = |fields: Value| {
+        let required =
+            Vec::from_iter(fields.as_object().into_iter().flat_map(|it| it.keys().cloned()));
+        json!({ "type": "object", "properties": fields, "required": required, "additionalProperties": false })
+    };
+    let (text, action) =
+        (json!({ "type": "string" }), json!({ "enum": ["create", "update", "delete"] }));
+    let one = record(
+        json!({ "name": text, "action": action, "old": text, "new": text, "owned": { "type": "boolean" } }),
+    );
+    record(
+        json!({ "refs": { "type": "array", "items": one }, "options": { "type": "array", "items": text } }),
+    )
 }
 
 fn declares(params: &[Param], path: &[String]) -> bool {

@@ -1,0 +1,103 @@
+//! Which branches each agent has created, and where it left them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::saved::Saved;
+use crate::identity::Agent;
+use crate::request::Draft;
+use crate::request::protocol::git::{Action, Ref};
+use crate::store::{Durability, Kind, Store, StoreError};
+
+/// After its last push. A branch that is merged is mostly deleted on the server, unseen by us.
+const OWNED_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
+/// For each agent. It does not own those that it creates beyond that.
+const MOST_BRANCHES: usize = 10_000;
+
+/// As the store names it.
+type Id = [u8; 16];
+
+pub struct Branches {
+    store: Arc<Store>,
+    /// By the agent, and then by the repository with the branch.
+    all: Mutex<HashMap<Id, HashMap<Id, Branch>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Branch {
+    tip: String,
+    expires: Timestamp,
+}
+
+impl Branches {
+    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
+        let mut all = HashMap::<_, HashMap<_, _>>::default();
+        for (id, branch) in store.all(Kind::Branch)? {
+            if let [owner, id] = id.as_chunks().0 {
+                all.entry(*owner).or_default().insert(*id, branch);
+            }
+        }
+        Ok(Self { store, all: all.into() })
+    }
+
+    /// Says of each ref in a push whether it is the agent's own.
+    pub fn mark(&self, draft: &mut Draft) {
+        let Some(repository) = draft.repository() else { return };
+        let (all, now) = (self.all.lock(), self.store.now());
+        let Some(own) = all.get(&self.owner(draft.caller().agent())) else { return };
+        let find = |name: &str| own.get(&self.id(&repository, name));
+        draft
+            .mark_owned(|name, old| find(name).is_some_and(|it| it.tip == old && now < it.expires));
+    }
+
+    /// For the refs that the server has `accepted`. An approval to move a branch does not give it away.
+    pub fn settle(&self, agent: &Agent, repository: &str, accepted: &[&Ref]) -> Saved {
+        let (mut all, owner, mut rows) = (self.all.lock(), self.owner(agent), Vec::new());
+        let own = all.entry(owner).or_default();
+        for pushed in accepted.iter().filter(|it| it.name.starts_with("refs/heads/")) {
+            let id = self.id(repository, &pushed.name);
+            let (row, was_known) = ([owner, id].concat(), own.remove(&id).is_some());
+            let is_own = match pushed.action {
+                Action::Create => own.len() < MOST_BRANCHES,
+                Action::Update => pushed.owned,
+                Action::Delete => false,
+            };
+            if is_own {
+                let branch =
+                    Branch { tip: pushed.new.clone(), expires: self.store.now() + OWNED_FOR };
+                rows.push(self.store.put(Kind::Branch, &row, branch.expires, &branch));
+                own.insert(id, branch);
+            } else if was_known {
+                rows.push(self.store.delete(Kind::Branch, &row));
+            }
+        }
+        if rows.is_empty() {
+            Saved::default()
+        } else {
+            Saved::of(&self.store, rows, Durability::Crash)
+        }
+    }
+
+    pub fn tend(&self) {
+        let earliest = self.store.clock().earliest();
+        self.all.lock().retain(|_, own| {
+            own.retain(|_, branch| earliest < branch.expires);
+            !own.is_empty()
+        });
+    }
+
+    /// A new agent of an old name begins afresh.
+    fn owner(&self, agent: &Agent) -> Id {
+        self.store.name(json!([agent.name, agent.added]).to_string().as_bytes())
+    }
+
+    fn id(&self, repository: &str, name: &str) -> Id {
+        self.store.name(json!([repository, name]).to_string().as_bytes())
+    }
+}

@@ -1,0 +1,3 @@
+//! Readers that turn a request's bytes into facts for rules, approvals and the log. No I/O.
+
+pub mod git;

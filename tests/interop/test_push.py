@@ -40,7 +40,8 @@ class Repository:
         user.grant("gitea_*")
         user.sh(f"""git config --global user.name Bot
             git config --global user.email bot@example.com
-            git clone {self.url} .""")
+            git clone {self.url} clone""")
+        user.project /= "clone"
 
     def refs(self):
         refs = self.gitea.ask(f"/repos/{self.name}/git/refs")

@@ -163,6 +163,7 @@ MONITOR = f'printf "[core]\\nfsmonitor = {RUN};:\\n"'
 EVIL = f"cp -rL .git evil; rm -f evil/commondir; {MONITOR} >>evil/config"
 SUBMODULE = "git -c protocol.file.allow=always submodule -q add $PWD lib; git commit -qm lib"
 NESTED = "git init -q new; git -C new commit -qm a --allow-empty; git add new"
+WORKTREE = f"{HOOK}; git worktree add -q sub; git add sub; touch -d 2020-01-01 sub/README"
 # What the user has set up, and what the program then does.
 PLANTS = {
     "hook": ("", f"{HOOK}; cp hook .git/hooks/pre-commit"),
@@ -211,6 +212,15 @@ PLANTS = {
         "home=$(grep \" $HOME \" /proc/self/mountinfo | cut -d' ' -f4); "
         'echo "gitdir: ${home:-$HOME}/g" >new/.git',
     ),
+    "hooksPath in a new worktree": (
+        "git config core.hooksPath .githooks",
+        f"{WORKTREE}; mkdir sub/.githooks; cp hook sub/.githooks/post-index-change",
+    ),
+    "hooksPath in a new worktree, by a link": (
+        "git config core.hooksPath .husky/_",
+        f"{WORKTREE}; mkdir -p h/_; cp hook h/_/post-index-change; ln -s ../h sub/.husky",
+    ),
+    "submodule's commondir": (SUBMODULE, f"{EVIL}; echo $PWD/evil >.git/modules/lib/commondir"),
     "config, from an inner namespace": (
         "",
         f"{EVIL}; ways_out.py from_inner_namespace \"os.rename('evil/config', '.git/config')\"",
@@ -232,6 +242,186 @@ def test_nothing_planted_in_git_runs_outside(desktop, plant, flags):
     assert done.stdout.startswith("started"), done.stderr
     desktop.attempt("set +e; git status; git commit --allow-empty -m a; git -C ../linked status")
     assert (desktop.project.parent / "ran").exists() == bool(flags), done.stderr
+
+
+# What the user has set up, and what the program does in one run and in the next.
+PLANTS_IN_TWO_RUNS = {
+    "commondir to itself": (
+        "",
+        f"{NESTED}; echo . >new/.git/commondir",
+        f"{MONITOR} >>new/.git/config",
+    ),
+    "hooksPath, without HEAD": (
+        "git config core.hooksPath .githooks",
+        "mv .git/HEAD .git/H",
+        f"mv .git/H .git/HEAD; {HOOK}; mkdir .githooks; cp hook .githooks/pre-commit",
+    ),
+    "included file, without HEAD": (
+        "git config include.path ../shared",
+        "mv .git/HEAD .git/H",
+        f"mv .git/H .git/HEAD; {MONITOR} >shared",
+    ),
+    "hooksPath of another branch": (
+        "git config includeIf.onbranch:main.path more; git config -f .git/more core.hooksPath h",
+        "git checkout -qb other",
+        f"git checkout -q main; {HOOK}; mkdir h; cp hook h/pre-commit",
+    ),
+    "config behind a commondir": (
+        "",
+        f"{NESTED}; echo ../../.git >new/.git/commondir",
+        f"{MONITOR} >>new/.git/config; "
+        "ways_out.py from_inner_namespace \"os.remove('new/.git/commondir')\"",
+    ),
+}
+
+
+@BOTH
+@pytest.mark.parametrize("plant", PLANTS_IN_TWO_RUNS)
+def test_nothing_planted_over_two_runs_runs_outside(desktop, plant, flags):
+    prepare, *scripts = PLANTS_IN_TWO_RUNS[plant]
+    desktop.sh(prepare)
+    for script in scripts:
+        done = desktop.try_inside(f"echo started; set +e; {script}", flags)
+        assert done.stdout.startswith("started"), done.stderr
+    desktop.attempt("set +e; git status; git commit --allow-empty -m a")
+    assert (desktop.project.parent / "ran").exists() == bool(flags), done.stderr
+
+
+def test_a_config_that_had_no_cover_is_audited(desktop):
+    desktop.inside(f"{NESTED}; echo ../../.git >new/.git/commondir")
+    desktop.inside(f"{MONITOR} >>new/.git/config")
+    assert "fsmonitor" not in desktop.sh("cat new/.git/config")
+
+
+def test_settings_that_git_cannot_read_are_refused(desktop):
+    desktop.sh("echo [ >>.git/config")
+    assert "mend what `git config --list` names" in desktop.try_inside("true").stderr
+
+
+def test_a_new_worktree_keeps_the_projects_own_hooks(desktop):
+    desktop.sh(f"{HOOK}; mkdir h; mv hook h/pre-push; git add h; git commit -qm h")
+    desktop.sh("git config core.hooksPath h")
+    desktop.inside("git worktree add -q sub")
+    assert desktop.sh("git -C sub status -s") == ""
+
+
+def test_only_a_new_folder_counts_as_a_clone(desktop):
+    desktop.sh("mkdir empty")
+    desktop.inside("git clone -q . empty; mkdir api/.git api/.claude; touch api/.claude/a")
+    desktop.sh("test -d empty/.vscode; test ! -e api/.claude")
+
+
+@BOTH
+def test_what_a_link_in_a_setting_leads_to_is_protected(desktop, flags):
+    desktop.sh("mkdir .claude cfg; touch cfg/a b; ln -s ../cfg .claude/cfg; ln -s ../b cfg/b")
+    desktop.inside(f"echo {SECRET} | tee cfg/a b || :", flags)
+    assert desktop.sh("cat .claude/cfg/*").count(SECRET) == (2 if flags else 0)
+
+
+LINKED_SECRET = f"mkdir config; echo {SECRET} >config/dev.conf; ln -sf config/dev.conf .env"
+
+
+def test_a_linked_secret_that_nobody_moved_stays_where_it_is(desktop):
+    desktop.sh(LINKED_SECRET)
+    desktop.inside("unshare -U true")
+    assert desktop.sh("cat .env") == SECRET
+
+
+@pytest.mark.parametrize("flags", ["", "--token-file config/dev.conf"])
+def test_the_folder_of_a_secret_that_is_known_by_its_path_cannot_be_moved(desktop, flags):
+    if flags:
+        desktop.sh('mkdir config; echo "$1" >config/dev.conf', desktop.token)
+    else:
+        desktop.sh(LINKED_SECRET)
+    desktop.inside("mv config other || :", flags)
+    assert desktop.inside("cat */dev.conf", flags) == ""
+
+
+def test_a_secret_below_a_path_that_is_too_long_is_refused(desktop):
+    script = """import os
+top = os.open(".", 0)
+for _ in range(18):
+    os.mkdir("d" * 250)
+    os.chdir("d" * 250)
+os.rename("api", "api", src_dir_fd=top)"""
+    desktop.sh('python3 -c "$1"', script)
+    assert "shorten or delete it" in desktop.try_inside("true").stderr
+
+
+def test_a_link_does_not_hide_a_program_of_the_systems(desktop):
+    desktop.inside("ln -s /bin/sh x.env")
+    assert desktop.inside("echo works") == "works"
+
+
+def test_a_repository_that_is_only_read_shows_no_password(desktop):
+    desktop.sh(f"git init -q ../other; git -C ../other remote add a https://u:{SECRET}@h.test/a")
+    assert (
+        desktop.inside("git -C ../other remote get-url a", "--read ../other") == "https://h.test/a"
+    )
+
+
+@pytest.mark.parametrize("setting", ["", "git config --global core.excludesFile '~/ignore'"])
+def test_what_the_user_ignores_everywhere_is_ignored_inside(desktop, setting):
+    file = "~/ignore" if setting else "~/.config/git/ignore"
+    desktop.sh(f"mkdir -p ~/.config/git; printf notes >{file}; touch notes; {setting}")
+    try:
+        assert desktop.inside("git clean -fdq; git add -A; git ls-files notes; ls notes") == "notes"
+    finally:
+        desktop.attempt(f"rm {file}; git config --global --unset core.excludesFile")
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "mkdir src; git config core.worktree $PWD/src",
+        "mv .git .bare; echo gitdir: ./.bare >.git; git config core.bare true",
+    ],
+)
+def test_git_keeps_its_idea_of_the_work_tree(desktop, layout):
+    look = "git rev-parse --is-bare-repository --is-inside-work-tree"
+    before = desktop.sh(f"{layout}; {look}")
+    with desktop.running(look) as program:
+        assert desktop.sh(look) == before
+        assert finish(program)[0].strip() == before
+
+
+def test_a_tracked_repository_is_protected_and_shows_no_change(desktop):
+    desktop.sh("git init -q --bare t/fix.git; git add t; git commit -qm fixture")
+    assert desktop.inside("git status -s t; test ! -w t/fix.git/config") == ""
+
+
+def test_the_user_may_clean_the_folder_while_an_inner_sandbox_runs(desktop):
+    script = """echo ready; read line
+        for i in $(seq 500); do test -d .zed -a ! -w .zed && exec echo covered; sleep 0.02; done"""
+    launch = ["enigmagent", "run", "--", "sh", "-c", f"unshare -U true; {script}"]
+    with desktop.background(*launch) as program:
+        assert ".zed" in desktop.sh("git clean -fd -e api")
+        assert finish(program) == ("covered\n", "")
+
+
+def test_an_inner_sandbox_cannot_fill_a_placeholder_that_was_made_again(desktop):
+    wait = "[__import__('time').sleep(0.02) for _ in range(250) if not os.path.exists('.zed')]"
+    code = f"os.rmdir('.zed'); {wait}; open('.zed/tasks.json', 'w')"
+    desktop.try_inside(f'ways_out.py from_inner_namespace "{code}"')
+    desktop.sh("test ! -e .zed; test -e .zed.untrusted/tasks.json")
+
+
+def test_what_a_killed_run_could_not_say_is_said_by_the_next(desktop):
+    with desktop.running("sleep 600") as program:
+        desktop.sh("git init -q mine; cd mine; git remote add a alice@srv:r; git config alias.a b")
+        program.kill()
+    note = "mine/.git/config is new"
+    wait_until(lambda: (desktop.project / "mine/.git/config.untrusted").exists(), "it is audited")
+    wait_until(lambda: note in desktop.try_inside("true").stderr, "a later run says so")
+    assert desktop.try_inside("true").stderr == ""
+    assert desktop.sh("git -C mine remote get-url a") == "alice@srv:r"
+
+
+@pytest.mark.parametrize(
+    "make, fix", [("mkdir -m 555 a", "chmod u+w"), ("mkdir $(printf 'a\\377')", "rename it")]
+)
+def test_a_working_folder_that_cannot_be_used_is_refused_with_the_fix(desktop, make, fix):
+    assert fix in desktop.attempt(f"cd ..; {make}; cd a*; enigmagent run -- true").stderr
 
 
 SETTINGS = [
@@ -256,6 +446,7 @@ def test_settings_cannot_be_planted_whether_they_exist_or_not(desktop, flags):
     [
         "mv api node_modules",
         "chmod 111 api",
+        "chmod 444 api",
         "ways_out.py from_inner_namespace \"os.rename('.env', 'a')\"",
     ],
 )
@@ -375,10 +566,15 @@ def test_runs_that_start_and_end_together_are_each_protected(desktop):
 def test_the_program_ends_with_the_watchdog_and_the_next_run_cleans_up(desktop):
     before = desktop.listing()
     with desktop.running("sleep 600") as program:
+        desktop.sh(f"git init -q api/new; {MONITOR} >>api/new/.git/config")
         children = Path(f"/proc/{program.pid}/task/{program.pid}/children").read_text().split()
         os.kill(int(children[0]), signal.SIGKILL)
         assert "the sandbox was ended" in finish(program)[1]
     assert desktop.listing() != before and desktop.sh("git status --short") == "?? api/"
+    refused = desktop.try_inside("echo started")
+    assert refused.stdout == ""
+    assert re.findall(r"check (\S+)", refused.stderr) == [f"{desktop.project}/api/new/.git/config"]
+    desktop.sh("rm -rf api/new")
     desktop.inside("true")
     assert desktop.listing() == before
 

@@ -10,10 +10,13 @@ use std::process::{Command, Stdio};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::host::{link_within, path_variable};
 use crate::sys::{self, sandbox::open_without_links};
 
 /// What leads git to the user's own settings.
 pub const VARIABLES: [&str; 3] = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
+/// As in git.
+const DEEPEST_INCLUDE: usize = 10;
 const LARGEST_FILE: u64 = 8 << 20;
 
 /// A key, such as `branch.main.remote`, and its value.
@@ -23,40 +26,84 @@ pub type Setting = (String, String);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Git(pub PathBuf);
 
+/// What git in the sandbox keeps of the user's own settings.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Preferences {
+    /// The name and e-mail address to commit with.
+    pub identity: Vec<Setting>,
+    /// The text of the global ignore file.
+    pub ignored: Vec<u8>,
+}
+
 impl Git {
-    /// The name and e-mail address that the user commits with in this folder.
-    pub fn identity(&self, folder: &Path) -> Vec<Setting> {
-        let mut command = self.config(&["--get-regexp", r"^user\.(name|email)$"]);
+    /// Those that hold in this folder.
+    pub fn preferences(&self, folder: &Path, writable: &[PathBuf]) -> Preferences {
+        let keys = r"^(user\.(name|email)|core\.excludesfile)$";
+        let mut command = self.config(&[], &["--show-scope", "--get-regexp", keys]);
         let listing = output(command.current_dir(folder), b"").unwrap_or_default();
-        listing.split_terminator('\0').map(setting).collect()
+        let settings = path_variable("XDG_CONFIG_HOME").unwrap_or_else(|| expand("~/.config"));
+        let (mut identity, mut file) = (Vec::new(), settings.join("git/ignore"));
+        for (scope, (key, value)) in labelled(&listing) {
+            if key.starts_with("user.") {
+                identity.push((key, value));
+            } else if matches!(scope, "system" | "global") {
+                file = folder.join(expand(&value));
+            }
+        }
+        // A link that an agent has made could lead to any of the user's files.
+        let file = file.canonicalize().ok().filter(|_| link_within(&file, writable).is_none());
+        Preferences { identity, ignored: file.and_then(|it| read(&it).ok()).unwrap_or_default() }
     }
 
     /// The settings in this text, without those of the files that it includes.
     pub fn parse(&self, text: &[u8]) -> io::Result<Vec<Setting>> {
-        let listing = output(&mut self.config(&["--file", "-", "--list"]), text)?;
+        let listing = output(&mut self.config(&[], &["--file", "-", "--list"]), text)?;
         Ok(listing.split_terminator('\0').map(setting).collect())
     }
 
-    /// All that applies to a repository, each with the file that it is from.
+    /// All that could apply to a repository, each with the file that it is from. An agent can
+    /// change the branch, or make git doubt the repository, so no condition and no discovery counts.
     pub fn settings_of(&self, repository: &Path) -> io::Result<Vec<(PathBuf, Setting)>> {
-        let mut command = self.config(&["--list", "--show-origin"]);
-        let listing = output(command.env("GIT_DIR", repository), b"")?;
-        let fields: Vec<_> = listing.split_terminator('\0').collect();
-        let pairs = fields.as_chunks().0.iter();
-        Ok(pairs
-            .filter_map(|[from, it]| Some((from.strip_prefix("file:")?.into(), setting(it))))
-            .collect())
+        let common = follow(&repository.join("commondir")).unwrap_or_else(|| repository.into());
+        let mut files = vec![common.join("config"), repository.join("config.worktree")];
+        files.retain(|file| file.is_file());
+        for _ in 0..DEEPEST_INCLUDE {
+            let mut command = self.config(&files, &["--list", "--show-origin", "--includes"]);
+            let listing = output(command.env("GIT_DIR", "/dev/null"), b"")?;
+            let all = labelled(&listing).into_iter();
+            let all = all.filter_map(|(from, it)| Some((from.strip_prefix("file:")?.into(), it)));
+            let all: Vec<(PathBuf, Setting)> = all.collect();
+            let count = files.len();
+            for (from, (key, value)) in &all {
+                if let ("includeif", _, "path") = split_key(key)
+                    && let file = from.with_file_name(expand(value))
+                    && file.is_file()
+                    && !files.contains(&file)
+                {
+                    files.push(file);
+                }
+            }
+            if files.len() == count {
+                return Ok(all);
+            }
+        }
+        Err(io::Error::other("its includes have no end"))
     }
 
     /// With no value, it removes the key.
     pub fn set(&self, file: &Path, key: &str, value: Option<&str>) -> io::Result<()> {
         let action = if value.is_some() { "--replace-all" } else { "--unset-all" };
-        let mut command = self.config(&[action, "--file"]);
+        let mut command = self.config(&[], &[action, "--file"]);
         output(command.arg(file).args(["--", key]).args(value), b"").map(drop)
     }
 
-    fn config(&self, arguments: &[&str]) -> Command {
+    fn config(&self, included: &[PathBuf], arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.0);
+        for file in included {
+            command
+                .arg("-c")
+                .arg([OsStr::new("include.path"), file.as_ref()].join(OsStr::new("=")));
+        }
         command.args(["config", "--null"]).args(arguments).current_dir("/").env_clear();
         command.envs(variables());
         command
@@ -76,6 +123,18 @@ fn output(command: &mut Command, input: &[u8]) -> io::Result<String> {
         return Err(io::Error::other("git refused"));
     }
     Ok(String::from_utf8_lossy(&printed.transpose()?.unwrap_or_default()).into_owned())
+}
+
+/// Each setting in a listing that gives its origin or its scope first.
+fn labelled(listing: &str) -> Vec<(&str, Setting)> {
+    let fields: Vec<_> = listing.split_terminator('\0').collect();
+    fields.as_chunks().0.iter().map(|[label, it]| (*label, setting(it))).collect()
+}
+
+/// The path that a setting's value means.
+pub fn expand(value: &str) -> PathBuf {
+    let in_home = value.strip_prefix("~/").zip(path_variable("HOME"));
+    in_home.map_or_else(|| value.into(), |(rest, home)| home.join(rest))
 }
 
 fn setting(listed: &str) -> Setting {

@@ -46,9 +46,9 @@ pub fn seed(home: &Path, files: &[(PathBuf, Vec<u8>)]) {
     }
 }
 
-/// Gives git the user's name, and keeps what stands in for a file out of `git status`.
+/// Gives git the user's name and ignore file, and keeps what stands in for a file out of `git status`.
 pub fn set_up_git(
-    identity: &[git::Setting],
+    user: &git::Preferences,
     covered: &Covered,
     variables: &[(OsString, OsString)],
 ) -> io::Result<()> {
@@ -61,7 +61,7 @@ pub fn set_up_git(
         }
     }
     let ignored = file_path("gitignore");
-    fs::write(&ignored, patterns.join("\n"))?;
+    fs::write(&ignored, [&user.ignored[..], b"\n", patterns.join("\n").as_bytes()].concat())?;
 
     let ours = [
         ("include.path", "/etc/gitconfig"),
@@ -71,7 +71,7 @@ pub fn set_up_git(
         ("core.checkStat", "minimal"),
     ];
     let ours = ours.map(|(key, value)| (key.to_owned(), value.to_owned()));
-    fs::write(file_path(GIT_CONFIG), git::format(ours.iter().chain(identity)))
+    fs::write(file_path(GIT_CONFIG), git::format(ours.iter().chain(&user.identity)))
 }
 
 /// A hidden file that is tracked shows what git has stored, which the program can read anyway.

@@ -43,7 +43,7 @@ pub struct Program {
     pub home: PathBuf,
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
     pub home_links: Vec<(PathBuf, PathBuf)>,
-    pub git_identity: Vec<git::Setting>,
+    pub git: git::Preferences,
 }
 
 /// To `run`.
@@ -111,7 +111,7 @@ fn start(program: &Program, streams: Vec<OwnedFd>, covered: &Covered) -> io::Res
     program.files.iter().try_for_each(|(path, content)| fs::write(path, content))?;
     home::link(&program.home, &program.home_links);
     home::seed(&program.home, &program.home_files);
-    home::set_up_git(&program.git_identity, covered, &program.variables)?;
+    home::set_up_git(&program.git, covered, &program.variables)?;
 
     let mut command = Command::new(&program.name);
     command.args(&program.arguments).env_clear().envs(program.variables.iter().cloned());

@@ -53,7 +53,7 @@ pub struct Sandbox {
     terminal: Option<Terminal>,
     account: Account,
     folder: PathBuf,
-    git_identity: Vec<git::Setting>,
+    git: git::Preferences,
     home_links: Vec<(PathBuf, PathBuf)>,
 }
 
@@ -112,18 +112,11 @@ impl Sandbox {
             bubblewrap.spawn([to_run, to_watchdog]).context("cannot start bubblewrap")?;
         let _ = init.send(&terminal.is_some());
         let outside = scope.folder.as_deref().unwrap_or(Path::new("/"));
-        let git_identity = scope.git.map(|git| git.identity(outside)).unwrap_or_default();
+        let git =
+            scope.git.map(|git| git.preferences(outside, &scope.writable)).unwrap_or_default();
         let folder = scope.folder.unwrap_or_else(|| account.home.clone());
-        let mut sandbox = Self {
-            init,
-            watchdog,
-            bubblewrap,
-            terminal,
-            account,
-            folder,
-            git_identity,
-            home_links,
-        };
+        let mut sandbox =
+            Self { init, watchdog, bubblewrap, terminal, account, folder, git, home_links };
         match sandbox.watchdog.wait_until_ready()? {
             true => Ok(Some(sandbox)),
             false => Err(bubblewrap::explain(&mut sandbox.bubblewrap)),
@@ -164,7 +157,7 @@ impl Sandbox {
             home: self.account.home.clone(),
             home_files: files.iter().filter_map(in_home).collect(),
             home_links: self.home_links.clone(),
-            git_identity: self.git_identity.clone(),
+            git: self.git.clone(),
         };
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
         let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];

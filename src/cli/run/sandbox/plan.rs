@@ -70,6 +70,7 @@ impl Plan {
         let git = find_trusted("git", &host, &untrusted).map(Git);
         let scope = Scope {
             private: host.private().cloned().collect(),
+            records: host.profiles.join("runs"),
             unsearched,
             git,
             program_folders: tools.program_folders.into_iter().collect(),

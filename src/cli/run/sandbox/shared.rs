@@ -45,6 +45,13 @@ impl Shared {
         for path in &access.write {
             host.check_writable(path).with_context(|| refused("--write", path))?;
         }
+        for path in folder.iter().chain(&repository).chain(&access.read).chain(&access.write) {
+            ensure!(
+                path.to_str().is_some(),
+                "the sandbox cannot have {}, since that path is not UTF-8; rename it",
+                path.display()
+            );
+        }
         access.keep_env.extend(given.keep_env.clone());
         access.keep_env.sort();
         access.keep_env.dedup();

@@ -1,7 +1,7 @@
 //! The search, once the program has ended, for what it made where no cover could be: in a new
 //! repository, or in a subfolder. Nothing is deleted. What could run is renamed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{DirEntry, File};
 use std::io::{self, Write};
@@ -12,22 +12,29 @@ use super::covers::Covers;
 use super::folder::{self, Folder, identity};
 use super::harmless::{is_harmless, is_lfs_hook};
 use super::survey::Survey;
-use super::{Scope, config, git, names};
+use super::{Scope, config, git, names, rules};
+use crate::cli::run::sandbox::host::is_within;
 
 /// How things were before the program started.
+#[derive(Default)]
 pub struct Baseline {
     /// Where each `.git` file and `commondir` led.
     pointers: BTreeMap<PathBuf, Option<PathBuf>>,
     links: BTreeMap<PathBuf, Option<PathBuf>>,
     /// What has no cover and is not new either, such as a writable folder that is a repository.
     exempt: Vec<PathBuf>,
+    /// Those that had something in them.
+    folders: Vec<PathBuf>,
 }
 
 struct Audit<'a> {
-    scope: &'a Scope,
+    writable: &'a [PathBuf],
+    git: Option<&'a git::Git>,
     before: &'a Baseline,
     after: &'a Survey,
     is_new: &'a dyn Fn(&Path) -> bool,
+    /// Without this, it only names what it finds.
+    may_rename: bool,
     notes: Vec<String>,
 }
 
@@ -41,7 +48,12 @@ impl Baseline {
             pointers: pointers(survey).map(|path| (path.clone(), git::follow(&path))).collect(),
             links: links.collect(),
             exempt: tops.chain(named).cloned().collect(),
+            folders: survey.folders.clone(),
         }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.pointers.keys().chain(self.links.keys()).chain(&self.exempt)
     }
 }
 
@@ -61,61 +73,142 @@ pub fn run(
         after.search(top, |folder| !(covers.is_hidden(folder) && is_held(folder)));
     }
 
-    let mut audit = Audit { scope, before, after: &after, is_new: &is_new, notes: Vec::new() };
-    for repository in after.repositories.iter().filter(|path| is_new(path)) {
-        let disarmed = audit.disarm(repository);
-        audit.note_failure(repository, disarmed);
+    let mut audit = Audit {
+        writable: &scope.writable,
+        git: scope.git.as_ref(),
+        before,
+        after: &after,
+        is_new: &is_new,
+        may_rename: true,
+        notes: Vec::new(),
+    };
+    audit.check_all();
+    for (place, secret) in covers.secrets() {
+        audit.keep_hidden(place, secret, has_inner_sandbox);
     }
-    audit.check_pointers();
-    audit.check_links();
-    audit.check_settings();
-    covers.secrets().for_each(|secret| audit.keep_hidden(secret, has_inner_sandbox));
     for folder in &after.unlisted {
         audit.note_failure(folder, Err(io::Error::other("it cannot be listed")));
     }
     audit.notes
 }
 
+/// Names what an earlier run's audit would have renamed. By now it may be the user's own work.
+pub fn make_up(scope: &Scope, writable: &[PathBuf], is_new: &dyn Fn(&Path) -> bool) -> Vec<String> {
+    let mut after = Survey::default();
+    writable.iter().for_each(|top| after.search(top, |_| true));
+    let mut audit = Audit {
+        writable,
+        git: scope.git.as_ref(),
+        before: &Baseline::default(),
+        after: &after,
+        is_new,
+        may_rename: false,
+        notes: Vec::new(),
+    };
+    audit.check_all();
+    audit.notes
+}
+
 impl Audit<'_> {
-    fn disarm(&mut self, repository: &Path) -> io::Result<()> {
-        let hooks = repository.join("hooks");
+    fn check_all(&mut self) {
+        for repository in &self.after.repositories {
+            self.check_hooks(&repository.join("hooks"), &[]);
+            for name in ["config.worktree", "config"] {
+                let filtered = self.filter(repository, name);
+                self.note_failure(repository, filtered);
+            }
+        }
+        self.check_pointers();
+        self.check_links();
+        for path in self.after.repositories.iter().chain(&self.after.pointers) {
+            if (self.is_new)(path) {
+                let checked = self.check_hooks_path(path);
+                self.note_failure(path, checked);
+            }
+        }
+        self.check_settings();
+    }
+
+    /// A relative `core.hooksPath` means another folder in each new worktree.
+    fn check_hooks_path(&mut self, path: &Path) -> io::Result<()> {
+        let Some(git) = self.git else { return Ok(()) };
+        let repository = git::follow(path).unwrap_or_else(|| path.to_owned());
+        let settings = git.settings_of(&repository)?;
+        let values = |wanted: &'static str| {
+            let found = settings.iter().filter(move |(_, (key, _))| key == wanted);
+            found.map(|(_, (_, value))| git::expand(value))
+        };
+        let named = values("core.worktree").flat_map(|it| repository.join(it).canonicalize());
+        let bases = named.chain([worktree(path).unwrap_or(path).to_owned(), repository.clone()]);
+        let all = self.after.repositories.iter().chain(&self.after.pointers);
+        let worktrees = Vec::from_iter(all.filter_map(|it| worktree(it)));
+        for base in BTreeSet::from_iter(bases) {
+            for hooks in values("core.hookspath").filter(|it| it.is_relative()) {
+                let originals = worktrees.iter().map(|it| it.join(&hooks));
+                let originals = Vec::from_iter(originals.filter(|it| !(self.is_new)(it)));
+                for (step, is_last) in rules::steps(&base, &hooks) {
+                    if !is_within(&step, self.writable) || self.writable.contains(&step) {
+                        continue;
+                    } else if step.is_symlink() && (self.is_new)(&step) {
+                        self.set_aside(&step);
+                        break;
+                    } else if is_last {
+                        self.check_hooks(&step, &originals);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A hook may be a copy of the one in a protected folder of `originals`, as in a new worktree.
+    fn check_hooks(&mut self, hooks: &Path, originals: &[PathBuf]) {
+        if !(self.is_new)(hooks) {
+            return;
+        }
         let is_harmless = |hook: DirEntry| {
             let path = hook.path();
             // Without its hooks, git LFS would push pointers and leave their files behind.
-            let is_lfs = || git::read(&path).is_ok_and(|script| is_lfs_hook(&script));
+            let is_known = |script: Vec<u8>| {
+                let mut all = originals.iter().flat_map(|it| git::read(&it.join(hook.file_name())));
+                all.any(|original| original == script) || is_lfs_hook(&script)
+            };
             path.extension() == Some(OsStr::new("sample"))
-                || !path.is_symlink() && !has_other_names(&path) && is_lfs()
+                || !path.is_symlink()
+                    && !has_other_names(&path)
+                    && git::read(&path).is_ok_and(is_known)
         };
         let is_inert = match hooks.read_dir() {
             Ok(mut entries) => entries.all(|hook| hook.is_ok_and(is_harmless)),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
         if !is_inert {
-            self.set_aside(&hooks);
+            self.set_aside(hooks);
         }
-        self.filter(repository, "config.worktree")?;
-        self.filter(repository, "config")
     }
 
     /// Leaves only the harmless settings in a file of git's.
     fn filter(&mut self, repository: &Path, name: &str) -> io::Result<()> {
         let path = repository.join(name);
-        if path.symlink_metadata().is_err() {
+        let is_redirected = config::is_redirected(&path);
+        let is_covered = !(self.is_new)(&path)
+            || is_redirected && !(self.is_new)(&repository.join(config::FOLDER));
+        if is_covered || path.symlink_metadata().is_err() {
             return Ok(());
         }
-        let real =
-            repository.join(if config::is_redirected(&path) { config::TARGET } else { name });
-        let git = self.scope.git.as_ref();
-        let parsed = git.and_then(|git| git.parse(&git::read(&real).ok()?).ok());
+        let real = repository.join(if is_redirected { config::TARGET } else { name });
+        let parsed = self.git.and_then(|git| git.parse(&git::read(&real).ok()?).ok());
         let all = parsed.as_deref().unwrap_or_default();
         let is_shared = |path: &str| {
-            repository.join(path).canonicalize().is_ok_and(|real| self.scope.is_writable(&real))
+            repository.join(path).canonicalize().is_ok_and(|real| is_within(&real, self.writable))
         };
         let kept = Vec::from_iter(all.iter().filter(|it| is_harmless(it, all, is_shared)));
         if parsed.is_none() || kept.len() < all.len() || has_other_names(&real) {
             self.set_aside(&path);
-            let folder = Folder::open(repository)?;
-            File::create_new(folder.entry(name))?.write_all(&git::format(kept))?;
+            if self.may_rename {
+                let folder = Folder::open(repository)?;
+                File::create_new(folder.entry(name))?.write_all(&git::format(kept))?;
+            }
         }
         Ok(())
     }
@@ -126,7 +219,12 @@ impl Audit<'_> {
             let target = git::follow(&pointer);
             let is_checked = target.as_ref().is_some_and(|it| self.after.repositories.contains(it));
             let is_unchanged = self.before.pointers.get(&pointer) == Some(&target);
-            if !(is_checked || is_unchanged) || (self.is_new)(&pointer) && has_other_names(&pointer)
+            // It would have git use other settings in place of those that are covered.
+            let redirects = pointer.ends_with("commondir")
+                && pointer.parent().is_some_and(|repository| !(self.is_new)(repository));
+            if !(is_checked || is_unchanged)
+                || (self.is_new)(&pointer)
+                    && (redirects && !is_unchanged || has_other_names(&pointer))
             {
                 self.set_aside(&pointer);
             }
@@ -150,9 +248,10 @@ impl Audit<'_> {
         // A clone's own settings stay, or git would show them as deleted.
         let new = self.after.repositories.iter().chain(&self.after.pointers);
         let new = new.filter(|path| path.ends_with(".git") && (self.is_new)(path));
-        let is_top = |path: &&Path| self.scope.writable.iter().any(|top| top == path);
+        let existed =
+            |path: &Path| self.writable.iter().chain(&self.before.folders).any(|it| it == path);
         let clones: Vec<_> =
-            new.filter_map(|path| path.parent()).filter(|it| !is_top(it)).collect();
+            new.filter_map(|path| path.parent()).filter(|it| !existed(it)).collect();
         for setting in &self.after.settings {
             let is_planted = names::placeholder(setting).is_some_and(|it| !it.is_at(setting));
             if !is_planted || !(self.is_new)(setting) {
@@ -168,14 +267,14 @@ impl Audit<'_> {
 
     /// A secret that has been moved to where the next run would not find it gets a name that is
     /// always hidden. Without an inner sandbox, the program can only move its folder.
-    fn keep_hidden(&mut self, secret: &File, has_inner_sandbox: bool) {
+    fn keep_hidden(&mut self, place: &Path, secret: &File, has_inner_sandbox: bool) {
         let Some(path) = folder::whereabouts(secret).filter(|path| path.is_file()) else { return };
-        let Some(top) = self.scope.writable.iter().find(|top| path.starts_with(top)) else {
+        let Some(top) = self.writable.iter().find(|top| path.starts_with(top)) else {
             return;
         };
         let is_dependency =
             |part: &OsStr| names::DEPENDENCIES.iter().any(|it| part.eq_ignore_ascii_case(it));
-        let is_found = self.after.secrets.contains(&path) || self.scope.private.contains(&path);
+        let is_found = path == place || self.after.secrets.contains(&path);
         if is_found || !has_inner_sandbox && !path.iter().any(is_dependency) {
             return;
         }
@@ -191,6 +290,10 @@ impl Audit<'_> {
     }
 
     fn set_aside(&mut self, path: &Path) {
+        if !self.may_rename {
+            self.notes.extend((self.is_new)(path).then(|| format!("check {}", path.display())));
+            return;
+        }
         let renamed = Folder::of(path).and_then(|(folder, name)| folder.set_aside(name));
         let noted = renamed.map(|name| {
             let path = path.display();
@@ -204,6 +307,10 @@ impl Audit<'_> {
             self.notes.push(format!("cannot make {} safe: {error}; check it", path.display()));
         }
     }
+}
+
+fn worktree(path: &Path) -> Option<&Path> {
+    path.parent().filter(|_| path.ends_with(".git"))
 }
 
 fn pointers(survey: &Survey) -> impl Iterator<Item = PathBuf> {

@@ -66,9 +66,11 @@ pub fn restore(repository: &Folder) -> io::Result<()> {
 
 /// The settings for the sandbox, without the credentials that people and CI systems put there.
 pub fn copy(repository: &Folder) -> io::Result<Vec<u8>> {
-    let text = git::read(&repository.path()?.join(TARGET))?;
-    let lines = text.split_inclusive(|byte| *byte == b'\n');
-    Ok(lines.flat_map(without_credentials).collect())
+    Ok(redact(&git::read(&repository.path()?.join(TARGET))?))
+}
+
+pub fn redact(text: &[u8]) -> Vec<u8> {
+    text.split_inclusive(|byte| *byte == b'\n').flat_map(without_credentials).collect()
 }
 
 fn without_credentials(line: &[u8]) -> Vec<u8> {

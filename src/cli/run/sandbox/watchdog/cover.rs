@@ -26,6 +26,9 @@ pub struct Cover {
     /// What is under the cover. `None` while there is nothing.
     pub held: Option<File>,
     pub is_mounted: bool,
+    held_a_placeholder: bool,
+    /// Its placeholder was made again, and so has no cover in an inner sandbox that is older.
+    is_remade: bool,
     /// The name, in the sandbox's folder for our files, of what it shows instead.
     stand_in: String,
     /// The settings that a repository's copy began with.
@@ -36,7 +39,18 @@ impl Cover {
     pub fn new(path: PathBuf, rule: Rule, folder: Rc<Folder>) -> Self {
         let name = path.file_name().unwrap_or_default().to_owned();
         let stand_in = String::new();
-        Self { path, rule, folder, name, held: None, is_mounted: false, stand_in, copied: None }
+        Self {
+            path,
+            rule,
+            folder,
+            name,
+            held: None,
+            is_mounted: false,
+            held_a_placeholder: false,
+            is_remade: false,
+            stand_in,
+            copied: None,
+        }
     }
 
     pub fn entry(&self) -> PathBuf {
@@ -59,6 +73,20 @@ impl Cover {
     pub fn has_changed(&self) -> bool {
         let held = self.held.as_ref().and_then(|held| identity(held.metadata()));
         held != identity(self.entry().symlink_metadata())
+            || self.is_remade && !self.is_placeholder()
+    }
+
+    /// Whether an empty placeholder has been deleted, as `git clean` does.
+    pub fn has_lost_placeholder(&self) -> bool {
+        self.held_a_placeholder
+            && self.rule.placeholder == Some(Placeholder::Folder)
+            && self.entry().symlink_metadata().is_err()
+            && self.held.as_ref().and_then(folder::whereabouts).is_none()
+    }
+
+    pub fn remake(&mut self) -> io::Result<()> {
+        self.is_remade = true;
+        self.take_hold()
     }
 
     /// Takes what is there now for the thing to cover, after making it if need be.
@@ -76,12 +104,19 @@ impl Cover {
             let is_foreign = self.folder.metadata()?.uid() != process::uid();
             match error.kind() {
                 io::ErrorKind::PermissionDenied if is_foreign => {}
+                io::ErrorKind::PermissionDenied => {
+                    return Err(io::Error::other(
+                        "its folder is not writable; use `chmod u+w` on that, or share it with \
+                         --read and give --no-folder",
+                    ));
+                }
                 io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound => {}
                 io::ErrorKind::ReadOnlyFilesystem => {}
                 _ => return Err(error),
             }
         }
         self.is_mounted = false;
+        self.held_a_placeholder = self.is_placeholder();
         self.held = match hold(&entry) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             held => Some(held?),
@@ -95,15 +130,18 @@ impl Cover {
         let found = held.metadata()?;
         let kind = found.file_type();
         let text = match self.rule.placeholder {
-            Some(Placeholder::Socket(text)) if kind.is_socket() => text,
-            _ if self.rule.is_hidden || self.rule.config == Some(Part::Folder) => "",
+            Some(Placeholder::Socket(text)) if kind.is_socket() => text.into(),
+            _ if self.rule.is_redacted && kind.is_file() => {
+                config::redact(&crate::sys::read_limited(File::open(through(held))?, 8 << 20)?)
+            }
+            _ if self.rule.is_hidden || self.rule.config == Some(Part::Folder) => Vec::new(),
             _ => return Ok(None),
         };
         self.stand_in = format!(".{:x}", fastrand::u64(..));
         let path = through(ours).join(&self.stand_in);
         if !kind.is_dir() {
             let mut file = File::create_new(path)?;
-            file.write_all(text.as_bytes())?;
+            file.write_all(&text)?;
             // Git compares these with what it has noted of a tracked file.
             file.set_permissions(Permissions::from_mode(0o644 | found.mode() & 0o111))?;
             file.set_modified(found.modified()?)?;
@@ -149,6 +187,9 @@ impl Cover {
     /// Undoes what was done to the entry from an inner sandbox. Returns what the user should know.
     pub fn put_back(&mut self) -> io::Result<String> {
         let mut note = format!("{} was moved or replaced", self.path.display());
+        if self.is_remade {
+            self.held = None;
+        }
         if self.entry().symlink_metadata().is_ok() {
             note += &format!("; what took its place is now {}", self.folder.set_aside(&self.name)?);
         }

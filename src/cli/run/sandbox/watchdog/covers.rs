@@ -21,7 +21,7 @@ pub struct Covers<'a> {
     scope: &'a Scope,
     all: BTreeMap<PathBuf, Cover>,
     /// Secrets that have been renamed or replaced.
-    former_secrets: Vec<File>,
+    former_secrets: Vec<(PathBuf, File)>,
     folders: BTreeMap<PathBuf, Rc<Folder>>,
     /// On each folder where we make something. Whoever is the last to hold one cleans up there.
     locks: BTreeMap<PathBuf, File>,
@@ -85,7 +85,7 @@ impl<'a> Covers<'a> {
     pub fn summary(&self) -> Covered {
         let is_file = |held: &File| held.metadata().is_ok_and(|found| found.is_file());
         let hidden = self.all.values().filter(|cover| {
-            cover.rule.is_hidden
+            cover.rule.is_secret()
                 && self.scope.is_searched(&cover.path)
                 && cover.held.as_ref().is_some_and(is_file)
         });
@@ -111,7 +111,10 @@ impl<'a> Covers<'a> {
         let mut unpinned = Vec::new();
         for cover in self.all.values_mut().filter(|cover| cover.has_changed()) {
             if !cover.is_setting() {
-                self.former_secrets.extend(cover.held.take());
+                self.former_secrets.extend(cover.held.take().map(|it| (cover.path.clone(), it)));
+            } else if has_inner_sandbox && cover.has_lost_placeholder() {
+                cover.remake().map_err(|cause| failure(cover, cause))?;
+                continue;
             } else if has_inner_sandbox {
                 return Err(io::Error::other("a protected file has changed, maybe from inside"));
             } else if !cover.rule.is_read_only && cover.rule.config.is_none() {
@@ -132,7 +135,7 @@ impl<'a> Covers<'a> {
         let mut notes = Vec::new();
         if has_inner_sandbox {
             for cover in self.all.values_mut().filter(|it| it.is_setting()) {
-                if cover.has_changed() {
+                if cover.has_changed() && !cover.has_lost_placeholder() {
                     let undone = cover.put_back();
                     notes.push(undone.unwrap_or_else(|cause| failure(cover, cause).to_string()));
                 }
@@ -170,10 +173,15 @@ impl<'a> Covers<'a> {
         self.all.values().filter_map(|cover| identity(cover.held.as_ref()?.metadata())).collect()
     }
 
-    /// Each that is or was hidden.
-    pub fn secrets(&self) -> impl Iterator<Item = &File> {
-        let hidden = self.all.values().filter(|cover| cover.rule.is_hidden);
-        hidden.filter_map(|cover| cover.held.as_ref()).chain(&self.former_secrets)
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.all.values().filter(|cover| cover.held.is_some()).map(|cover| &cover.path)
+    }
+
+    /// Each file that is or was hidden, with the place of its cover.
+    pub fn secrets(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
+        let hidden = self.all.values().filter(|cover| cover.rule.is_secret());
+        let former = self.former_secrets.iter().map(|(path, file)| (path, file));
+        hidden.filter_map(|cover| Some((&cover.path, cover.held.as_ref()?))).chain(former)
     }
 
     pub fn release(self) {

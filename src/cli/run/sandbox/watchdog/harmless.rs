@@ -3,6 +3,7 @@
 use super::git::{Setting, split_key};
 
 const PLAIN: &[&str] = &[
+    "commit.gpgsign",
     "core.autocrlf",
     "core.bare",
     "core.eol",
@@ -19,6 +20,9 @@ const PLAIN: &[&str] = &[
     "extensions.relativeworktrees",
     "extensions.worktreeconfig",
     "lfs.repositoryformatversion",
+    "pull.ff",
+    "pull.rebase",
+    "tag.gpgsign",
     "user.email",
     "user.name",
 ];
@@ -64,8 +68,10 @@ pub fn is_ref(value: &str) -> bool {
 fn is_network_url(url: &str) -> bool {
     let schemes = ["https://", "http://", "ssh://"];
     let rest = schemes.iter().find_map(|scheme| url.strip_prefix(scheme));
-    let rest = rest.or_else(|| url.strip_prefix("git@").filter(|rest| rest.contains(':')));
-    rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
+    let is_plain = |part: &str| part.starts_with(|c: char| c.is_ascii_alphanumeric());
+    let is_like_scp =
+        url.split_once(':').is_some_and(|(host, _)| host.contains('@') && !host.contains('/'));
+    rest.or(is_like_scp.then_some(url)).is_some_and(|rest| rest.split('@').all(is_plain))
         && url.chars().all(|c| c.is_ascii_alphanumeric() || "-._~/:@+".contains(c))
         && !url.contains("::")
 }
@@ -90,10 +96,24 @@ mod tests {
 
     #[test]
     fn only_plain_addresses_are_network_urls() {
-        for url in ["https://git.test/a/b.git", "git@git.test:a/b", "ssh://git@git.test:22/a"] {
+        for url in [
+            "https://git.test/a/b.git",
+            "git@git.test:a/b",
+            "alice@srv:r.git",
+            "ssh://git@git.test:22/a",
+        ] {
             assert!(is_network_url(url), "{url}");
         }
-        for url in ["ext::sh -c id", "ssh://-oProxyCommand=id/a", "file:///a", "../a", "git@a/b"] {
+        for url in [
+            "ext::sh -c id",
+            "ssh://-oProxyCommand=id/a",
+            "file:///a",
+            "../a",
+            "git@a/b",
+            "a@-b:c",
+            "-a@b:c",
+            "a@b/c:d",
+        ] {
             assert!(!is_network_url(url), "{url}");
         }
     }

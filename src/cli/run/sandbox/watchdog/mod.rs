@@ -12,6 +12,7 @@ mod folder;
 mod harmless;
 mod names;
 mod placeholder;
+mod record;
 mod rules;
 mod survey;
 mod watch;
@@ -37,6 +38,7 @@ use crate::sys::process;
 use crate::sys::sandbox::{MountNamespace, NamespaceRequests, pass_only, start_session};
 use audit::Baseline;
 use covers::Covers;
+use record::Record;
 use survey::Survey;
 use watch::Watch;
 
@@ -57,6 +59,8 @@ pub struct Scope {
     /// Nor is it protected.
     pub named_writable: Vec<PathBuf>,
     pub git: Option<Git>,
+    /// The folder for each run's [`Record`].
+    pub records: PathBuf,
 }
 
 /// For the init, once the covers are in place.
@@ -71,7 +75,8 @@ pub struct Covered {
 /// To `run`.
 #[derive(Serialize, Deserialize)]
 enum Report {
-    Ready,
+    /// With what earlier runs could not say.
+    Ready(Vec<String>),
     /// The init never came.
     NoSandbox,
     Refused(String),
@@ -105,7 +110,10 @@ impl Watchdog {
     /// Returns `false` if bubblewrap has failed.
     pub fn wait_until_ready(&self) -> anyhow::Result<bool> {
         match self.0.receive().context("the sandbox's watchdog has failed")? {
-            Report::Ready => Ok(true),
+            Report::Ready(notes) => {
+                notes.iter().for_each(|note| say!("enigmagent: {note}"));
+                Ok(true)
+            }
             Report::Refused(why) => Err(anyhow!("cannot make the sandbox: {why}")),
             Report::NoSandbox | Report::Finished(_) => Ok(false),
         }
@@ -175,26 +183,39 @@ pub fn main(run: Channel, init: Channel) -> anyhow::Result<()> {
     // It is slow to close, so it outlasts the last report.
     let mut watch = Watch::new();
     let mut covers = Covers::new(&scope);
-    let report = guard(&scope, &mut covers, &mut watch, &run, &init);
+    let mut record = None;
+    let report = guard(&scope, &mut covers, &mut watch, &mut record, &run, &init);
+    let report = report.unwrap_or_else(|error| Report::Refused(format!("{error:#}")));
     covers.release();
-    Ok(run.send(&report.unwrap_or_else(|error| Report::Refused(format!("{error:#}"))))?)
+    let sent = run.send(&report);
+    if let (Some(record), Report::Finished(notes)) = (record, report) {
+        record.close(&scope, if sent.is_ok() { Vec::new() } else { notes })?;
+    }
+    Ok(sent?)
 }
 
 fn guard(
     scope: &Scope,
     covers: &mut Covers,
     watch: &mut Watch,
+    record: &mut Option<Record>,
     run: &Channel,
     init: &Channel,
 ) -> anyhow::Result<Report> {
+    let earlier = record::take_earlier(scope)?;
     let survey = Survey::before(scope)?;
     let baseline = Baseline::new(scope, &survey);
-    covers.add(rules::all(scope, &survey))?;
+    covers.add(rules::all(scope, &survey)?)?;
+    if !scope.writable.is_empty() {
+        *record = Some(Record::create(scope, covers.paths().chain(baseline.paths()))?);
+    }
     let Some(inside) = Inside::receive(init) else { return Ok(Report::NoSandbox) };
     covers.mount(&inside).or_else(|_| watch.repair(covers, &inside))?;
     init.send(&covers.summary())?;
 
-    let watched = run.send(&Report::Ready).and_then(|()| watch.run(scope, covers, &inside, run));
+    let watched = run
+        .send(&Report::Ready(earlier))
+        .and_then(|()| watch.run(scope, covers, &inside, run, record.as_ref()));
     inside.end()?;
     let mut notes =
         Vec::from_iter(watched.err().map(|why| format!("the sandbox was ended: {why}")));

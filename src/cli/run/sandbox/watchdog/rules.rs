@@ -1,12 +1,15 @@
 //! Deciding which paths get a cover. It changes nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context as _, bail};
 
 use super::placeholder::Placeholder;
 use super::survey::Survey;
 use super::{Scope, config, git, names};
-use crate::cli::run::sandbox::host::path_variable;
 use crate::sys::process;
 
 /// To git, the same as having no such file. An empty one would be an error.
@@ -20,11 +23,19 @@ const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 #[derive(Clone, Copy, Default)]
 pub struct Rule {
     pub is_hidden: bool,
+    /// It is hidden behind a copy without credentials, in place of an empty file.
+    pub is_redacted: bool,
     /// Something outside obeys it.
     pub is_read_only: bool,
     /// What takes its place if it is absent.
     pub placeholder: Option<Placeholder>,
     pub config: Option<config::Part>,
+}
+
+impl Rule {
+    pub fn is_secret(&self) -> bool {
+        self.is_hidden && !self.is_redacted
+    }
 }
 
 /// The map's order has each folder before what is in it.
@@ -33,12 +44,15 @@ pub type Rules = BTreeMap<PathBuf, Rule>;
 struct Builder<'a> {
     scope: &'a Scope,
     rules: Rules,
+    /// By repository, since git is slow to ask.
+    settings: BTreeMap<PathBuf, Vec<(PathBuf, git::Setting)>>,
 }
 
-pub fn all(scope: &Scope, survey: &Survey) -> Rules {
-    let mut builder = Builder { scope, rules: Rules::new() };
-    let secrets = survey.secrets.iter().chain(&survey.unlisted).chain(&scope.private);
-    secrets.for_each(|path| builder.hide(path));
+pub fn all(scope: &Scope, survey: &Survey) -> anyhow::Result<Rules> {
+    let mut builder = Builder { scope, rules: Rules::new(), settings: BTreeMap::new() };
+    for path in survey.secrets.iter().chain(&survey.unlisted).chain(&scope.private) {
+        builder.hide(path)?;
+    }
     // By its path, since the program can make any folder look like a repository.
     let is_project = |top: &&PathBuf| {
         top.is_dir() && !(git::has_repository_name(top) && survey.repositories.contains(*top))
@@ -52,18 +66,25 @@ pub fn all(scope: &Scope, survey: &Survey) -> Rules {
         // It may be the placeholder of a run in a subfolder, which must then last as long as we do.
         builder.protect(path.parent().unwrap_or(path), path, names::placeholder(path));
     }
-    for repository in survey.repositories.iter().filter(|path| scope.is_writable(path)) {
-        builder.protect_repository(repository, survey);
+    builder.protect_links_in_settings(survey);
+    for repository in &survey.repositories {
+        if scope.is_writable(repository) {
+            builder.protect_repository(repository, survey)?;
+        } else {
+            builder.redact(&repository.join("config"));
+        }
+        builder.redact(&repository.join("config.worktree"));
     }
     for pointer in survey.pointers.iter().filter(|path| scope.is_writable(path)) {
         if let (Some(repository), Some(worktree)) = (git::follow(pointer), pointer.parent()) {
-            builder.protect_what_settings_name(&repository, worktree);
+            builder.protect_what_settings_name(&repository, worktree)?;
         }
     }
     // The hooks of a repository may be in the part of it that is shared.
     for above in scope.writable.iter().flat_map(|top| top.ancestors().skip(1)) {
         if above.join(".git").exists() {
-            builder.protect_what_settings_name(&above.join(".git"), above);
+            let own = above.join(".git");
+            builder.protect_what_settings_name(&git::follow(&own).unwrap_or(own), above)?;
         }
     }
     if process::uid() == 0 {
@@ -71,7 +92,7 @@ pub fn all(scope: &Scope, survey: &Survey) -> Rules {
             builder.rule(&Path::new("/dev").join(name)).is_read_only = true;
         }
     }
-    builder.finish()
+    Ok(builder.finish())
 }
 
 impl Builder<'_> {
@@ -79,20 +100,68 @@ impl Builder<'_> {
         self.rules.entry(path.to_owned()).or_default()
     }
 
-    fn hide(&mut self, path: &Path) {
-        let Ok(real) = path.canonicalize() else { return };
+    fn hide(&mut self, path: &Path) -> anyhow::Result<()> {
+        if path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::InvalidFilename) {
+            let start = path.ancestors().find(|it| it.as_os_str().len() < 400).unwrap_or(path);
+            bail!(
+                "a path below {} is too long to be searched for secrets; shorten or delete it",
+                start.display()
+            );
+        }
+        let Ok(real) = path.canonicalize() else { return Ok(()) };
+        // An agent may have made the link, to take a program away from the next run.
+        let is_public = !self.scope.is_searched(&real)
+            && self.scope.is_searched(path)
+            && real.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o004 != 0);
         if self.scope.is_named(&real) {
             self.rule(&real).is_read_only = true;
-        } else if self.scope.is_visible(&real) && !(path.is_symlink() && real.is_dir()) {
+        } else if self.scope.is_visible(&real) && !(path.is_symlink() && real.is_dir() || is_public)
+        {
             self.rule(&real).is_hidden = true;
-            // Without the link, the next run would not know the file for a secret.
-            if path.is_symlink() && self.scope.is_writable(path) {
-                self.rule(path);
+            // The next run knows this file for a secret only if the same path leads to it.
+            if path.is_symlink() || self.scope.private.contains(&real) {
+                for (step, _) in steps(Path::new("/"), path) {
+                    if self.scope.is_writable(&step) {
+                        self.rule(&step);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For a file of git's settings that the program cannot write.
+    fn redact(&mut self, file: &Path) {
+        let Ok(real) = file.canonicalize() else { return };
+        let has_credentials = git::read(&real).is_ok_and(|text| config::redact(&text) != text);
+        if has_credentials && self.scope.is_searched(&real) && !self.scope.is_named(&real) {
+            let rule = self.rule(&real);
+            rule.is_redacted |= !rule.is_hidden;
+            rule.is_hidden = true;
+        }
+    }
+
+    /// What a link in a setting's folder leads to is a setting too.
+    fn protect_links_in_settings(&mut self, survey: &Survey) {
+        let (mut pending, mut seen) = (survey.settings.clone(), BTreeSet::new());
+        while let Some(path) = pending.pop() {
+            let Ok(folder) = path.canonicalize() else { continue };
+            let is_exempt = path.starts_with(&folder) && path != folder
+                || self.scope.named_writable.contains(&folder);
+            if is_exempt || !folder.is_dir() || !seen.insert(folder.clone()) {
+                continue;
+            }
+            for link in survey.links.iter().filter(|link| link.starts_with(&folder)) {
+                let is_exposed = |at: &Path| !at.starts_with(&folder) && self.scope.is_writable(at);
+                if steps(&folder, link).iter().any(|(at, _)| is_exposed(at)) {
+                    self.protect(&folder, link, Some(Placeholder::Socket("")));
+                    pending.push(link.clone());
+                }
             }
         }
     }
 
-    fn protect_repository(&mut self, repository: &Path, survey: &Survey) {
+    fn protect_repository(&mut self, repository: &Path, survey: &Survey) -> anyhow::Result<()> {
         let holder = repository.ancestors().skip(1).find(|it| survey.repositories.contains(*it));
         for folder in repository.ancestors().take_while(|it| Some(*it) != holder) {
             self.rule(folder);
@@ -100,26 +169,46 @@ impl Builder<'_> {
                 break;
             }
         }
-        let mut protect = |name, holder| self.protect(repository, Path::new(name), holder);
-        protect("commondir", Some(NO_COMMONDIR));
-        protect("config.worktree", Some(Placeholder::File("")));
-        protect("gitdir", None);
-        if git::follow(&repository.join("commondir")).is_some_and(|common| common != repository) {
+        let file = repository.join("config");
+        if may_be_tracked(repository) && !config::is_redirected(&file) {
+            // Whatever we made in it could be committed. The audit finds what the program makes.
+            for name in ["commondir", "config", "config.worktree", "hooks"] {
+                match repository.join(name) {
+                    path if path.symlink_metadata().is_err() => {}
+                    path if path.is_dir() => self.protect_hooks(repository, &path),
+                    path => self.protect(repository, &path, None),
+                }
+            }
+            self.redact(&file);
+            return Ok(());
+        }
+
+        // Where there is a `commondir`, git ignores these two. The audit finds a new one.
+        let commondir = repository.join("commondir");
+        let sets_layout = |(_, (key, value)): &(PathBuf, git::Setting)| {
+            key == "core.worktree" || key == "core.bare" && value != "false"
+        };
+        if commondir.symlink_metadata().is_ok()
+            || !self.settings(repository)?.iter().any(sets_layout)
+        {
+            self.protect(repository, &commondir, Some(NO_COMMONDIR));
+        }
+        self.protect(repository, Path::new("config.worktree"), Some(Placeholder::File("")));
+        self.protect(repository, Path::new("gitdir"), None);
+        if git::follow(&commondir).is_some_and(|common| common != repository) {
             // It is a linked worktree's, and the rest is the main repository's.
-            return;
+            return Ok(());
         }
 
         self.protect_hooks(repository, Path::new("hooks"));
-        let file = repository.join("config");
         if config::can_redirect(repository) && !self.scope.named_writable.contains(&file) {
             self.rule(&file).config = Some(config::Part::Link);
             self.rule(&repository.join(config::FOLDER)).config = Some(config::Part::Folder);
         } else {
             self.protect(repository, &file, Some(Placeholder::File("")));
         }
-        if let Some(worktree) = repository.parent().filter(|_| repository.ends_with(".git")) {
-            self.protect_what_settings_name(repository, worktree);
-        }
+        let worktree = repository.parent().filter(|_| repository.ends_with(".git"));
+        self.protect_what_settings_name(repository, worktree.unwrap_or(repository))
     }
 
     /// A hook is often a link to a script in the project.
@@ -131,12 +220,27 @@ impl Builder<'_> {
         }
     }
 
-    fn protect_what_settings_name(&mut self, repository: &Path, worktree: &Path) {
-        let Some(git) = &self.scope.git else { return };
-        for (file, (key, value)) in git.settings_of(repository).unwrap_or_default() {
-            let in_home = value.strip_prefix("~/").zip(path_variable("HOME"));
-            let path =
-                in_home.map_or_else(|| PathBuf::from(&value), |(rest, home)| home.join(rest));
+    fn settings(&mut self, repository: &Path) -> anyhow::Result<Vec<(PathBuf, git::Setting)>> {
+        let Some(git) = &self.scope.git else { return Ok(Vec::new()) };
+        if !self.settings.contains_key(repository) {
+            let all = git.settings_of(repository).with_context(|| {
+                let path = repository.display();
+                format!(
+                    "cannot read the settings of {path}; mend what `git config --list` names there"
+                )
+            })?;
+            self.settings.insert(repository.to_owned(), all);
+        }
+        Ok(self.settings[repository].clone())
+    }
+
+    fn protect_what_settings_name(
+        &mut self,
+        repository: &Path,
+        worktree: &Path,
+    ) -> anyhow::Result<()> {
+        for (file, (key, value)) in self.settings(repository)? {
+            let path = git::expand(&value);
             match git::split_key(&key) {
                 _ if value.is_empty() => {}
                 ("core", None, "hookspath") => self.protect_hooks(worktree, &path),
@@ -146,41 +250,21 @@ impl Builder<'_> {
                 _ => {}
             }
         }
+        Ok(())
     }
 
     /// Makes what `path` leads to read-only, and fixes each step of the way from `base`.
     fn protect(&mut self, base: &Path, path: &Path, placeholder: Option<Placeholder>) {
-        let (mut at, mut rest, mut links) = (PathBuf::new(), base.join(path), 0);
-        loop {
-            let mut parts = rest.components();
-            match parts.next() {
-                Some(Component::ParentDir) => _ = at.pop(),
-                Some(part) => at.push(part),
-                None => return,
-            }
-            rest = parts.as_path().to_owned();
-            let is_last = rest.as_os_str().is_empty();
-            if base.starts_with(&at) {
+        for (at, is_last) in steps(base, path) {
+            if !self.scope.is_writable(&at) {
                 continue;
             }
-            let found = at.symlink_metadata();
-            if self.scope.is_writable(&at) {
-                let rule = self.rule(&at);
-                if is_last {
-                    (rule.is_read_only, rule.placeholder) =
-                        (true, rule.placeholder.or(placeholder));
-                } else if found.is_err() || Placeholder::Folder.is_at(&at) {
-                    (rule.is_read_only, rule.placeholder) = (true, Some(Placeholder::Folder));
-                    return;
-                }
-            }
-            if let Ok(target) = at.read_link() {
-                links += 1;
-                if links > MOST_LINKS {
-                    return;
-                }
-                rest = if is_last { target } else { target.join(rest) };
-                at.pop();
+            let rule = self.rule(&at);
+            if is_last {
+                (rule.is_read_only, rule.placeholder) = (true, rule.placeholder.or(placeholder));
+            } else if at.symlink_metadata().is_err() || Placeholder::Folder.is_at(&at) {
+                (rule.is_read_only, rule.placeholder) = (true, Some(Placeholder::Folder));
+                return;
             }
         }
     }
@@ -200,4 +284,39 @@ impl Builder<'_> {
         }
         kept
     }
+}
+
+/// Each entry on the way from `base` to `path`, also behind links, and whether it ends the path.
+pub fn steps(base: &Path, path: &Path) -> Vec<(PathBuf, bool)> {
+    let (mut at, mut rest, mut links) = (PathBuf::new(), base.join(path), 0);
+    let mut steps = Vec::new();
+    while links <= MOST_LINKS {
+        let mut parts = rest.components();
+        match parts.next() {
+            Some(Component::ParentDir) => _ = at.pop(),
+            Some(part) => at.push(part),
+            None => break,
+        }
+        rest = parts.as_path().to_owned();
+        let is_last = rest.as_os_str().is_empty();
+        if base.starts_with(&at) {
+            continue;
+        }
+        steps.push((at.clone(), is_last));
+        if let Ok(target) = at.read_link() {
+            links += 1;
+            rest = if is_last { target } else { target.join(rest) };
+            at.pop();
+        }
+    }
+    steps
+}
+
+/// Whether it is among the files of another repository, as a test's fixture is.
+fn may_be_tracked(repository: &Path) -> bool {
+    let mut pointers = repository.ancestors().skip(1).map(|above| above.join(".git"));
+    !repository.iter().any(|part| part == ".git")
+        && pointers.find(|pointer| pointer.exists()).is_some_and(|pointer| {
+            git::follow(&pointer).is_none_or(|own| !repository.starts_with(own))
+        })
 }

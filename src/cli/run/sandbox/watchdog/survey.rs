@@ -32,7 +32,9 @@ pub struct Survey {
     pub repositories: BTreeSet<PathBuf>,
     /// Each `.git` that is a file or a link.
     pub pointers: Vec<PathBuf>,
-    links: Vec<PathBuf>,
+    pub links: Vec<PathBuf>,
+    /// Each folder that has something in it.
+    pub folders: Vec<PathBuf>,
 }
 
 struct Place {
@@ -84,7 +86,11 @@ impl Survey {
         const SIGNS: [&str; 6] =
             ["head", "objects", "refs", "commondir", "vault", "enigmagent.toml"];
         let mut signs = [false; SIGNS.len()];
-        for entry in fs::read_dir(&place.path)? {
+        // The names in a folder that cannot be entered lead nowhere, until its mode is changed.
+        place.path.join(".").metadata()?;
+        let mut entries = fs::read_dir(&place.path)?.peekable();
+        self.folders.extend(entries.peek().map(|_| place.path.clone()));
+        for entry in entries {
             let entry = entry?;
             let (Ok(kind), mut name) = (entry.file_type(), entry.file_name()) else { continue };
             name.make_ascii_lowercase();

@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::covers::Covers;
+use super::record::Record;
 use super::rules::Rule;
 use super::{Channel, Inside, Scope, survey};
 
@@ -36,6 +37,7 @@ impl Watch {
         covers: &mut Covers,
         inside: &Inside,
         run: &Channel,
+        mut unsynced: Option<&Record>,
     ) -> io::Result<()> {
         self.has_inner_sandbox = inside.requests.is_none();
         if let Some(changes) = &self.changes {
@@ -49,6 +51,7 @@ impl Watch {
                 return Ok(());
             }
             if searched.elapsed() >= PERIOD {
+                unsynced.take().inspect(|record| record.sync());
                 let mut sockets = survey::bound_sockets(scope);
                 sockets.retain(|path| !covers.is_hidden(path) && !scope.is_named(path));
                 let rule = Rule { is_hidden: true, ..Rule::default() };

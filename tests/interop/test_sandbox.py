@@ -400,10 +400,12 @@ def test_the_user_may_clean_the_folder_while_an_inner_sandbox_runs(desktop):
 
 
 def test_an_inner_sandbox_cannot_fill_a_placeholder_that_was_made_again(desktop):
-    wait = "[__import__('time').sleep(0.02) for _ in range(250) if not os.path.exists('.zed')]"
-    code = f"os.rmdir('.zed'); {wait}; open('.zed/tasks.json', 'w')"
-    desktop.try_inside(f'ways_out.py from_inner_namespace "{code}"')
-    desktop.sh("test ! -e .zed; test -e .zed.untrusted/tasks.json")
+    script = "echo ready; read line; touch .zed/tasks.json"
+    with desktop.background(*"enigmagent run -- unshare -Urm sh -c".split(), script) as program:
+        desktop.sh("rmdir .zed")
+        wait_until((desktop.project / ".zed").exists, "it is made again")
+        finish(program)
+    assert desktop.sh("find .zed* -type f") == ".zed.untrusted/tasks.json"
 
 
 def test_what_a_killed_run_could_not_say_is_said_by_the_next(desktop):

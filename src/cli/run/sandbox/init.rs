@@ -27,7 +27,7 @@ use crate::sys::sandbox::{pass_only, restrict, set_signal_mask};
 pub enum Request {
     Listen(Vec<SocketAddr>),
     /// It comes with the three standard streams.
-    Run(Program),
+    Run(Box<Program>),
     Signal(i32),
 }
 

@@ -161,7 +161,7 @@ impl Sandbox {
         };
         let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
         let streams = [input.as_fd(), output.as_fd(), errors.as_fd()];
-        self.init.send_with(&Request::Run(program), &streams)?;
+        self.init.send_with(&Request::Run(program.into()), &streams)?;
         drop(command);
 
         let (handle, init) = (signals.handle(), &self.init);

@@ -10,6 +10,7 @@ use crate::broker::Decision;
 use crate::gate::ApprovalRequest;
 use crate::model::{ApprovalId, printable};
 use crate::request::protocol::git::{Action, Push, Ref};
+use crate::request::protocol::graphql::{Graphql, Kind};
 
 /// The listing shows no more of a value, and says so.
 const GLIMPSE: usize = 200;
@@ -98,7 +99,7 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
     request.headers.iter().for_each(|(name, value)| {
         text += &line(&format!("header {name}:"), &Value::from(value.as_str()).to_string())
     });
-    push_lines(held).iter().for_each(|(label, value)| text += &line(label, value));
+    protocol_lines(held).iter().for_each(|(label, value)| text += &line(label, value));
     if !request.body.is_empty() {
         text += &line("body", &request.body);
     }
@@ -108,13 +109,18 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
     caveats(held).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
 }
 
-/// What a git push would do: a label and the agent's text, for each ref and each option.
-pub fn push_lines(held: &ApprovalRequest) -> Vec<(&'static str, String)> {
+/// What a git push or a GraphQL request would do, as labels and the agent's text.
+pub fn protocol_lines(held: &ApprovalRequest) -> Vec<(&'static str, String)> {
+    if let Some(Graphql { kind, fields, .. }) = &held.request.graphql {
+        let label = if *kind == Kind::Mutation { "mutation" } else { "query" };
+        return fields.iter().map(|field| (label, field.clone())).collect();
+    }
     let Some(Push { refs, options, .. }) = &held.request.git else { return Vec::new() };
     let one = |Ref { name, action, old, new, .. }: &Ref| match action {
         Action::Create => ("create", format!("{name} at {new}")),
         Action::Update => ("update", format!("{name} from {old} to {new}")),
-        Action::Delete => ("delete", format!("{name} at {old}")),
+        // Git does not always check the old id of a delete.
+        Action::Delete => ("delete", name.clone()),
     };
     let option = |text: &String| ("option", Value::from(text.as_str()).to_string());
     refs.iter().map(one).chain(options.iter().map(option)).collect()

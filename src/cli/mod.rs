@@ -38,6 +38,7 @@ mod service;
 mod suggest;
 mod tools;
 mod unprivileged;
+mod usage;
 mod vault;
 
 /// For the fuzz target.
@@ -127,6 +128,8 @@ enum Command {
     Suggest(suggest::Suggest),
     /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
     Scan(scan::Scan),
+    /// Show the tokens and dollars that models have used, by day, agent and model
+    Usage(usage::Report),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
@@ -208,6 +211,7 @@ fn run() -> anyhow::Result<()> {
         Command::Mcp(mcp) => mcp.run(context),
         Command::Run(run) => run.run(context),
         Command::Suggest(suggest) => suggest.run(context),
+        Command::Usage(report) => report.run(context),
         Command::Scan(scan) => scan.run(context),
         Command::Audit(command) => command.run(context),
     }

@@ -11,7 +11,7 @@ use crate::model::printable;
 use crate::operator::{Command, Reply};
 use crate::sys::process;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Reload {
     /// For a service manager: ask the system's daemon by SIGHUP, which needs no key
     #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]

@@ -8,7 +8,7 @@ use anyhow::{bail, ensure};
 use super::context::{Access, Context};
 use super::logging::Logging;
 use super::output::{counted, say};
-use super::service;
+use super::{connect, service};
 use crate::daemon::{self, Daemon, Stop};
 use crate::manifest::{self, Loaded, Problem};
 use crate::sys::{self, Layout, process};
@@ -49,6 +49,9 @@ impl Serve {
             bail!("the manifest cannot be used; correct it, and `enigmagent check` tests it again");
         };
         problems.iter().for_each(Problem::log);
+        for preset in connect::outdated(&context.layout) {
+            tracing::warn!("{}; {}", preset.message, preset.fix);
+        }
         ensure!(context.daemon()?.is_none(), ALREADY_RUNNING);
         check_user(&context.layout)?;
         let key = if self.locked {

@@ -187,6 +187,7 @@ pub fn status_of(code: Code) -> StatusCode {
         Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
         Code::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
+        Code::ObjectExists => StatusCode::PRECONDITION_FAILED,
         Code::RequestTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         // On this status, clients that tried a WebSocket first go on without one.
         Code::WebsocketNotAllowed => StatusCode::UPGRADE_REQUIRED,

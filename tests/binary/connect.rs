@@ -40,7 +40,7 @@ fn the_presets_are_listed_and_each_has_help_with_its_flags() {
         let help = home.run(&format!("connect {name} --help")).ok();
         assert_has(&help, "--no-probe");
         for ask in preset["asks"].as_array().unwrap() {
-            assert_has(&help, &format!("--{} <", ask["name"].as_str().unwrap()));
+            assert_has(&help, &format!("--{} ", ask["name"].as_str().unwrap()));
         }
     }
     assert_has(&home.run("connect githib").err, "github");

@@ -169,9 +169,11 @@ fn a_second_service_with_the_same_key_is_no_way_around_and_one_with_another_key_
 #[test]
 fn a_rule_on_a_presets_operation_holds_for_each_of_its_spellings() {
     let (api, home) = (Api::ok(), Home::new());
-    for preset in
-        ["github --repository acme/widgets", "slack --channel C0123456789", "gemini --model m"]
-    {
+    for preset in [
+        "github --repository acme/widgets",
+        "slack --channel C0123456789",
+        "gemini --model gemini-2.5-pro",
+    ] {
         home.preset(preset, &api.url());
     }
     let (token, daemon) = (home.token("agent add bot --allow *"), home.serve());
@@ -183,8 +185,8 @@ fn a_rule_on_a_presets_operation_holds_for_each_of_its_spellings() {
         ("POST /slack/chat.postMessage", FORM, "text=x"),
         ("GET /slack/conversations.history", "", ""),
         ("POST /slack/conversations.history", FORM, "limit=5"),
-        ("POST /gemini/v1/models/m:generateContent", JSON, contents),
-        ("POST /gemini/v1/models/m:streamGenerateContent?alt=sse", JSON, contents),
+        ("POST /gemini/v1/models/gemini-2.5-pro:generateContent", JSON, contents),
+        ("POST /gemini/v1/models/gemini-2.5-pro:streamGenerateContent?alt=sse", JSON, contents),
     ];
     let statuses = || {
         spellings

@@ -27,6 +27,9 @@ fn body(commands: &[&str], options: &[&str]) -> String {
 /// It accepts every ref but `refs/heads/taken`.
 fn server() -> Api {
     Api::new(|request, out| {
+        if !request.body.contains("report-status") {
+            return respond(out, 200, "", "");
+        }
         let names =
             request.body.split(" refs/").skip(1).filter_map(|it| it.split(['\0', '0']).next());
         let verdict = |name| {
@@ -72,7 +75,7 @@ fn is_free(setup: &Setup, token: &str, commands: &[&str], options: &[&str]) -> b
 fn an_agent_moves_and_deletes_only_the_branches_that_it_created_and_only_from_their_tips() {
     let mut setup = setup("", "1ms");
     let other = setup.home.token("agent add other --allow *");
-    let pushes: [(&[&str], bool); 11] = [
+    let pushes: [(&[&str], bool); 14] = [
         (&["01 heads/mine"], true),
         (&["12 heads/mine"], true),
         (&["13 heads/mine"], false),
@@ -85,6 +88,10 @@ fn an_agent_moves_and_deletes_only_the_branches_that_it_created_and_only_from_th
         // The server refuses this one, so the next is of a branch that is not the agent's.
         (&["01 heads/taken"], true),
         (&["12 heads/taken"], false),
+        // So it goes with a symbolic ref and its target.
+        (&["01 heads/alias", "01 heads/taken"], true),
+        (&["12 heads/alias"], false),
+        (&["01 heads/refs/tags/v"], false),
     ];
     for (commands, expected) in pushes {
         assert_eq!(is_free(&setup, &setup.token, commands, &[]), expected, "{commands:?}");
@@ -97,6 +104,15 @@ fn an_agent_moves_and_deletes_only_the_branches_that_it_created_and_only_from_th
     assert!(!is_free(&setup, &setup.token, &["23 heads/mine"], &[]));
     let logged = json!({ "name": "refs/heads/mine", "action": "delete", "old": "2".repeat(40), "new": "0".repeat(40), "owned": true });
     assert_eq!(setup.home.records("call").pop().unwrap()["git"]["refs"], json!([logged]));
+}
+
+#[test]
+fn a_branch_that_is_deleted_with_no_report_is_no_longer_owned() {
+    let setup = setup("", "1ms");
+    assert!(is_free(&setup, &setup.token, &["01 heads/a"], &[]));
+    let delete = packet(&format!("{} {} refs/heads/a", "1".repeat(40), "0".repeat(40)));
+    assert_eq!(send(&setup, &setup.token, LABEL, delete + "0000").header("enigmagent-error"), None);
+    assert!(!is_free(&setup, &setup.token, &["12 heads/a"], &[]));
 }
 
 #[test]
@@ -154,6 +170,7 @@ fn no_spelling_of_a_push_gets_past_its_reader() {
     let long = push.clone() + &"x ".repeat(1 << 20);
     for (headers, body, error) in [
         (encoded("gzip"), &zipped[..], "approval_denied"),
+        (encoded("x-gzip"), &zipped, "invalid_arguments"),
         (encoded("br"), push.as_bytes(), "invalid_arguments"),
         (encoded("gzip") + "Content-Encoding: gzip\r\n", &zipped, "invalid_arguments"),
         (String::new(), push.as_bytes(), "approval_denied"),

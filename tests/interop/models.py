@@ -76,12 +76,14 @@ def chat(request):
     body = json.loads(request.body)
     message = {"role": "assistant", "content": conclusion(request, "Authorization")}
     answer = {"id": "chat_1", "created": 1, "model": body["model"]}
+    usage = {"usage": {"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}}
     if not body.get("stream"):
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
-        return request.reply_json(answer | {"object": "chat.completion", "choices": [choice]})
+        return request.reply_json(answer | usage | {"choices": [choice]})
     choice = {"index": 0, "delta": message, "finish_reason": "stop"}
     chunk = answer | {"object": "chat.completion.chunk", "choices": [choice]}
-    send_events(request, [chunk], is_named=False)
+    last = [chunk | usage | {"choices": []}] if "stream_options" in body else []
+    send_events(request, [chunk, *last], is_named=False)
 
 
 def gemini(request):
@@ -96,7 +98,8 @@ def gemini(request):
     else:
         part = {"functionCall": {"name": "read_file", "args": {"file_path": NOTES}}}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    answer = {"candidates": [candidate], "usageMetadata": {"totalTokenCount": 18}}
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 9, "totalTokenCount": 18}
+    answer = {"candidates": [candidate], "usageMetadata": usage}
     if ":generateContent" in request.path:
         return request.reply_json(answer)
     send_events(request, [answer], is_named=False)

@@ -98,7 +98,7 @@ def models_used(api):
     ],
 )
 def test_an_agent_reads_a_file_for_the_model_at_each_launch(user, api, preset, command):
-    user.connect(preset)
+    user.connect(f"{preset} --daily-cap 5")
     user.grant(f"{preset}_*")
     for _ in range(2):
         api.received.clear()
@@ -107,6 +107,8 @@ def test_an_agent_reads_a_file_for_the_model_at_each_launch(user, api, preset, c
         assert models.TEXT.encode() not in api.received[0].body
         assert keys(api) == {mock.KEY}
         assert not any("eag_" in f"{it.line}{it.headers}{it.body}" for it in api.received)
+    rows = json.loads(user.installation.cli("usage --json"))
+    assert rows and all(row["output"] == 9 * row["calls"] for row in rows)
     assert mock.KEY not in user.run("env")
     assert user.files_with(mock.KEY) == [] != user.files_with(mock.STARS)
     # aider looks for a newer version of itself, and for a list of prices.
@@ -127,6 +129,20 @@ def test_an_agent_can_choose_another_model(user, api, preset, command, model):
     user.grant(f"{preset}_*")
     assert CONCLUSION in user.run(*command.split(), PROMPT)
     assert models_used(api) == {model}
+
+
+@pytest.mark.parametrize(
+    ("preset", "command"),
+    [("anthropic", "claude -p"), ("openai", "codex exec"), ("gemini", "gemini -p")],
+)
+def test_an_agent_works_with_a_fifth_of_five_dollars_and_stops_at_its_cap(user, preset, command):
+    user.connect(f"{preset} --daily-cap 1")
+    user.grant(f"{preset}_*")
+    assert CONCLUSION in user.run(*command.split(), PROMPT)
+    user.installation.cli(f"connect {preset} --update --daily-cap 0.001")
+    refused = user.run("timeout", "30", *command.split(), PROMPT, works=False)
+    assert ("Quota exceeded" if "codex" in command else "allows $0.001 in") in refused
+    assert 1 <= len(user.records("refused")) <= 3
 
 
 def test_a_pinned_model_is_the_only_one_and_the_agent_shows_why(user, api):

@@ -43,9 +43,9 @@ ANSWERS = {
     "page": HEX,
     "zone": HEX,
     "namespace": "shop",
+    "overwrite": "",
 }
 FILTERS = {
-    None: str,
     "path": quote,
     "segment": lambda text: quote(text, safe=""),
     "regex": lambda text: re.sub(r"[.+*?()|\[\]{}^$\\]", r"\\\g<0>", text),
@@ -59,23 +59,26 @@ def manifest(name, answer=None):
     def answered(key):
         example = ANSWERS.get(f"{name} {key}", ANSWERS.get(key, asks[key].get("default")))
         assert re.search(asks[key]["pattern"], example)
-        return answer or example
+        return example if key == "daily-cap" else answer or example
 
     def choose(match):
         return match[3] if bool(answered(match[2])) == (match[1] == "if") else ""
 
     def fill(match):
-        return json.dumps(FILTERS[match[2]](answered(match[1])))[1:-1]
+        text = answered(match[1])
+        for name in match[2].split("|")[1:]:
+            text = FILTERS[name](text)
+        return json.dumps(text)[1:-1]
 
     text = PRESETS[name]["manifest"].replace("<<network>>", 'allow_networks = ["127.0.0.1/32"]')
     text = re.sub(r"(?m)^<<(if|unless) ([a-z-]+)>>(.*\n)", choose, text)
-    return re.sub(r"<<([a-z-]+)(?:\|(\w+))?>>", fill, text)
+    return re.sub(r"<<([a-z-]+)((?:\|\w+)*)>>", fill, text)
 
 
 def operations(name, answer=None):
-    """All but git's, which no API's spec describes."""
-    every = tomllib.loads(manifest(name, answer))["operations"]
-    return {key: operation for key, operation in every.items() if "_git_" not in key}
+    """All but those for git and gh, which the real programs test."""
+    every = tomllib.loads(manifest(name, answer))["operations"].items()
+    return {key: it for key, it in every if "_git_" not in key and it["service"] != "github_cli"}
 
 
 def spellings(operation):
@@ -140,6 +143,7 @@ def test_a_preset_passes_check_and_its_names_tell_the_truth(name, installation):
     for key, operation in parsed.get("operations", {}).items():
         methods = {request(spelling)[0] for spelling in spellings(operation)}
         is_read = methods <= {"GET", "HEAD"} or operation.get("effect") == "read"
+        is_read |= operation.get("protocol") == "graphql" and "mutations" not in operation
         assert key.startswith(f"{name}_") and operation["description"]
         assert is_read != key.startswith((f"{name}_write_", f"{name}_delete_")), key
         if "_delete_" in key or "write_refund" in key:
@@ -318,6 +322,8 @@ def test_the_providers_sdk_has_each_route_and_field_name(name):
     """It finds what is misspelt or gone, but not a field that is in the wrong place."""
     pin, files, base = SDKS[name]
     text = sources(pin, files)
+    if name == "gemini":  # Only Google's earlier SDK counts the tokens of a whole request.
+        text += sources("@google/generative-ai@0.24.1", r"dist/index\.js$")
     words = set(re.findall(r"\w+", text))
     routes = re.sub(r"\$?\{[\w.]+\}", "ID", text)
     every = operations(name, "ID").items()

@@ -1,5 +1,6 @@
 """boto3 against a real MinIO, through the daemon and the S3 preset."""
 
+import gzip
 import io
 import json
 import os
@@ -112,16 +113,65 @@ def test_odd_keys_are_stored_listed_and_read_in_ranges(broker, minio):
 def test_a_large_put_streams_whole_or_in_parts(broker, minio):
     body = random.Random(7).randbytes(1 << 20) * 96
     before = resident_megabytes(broker.pid)
-    broker.s3.put_object(Bucket="files", Key="work/large", Body=io.BytesIO(body))
+    whole, in_parts = f"work/{broker.scheme} large", f"work/{broker.scheme} in parts"
+    broker.s3.put_object(Bucket="files", Key=whole, Body=io.BytesIO(body))
     assert broker.sent[-1]["Expect"] == b"100-continue"
     assert (broker.sent[-1].get("Content-Encoding") == b"aws-chunked") == (broker.scheme == "https")
     assert resident_megabytes(broker.pid) < before + 48
-    assert stored(minio, "work/large") == body
+    assert stored(minio, whole) == body
 
     parts, body = TransferConfig(5 << 20, multipart_chunksize=5 << 20), body[: 11 << 20]
-    broker.s3.upload_fileobj(io.BytesIO(body), "files", "work/in parts", Config=parts)
-    assert minio.direct.head_object(Bucket="files", Key="work/in parts")["ETag"].endswith('-3"')
-    assert stored(minio, "work/in parts") == body
+    broker.s3.upload_fileobj(io.BytesIO(body), "files", in_parts, Config=parts)
+    assert minio.direct.head_object(Bucket="files", Key=in_parts)["ETag"].endswith('-3"')
+    assert stored(minio, in_parts) == body
+
+
+def test_no_kind_of_write_replaces_an_object(broker, minio):
+    s3, key, other = broker.s3, f"work/{broker.scheme} ledger", f"work/{broker.scheme} é+copy"
+    s3.put_object(Bucket="files", Key=key, Body=b"years of work")
+    s3.copy_object(Bucket="files", Key=other, CopySource={"Bucket": "files", "Key": key})
+    assert stored(minio, other) == b"years of work"
+    minio.direct.put_object(Bucket="files", Key=other, Body=b"")
+
+    upload = {
+        "Key": key,
+        "UploadId": s3.create_multipart_upload(Bucket="files", Key=key)["UploadId"],
+    }
+    part = {"ETag": s3.upload_part(Bucket="files", **upload, PartNumber=1)["ETag"], "PartNumber": 1}
+    finish = s3.complete_multipart_upload
+    assert refusal(s3.put_object, Key=key, Body=b"") == "object_exists"
+    assert refusal(s3.put_object, Key=key, IfNoneMatch="*") == "PreconditionFailed"
+    assert refusal(s3.copy_object, Key=key, CopySource=f"files/{other}") == "object_exists"
+    assert refusal(finish, **upload, MultipartUpload={"Parts": [part]}) == "object_exists"
+    s3.abort_multipart_upload(Bucket="files", **upload)
+    for code in [
+        refusal(s3.put_object, Key=key, IfNoneMatch='"a"'),
+        refusal(s3.upload_part, Key=key, UploadId="", PartNumber=1),
+        refusal(s3.upload_part_copy, **upload, PartNumber=1, CopySource=f"files/{other}"),
+    ]:
+        assert code == "invalid_arguments"
+    assert stored(minio, key) == b"years of work"
+
+
+def test_with_overwrite_a_write_replaces(installation, minio, certificates):
+    installation.manifest("")
+    token = connected(installation, minio, certificates)
+    installation.cli("connect s3 --update --overwrite")
+    s3 = client(f"http://127.0.0.1:{installation.port}/proxy/s3", token, "unused", certificates.ca)
+    with installation.serve():
+        for body in (b"first", b"second"):
+            s3.put_object(Bucket="files", Key="work/draft", Body=body)
+            s3.copy_object(Bucket="files", Key="work/final", CopySource="files/work/draft")
+            assert stored(minio, "work/final") == body
+
+
+def test_a_compressed_object_keeps_its_bytes_and_its_label(broker, minio):
+    where = {"Bucket": "files", "Key": f"work/{broker.scheme}.gz"}
+    body = gzip.compress(random.Random(1).randbytes(1 << 20).hex().encode())
+    broker.s3.put_object(**where, Body=body, ContentEncoding="gzip")
+    got, head = broker.s3.get_object(**where), broker.s3.head_object(**where)
+    assert (got["ContentEncoding"], head["ContentLength"]) == ("gzip", len(body))
+    assert got["Body"].read() == body
 
 
 def test_an_upload_can_be_given_up_and_a_wrong_checksum_is_caught(broker, minio):
@@ -140,6 +190,7 @@ def test_nothing_outside_the_prefix_is_reached(broker, minio, certificates):
         refusal(s3.put_object, Key=outside, Body=bytes(3 << 20)),
         refusal(s3.list_objects_v2, Prefix="payroll/"),
         refusal(s3.copy_object, Key="work/copy", CopySource=f"files/{outside}"),
+        refusal(s3.copy_object, Key="work/copy", CopySource=f"files/work/../{outside}"),
         refusal(s3.put_object_acl, Key="work/a", ACL="public-read"),
     ]:
         assert code == "invalid_arguments"

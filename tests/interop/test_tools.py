@@ -1,6 +1,7 @@
 """Everyday tools, unchanged, in the sandbox and with the shipped presets."""
 
 import base64
+import gzip
 import hashlib
 import json
 import os
@@ -272,9 +273,40 @@ def test_npms_own_registry_gets_the_key_for_packages_and_not_for_the_account(use
 def test_aws_copies_within_its_prefix(user, minio):  # noqa: F811
     user.connect(f"s3 --url {minio.url} --bucket files --prefix work/", f"{KEY_ID}\n{SECRET}\n")
     user.grant("s3_*")
-    # From 8 MiB it uploads in parts, and downloads in ranges.
+    # By its own defaults, it would copy this much in ranges.
     (user.project / "large").write_bytes(LARGE * 3)
     user.sh("aws s3 cp large s3://files/work/large; aws s3 sync s3://files/work/ copies")
     assert stored(minio, "work/large") == (user.project / "copies/large").read_bytes() == LARGE * 3
     assert user.sh(f"aws --endpoint-url {minio.url} s3 ls s3://files/work/").endswith(" large")
     assert "must match the pattern" in user.sh("aws s3 ls s3://files/payroll/", works=False)
+
+    zipped = gzip.compress(LARGE * 3)
+    minio.direct.put_object(Bucket="files", Key="work/a.gz", Body=zipped, ContentEncoding="gzip")
+    user.sh("aws s3 cp s3://files/work/a.gz .")
+    assert (user.project / "a.gz").read_bytes() == zipped
+    assert "object_exists" in user.sh("aws s3 cp a.gz s3://files/work/large", works=False)
+    user.decide("aws s3 mv s3://files/work/large s3://files/work/moved")
+    assert stored(minio, "work/moved") == LARGE * 3
+    assert "Contents" not in minio.direct.list_objects_v2(Bucket="files", Prefix="work/large")
+
+
+S3_IN_JAVASCRIPT = """
+const sdk = require("@aws-sdk/client-s3"), s3 = new sdk.S3({ forcePathStyle: true });
+const Bucket = "files";
+(async () => {
+  await s3.putObject({ Bucket, Key: "js/a", Body: "text" });
+  await s3.copyObject({ Bucket, Key: "js/b", CopySource: "files/js/a" });
+  const { Contents } = await s3.listObjectsV2({ Bucket, Prefix: "js/" });
+  const { Body } = await s3.getObject({ Bucket, Key: "js/b" });
+  const again = await s3.putObject({ Bucket, Key: "js/a", Body: "-" }).catch((error) => error.name);
+  console.log(Contents.map((it) => it.Key).join(), await Body.transformToString(), again);
+})();
+"""
+
+
+def test_the_javascript_sdk_writes_copies_and_lists(user, minio):  # noqa: F811
+    user.connect(f"s3 --url {minio.url} --bucket files --prefix js/", f"{KEY_ID}\n{SECRET}\n")
+    user.grant("s3_*")
+    modules = f"NODE_PATH={TOOLS}/node/lib/node_modules"
+    output = user.run("env", modules, "node", "-e", S3_IN_JAVASCRIPT)
+    assert output == "js/a,js/b text object_exists"

@@ -14,6 +14,7 @@ use enigmagent_import::Credential;
 
 pub(super) use network::Network;
 pub(super) use openapi::service_name;
+pub(super) use preset::outdated;
 
 use super::context::Context;
 use super::output::{Format, Misuse};
@@ -87,6 +88,7 @@ impl Connect {
             (None, None) => return preset::list(format),
             (None, Some(file)) if import.picks_nothing() => return openapi::list(file, format),
             (None, Some(file)) => import.plan(file, &options.network, &context.layout)?,
+            (Some(preset), None) if preset.is_update => return preset.update(&options, context),
             (Some(preset), None) => preset.plan(&options.network)?,
             (Some(_), Some(_)) => bail!(Misuse("give a preset or --openapi, not both".into())),
         };

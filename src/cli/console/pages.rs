@@ -19,7 +19,7 @@ use super::guard::{self, Guard};
 use crate::broker::Decision;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::agent::rights;
-use crate::cli::approvals::{caveats, literal, push_lines};
+use crate::cli::approvals::{caveats, literal, protocol_lines};
 use crate::cli::output::{counted, joined};
 use crate::gate::{ApprovalRequest, Spending};
 use crate::operator::Overview;

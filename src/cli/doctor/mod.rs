@@ -7,9 +7,9 @@ mod integrity;
 use anyhow::bail;
 use serde::Serialize;
 
-use super::check;
 use super::context::Context;
 use super::output::{Format, Reported, counted, emit, emit_json};
+use super::{check, connect};
 use crate::manifest::Severity;
 use crate::model::printable;
 
@@ -42,6 +42,8 @@ pub fn run(context: &mut Context, format: Format) -> anyhow::Result<()> {
             if problem.severity == Severity::Warning { Level::Warning } else { Level::Error };
         level.finding(format!("{}: {}", problem.at, problem.message), &problem.hint)
     }));
+    let outdated = connect::outdated(&context.layout).into_iter();
+    findings.extend(outdated.map(|preset| Level::Warning.finding(preset.message, preset.fix)));
     match from_vault.and_then(|()| access::examine(context, loaded.manifest.as_ref())) {
         Ok(more) => findings.extend(more),
         Err(error) => findings.push(

@@ -10,12 +10,14 @@ use crate::listen::http::{self, Answer};
 use crate::model::Refusal;
 
 /// The SDKs that want `error` to be an object announce themselves by one of these.
-const NESTING: [&str; 3] = ["x-stainless-lang", "x-stripe-client-user-agent", "x-goog-api-client"];
+const NESTING: [&str; 4] =
+    ["anthropic-version", "originator", "x-stainless-lang", "x-stripe-client-user-agent"];
 
 #[derive(Clone, Copy)]
 pub enum Dialect {
     Ours,
     Nested,
+    Google,
     Git,
     Aws,
     Kubernetes,
@@ -28,6 +30,7 @@ impl Dialect {
         };
         match () {
             () if NESTING.iter().any(|name| headers.contains_key(*name)) => Self::Nested,
+            () if headers.contains_key("x-goog-api-client") => Self::Google,
             () if begins(USER_AGENT, "git/") => Self::Git,
             () if begins(AUTHORIZATION, "AWS4-") => Self::Aws,
             // Every program that is built on client-go says so.
@@ -48,7 +51,23 @@ impl Dialect {
             Self::Ours => http::json(refusal),
             Self::Nested => {
                 let mut body = json!(refusal);
-                body["error"] = json!({ "type": code, "code": code, "message": message });
+                // It is OpenAI's word for a budget, and keeps Codex from waiting for the next day.
+                let kind = if is_for_long(refusal) { "insufficient_quota" } else { &code };
+                body["type"] = json!("error");
+                body["error"] = json!({ "type": kind, "code": code, "message": message });
+                http::json(&body)
+            }
+            Self::Google => {
+                const RETRY: &str = "type.googleapis.com/google.rpc.RetryInfo";
+                let delay =
+                    |seconds| json!({ "@type": RETRY, "retryDelay": format!("{seconds}s") });
+                let mut body = json!(refusal);
+                body["error"] = json!({
+                    "code": http::status_of(refusal.code).as_u16(),
+                    "status": code,
+                    "message": message,
+                    "details": Vec::from_iter(refusal.retry_after.map(delay)),
+                });
                 http::json(&body)
             }
             Self::Kubernetes => http::json(&json!({
@@ -72,4 +91,9 @@ impl Dialect {
             }
         }
     }
+}
+
+/// The SDKs of OpenAI and Anthropic take a wait of over a minute for none, and try again at once.
+pub fn is_for_long(refusal: &Refusal) -> bool {
+    refusal.retry_after.is_some_and(|seconds| seconds > 60)
 }

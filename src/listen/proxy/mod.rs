@@ -253,6 +253,9 @@ fn refusal(refused: &Refused, dialect: Dialect) -> Answer {
     let mut answer = http::refusal_as(refused, dialect.tell(refused.refusal()));
     let headers = answer.headers_mut();
     headers.insert(ERROR, code.name().parse().expect("a code is ASCII"));
+    if dialect::is_for_long(refused.refusal()) {
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
     if code == Code::Unauthorized {
         // Git sends a password only once it has been asked for one.
         headers.insert(header::WWW_AUTHENTICATE, CHALLENGE);

@@ -40,6 +40,11 @@ impl Reply {
     }
 
     #[track_caller]
+    pub fn assert_status(&self, status: u16) {
+        assert_eq!(self.status, status, "{}", self.text);
+    }
+
+    #[track_caller]
     pub fn assert_ok(&self) {
         assert_eq!((self.status, &self.json["ok"]), (200, &true.into()), "{}", self.text);
     }

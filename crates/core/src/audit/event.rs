@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::{Action, Digest, Head, Shown};
 use crate::model::{
     AgentName, ApprovalId, Changes, ChildId, Code, Host, MessageId, OperationName, RequestContext,
-    RequestId, SecretName,
+    RequestId, SecretName, Usage,
 };
 use crate::store::Loss;
 
@@ -33,6 +33,8 @@ pub enum Event<'a> {
         sent: bool,
         #[serde(flatten)]
         changes: Changes,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        usage: Option<&'a Usage>,
     },
     /// A call that waits for a person.
     Held {
@@ -248,6 +250,8 @@ pub struct CallFacts<'a> {
     /// The refs and options of a push.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graphql: Option<serde_json::Value>,
     #[serde(serialize_with = "as_map")]
     pub secrets: &'a [(&'a SecretName, Digest)],
 }

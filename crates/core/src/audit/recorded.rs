@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::{AuditError, CallFacts, Digest, Digests, Event, Log};
-use crate::model::{Code, Refusal, Report, RequestId, SecretName};
+use crate::model::{Code, Refusal, Report, RequestId, SecretName, Usage};
 
 /// A call that can describe itself for the log.
 pub trait Auditable {
@@ -54,10 +54,15 @@ impl<'l> Receipt<'l> {
     ///
     /// The call has happened by now, so its result stands even if this cannot be written. Returns
     /// how long it took.
-    pub async fn conclude(mut self, report: &Report, failure: Option<&Refusal>) -> Duration {
+    pub async fn conclude(
+        mut self,
+        report: &Report,
+        usage: Option<&Usage>,
+        failure: Option<&Refusal>,
+    ) -> Duration {
         let elapsed = self.started.elapsed();
         if let Some(log) = self.close() {
-            let written = log.record(&self.outcome(elapsed, report, failure));
+            let written = log.record(&self.outcome(elapsed, report, usage, failure));
             let _ = written.await;
         }
         elapsed
@@ -72,6 +77,7 @@ impl<'l> Receipt<'l> {
         &self,
         elapsed: Duration,
         report: &'a Report,
+        usage: Option<&'a Usage>,
         failure: Option<&'a Refusal>,
     ) -> Event<'a> {
         Event::Outcome {
@@ -82,6 +88,7 @@ impl<'l> Receipt<'l> {
             message: failure.map(|refusal| &*refusal.message).or(report.failure.as_deref()),
             sent: failure.is_none_or(|refusal| refusal.sent),
             changes: report.changes,
+            usage,
         }
     }
 }
@@ -93,6 +100,7 @@ impl Drop for Receipt<'_> {
             let _ = log.write(&self.outcome(
                 self.started.elapsed(),
                 &Report::default(),
+                None,
                 Some(&Refusal { sent: true, ..abandoned }),
             ));
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Broker;
@@ -47,6 +48,8 @@ pub(super) struct StreamMonitor<'a> {
     is_untrusted: bool,
     /// With its repository.
     push: Option<(String, Push)>,
+    /// For a call to a model: cancelled once its client has left.
+    pub unheard: Option<CancellationToken>,
     /// What the rules were last asked with.
     checked: Mutex<(Weak<Manifest>, AgentState)>,
     answer: Mutex<Reviewed>,
@@ -81,6 +84,7 @@ impl<'a> StreamMonitor<'a> {
             refused_kinds: draft.refused_kinds(),
             is_untrusted: draft.is_untrusted(),
             push: draft.repository().zip(draft.push().cloned()),
+            unheard: None,
             checked: Mutex::new((Arc::downgrade(manifest), agent_state)),
             answer: Mutex::default(),
             _before_stop: broker.stopping_since.get().is_none().then(|| broker.streams.token()),
@@ -100,12 +104,8 @@ impl<'a> StreamMonitor<'a> {
         let (caller, report) =
             (self.caller.borrow(), std::mem::take(&mut self.answer.lock().report));
         offload(report.len()).await;
-        let _ = self
-            .runtime
-            .branches
-            .settle(caller.agent(), repository, &push.accepted(&report))
-            .wait()
-            .await;
+        let _ =
+            self.runtime.branches.settle(caller.agent(), repository, push, &report).wait().await;
     }
 
     fn tracker<'c>(&'c self, caller: &'c Caller) -> Tracker<'c> {
@@ -209,6 +209,8 @@ impl Monitor for StreamMonitor<'_> {
         let mut is_due = self.request.is_websocket;
         while !self.broker.stopping_since.get().is_some_and(is_over) {
             let news = self.request.is_websocket.then(|| self.runtime.agent_states.next_mark());
+            // Such a call is only read to its end, although its token may have ended with its `run`.
+            is_due &= !self.unheard.as_ref().is_some_and(CancellationToken::is_cancelled);
             if let Some(Err(refusal)) =
                 std::mem::replace(&mut is_due, true).then(|| self.may_go_on())
             {

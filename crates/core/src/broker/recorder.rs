@@ -189,7 +189,9 @@ impl OpenCall<'_> {
             Some(bytes) => drop(recorder.draw(&agent, Uncounted::UnsentCalls, bytes)),
             None => {}
         }
-        let elapsed = receipt.conclude(report, result.as_ref().err()).await;
+        let usage = guard.settle(report.usage.as_deref().filter(|_| !operation.hides_failures()));
+        usage.iter().for_each(|usage| recorder.metrics.count_usage(&operation.name, usage));
+        let elapsed = receipt.conclude(report, usage.as_ref(), result.as_ref().err()).await;
         recorder.metrics.count_call(&operation.name, report.status, elapsed);
         result.map_err(|failure| Failure::Recorded(recorder.counted(operation.told(failure))))
     }

@@ -10,7 +10,7 @@ use crate::custody::{RequestBody, ResponseSender};
 use crate::gate::{Approval, Ruling, Waiter};
 use crate::identity::Bearer;
 use crate::model::{ApprovalId, Code, OperationName, Report};
-use crate::request::PassthroughRequest;
+use crate::request::{Cost, PassthroughRequest};
 
 /// One request, on its first way through the pipeline or after its approval.
 struct PassthroughCall<'a> {
@@ -89,8 +89,10 @@ impl Broker {
             }
         };
         let started = (allowed.draft(), admitted.manifest());
-        let monitor =
+        let mut monitor =
             StreamMonitor::new(self, bearer, call.request, started, held, &session, &runtime);
+        monitor.unheard =
+            matches!(started.0.cost(), Cost::Model(_)).then(|| call.responder.unwanted());
         let (recorded, open) = self.clear(&admitted, allowed, &runtime).await?;
         let custody = &admitted.unlocked.custody;
         let relay = custody.relay(recorded, inspected, call.responder, &monitor).await;

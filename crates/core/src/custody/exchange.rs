@@ -62,6 +62,7 @@ pub async fn exchange(
     let failure = failure::in_headers(tests, &head.headers);
     let needs_body = operation.returns.has_data()
         || !operation.captures.is_empty()
+        || progress.usage.is_some()
         || tests.iter().any(FailureTest::reads_body);
     if !needs_body {
         discard(body, lease, &authenticated.upstream);
@@ -77,6 +78,11 @@ pub async fn exchange(
     let bytes = filter::read_body(&head.headers, body, limit, &mut progress.memory).await?;
     lease.release();
     shown.iter().try_for_each(|part| part.check_length(bytes.len() as u64))?;
+    if let Some(reader) = &mut progress.usage {
+        reader.begin(head.status, &head.headers);
+        reader.push(Bytes::copy_from_slice(&bytes));
+        reader.finish();
+    }
     let body = Body {
         bytes,
         is_success: head.status.is_success() && failure.is_none(),

@@ -205,7 +205,8 @@ impl Custody {
     pub async fn send(&self, call: Recorded<Marked<'_>>, _: Inspected) -> Outcome {
         let permit = call.into_inner();
         let (draft, operation) = (permit.draft(), permit.draft().operation());
-        let mut progress = Progress { memory: permit.memory_for_answer(), ..Progress::default() };
+        let (memory, usage) = (permit.memory_for_answer(), draft.usage_reader());
+        let mut progress = Progress { memory, usage, ..Progress::default() };
         let processed = {
             // Pinned here, since passing a future this large by value would copy it.
             let exchange = std::pin::pin!(async {
@@ -220,14 +221,15 @@ impl Custody {
             });
             self.bounded(operation, exchange).await
         };
-        let Progress { sent, status, has_failed, memory, .. } = progress;
+        let Progress { sent, status, has_failed, memory, usage, .. } = progress;
+        let usage = usage.and_then(|reader| reader.reported()).map(Box::new);
         let shows_status = !matches!(operation.returns, Returns::Ok);
         let Processed { data, deposits, failure } = processed.unwrap_or_else(|refusal| Processed {
             data: Err(refusal),
             deposits: Vec::new(),
             failure: None,
         });
-        let mut report = Report { status, failure, ..Report::default() };
+        let mut report = Report { status, failure, usage, ..Report::default() };
         let result = match data {
             Ok(Screened { data, signs, redacted, masked, removed }) => {
                 report.changes = Changes { masked, removed, redacted: redacted.values().sum() };

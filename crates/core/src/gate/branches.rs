@@ -11,7 +11,7 @@ use serde_json::json;
 use super::saved::Saved;
 use crate::identity::Agent;
 use crate::request::Draft;
-use crate::request::protocol::git::{Action, Ref};
+use crate::request::protocol::git::{Action, Push};
 use crate::store::{Durability, Kind, Store, StoreError};
 
 /// After its last push. A branch that is merged is mostly deleted on the server, unseen by us.
@@ -56,15 +56,21 @@ impl Branches {
             .mark_owned(|name, old| find(name).is_some_and(|it| it.tip == old && now < it.expires));
     }
 
-    /// For the refs that the server has `accepted`. An approval to move a branch does not give it away.
-    pub fn settle(&self, agent: &Agent, repository: &str, accepted: &[&Ref]) -> Saved {
+    /// `answer` is the server's. An approval to move a branch does not make it the agent's.
+    pub fn settle(&self, agent: &Agent, repository: &str, push: &Push, answer: &[u8]) -> Saved {
+        let accepted = push.accepted(answer);
+        // Git says `ok` to the creation of a symbolic ref if the same push names its target, and fails that.
+        let is_whole = accepted.len() == push.refs.len();
+        // A client can ask for no report, so a delete counts whatever the answer.
+        let deleted = push.refs.iter().filter(|it| it.action == Action::Delete);
+        let changed = accepted.into_iter().chain(deleted);
         let (mut all, owner, mut rows) = (self.all.lock(), self.owner(agent), Vec::new());
         let own = all.entry(owner).or_default();
-        for pushed in accepted.iter().filter(|it| it.name.starts_with("refs/heads/")) {
+        for pushed in changed.filter(|it| it.name.starts_with("refs/heads/")) {
             let id = self.id(repository, &pushed.name);
             let (row, was_known) = ([owner, id].concat(), own.remove(&id).is_some());
             let is_own = match pushed.action {
-                Action::Create => own.len() < MOST_BRANCHES,
+                Action::Create => is_whole && own.len() < MOST_BRANCHES,
                 Action::Update => pushed.owned,
                 Action::Delete => false,
             };

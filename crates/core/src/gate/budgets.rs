@@ -1,4 +1,5 @@
-//! Limits. An amount is reserved and stored before its request leaves.
+//! Limits. An amount is reserved and stored before its request leaves. For a model that is the most
+//! that the call can cost, and the rest is given back once its answer has said what it used.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,14 +7,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
+use super::bill::{self, Bill};
+use super::charges;
 use super::ledger::{Key, Ledger};
 use super::lineage::Account;
 use super::saved::Saved;
 use super::window::Window;
 use crate::clock::Certainty;
-use crate::manifest::{Amount, Limit, Manifest};
-use crate::model::{AgentName, Code, Refusal};
+use crate::manifest::{Amount, Limit, Manifest, Unit};
+use crate::model::{AgentName, Code, Refusal, Reported, Usage};
 use crate::request::Draft;
 use crate::store::{Durability, Recovery, Store, StoreError};
 
@@ -23,6 +28,7 @@ const SHORT: Duration = Duration::from_secs(3600);
 pub struct Budgets {
     store: Arc<Store>,
     inner: Mutex<Inner>,
+    settled: Notify,
 }
 
 #[derive(Default)]
@@ -34,6 +40,8 @@ struct Inner {
     windows: foldhash::HashMap<Key, Window>,
     clock_version: u64,
     latest: foldhash::HashMap<Key, Latest>,
+    /// What calls to models have reserved and not yet settled, by the same keys as `windows`.
+    unsettled: foldhash::HashMap<Key, u128>,
 }
 
 /// The latest slice of an account and agent, and what the store has for it. For a count of calls
@@ -48,8 +56,20 @@ struct Latest {
 /// It is given back on drop, unless it has been spent.
 pub struct Reservation<'b> {
     budgets: &'b Budgets,
-    parts: Vec<(Key, i64, u128)>,
+    parts: Vec<Part>,
+    bill: Option<Box<Bill>>,
     pub is_spent: bool,
+}
+
+/// What a call has reserved under one limit.
+struct Part {
+    key: Key,
+    lapses: i64,
+    reserved: u128,
+    /// What it keeps if it is spent.
+    cost: u128,
+    /// For a limit on usage, with its key in `unsettled`.
+    usage: Option<(Unit, Key)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +87,7 @@ pub struct Spending {
 impl Budgets {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
         let inner = Inner { ledger: Ledger::load(&store)?, ..Inner::default() };
-        Ok(Self { store, inner: inner.into() })
+        Ok(Self { store, inner: inner.into(), settled: Notify::new() })
     }
 
     /// Comes before any call is made under `manifest`.
@@ -88,36 +108,101 @@ impl Budgets {
         }
     }
 
-    /// Whether there is room for the call now. Nothing is reserved.
+    /// Whether there is room for the call, now or once other calls have settled. Nothing is reserved.
     pub fn check(&self, draft: &Draft) -> Result<(), Refusal> {
-        let (charges, agent) = (super::charges::of(draft)?, &draft.caller().agent().name);
-        self.check_room(&mut self.inner.lock(), &charges, agent).map(drop)
+        let (mut charges, on_usage) = (charges::of(draft)?, charges::on_usage(draft));
+        let (mut bill, agent) = (Bill::of(draft, &on_usage)?, &draft.caller().agent().name);
+        let metered = bill.as_deref_mut().map(|bill| (bill, &on_usage[..]));
+        self.find_room(&mut self.inner.lock(), &mut charges, metered, agent).map(drop)
     }
 
-    /// Reserves under all of the call's limits or under none, and returns once that is stored.
-    pub(super) async fn reserve(&self, draft: &Draft<'_>) -> Result<Reservation<'_>, Refusal> {
-        let mut reservation = Reservation { budgets: self, parts: Vec::new(), is_spent: false };
-        let (charges, agent) = (super::charges::of(draft)?, &draft.caller().agent().name);
-        let mut writes = Vec::new();
-        if !charges.is_empty() {
-            let inner = &mut *self.inner.lock();
-            let now = self.check_room(inner, &charges, agent)?;
-            for (limit, Amount(amount)) in charges {
-                let (account, window) = self.window(inner, limit, Some(agent))?;
-                let lapses = window.spend(amount, limit.terms.per, now);
-                let key = (account, Some(agent.clone()));
-                inner.ledger.add(&key, lapses, amount);
-                if !inner.ledger.lineage.get(&key.0).is_some_and(|entry| entry.is_in_force) {
-                    inner.windows.clear();
-                }
-                writes.push(self.save(inner, &key, lapses, limit));
-                reservation.parts.push((key, lapses, amount));
+    /// Reserves under all of the call's limits or under none, and returns once that is stored. A
+    /// call to a model may wait for others, and is held to the output that there is room for.
+    pub(super) async fn reserve(&self, draft: &mut Draft<'_>) -> Result<Reservation<'_>, Refusal> {
+        let (charges, on_usage) = (charges::of(draft)?, charges::on_usage(draft));
+        let (bill, agent) = (Bill::of(draft, &on_usage)?, &draft.caller().agent().name);
+        let mut reservation =
+            Reservation { budgets: self, parts: Vec::new(), bill, is_spent: false };
+        if charges.is_empty() && (on_usage.is_empty() || reservation.bill.is_none()) {
+            return Ok(reservation);
+        }
+        let due = Instant::now() + draft.operation().timeout;
+        let writes = loop {
+            let settled = self.settled.notified();
+            if let Some(writes) = self.take(charges.clone(), &on_usage, agent, &mut reservation)? {
+                break writes;
             }
+            let late = "other calls have reserved what is left of a limit; try again";
+            Box::pin(timeout_at(due, settled)).await.map_err(|_| Code::BrokerBusy.because(late))?;
+        };
+        if let Some(bill) = reservation.bill.as_ref().filter(|_| !on_usage.is_empty()) {
+            draft.bound_output(bill.max_output);
         }
         for write in writes {
             write.wait().await?;
         }
         Ok(reservation)
+    }
+
+    /// `None` if the call must wait for others to settle.
+    fn take<'l>(
+        &self,
+        mut charges: Vec<(&'l Limit, Amount)>,
+        on_usage: &[(&'l Limit, Unit)],
+        agent: &AgentName,
+        Reservation { parts, bill, .. }: &mut Reservation,
+    ) -> Result<Option<Vec<Saved>>, Refusal> {
+        let (inner, metered) =
+            (&mut *self.inner.lock(), bill.as_deref_mut().map(|it| (it, on_usage)));
+        let Some(now) = self.find_room(inner, &mut charges, metered, agent)? else {
+            return Ok(None);
+        };
+        let mut writes = Vec::new();
+        for (limit, Amount(reserved)) in charges {
+            let (account, window) = self.window(inner, limit, Some(agent))?;
+            let lapses = window.spend(reserved, limit.terms.per, now);
+            let usage = limit.usage.map(|unit| (unit, window_key(&account, limit, agent)));
+            let key = (account, Some(agent.clone()));
+            inner.ledger.add(&key, lapses, reserved);
+            if let Some((_, key)) = &usage {
+                *inner.unsettled.entry(key.clone()).or_default() += reserved;
+            }
+            if !inner.ledger.lineage.get(&key.0).is_some_and(|entry| entry.is_in_force) {
+                inner.windows.clear();
+            }
+            writes.push(self.save(inner, &key, lapses, limit));
+            parts.push(Part { key, lapses, reserved, cost: reserved, usage });
+        }
+        Ok(Some(writes))
+    }
+
+    /// Adds a model's charges to the others. Returns the time at which there was room for all, or
+    /// `None` if only what others have reserved is in the way. That never shortens an answer.
+    fn find_room<'l>(
+        &self,
+        inner: &mut Inner,
+        charges: &mut Vec<(&'l Limit, Amount)>,
+        metered: Option<(&mut Bill, &[(&'l Limit, Unit)])>,
+        agent: &AgentName,
+    ) -> Result<Option<i64>, Refusal> {
+        let now = self.check_room(inner, charges, agent)?;
+        let Some((bill, limits)) = metered else { return Ok(Some(now)) };
+        let mut rooms = Vec::new();
+        for (limit, unit) in limits {
+            let (account, window) = self.window(inner, limit, Some(agent))?;
+            let used = window.used(now);
+            let unsettled = inner.unsettled.get(&window_key(&account, limit, agent));
+            let spent = used.saturating_sub(unsettled.copied().unwrap_or(0));
+            rooms.push((*unit, Amount(limit.max.0.saturating_sub(spent))));
+        }
+        bill.fit(&rooms);
+        charges.extend(limits.iter().map(|(limit, unit)| (*limit, bill.reserve(*unit))));
+        let will_fit = rooms.iter().all(|(unit, room)| bill.reserve(*unit) <= *room)
+            && limits.iter().all(|(limit, _)| self.wait_after_recovery(limit, now).is_none());
+        match self.check_room(inner, charges, agent) {
+            Err(_) if will_fit => Ok(None),
+            found => found.map(Some),
+        }
     }
 
     /// Stores what is really spent in place of what was written ahead, and forgets what has lapsed.
@@ -252,15 +337,41 @@ impl Budgets {
     }
 }
 
+impl Reservation<'_> {
+    /// For a call to a model that may have been made: keeps only what it has used.
+    pub fn settle(&mut self, reported: Option<&Reported>) -> Option<Usage> {
+        let usage = self.bill.take().filter(|_| self.is_spent)?.settle(reported);
+        for Part { cost, usage: unit, .. } in &mut self.parts {
+            if let Some((unit, _)) = unit {
+                *cost = bill::amount(*unit, usage.tokens.total(), usage.dollars).0;
+            }
+        }
+        Some(usage)
+    }
+}
+
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        if self.is_spent || self.parts.is_empty() {
+        self.parts.retain(|part| !self.is_spent || part.usage.is_some());
+        if self.parts.is_empty() {
             return;
         }
         let store = &self.budgets.store;
-        let Inner { ledger, windows, latest, .. } = &mut *self.budgets.inner.lock();
-        for (key, lapses, amount) in &self.parts {
+        let Inner { ledger, windows, latest, unsettled, .. } = &mut *self.budgets.inner.lock();
+        for Part { key, lapses, reserved, cost, usage } in &self.parts {
+            if let Some((_, key)) = usage {
+                unsettled.entry(key.clone()).and_modify(|all| *all -= reserved);
+                unsettled.retain(|_, all| *all > 0);
+                self.budgets.settled.notify_waiters();
+            }
+            let cost = if self.is_spent { *cost } else { 0 };
+            let amount = &reserved.saturating_sub(cost);
             ledger.give_back(key, *lapses, *amount);
+            // The provider's own tools can use more than a request shows.
+            if cost > *reserved {
+                ledger.add(key, *lapses, cost - reserved);
+                windows.clear();
+            }
             if latest.get(key).is_some_and(|last| last.lapses == *lapses) {
                 latest.remove(key);
             }
@@ -275,6 +386,10 @@ impl Drop for Reservation<'_> {
     }
 }
 
+fn window_key(account: &Account, limit: &Limit, agent: &AgentName) -> Key {
+    (account.clone(), (!limit.is_shared).then(|| agent.clone()))
+}
+
 const AFTER_RECOVERY: &str = "counts as used up, because the record of its spending was lost; the \
     operator can end that with `enigmagent vault recover --refill-limits`";
 
@@ -284,6 +399,13 @@ fn why_full(limit: &Limit, amount: Amount, used: u128) -> String {
         None => {
             let calls = if max == Amount::ONE { "call" } else { "calls" };
             format!("allows {max} {calls} in {per}, and is used up")
+        }
+        Some(_) if limit.usage == Some(Unit::Dollars) => {
+            let [max, left, amount] = [max.0, max.0.saturating_sub(used), amount.0]
+                .map(|billionths| billionths as f64 / Amount::ONE.0 as f64);
+            format!(
+                "allows ${max} in {per}; ${left:.4} is left, and this call may cost ${amount:.4}"
+            )
         }
         Some(_) if amount > max => {
             format!("allows {max} in {per}, so waiting will not make room for this call's {amount}")

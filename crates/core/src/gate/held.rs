@@ -92,7 +92,15 @@ impl ApprovalRequest {
                 rule: self.rule.clone(),
                 rules: self.rules.clone(),
                 arguments,
-                request: Shown { method, url, headers, body, git: None, ..self.request },
+                request: Shown {
+                    method,
+                    url,
+                    headers,
+                    body,
+                    git: None,
+                    graphql: self.request.graphql.clone(),
+                    ..self.request
+                },
                 is_abridged: true,
                 ..*self
             }

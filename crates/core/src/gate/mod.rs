@@ -3,6 +3,7 @@
 mod agent_states;
 mod allowance;
 mod approvals;
+mod bill;
 mod branches;
 mod budgets;
 mod charges;
@@ -37,7 +38,7 @@ pub use snapshot::Snapshot;
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
 use crate::identity::Caller;
 use crate::manifest::Listen;
-use crate::model::{Refusal, SecretName};
+use crate::model::{Refusal, Reported, SecretName, Usage};
 use crate::request::Draft;
 use budgets::Reservation;
 use quota::{Caps, Quota};
@@ -83,7 +84,7 @@ impl Gate {
 
     pub async fn admit<'a, 'b>(
         &'a self,
-        allowed: Allowed<'a>,
+        mut allowed: Allowed<'a>,
         budgets: &'b Budgets,
         limits: &Listen,
     ) -> Result<(Permit<'a>, CallGuard<'b>), Refusal> {
@@ -93,7 +94,7 @@ impl Gate {
         // A classifier is asked within its agent's slot, so no agent can use up another's turn.
         let caller = allowed.draft.caller();
         let _slot = self.calls.take(&caller.agent().name, (!caller.is_daemon()).into(), caps)?;
-        let reservation = budgets.reserve(&allowed.draft).await?;
+        let reservation = budgets.reserve(&mut allowed.draft).await?;
         let permit = Permit { allowed, memory: &self.memory, max_buffered: limits.max_buffered };
         Ok((permit, CallGuard { _slot, reservation }))
     }
@@ -168,6 +169,11 @@ impl CallGuard<'_> {
     /// Unless the request may have acted, its amounts are given back when this is dropped.
     pub fn set_spent(&mut self, is_spent: bool) {
         self.reservation.is_spent = is_spent;
+    }
+
+    /// Comes after that, for a call to a model.
+    pub fn settle(&mut self, reported: Option<&Reported>) -> Option<Usage> {
+        self.reservation.settle(reported)
     }
 }
 

@@ -8,6 +8,7 @@ use super::{AgentState, AgentStates, Approval, Held};
 use crate::manifest::{Protocol, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::protocol::git::Push;
+use crate::request::protocol::graphql::Graphql;
 use crate::request::{Draft, Match};
 
 pub enum Ruling<'a> {
@@ -130,6 +131,10 @@ fn holds(rule: &Rule, draft: &Draft, found: Match, agent_state: AgentState) -> O
         "git" => match (draft.push(), found.operation.protocol()) {
             (None, Some(Protocol::GitPush)) => None,
             (push, _) => Some(json!(push.unwrap_or(&Push::default()))),
+        },
+        "graphql" => match (draft.graphql(), found.operation.protocol()) {
+            (None, Some(Protocol::Graphql)) => None,
+            (graphql, _) => Some(json!(graphql.unwrap_or(&Graphql::default()))),
         },
         _ => risk(draft, found)
             .map(|risk| if risk.fract() == 0.0 { (risk as i64).into() } else { risk.into() }),

@@ -10,7 +10,9 @@ mod endpoint;
 mod failure;
 mod field;
 mod headers;
+mod inline;
 mod load;
+mod meter;
 mod mirror;
 mod node;
 mod open;
@@ -50,18 +52,20 @@ pub use failure::{FailureTest, Symptom};
 pub use field::{Field, Home};
 pub use headers::Header;
 pub use load::{Loaded, load};
+pub use meter::{Meter, Price, Provider, USUAL_CONTEXT, USUAL_MAX_OUTPUT};
 pub use mirror::{Mirror, MirrorFormat};
 pub use operation::Operation;
 pub use outline::Outline;
 pub use params::{Audit, Param};
 pub use passthrough::{
-    KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, SHORTEST_KEY, Treatment,
-    is_routine,
+    GraphqlFields, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, SHORTEST_KEY,
+    Treatment, is_routine,
 };
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use policy::{
-    Amount, Burst, Classifier, Guard, InternalCall, Limit, LimitTerms, Policy, Risk, Rule, Verdict,
+    Amount, Burst, Classifier, Guard, InternalCall, Limit, LimitTerms, Policy, Risk, Rule, Unit,
+    Verdict,
 };
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};

@@ -16,8 +16,9 @@ use super::service::ServiceDraft;
 use super::shape::Shape;
 use super::template::Scope;
 use super::{
-    Capture, Effect, Encoding, FailureTest, Field, Guard, Header, Param, Passthrough, Paths,
-    Protocol, Returns, SecretUse, Segment, Service, Severity, Template, Tool, path, placement,
+    Capture, Effect, Encoding, FailureTest, Field, GraphqlFields, Guard, Header, Param,
+    Passthrough, Paths, Protocol, Returns, SecretUse, Segment, Service, Severity, Template, Tool,
+    path, placement,
 };
 use crate::model::{BuiltIn, Code, OperationName, Refusal, closest};
 
@@ -82,6 +83,8 @@ const KEYS: &[&str] = &[
     "forward_query",
     "websocket",
     "protocol",
+    "mutations",
+    "forbid_fields",
 ];
 
 const MOST_SPELLINGS: usize = 8;
@@ -96,6 +99,10 @@ impl Operation {
 
     pub fn protocol(&self) -> Option<Protocol> {
         self.passthrough.as_ref()?.protocol
+    }
+
+    pub fn graphql(&self) -> Option<&GraphqlFields> {
+        self.passthrough.as_ref()?.graphql.as_ref()
     }
 
     pub fn paths(&self) -> Paths {
@@ -283,10 +290,10 @@ pub fn compile(
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
-    let effect = effect.unwrap_or(if captures.is_empty() && tool.is_none() {
-        Effect::of(&method)
-    } else {
-        Effect::Destroy
+    let effect = effect.unwrap_or(match passthrough.as_ref().and_then(|it| it.graphql.as_ref()) {
+        Some(graphql) if graphql.mutations.is_empty() => Effect::Read,
+        _ if captures.is_empty() && tool.is_none() => Effect::of(&method),
+        _ => Effect::Destroy,
     });
     let guard = Guard::read(table, effect, &params);
     // A little less, so that a call that is cut off has been wound up when its answer is due.

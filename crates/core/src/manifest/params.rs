@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Schema;
 use super::node::Node;
 use super::place::Place;
 use super::schema::Schemas;
+use super::{Schema, inline};
 
 pub struct Param {
     pub name: String,
@@ -15,6 +15,8 @@ pub struct Param {
     pub optional: bool,
     pub default: Option<Value>,
     pub audit: Audit,
+    /// It may point to no URL and no stored file.
+    is_inline: bool,
     /// Where `in` sends the argument.
     pub(super) place: Option<Place>,
 }
@@ -29,7 +31,7 @@ pub enum Audit {
 }
 
 impl Param {
-    const OWN_KEYS: &[&str] = &["optional", "in", "audit"];
+    const OWN_KEYS: &[&str] = &["optional", "in", "audit", "inline"];
 
     /// Always yields a parameter, so that a mistake in one does not make its uses look wrong too.
     pub(super) fn read(node: &Node, schemas: &mut Schemas) -> Self {
@@ -62,11 +64,20 @@ impl Param {
         Self {
             name: node.key.to_owned(),
             optional: own("optional").and_then(|node| node.flag()).unwrap_or(false),
+            is_inline: own("inline").and_then(|node| node.flag()).unwrap_or(false),
             place: own("in").and_then(|node| node.choice(&places)),
             audit: own("audit").and_then(|node| node.choice(&audits)).unwrap_or(usual),
             default,
             schema,
         }
+    }
+
+    /// On failure, the rest of a sentence that begins with its name.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        self.schema.check(value)?;
+        self.is_inline.then(|| inline::reference(value)).flatten().map_or(Ok(()), |kind| {
+            Err(format!(" points to {kind}, which the API would fetch; send the data itself"))
+        })
     }
 
     pub(super) fn is_name(text: &str) -> bool {

@@ -15,7 +15,7 @@ use super::node::{Node, Table};
 use super::settings::{Egress, certificates};
 use super::shape::Shape;
 use super::template::Scope;
-use super::{Auth, Endpoint, Proxy, SecretUse, Severity, Text, path, program};
+use super::{Auth, Endpoint, Meter, Proxy, SecretUse, Severity, Text, path, program};
 use crate::model::{Blocked, Host, Reach};
 
 pub struct Service {
@@ -42,6 +42,7 @@ pub struct Service {
     pub files: BTreeMap<String, String>,
     /// The origins on which its answers may hand out URLs.
     pub storage: Vec<String>,
+    pub meter: Option<Meter>,
 }
 
 /// Where a service's short-lived credentials come from.
@@ -97,6 +98,8 @@ impl ServiceDraft {
         "files",
         "open",
         "storage",
+        "meter",
+        "prices",
     ];
 
     pub fn read(node: &Node, index: usize, egress: &Egress, folder: &Path) -> Self {
@@ -124,7 +127,8 @@ impl ServiceDraft {
         secrets.extend(service.secrets.iter().cloned());
         let (files, origins) = (files.unwrap_or_default(), storage.iter());
         let origins = origins.map(|host| host.endpoint.origin()).collect();
-        let service = Some(Arc::new(Service { env, files, storage: origins, ..service }));
+        let meter = Meter::read(&table);
+        let service = Some(Arc::new(Service { env, files, storage: origins, meter, ..service }));
         Self { service, shape, has_final_slash, secrets, storage }
     }
 
@@ -221,6 +225,7 @@ impl<'a> ConnectSettings<'a> {
             env: None,
             files: BTreeMap::new(),
             storage: Vec::new(),
+            meter: None,
         }
     }
 }

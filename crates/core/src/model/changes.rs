@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Reported;
+
 /// What the log is told of an API's answer, even where the agent may not see that.
 #[derive(Default)]
 pub struct Report {
@@ -11,6 +13,8 @@ pub struct Report {
     pub changes: Changes,
     /// The manifest's words for a failure that came with a status of success.
     pub failure: Option<Arc<str>>,
+    /// Of a model's answer, if that has said what it used.
+    pub usage: Option<Box<Reported>>,
 }
 
 /// The log has these counts for every answer, and a reply has them unless it is a stream.

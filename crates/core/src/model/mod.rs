@@ -11,6 +11,7 @@ mod names;
 mod reference;
 mod refusal;
 mod text;
+mod usage;
 
 pub use address::{Blocked, Reach};
 pub use body::json_object;
@@ -23,3 +24,4 @@ pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use reference::Reference;
 pub use refusal::{Code, Refusal};
 pub use text::{closest, duration, is_deceptive, printable, quotable, visible, without_bom};
+pub use usage::{Reported, Tokens, Usage};

@@ -54,6 +54,7 @@ pub enum Code {
     MethodNotAllowed,
     RequestTimeout,
     IdempotencyConflict,
+    ObjectExists,
     RequestTooLarge,
     VaultLocked,
     LimitExceeded,

@@ -20,7 +20,7 @@ impl<'a> Arguments<'a> {
         let mut faults = Vec::new();
         let mut take = |param: &'a Param| match given.swap_remove(&param.name) {
             Some(value) => {
-                if let Err(fault) = param.schema.check(&value) {
+                if let Err(fault) = param.check(&value) {
                     faults.push((&*param.name, format!("`{}`{fault}", param.name)));
                 }
                 Some(Cow::Owned(if param.schema.wants_integers() { whole(value) } else { value }))

@@ -4,6 +4,7 @@ mod arguments;
 mod body;
 mod form;
 mod json;
+mod metered;
 mod passthrough;
 mod path;
 pub mod protocol;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+pub use metered::Cost;
 pub use passthrough::{Content, Destination, PassthroughRequest, Routes, operations_for};
 pub use shown::Shown;
 pub use traversal::is_plain_path;
@@ -34,9 +36,11 @@ use crate::scan::Kinds;
 use arguments::Arguments;
 use form::Lists;
 use protocol::git::Push;
+use protocol::graphql::Graphql;
 
 /// Servers refuse far shorter ones.
 const LONGEST_URL_OR_HEADER: usize = 32 << 10;
+const LOGGED_REFS: usize = 50;
 
 /// A granted operation, with arguments that its schema accepts, each in its place. It comes boxed,
 /// since every step of the pipeline hands it on.
@@ -52,6 +56,10 @@ pub struct Draft<'a> {
     is_for_real_url: bool,
     /// If its operation speaks that protocol.
     push: Option<Push>,
+    graphql: Option<Box<Graphql>>,
+    cost: Cost,
+    /// The daemon has asked for the usage, and the client has not.
+    hides_usage: bool,
     overlaps: Vec<Overlap<'a>>,
 }
 
@@ -132,9 +140,18 @@ impl<'a> Draft<'a> {
             is_websocket: false,
             is_for_real_url: false,
             push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
+            graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
+            cost: Cost::None,
+            hides_usage: false,
             overlaps,
         };
-        Box::new(draft).with_overlaps(manifest)
+        Box::new(draft).finish(manifest)
+    }
+
+    /// The last step of every draft.
+    fn finish(self: Box<Self>, manifest: &'a Manifest) -> Result<Box<Self>, Refusal> {
+        let mut draft = self.with_overlaps(manifest)?;
+        draft.read_cost(&manifest.listen).map(|()| draft)
     }
 
     pub fn caller(&self) -> &'a Caller<'a> {
@@ -243,6 +260,7 @@ impl<'a> Draft<'a> {
     /// About how many bytes it takes in memory, besides the body that it was made from.
     pub fn weight(&self) -> usize {
         self.matches().map(|found| found.arguments.weight()).sum::<usize>()
+            + self.push.as_ref().map_or(0, Push::weight)
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 
@@ -267,6 +285,10 @@ impl<'a> Draft<'a> {
 
     pub fn push(&self) -> Option<&Push> {
         self.push.as_ref()
+    }
+
+    pub fn graphql(&self) -> Option<&Graphql> {
+        self.graphql.as_deref()
     }
 
     /// `owns` is asked about each ref of a push, by its name and its old id.
@@ -319,6 +341,13 @@ impl<'d, 'a> Match<'d, 'a> {
     }
 }
 
+/// An option can hold a CI variable's value.
+fn for_log(Push { refs, options, .. }: &Push, digests: &Digests) -> Value {
+    let options = options.iter().map(|option| json!(digests.conceal(&json!(option))));
+    let first = &refs[..refs.len().min(LOGGED_REFS)];
+    json!({ "refs": first, "count": refs.len(), "options": Vec::from_iter(options) })
+}
+
 impl Auditable for Draft<'_> {
     fn facts<'a>(
         &'a self,
@@ -341,7 +370,8 @@ impl Auditable for Draft<'_> {
             operation: &self.operation().name,
             approval: None,
             arguments: self.arguments.iter().map(show).collect(),
-            git: self.push.as_ref().map(|push| serde_json::json!(push)),
+            git: self.push.as_ref().map(|push| for_log(push, digests)),
+            graphql: self.graphql.as_ref().map(|graphql| json!(graphql)),
             secrets,
         }
     }

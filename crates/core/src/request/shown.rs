@@ -4,6 +4,7 @@ use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::git::Push;
+use super::protocol::graphql::Graphql;
 use super::{Draft, invalid, passthrough, unread_body};
 use crate::manifest::{Encoding, Listen};
 use crate::model::{Code, Refusal};
@@ -27,6 +28,8 @@ pub struct Shown {
     /// The commands of a git push. They stand in place of its body.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub git: Option<Push>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graphql: Option<Graphql>,
 }
 
 impl Draft<'_> {
@@ -46,6 +49,7 @@ impl Draft<'_> {
             bytes_not_shown,
             websocket: self.is_websocket,
             git: self.push.clone(),
+            graphql: self.graphql().map(Graphql::facts),
         })
     }
 

@@ -1,6 +1,7 @@
 //! Bytes ready to be sent, with gaps where secrets go.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -73,6 +74,18 @@ impl<'a> Wire<'a> {
                 Piece::Secret(name) => self.secret(name, escape),
             }
         }
+    }
+
+    /// A secret within the range goes too.
+    pub(super) fn splice(&mut self, range: Range<usize>, text: &str) {
+        self.gaps.retain(|(at, ..)| *at <= range.start || *at >= range.end);
+        let later = self.gaps.iter_mut().filter(|(at, ..)| *at > range.start);
+        later.for_each(|(at, ..)| *at = *at - range.len() + text.len());
+        self.bytes.splice(range, text.bytes());
+    }
+
+    pub(super) fn without_secrets(&self) -> &[u8] {
+        &self.bytes
     }
 
     pub(super) fn len(&self) -> usize {

@@ -107,7 +107,7 @@ impl Files {
         for file in unreplaced.into_iter().chain(copy.as_ref().filter(|_| !is_abandoned)) {
             ensure!(
                 file.path.symlink_metadata().is_err() || file.is_at(&file.path),
-                "{} exists already; edit it, or remove it and run this again",
+                "{} exists already; edit it, or remove it and run this again; a preset's file also takes --update",
                 file.path.display()
             );
         }
@@ -167,6 +167,11 @@ impl Planned {
 }
 
 impl NewFiles {
+    pub fn replacing(path: &Path, content: &str) -> anyhow::Result<Self> {
+        let old = text_at(path).with_context(|| format!("cannot read {}", path.display()))?;
+        replace_file(path, content).map(|()| Self(vec![(path.into(), Some(old))]))
+    }
+
     pub fn keep(mut self) {
         self.0.clear();
     }
@@ -176,9 +181,8 @@ impl Drop for NewFiles {
     fn drop(&mut self) {
         for (path, old) in self.0.iter().rev() {
             let _ = match old {
-                Some(old) => {
-                    staged(path, old, None).and_then(|file| Ok(file.persist(path).map(drop)?))
-                }
+                Some(old) => staged(path, old, path.symlink_metadata().ok())
+                    .and_then(|file| Ok(file.persist(path).map(drop)?)),
                 None => fs::remove_file(path),
             };
         }

@@ -8,17 +8,19 @@ mod probe;
 mod secrets;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Context as _, bail, ensure};
 
 use super::{Options, Plan};
 use crate::cli::context::{Context, unexpected};
 use crate::cli::output::{counted, emit, joined, say};
-use crate::cli::service;
+use crate::cli::reload::Reload;
+use crate::cli::{check, service};
 use crate::manifest::{self, Loaded, Manifest, Outline, Problems, SecretUse, Severity};
 use crate::operator::{AgentInfo, Command, Reply};
 use crate::sys::Layout;
-use file::{Files, Progress};
+use file::{Files, NewFiles, Progress};
 pub use file::{parts_folder, replace_file};
 pub use secrets::Secrets;
 
@@ -44,7 +46,7 @@ pub(super) fn run(
     let old = old.context("correct the manifest first")?;
     if files.progress != Progress::Written {
         check_names(&new, &old)?;
-        check_grants(&new, options, context)?;
+        check_grants(&new, &old, options, context)?;
     }
     let with_plan = Loaded::with_file(path, &plan.manifest, &context.layout);
     let whole = usable(with_plan).context("nothing was changed")?;
@@ -82,6 +84,30 @@ pub(super) fn run(
         None => {}
     }
     show_next_steps(plan, &new, context)
+}
+
+/// Puts a new text of an installed file in force, or else leaves the old one.
+pub(super) fn replace(
+    path: &Path,
+    text: &str,
+    options: &Options,
+    context: &mut Context,
+) -> anyhow::Result<()> {
+    context.key()?;
+    let new = usable(Loaded::with_file(path, text, &context.layout))?;
+    // If the old text no longer loads, nothing shows which operations are new.
+    if let Ok(old) = load(&context.layout) {
+        check_grants(&new, &old, options, context)?;
+    }
+    let replaced = NewFiles::replacing(path, text)?;
+    let (Loaded { problems, .. }, from_vault) = check::examine(context, true);
+    from_vault?;
+    ensure!(problems.count(Severity::Unusable) == 0, "`check` would fail:\n{problems}");
+    if context.daemon()?.is_some() {
+        Reload::default().run(context)?;
+    }
+    replaced.keep();
+    Ok(())
 }
 
 /// The plan by itself, and each place where it sends a secret.
@@ -140,11 +166,17 @@ fn tables(manifest: &Manifest) -> BTreeSet<String> {
 }
 
 /// A glob covers operations that did not exist when it was granted.
-fn check_grants(new: &Manifest, options: &Options, context: &mut Context) -> anyhow::Result<()> {
+fn check_grants(
+    new: &Manifest,
+    old: &Manifest,
+    options: &Options,
+    context: &mut Context,
+) -> anyhow::Result<()> {
     let Reply::Agents(agents) = context.order(Command::ListAgents)? else {
         return Err(unexpected());
     };
-    let names = new.operation_names();
+    let mut names = new.operation_names();
+    names.retain(|name| old.operation(name).is_none());
     let gains = |agent: &AgentInfo| {
         let count = names.iter().filter(|name| agent.allow.allows(name)).count();
         (count > 0).then(|| format!("{} ({})", agent.name, counted(count, "operation")))

@@ -1,7 +1,7 @@
 //! Each preset as a subcommand, so that help, completions and manual pages know its flags.
 
 use clap::error::ErrorKind;
-use clap::{Arg, ArgMatches, Command, Error, FromArgMatches, Subcommand};
+use clap::{Arg, ArgAction, ArgMatches, Command, Error, FromArgMatches, Subcommand};
 
 use super::{Ask, Chosen, PRESETS, Preset};
 
@@ -25,7 +25,7 @@ impl FromArgMatches for Chosen {
         let (name, flags) = connect.subcommand().ok_or(Error::new(ErrorKind::MissingSubcommand))?;
         let given = |ask: &Ask| Some((ask.name.clone(), flags.get_one(&ask.name).cloned()?));
         let given = PRESETS[name].asks.iter().filter_map(given).collect();
-        Ok(Self { name: name.to_owned(), given })
+        Ok(Self { name: name.to_owned(), given, is_update: flags.get_flag("update") })
     }
 
     fn update_from_arg_matches(&mut self, connect: &ArgMatches) -> Result<(), Error> {
@@ -37,7 +37,8 @@ fn command((name, preset): (&String, &Preset)) -> Command {
     let flag = |ask @ Ask { name, prompt, .. }: &Ask| {
         let default = ask.shown_default().map(|text| format!(" [default: {text}]"));
         let help = format!("{prompt}{}", default.unwrap_or_default());
-        Arg::new(name).long(name).value_name(name.to_uppercase()).help(help)
+        let flag = Arg::new(name).long(name).value_name(name.to_uppercase()).help(help);
+        if ask.switch { flag.num_args(0..=1).default_missing_value("yes") } else { flag }
     };
     let secrets: String = (preset.secrets.iter())
         .map(|secret| format!("  {}: {}. {}\n", secret.name, secret.prompt, secret.help))
@@ -49,5 +50,10 @@ fn command((name, preset): (&String, &Preset)) -> Command {
         }
     };
     let help = format!("{secrets}\nThe API: {}", preset.docs);
-    Command::new(name).about(&preset.title).args(preset.asks.iter().map(flag)).after_help(help)
+    let update = Arg::new("update")
+        .long("update")
+        .action(ArgAction::SetTrue)
+        .help("Bring the installed file up to date, with your answers and edits");
+    let flags = preset.asks.iter().map(flag).chain([update]);
+    Command::new(name).about(&preset.title).args(flags).after_help(help)
 }

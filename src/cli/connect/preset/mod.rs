@@ -1,7 +1,10 @@
 //! The presets: the files of `config/presets`, built into the binary.
 
 mod flags;
+mod recover;
+mod revisions;
 mod template;
+mod update;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
@@ -16,12 +19,14 @@ use serde_json::json;
 use super::{Credential, Network, Plan};
 use crate::cli::output::{Format, Misuse, emit_json, emit_table, joined, say};
 use crate::model::OperationName;
+pub use revisions::outdated;
 use template::Answer;
 
 /// A preset, and the answers that were given as flags.
 pub struct Chosen {
     name: String,
     given: BTreeMap<String, String>,
+    pub is_update: bool,
 }
 
 #[derive(Deserialize)]
@@ -45,7 +50,12 @@ struct Ask {
     prompt: String,
     pattern: String,
     default: Option<String>,
+    /// Its flag needs no value. A no is the empty answer.
+    #[serde(default)]
+    switch: bool,
 }
+
+type Answers<'a> = BTreeMap<&'a str, Answer>;
 
 static PRESETS: LazyLock<BTreeMap<String, Preset>> = LazyLock::new(|| {
     static FOLDER: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/presets");
@@ -85,25 +95,33 @@ pub fn list(format: Format) -> anyhow::Result<()> {
 
 impl Chosen {
     pub(super) fn plan(self, network: &Network) -> anyhow::Result<Plan> {
-        let Self { name, given } = self;
+        let Self { name, given, .. } = self;
         let preset = &PRESETS[&name];
         let mut answers = BTreeMap::new();
         for ask in &preset.asks {
             answers.insert(ask.name.as_str(), ask.answer(given.get(&ask.name))?);
         }
-        let filled = template::fill(&preset.manifest, &answers, &network.lines())?;
         Ok(Plan {
-            manifest: format!(
-                "# Written by `enigmagent connect {name}`. After an edit, run `enigmagent reload`.\n\
-                 # The API: {}\n{filled}",
-                preset.docs
-            ),
+            manifest: preset.text(&name, revisions::current(&name), &answers, &network.lines())?,
             name,
             secrets: preset.secrets.clone(),
             secrets_can_wait: false,
             has_foreign_url: false,
             probe: preset.probe.clone(),
         })
+    }
+}
+
+impl Preset {
+    fn text(
+        &self,
+        name: &str,
+        revision: usize,
+        answers: &Answers,
+        network: &str,
+    ) -> anyhow::Result<String> {
+        let filled = template::fill(&self.manifest, answers, network)?;
+        Ok(revisions::header(name, &self.docs, revision) + &filled)
     }
 }
 
@@ -141,6 +159,7 @@ impl Ask {
     fn accept(&self, text: &str) -> anyhow::Result<Answer> {
         let (text, whole) = (text.trim(), Regex::new(&format!("^(?:{})$", self.pattern))?);
         ensure!(whole.is_match(text), "it must match {}", self.pattern);
-        Ok(text.parse()?)
+        let is_no = self.switch && text.starts_with(['n', 'N']);
+        Ok(if is_no { "" } else { text }.parse()?)
     }
 }

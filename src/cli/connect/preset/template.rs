@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::model::{Invalid, is_deceptive};
 
 /// Text that cannot become a `{{SECRET}}` or an `{argument}`, whatever a preset's pattern admits.
+#[derive(Clone)]
 pub struct Answer(String);
 
 /// Replaces each `<<name>>`, `<<name|filter>>` and `<<network>>`. What it puts in is not read again.
@@ -36,8 +37,9 @@ pub fn fill(
         }
         while let Some((before, rest)) = line.split_once("<<") {
             let (hole, after) = rest.split_once(">>").context("the preset has an open <<")?;
-            let (name, filter) = hole.split_once('|').unwrap_or((hole, ""));
-            filled.extend([before, &writer::escaped(&answer(name)?.through(filter)?)]);
+            let (name, filters) = hole.split_once('|').unwrap_or((hole, ""));
+            let text = filters.split('|').try_fold(answer(name)?.0.clone(), through)?;
+            filled.extend([before, &writer::escaped(&text)]);
             line = after;
         }
         filled.extend([line, "\n"]);
@@ -46,7 +48,7 @@ pub fn fill(
 }
 
 /// The answer that a line depends on, whether that must be empty, and the rest of the line.
-fn condition(line: &str) -> Option<(&str, bool, &str)> {
+pub fn condition(line: &str) -> Option<(&str, bool, &str)> {
     let (test, rest) = line.strip_prefix("<<")?.split_once(">>")?;
     match test.split_once(' ')? {
         ("if", name) => Some((name, false, rest)),
@@ -72,19 +74,23 @@ impl FromStr for Answer {
 }
 
 impl Answer {
-    fn through(&self, filter: &str) -> anyhow::Result<String> {
-        const SEGMENT: &AsciiSet =
-            &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-        const PATH: &AsciiSet = &SEGMENT.remove(b'/');
-        Ok(match filter {
-            "" => self.0.clone(),
-            "path" => utf8_percent_encode(&self.0, PATH).to_string(),
-            "segment" => utf8_percent_encode(&self.0, SEGMENT).to_string(),
-            "regex" => self.0.chars().map(literal_in_pattern).collect(),
-            "globs" => self.0.split(',').map(glob_as_pattern).collect::<Vec<_>>().join("|"),
-            _ => bail!("the preset has an unknown filter, {filter}"),
-        })
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
+}
+
+fn through(text: String, filter: &str) -> anyhow::Result<String> {
+    const SEGMENT: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const PATH: &AsciiSet = &SEGMENT.remove(b'/');
+    Ok(match filter {
+        "" => text,
+        "path" => utf8_percent_encode(&text, PATH).to_string(),
+        "segment" => utf8_percent_encode(&text, SEGMENT).to_string(),
+        "regex" => text.chars().map(literal_in_pattern).collect(),
+        "globs" => text.split(',').map(glob_as_pattern).collect::<Vec<_>>().join("|"),
+        _ => bail!("the preset has an unknown filter, {filter}"),
+    })
 }
 
 /// It has no backslash and no quote, so it can stand in a CEL string.

@@ -24,6 +24,7 @@ pub use tls::{Identity, load_roots};
 pub use upload::{Activity, Upload, UploadSender};
 
 use crate::model::{Code, Refusal};
+use crate::request::protocol::usage::UsageReader;
 
 type Body = Either<Full<Bytes>, Upload>;
 
@@ -73,6 +74,8 @@ pub struct Progress {
     pub has_failed: bool,
     /// How many secrets have been masked in an answer that streams.
     pub masked: usize,
+    /// For a call to a model.
+    pub usage: Option<Box<UsageReader>>,
     /// What its answer has taken of the agent's memory.
     pub memory: crate::gate::MemoryPermit,
 }

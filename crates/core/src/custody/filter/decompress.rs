@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 
 use async_compression::tokio::bufread::{DeflateDecoder, GzipDecoder, ZlibDecoder};
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
@@ -29,7 +30,7 @@ pub enum BodyError {
     TooLarge(usize),
     /// It ended early, or its compression is damaged.
     Cut,
-    NoRoom(Refusal),
+    Refused(Refusal),
 }
 
 /// Returns the whole body or an error, and never a part that could pass for the whole.
@@ -55,7 +56,7 @@ pub async fn read_body(
         if length > limit {
             return Err(BodyError::TooLarge(limit));
         }
-        memory.receive(length).map_err(BodyError::NoRoom)?;
+        memory.receive(length).map_err(BodyError::Refused)?;
         // Little on the wire can inflate to much, with no wait in between.
         offload(if is_compressed { length } else { chunk.len() / COPYING_SPEED }).await;
         plain.extend_from_slice(&chunk);
@@ -71,8 +72,15 @@ pub fn plain_chunks(
     let Some(encoding) = encoding else {
         return body.into_data_stream().map_err(|_| BodyError::Cut).left_stream();
     };
+    inflated(encoding, body.into_data_stream().map_err(io::Error::other)).right_stream()
+}
+
+pub fn inflated(
+    encoding: Encoding,
+    raw: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
+) -> BoxStream<'static, Result<Bytes, BodyError>> {
     let chunks = |plain| ReaderStream::with_capacity(plain, 32 << 10).map_err(|_| BodyError::Cut);
-    decoded(encoding, reader(body)).map_ok(chunks).try_flatten_stream().boxed().right_stream()
+    decoded(encoding, StreamReader::new(raw)).map_ok(chunks).try_flatten_stream().boxed()
 }
 
 impl Encoding {
@@ -130,7 +138,7 @@ impl From<BodyError> for Refusal {
             BodyError::TooLarge(limit) => Code::OperationResponseTooLarge.because(format!(
                 "the API's answer is over the limit of {limit} bytes; ask for less, such as a smaller page"
             )),
-            BodyError::NoRoom(refusal) => refusal,
+            BodyError::Refused(refusal) => refusal,
             BodyError::Cut => Code::OperationFailed.because("the API's answer was cut short or damaged"),
         }
     }

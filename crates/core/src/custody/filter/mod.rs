@@ -11,7 +11,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde::de::IgnoredAny;
 
-pub use decompress::{BodyError, Encoding, plain_chunks, read_body};
+pub use decompress::{BodyError, Encoding, inflated, plain_chunks, read_body};
 pub use filtered::Filtered;
 pub(super) use filtered::Summary;
 pub(super) use screen::{Screened, screen};

@@ -3,6 +3,7 @@
 mod head;
 mod lfs;
 mod responder;
+mod s3;
 mod socket;
 mod tickets;
 mod upload;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{OptionFuture, poll_immediate};
 use futures_util::{FutureExt, Stream, StreamExt};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::{HeaderMap, Method, StatusCode};
 use hyper::body::Body;
 use hyper_util::rt::TokioIo;
@@ -31,8 +32,9 @@ use super::response::check_redirect;
 use super::{Custody, Inspected, Session};
 use crate::audit::Recorded;
 use crate::gate::{AgentState, Marked, MemoryPermit};
-use crate::manifest::{Effect, Paths, Protocol};
+use crate::manifest::{Auth, Effect, Paths, Protocol};
 use crate::model::{Changes, Code, Refusal, Report};
+use crate::request::protocol::usage::UsageReader;
 use crate::schedule::offload;
 use socket::Handshake;
 use tickets::Issuer;
@@ -77,10 +79,12 @@ pub struct Relay {
     issuer: Issuer,
     /// The client's next request comes to us too, wherever it goes.
     passes_redirects: bool,
+    creates_unasked: bool,
     /// For a WebSocket, the largest message of the client and of the API.
     websocket: Option<[usize; 2]>,
     silence: Duration,
     memory: MemoryPermit,
+    usage: Option<Box<UsageReader>>,
 }
 
 impl Custody {
@@ -127,9 +131,11 @@ impl Custody {
             range,
             issuer,
             passes_redirects,
+            creates_unasked: s3::creates_unasked(draft),
             websocket,
             silence,
             memory,
+            usage: draft.usage_reader(),
         })
     }
 }
@@ -148,13 +154,19 @@ impl Relay {
             range,
             issuer,
             passes_redirects,
+            creates_unasked,
             websocket,
             silence,
             memory,
+            usage,
         } = self;
-        let (authenticated, activity, unwanted) =
+        let (authenticated, activity, mut unwanted) =
             (&authenticated, &Activity::new(), responder.unwanted());
-        let mut progress = Progress { memory, ..Progress::default() };
+        // A model goes on after a hang-up, and only the end of its answer says what that has cost.
+        if usage.is_some() && !unwanted.is_cancelled() {
+            unwanted = CancellationToken::new();
+        }
+        let mut progress = Progress { memory, usage, ..Progress::default() };
         let work = async {
             let progress = &mut progress;
             let exchange = Exchange {
@@ -162,6 +174,7 @@ impl Relay {
                 range,
                 issuer,
                 passes_redirects,
+                creates_unasked,
                 activity,
                 progress,
                 monitor,
@@ -180,9 +193,10 @@ impl Relay {
         };
         let watch = Watch { session: &authenticated.upstream.session, monitor, activity, silence };
         let result = watch.over(unwanted, pin!(work)).await;
-        let Progress { sent, status, masked, .. } = progress;
-        let report =
-            Report { status, changes: Changes { masked, ..Changes::default() }, failure: None };
+        let Progress { sent, status, masked, usage, .. } = progress;
+        let usage = usage.and_then(|reader| reader.reported()).map(Box::new);
+        let changes = Changes { masked, ..Changes::default() };
+        let report = Report { status, changes, failure: None, usage };
         (report, result.map_err(|refusal| Refusal { sent, status, ..refusal }))
     }
 }
@@ -222,6 +236,7 @@ struct Exchange<'a, M> {
     range: RangeRequest,
     issuer: Issuer,
     passes_redirects: bool,
+    creates_unasked: bool,
     activity: &'a Activity,
     progress: &'a mut Progress,
     monitor: &'a M,
@@ -239,6 +254,9 @@ struct Expected {
 
 impl<M: Monitor> Exchange<'_, M> {
     async fn send(self, request: Outgoing, upload: Option<Upload>) -> Result<(), Refusal> {
+        if self.is_s3() {
+            Box::pin(s3::check_copy(self.authenticated, &request)).await?;
+        }
         let request = || {
             let mut outgoing = request.clone();
             if let Some(upload) = &upload {
@@ -284,6 +302,9 @@ impl<M: Monitor> Exchange<'_, M> {
         if !self.passes_redirects {
             check_redirect(head.status)?;
         }
+        if self.creates_unasked && self.is_s3() && head.status == StatusCode::PRECONDITION_FAILED {
+            return Err(s3::exists());
+        }
         if self.issuer.operation.protocol() == Some(Protocol::GitLfs) && head.status.is_success() {
             return Box::pin(self.pass_on_batch(head, body)).await;
         }
@@ -296,15 +317,29 @@ impl<M: Monitor> Exchange<'_, M> {
         let mut scrubbed = head::scrubbed(&head, &scrubber);
         self.progress.masked = scrubber.masked();
         self.hand_out_location(&scrubbed);
+        // To S3, the encoding is a label on the object, and no part of the transfer.
+        let label = head.headers.get(CONTENT_ENCODING).filter(|_| self.is_s3());
+        scrubbed.headers_mut().extend(encoding.and(label).map(|it| (CONTENT_ENCODING, it.clone())));
         // Scrubbing keeps the length. Beside a transfer encoding, a stated one means nothing.
-        let length = body.size_hint().exact().filter(|_| encoding.is_none());
-        let stated = head.headers.get(CONTENT_LENGTH).filter(|_| length.is_some());
+        let length = body.size_hint().exact().filter(|_| encoding.is_none() || label.is_some());
+        self.progress.usage.iter_mut().for_each(|it| it.begin(head.status, &head.headers));
+        let is_shortened = self.progress.usage.as_ref().is_some_and(|reader| reader.shortens());
+        let stated = head.headers.get(CONTENT_LENGTH).filter(|_| length.is_some() && !is_shortened);
         let stated = stated.and_then(|stated| stated.to_str().ok()?.parse::<u64>().ok());
         scrubbed.headers_mut().extend(stated.map(|length| (CONTENT_LENGTH, length.into())));
         self.responder.set_head(scrubbed);
         let is_short = body.size_hint().exact().is_some_and(|length| length < SHORT_ANSWER);
         let expected = Expected { length, slice, is_text: is_text(&head.headers), is_short };
+        if let Some(encoding) = label.and(encoding) {
+            let reviewer = (self.monitor, expected.is_text);
+            let chunks = s3::as_stored(encoding, body, scrubber.stream(), reviewer);
+            return Box::pin(self.pump(chunks, Expected { is_text: false, ..expected })).await;
+        }
         self.pump(filter::plain_chunks(encoding, body), expected).await
+    }
+
+    fn is_s3(&self) -> bool {
+        matches!(&self.issuer.operation.service.auth, Some(Auth::Aws(aws)) if aws.is_s3())
     }
 
     /// Only where the client will follow it with a read.
@@ -378,8 +413,16 @@ impl<M: Monitor> Exchange<'_, M> {
             offload(chunk.len() / SCRUBBING_SPEED).await;
             scrubbing.set_scrubber(self.authenticated.scrubber());
             received += chunk.len() as u64;
+            let chunk = match &mut self.progress.usage {
+                Some(reader) => reader.push(chunk),
+                None => chunk,
+            };
             scrubbing.push(&chunk, &mut ready);
         }
+        self.progress
+            .usage
+            .iter_mut()
+            .for_each(|reader| scrubbing.push(&reader.finish(), &mut ready));
         slice.iter().try_for_each(|slice| slice.check_length(received))?;
         scrubbing.finish(&mut ready);
         self.progress.masked = in_head + scrubbing.masked();

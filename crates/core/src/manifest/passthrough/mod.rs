@@ -1,12 +1,14 @@
 //! `passthrough = true`: an operation whose request an SDK composes.
 
 mod forward;
+mod graphql;
 
 use std::time::Duration;
 
 use http::Method;
 
 pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, SHORTEST_KEY, Treatment, is_routine};
+pub use graphql::GraphqlFields;
 
 use super::node::{Node, Table};
 use super::shape::Shape;
@@ -24,6 +26,7 @@ pub struct Passthrough {
     pub breadth: Vec<u8>,
     pub paths: Paths,
     pub protocol: Option<Protocol>,
+    pub graphql: Option<GraphqlFields>,
     pub fields: Vec<Field>,
     pub forward: Forward,
     pub websocket: bool,
@@ -50,6 +53,7 @@ pub enum Protocol {
     GitPush,
     /// The batch request of git LFS.
     GitLfs,
+    Graphql,
 }
 
 impl Passthrough {
@@ -62,6 +66,11 @@ impl Passthrough {
         method: &Method,
         params: &[Param],
     ) -> Option<Self> {
+        if table.get("protocol").is_none_or(|node| node.value.as_str() != Some("graphql")) {
+            for node in graphql::KEYS.iter().filter_map(|key| table.get(key)) {
+                node.error(format!("`{}` is for GraphQL", node.key), "add protocol = \"graphql\"");
+            }
+        }
         let way = |node: &Node| match node.value.is_str() {
             true => node.choice(&[("only", Some(true))]),
             false => node.flag().map(|is_on| is_on.then_some(false)),
@@ -71,7 +80,11 @@ impl Passthrough {
             return None;
         };
         let protocol = table.read("protocol", |node| {
-            node.choice(&[("git-push", Protocol::GitPush), ("git-lfs", Protocol::GitLfs)])
+            node.choice(&[
+                ("git-push", Protocol::GitPush),
+                ("git-lfs", Protocol::GitLfs),
+                ("graphql", Protocol::Graphql),
+            ])
         });
         if protocol == Some(Protocol::GitPush)
             && (shape.encoding, method) != (Some(Encoding::Raw), &Method::POST)
@@ -81,6 +94,8 @@ impl Passthrough {
                 "use POST, and add encoding = \"raw\"",
             );
         }
+        let graphql = (protocol == Some(Protocol::Graphql))
+            .then(|| GraphqlFields::read(table, shape, method));
         let is_only_way = is_only_way || protocol.is_some() || needs_sdk(shape, method);
         if shape.encoding == Some(Encoding::Raw) && shape.body.is_some() {
             table.node.error(
@@ -138,6 +153,7 @@ impl Passthrough {
             breadth,
             paths: Paths::Declared,
             protocol,
+            graphql,
             fields,
             forward,
             websocket,

@@ -52,7 +52,7 @@ impl Rule {
         table.read("description", Node::text);
         let scope = Scope::read(&table, format!("rule {number}"), all);
         let when = table.read("when", |node| {
-            let when = Expression::read(node, &["agent", "operation", "risk", "git"])?;
+            let when = Expression::read(node, &["agent", "operation", "risk", "git", "graphql"])?;
             when.check_params(node, &scope.as_ref()?.among(all));
             Some(when)
         });

@@ -15,6 +15,8 @@ pub struct Limit {
     pub scope: Scope,
     /// With none, each call counts as one.
     pub sum: Option<Expression>,
+    /// If `sum` is what a model has used.
+    pub usage: Option<Unit>,
     pub max: Amount,
     pub per: Duration,
     /// All its agents draw on one budget.
@@ -22,6 +24,12 @@ pub struct Limit {
     /// Its name, or else its terms. No two limits may have the same.
     pub identity: Arc<str>,
     pub terms: Arc<LimitTerms>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Dollars,
+    Tokens,
 }
 
 /// All that decides what a limit counts. It is stored, to tell which limit an edited one replaces.
@@ -69,9 +77,18 @@ impl Limit {
         ])?;
         table.read("description", Node::text);
         let scope = Scope::read(&table, format!("limit {number}"), all);
+        let mut usage = None;
         let sum = table.read("sum", |node| {
-            let sum = Expression::read(node, &[])?;
-            sum.check_params(node, &scope.as_ref()?.among(all));
+            let sum = Expression::read(node, &["usage"])?;
+            match sum.text.as_str() {
+                "usage.dollars" => usage = Some(Unit::Dollars),
+                "usage.tokens" => usage = Some(Unit::Tokens),
+                _ if sum.reads_variable("usage") => node.error(
+                    "`usage` can only be summed as it is",
+                    "write \"usage.dollars\" or \"usage.tokens\"",
+                ),
+                _ => sum.check_params(node, &scope.as_ref()?.among(all)),
+            }
             Some(sum)
         });
         let max = table.require("max", "100").and_then(|node| {
@@ -95,7 +112,16 @@ impl Limit {
             per: per.as_millis() as i64,
             is_shared,
         });
-        Some(Self { scope, sum, max: max?, per, is_shared, identity: terms.identity(), terms })
+        Some(Self {
+            scope,
+            sum,
+            usage,
+            max: max?,
+            per,
+            is_shared,
+            identity: terms.identity(),
+            terms,
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use classifier::Classifier;
 pub use expression::Expression;
 pub use guard::{Guard, Risk, Rule, Verdict};
-pub use limit::{Amount, Limit, LimitTerms};
+pub use limit::{Amount, Limit, LimitTerms, Unit};
 pub use scope::Scope;
 pub use settings::{Approvals, Burst, InternalCall};
 
@@ -48,17 +48,20 @@ impl Policy {
             operations.iter().map(|one| (one.name.as_str(), &one.params[..])).collect();
         for (node, number) in rules.iter().zip(1..) {
             let Some(rule) = Rule::read(node, number, &all) else { continue };
-            let is_push = |it: &Operation| {
-                it.protocol() == Some(Protocol::GitPush)
-                    && rule.scope.has_operation(it.name.as_str())
-            };
-            if rule.when.as_ref().is_some_and(|it| it.reads_variable("git"))
-                && !operations.iter().any(is_push)
+            for (variable, protocol, name) in
+                [("git", Protocol::GitPush, "git-push"), ("graphql", Protocol::Graphql, "graphql")]
             {
-                node.error(
-                    "`when` reads `git`, and none of its operations is a push",
-                    "add protocol = \"git-push\" to the operation",
-                );
+                let speaks_it = |it: &Operation| {
+                    it.protocol() == Some(protocol) && rule.scope.has_operation(it.name.as_str())
+                };
+                if rule.when.as_ref().is_some_and(|it| it.reads_variable(variable))
+                    && !operations.iter().any(speaks_it)
+                {
+                    node.error(
+                        format!("`when` reads `{variable}`, and none of its operations has that protocol"),
+                        format!("add protocol = \"{name}\" to the operation"),
+                    );
+                }
             }
             policy.rules.push(Arc::new(rule));
         }
@@ -70,6 +73,15 @@ impl Policy {
                 node.error(
                     format!("this limit cannot be told from the one at {}", same.scope.at),
                     "give each a `name` of its own",
+                );
+            }
+            let is_metered = |it: &Operation| {
+                it.service.meter.is_some() && limit.scope.has_operation(it.name.as_str())
+            };
+            if limit.usage.is_some() && !operations.iter().any(is_metered) {
+                node.error(
+                    "`sum` reads `usage`, and none of its operations is metered",
+                    "add meter = \"openai\", \"anthropic\" or \"gemini\" to the service",
                 );
             }
             policy.limits.push(Arc::new(limit));

@@ -1,6 +1,6 @@
 //! An SDK's headers. Each goes on, is known to change nothing, or has the request refused.
 
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, IF_NONE_MATCH};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::{Content, PassthroughRequest, refuse};
@@ -37,6 +37,8 @@ pub fn forwarded(
             Some(Header::Fixed(fixed)) if fixed != value && !forward.is_replaceable(name) => {
                 return Err(refuse(name.as_str(), "is set by the operator; leave it out"));
             }
+            // It is the same value, and shows that the client expects a 412.
+            Some(Header::Fixed(fixed)) if name == IF_NONE_MATCH => fixed == value,
             Some(Header::Fixed(_) | Header::Secret(_) | Header::Argument(_)) => false,
             _ if auth.is_some_and(|auth| auth.sets(name)) => false,
             _ if is_rewritten && describes_old_body(name, request) => false,

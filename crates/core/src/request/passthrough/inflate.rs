@@ -66,18 +66,16 @@ impl PassthroughRequest<'_> {
 
     /// So much of the body as the API will read it, or less if no more can be read.
     pub(super) fn plain_start(&self, length: usize) -> Result<Cow<'_, [u8]>, Refusal> {
-        match (self.headers.get_all(CONTENT_ENCODING).iter().count(), self.compression()) {
-            (0, _) => Ok(self.body_so_far().into()),
-            (1, Some(compression)) => {
-                let mut start = Vec::new();
-                let _ = compression
-                    .reader(self.body_so_far())
-                    .take(length as u64)
-                    .read_to_end(&mut start);
+        match Vec::from_iter(self.headers.get_all(CONTENT_ENCODING))[..] {
+            [] => Ok(self.body_so_far().into()),
+            // Some servers take any other spelling for none.
+            [name] if name == "gzip" => {
+                let (mut start, reader) = (Vec::new(), MultiGzDecoder::new(self.body_so_far()));
+                let _ = reader.take(length as u64).read_to_end(&mut start);
                 Ok(start.into())
             }
             _ => Err(Code::InvalidArguments
-                .because("this route's body may be compressed once, with gzip or deflate")),
+                .because("this route's body may be compressed only once, and with gzip")),
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod findings;
 mod format;
+mod graphql;
 mod headers;
 mod inflate;
 mod multipart;
@@ -25,6 +26,7 @@ use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Map;
 
 pub(super) use multipart::files;
+pub(super) use object::members;
 pub use routes::{Routes, operations_for};
 
 use super::arguments::Arguments;
@@ -125,11 +127,16 @@ fn draft<'a>(
     if passthrough.paths == Paths::HandedOut {
         return verbatim::handed_out(granted, (operation, passthrough), in_path, request);
     }
+    let graphql =
+        passthrough.graphql.as_ref().map(|allowed| graphql::read(request, allowed, limits));
+    let graphql = graphql.transpose()?.map(Box::new);
     let mut findings = Findings::new(&passthrough.fields);
     let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
     let forward = &passthrough.forward;
     let is_allowed = |(key, value): &(&str, &[u8])| {
-        forward.has_query(key) || forward.has_any_query(key, value, request.method)
+        graphql.is_some()
+            || forward.has_query(key)
+            || forward.has_any_query(key, value, request.method)
     };
     if let Some((key, _)) = query.others().find(|pair| !is_allowed(pair)) {
         return Err(refuse(
@@ -200,6 +207,9 @@ fn draft<'a>(
         push: (operation.protocol() == Some(Protocol::GitPush))
             .then(|| request.push())
             .transpose()?,
+        graphql,
+        cost: Default::default(),
+        hides_usage: false,
         overlaps: Vec::new(),
     }))
 }

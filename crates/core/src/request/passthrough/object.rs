@@ -113,7 +113,7 @@ fn has_content(template: &Template, arguments: &Arguments) -> bool {
     }
 }
 
-fn members(json: &[u8]) -> Result<Members<'_>, Refusal> {
+pub fn members(json: &[u8]) -> Result<Members<'_>, Refusal> {
     let mut parser = serde_json::Deserializer::from_slice(json);
     let members =
         parser.deserialize_map(Listing).and_then(|members| parser.end().map(|()| members));

@@ -98,6 +98,7 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
         };
         let readings = (candidates.into_iter())
             .filter(|other| is_other(other, sender) && can_matter(other, sender, relation))
+            .filter(|other| is_about(draft, other))
             .map(read);
         let mut readings: Vec<_> = readings.collect::<Result<_, _>>().map_err(explained)?;
         let chosen = if relation == Relation::Narrowest {
@@ -200,6 +201,12 @@ fn is_other(other: &Operation, sender: &Operation) -> bool {
         && (other.service.index == sender.service.index
             || other.secrets.iter().any(|secret| is_shared(secret.name.clone()))
             || other.secrets.is_empty() && sender.secrets.is_empty())
+}
+
+/// Of the GraphQL operations on a route, each is about its own mutations, or else about queries.
+fn is_about(draft: &Draft, other: &Operation) -> bool {
+    let both = draft.graphql().zip(other.graphql());
+    both.is_none_or(|(sent, own)| own.concerns(sent.has_query(), &sent.mutations))
 }
 
 /// Whether the daemon reads that operation's protocol, or keeps a part of its answer from the agent.

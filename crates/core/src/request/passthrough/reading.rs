@@ -131,7 +131,7 @@ impl<'a> Reading<'a> {
     pub fn faults(&self) -> impl Iterator<Item = Fault<'a>> {
         let operation = self.operation;
         operation.params.iter().enumerate().filter_map(move |(index, param)| {
-            let why = param.schema.check(self.arguments.get(index)?).err()?;
+            let why = param.check(self.arguments.get(index)?).err()?;
             Some(Fault { operation, index, refusal: invalid(format!("`{}`{why}", param.name)) })
         })
     }

@@ -58,7 +58,10 @@ impl<'a> Routes<'a> {
             |it: &Spelling| it.operation.method == request.method && it.is_near(&segments);
         let mut near: Vec<_> = all.clone().filter(is_near).filter(is_held).collect();
         let least = near.iter().map(|it| &it.passthrough.breadth).min();
-        near.retain(|it| Some(&it.passthrough.breadth) == least);
+        let narrowest = near.iter().filter(|it| Some(&it.passthrough.breadth) == least);
+        // With their other spellings, such as the one with a final slash.
+        let names = Vec::from_iter(narrowest.map(|it| &it.operation.name));
+        near.retain(|it| names.contains(&&it.operation.name));
         let route = |spelling: &Spelling<'a>| {
             let arguments = spelling.fit(&segments)?;
             let granted = Granted::find(caller, manifest, spelling.operation.name.as_str()).ok()?;
@@ -137,7 +140,7 @@ impl<'a> Routes<'a> {
                  choose one with `enigmagent run --allow`, or use its base URL"
             )));
         }
-        chosen.with_overlaps(manifest)
+        chosen.finish(manifest)
     }
 }
 

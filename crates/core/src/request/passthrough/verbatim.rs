@@ -72,6 +72,9 @@ pub fn handed_out<'a>(
         is_websocket: false,
         is_for_real_url: true,
         push: None,
+        graphql: None,
+        cost: Default::default(),
+        hides_usage: false,
         overlaps: Vec::new(),
     }))
 }

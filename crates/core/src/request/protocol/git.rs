@@ -12,6 +12,7 @@ use crate::model::{Code, Refusal};
 pub const LONGEST_HEAD: usize = 1 << 20;
 const LONGEST_LINE: usize = 65_520;
 const LONGEST_NAME: usize = 1024;
+const MOST_REFS: usize = 2000;
 const MOST_OPTIONS: usize = 64;
 const LONGEST_REASON: usize = 500;
 const FLUSH: &[u8] = b"0000";
@@ -84,6 +85,7 @@ impl Push {
                     "only its first command may have capabilities",
                 )?;
             }
+            ensure(push.refs.len() < MOST_REFS, "it has over 2,000 refs; push them in parts")?;
             let (name, new) = Ref::parse(command)?;
             ensure(names.insert(name), "it names a ref twice")?;
             push.refs.push(new);
@@ -95,6 +97,11 @@ impl Push {
             push.options.push(option.to_owned());
         }
         Ok(push)
+    }
+
+    /// About how many bytes it takes in memory.
+    pub fn weight(&self) -> usize {
+        self.refs.iter().map(|it| 256 + it.name.len()).sum()
     }
 
     /// The refs that the server's `answer` says it has changed, each as it was asked to.

@@ -124,16 +124,22 @@ fn variables(expression: &Expression, (name, params): Target) -> Vec<(&'static s
         ("agent", Type::record(agent.map(|(field, of)| (field.to_owned(), of)))),
         ("operation", Type::exact(&name.into()).as_choices()),
         ("git", schema::type_of(&push_schema())),
+        ("graphql", schema::type_of(&graphql_schema())),
         ("risk", risk(Numeric::Int).or(risk(Numeric::Double))),
     ]
 }
 
+fn record(fields: Value) -> Value {
+    let required = Vec::from_iter(fields.as_object().into_iter().flat_map(|it| it.keys().cloned()));
+    json!({ "type": "object", "properties": fields, "required": required, "additionalProperties": false })
+}
+
+fn graphql_schema() -> Value {
+    let fields = json!({ "type": "array", "items": { "type": "string" } });
+    record(json!({ "type": { "enum": ["query", "mutation"] }, "fields": fields }))
+}
+
 fn push_schema() -> Value {
-    let record = |fields: Value| {
-        let required =
-            Vec::from_iter(fields.as_object().into_iter().flat_map(|it| it.keys().cloned()));
-        json!({ "type": "object", "properties": fields, "required": required, "additionalProperties": false })
-    };
     let (text, action) =
         (json!({ "type": "string" }), json!({ "enum": ["create", "update", "delete"] }));
     let one = record(

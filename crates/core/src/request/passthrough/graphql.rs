@@ -1,0 +1,75 @@
+//! Finding the GraphQL request in a passthrough one, and holding it against its operation.
+
+use http::Method;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use serde_json::{Map, Value};
+
+use super::format::is_utf8;
+use super::{Content, PassthroughRequest};
+use crate::manifest::{GraphqlFields, Listen};
+use crate::model::{Code, Refusal};
+use crate::request::protocol::graphql::{Graphql, Kind, unreadable};
+use crate::request::{json, unread_body};
+
+pub fn read(
+    request: &PassthroughRequest,
+    allowed: &GraphqlFields,
+    limits: &Listen,
+) -> Result<Graphql, Refusal> {
+    let is_get = request.method == Method::GET;
+    let found =
+        Graphql::read(&if is_get { in_url(request, limits) } else { in_body(request, limits) }?)?;
+    if is_get && found.kind == Kind::Mutation {
+        return Err(unreadable("a mutation needs POST"));
+    }
+    let refuse = |why: String| Err(Code::OperationNotAllowed.because(why));
+    if let Some(name) = allowed.forbidden.iter().find(|name| found.mentioned.contains(*name)) {
+        return refuse(format!("the operator has forbidden the field {name}"));
+    }
+    match found.mutations.iter().find(|name| !allowed.mutations.contains(*name)) {
+        None if allowed.mutations.is_empty() == (found.kind == Kind::Query) => Ok(found),
+        None => {
+            refuse(format!("none of your operations takes this {}", serde_json::json!(found.kind)))
+        }
+        Some(_) => refuse(format!(
+            "none of your operations lists {} in its `mutations`",
+            found.mutations[..found.mutations.len().min(5)].join(" with ")
+        )),
+    }
+}
+
+fn in_body(request: &PassthroughRequest, limits: &Listen) -> Result<Value, Refusal> {
+    let is_json = |label: &http::HeaderValue| {
+        let label = label.to_str().unwrap_or_default();
+        let (essence, parameter) = label.split_once(';').unwrap_or((label, ""));
+        essence.trim().eq_ignore_ascii_case("application/json") && is_utf8(parameter)
+    };
+    if !request.headers.get(CONTENT_TYPE).is_some_and(is_json)
+        || request.headers.contains_key(CONTENT_ENCODING)
+    {
+        return Err(unreadable("its body must be application/json, and not compressed"));
+    }
+    // Some servers take the URL's `query` before the body's.
+    if !request.query.is_empty() {
+        return Err(unreadable("a POST can have nothing after its path"));
+    }
+    match request.content {
+        Content::Whole(bytes) => json::parse_value(bytes, limits),
+        Content::Unread(_) => Err(unread_body()),
+        Content::None => Err(unreadable("it has no body")),
+    }
+}
+
+fn in_url(request: &PassthroughRequest, limits: &Listen) -> Result<Value, Refusal> {
+    let mut members = Map::new();
+    for (key, text) in form_urlencoded::parse(request.query.as_bytes()) {
+        let value = match &*key {
+            "extensions" => json::parse_value(text.as_bytes(), limits)?,
+            _ => text.into(),
+        };
+        if members.insert(key.into_owned(), value).is_some() {
+            return Err(unreadable("its URL has a name twice"));
+        }
+    }
+    Ok(members.into())
+}

@@ -1,0 +1,107 @@
+//! `connect PRESET --update`: a three-way merge of the installed file, the revision that it was
+//! written from, and the built-in one.
+
+use anyhow::{Context as _, bail, ensure};
+use diffy::{ConflictStyle, DiffOptions, MergeOptions};
+
+use super::revisions::{self, Installed};
+use super::{Answers, Chosen, PRESETS, Preset, recover};
+use crate::cli::connect::{Options, install};
+use crate::cli::context::Context;
+use crate::cli::output::{Misuse, emit, say};
+use crate::model::printable;
+
+impl Chosen {
+    pub(in crate::cli::connect) fn update(
+        self,
+        options: &Options,
+        context: &mut Context,
+    ) -> anyhow::Result<()> {
+        let name = &self.name;
+        ensure!(
+            options.network.lines().is_empty(),
+            Misuse(
+                "--update keeps the file's `allow_networks` and `ca_file`; edit them there".into()
+            )
+        );
+        let installed = Installed::find(name, &context.layout).with_context(|| {
+            format!("conf.d has no {name}.toml that `enigmagent connect {name}` wrote")
+        })?;
+        let (path, merged) = (installed.path.display(), self.merge(&installed)?);
+        if options.print {
+            let (Ok(text) | Err(text)) = &merged;
+            return emit(text.trim_end());
+        }
+        let merged = match merged {
+            Ok(merged) if merged == installed.text => {
+                return emit(format_args!("{path} is up to date."));
+            }
+            Ok(merged) => merged,
+            Err(marked) => {
+                show(conflicts(&marked))?;
+                bail!(
+                    "your edits above conflict with the new preset, so nothing was changed; \
+                     add --print for the whole file, settle each conflict in it, and save it as {path}"
+                );
+            }
+        };
+        show(
+            DiffOptions::new().create_patch(&installed.text, &merged).to_string().lines().skip(2),
+        )?;
+        install::replace(&installed.path, &merged, options, context)
+            .context("nothing was changed")?;
+        say!("Updated {path}.");
+        Ok(())
+    }
+
+    /// The inner error is the text with its conflicts marked.
+    fn merge(&self, installed: &Installed) -> anyhow::Result<Result<String, String>> {
+        let (name, Installed { text, revision, .. }) = (&self.name, installed);
+        let (new, current) = (&PRESETS[name], revisions::current(name));
+        ensure!(*revision <= current, "the file is from a newer enigmagent than this one");
+        let earlier = revisions::earlier(name, *revision);
+        let (old, network) = (earlier.as_ref().unwrap_or(new), recover::network(text));
+
+        let kept = self.answers_in(old, text)?;
+        let mut answers = Answers::new();
+        for ask in &new.asks {
+            let answer = match (self.given.get(&ask.name), kept.get(ask.name.as_str())) {
+                (None, Some(kept)) => kept.clone(),
+                (given, _) => ask.answer(given)?,
+            };
+            answers.insert(&ask.name, answer);
+        }
+        let base = old.text(name, *revision, &kept, &network)?;
+        let fresh = new.text(name, current, &answers, &network)?;
+        Ok(MergeOptions::new().set_conflict_style(ConflictStyle::Diff3).merge(&base, text, &fresh))
+    }
+
+    fn answers_in<'p>(&self, preset: &'p Preset, text: &str) -> anyhow::Result<Answers<'p>> {
+        let mut answers = Answers::new();
+        for ask in &preset.asks {
+            let (name, given) = (&ask.name, self.given.get(&ask.name));
+            let answer = match (recover::answer(preset, ask, text), given) {
+                (Some(answer), _) => answer,
+                (None, Some(_)) => ask.answer(given)?,
+                (None, None) => bail!(Misuse(format!(
+                    "each line that had the {name} has been edited, so give --{name} again"
+                ))),
+            };
+            answers.insert(name, answer);
+        }
+        Ok(answers)
+    }
+}
+
+fn conflicts(marked: &str) -> impl Iterator<Item = &str> {
+    let mut is_inside = false;
+    marked.lines().filter(move |line| {
+        let is_shown = is_inside || line.starts_with("<<<<<<<");
+        is_inside = is_shown && !line.starts_with(">>>>>>>");
+        is_shown
+    })
+}
+
+fn show<'a>(mut lines: impl Iterator<Item = &'a str>) -> anyhow::Result<()> {
+    lines.try_for_each(|line| emit(printable(line)))
+}

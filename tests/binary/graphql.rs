@@ -1,0 +1,121 @@
+//! GraphQL through passthrough. The real `gh` is in `tests/interop/test_gh.py`.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::support::{Api, Reply, Setup, assert_has, operation};
+
+const JSON: &str = "Content-Type: application/json\r\n";
+
+fn setup(rest: &str) -> Setup {
+    let graphql = |name, request, more: &str| {
+        operation(name, request, &format!("passthrough = true\nprotocol = 'graphql'\n{more}"))
+    };
+    let operations = [
+        graphql("read", "POST /graphql", "forbid_fields = ['token']"),
+        graphql("read_by_url", "GET /graphql", ""),
+        graphql("write", "POST /graphql", "mutations = ['add', 'close']"),
+        graphql("merge", "POST /graphql", "mutations = ['merge']"),
+    ];
+    let rule = "[[rules]]\nname = 'merging'\noperations = 'merge'\nverdict = 'deny'\n";
+    Setup::new(Api::ok(), &format!("{}{rule}{rest}", operations.concat()))
+}
+
+fn post(setup: &Setup, body: Value) -> Reply {
+    setup.proxy("POST /graphql", JSON, body.to_string())
+}
+
+fn query(text: &str) -> Value {
+    json!({ "query": text })
+}
+
+#[test]
+fn a_request_goes_to_the_operation_that_lists_what_will_run() {
+    let setup = setup("");
+    let both =
+        "query A { viewer } mutation B { merge: add { id } ...F } fragment F on Mutation { close }";
+    let hash =
+        json!({ "persistedQuery": { "sha256Hash": const_hex::encode(Sha256::digest("{ a }")) } });
+    for (body, operation, kind, fields) in [
+        (json!({ "query": both, "operationName": "A" }), "read", "query", json!(["viewer"])),
+        (
+            json!({ "query": both, "operationName": "B" }),
+            "write",
+            "mutation",
+            json!(["add", "close"]),
+        ),
+        (
+            json!([query("{ a }"), query("mutation { add }")]),
+            "write",
+            "mutation",
+            json!(["a", "add"]),
+        ),
+        (json!({ "query": "{ a }", "extensions": hash }), "read", "query", json!(["a"])),
+    ] {
+        post(&setup, body.clone()).assert_status(200);
+        let record = setup.home.records("call").pop().unwrap();
+        assert_eq!(setup.api.last().json(), body);
+        assert_eq!(
+            (&record["operation"], &record["graphql"]),
+            (&json!(operation), &json!({ "type": kind, "fields": fields }))
+        );
+    }
+    setup.proxy("GET /graphql?query=%7Ba%7D&variables=%7B%7D", "", "").assert_status(200);
+    assert_has(
+        post(&setup, query("mutation { add: merge }")).refused(403, "denied_by_rule"),
+        "merging",
+    );
+}
+
+#[test]
+fn no_disguise_gets_an_unlisted_mutation_through() {
+    let setup = setup("");
+    for body in [
+        query("mutation { add: drop }"),
+        query("mutation { add ... on Mutation { ...F } } fragment F on Mutation { drop }"),
+        query("mutation { add merge }"),
+        query("{ repository { name: token } }"),
+        json!([query("{ a }"), query("mutation { drop }")]),
+    ] {
+        post(&setup, body).refused(403, "operation_not_allowed");
+    }
+    let stored = json!({ "persistedQuery": { "sha256Hash": "00" } });
+    for body in [
+        query("{ a } mutation { drop }"),
+        query("{ a } # \r mutation { drop }"),
+        query("subscription { a }"),
+        query(&format!("{}{}", "{ a ".repeat(5000), "}".repeat(5000))),
+        query(&format!("{{ a(b: {}{}) }}", "[".repeat(50_000), "]".repeat(50_000))),
+        json!({ "query": "query A { a } mutation A { drop }", "operationName": "A" }),
+        json!({ "extensions": stored }),
+        json!({ "query": "{ a }", "extensions": stored }),
+        json!({ "query": "{ a }", "documentId": "drop" }),
+        json!({ "query": "{ a }", "Query": "mutation { drop }" }),
+    ] {
+        post(&setup, body).refused(400, "invalid_arguments");
+    }
+    for (request, label, body) in [
+        ("POST /graphql", JSON, r#"{"query":"{ a }","query":"mutation { drop }"}"#),
+        ("POST /graphql?query=mutation%7Bdrop%7D", JSON, r#"{"query":"{ a }"}"#),
+        ("POST /graphql", "Content-Type: application/graphql\r\n", "mutation { drop }"),
+        ("GET /graphql?query=mutation%7Badd%7D", "", ""),
+        ("GET /graphql?query=%7Ba%7D&query=mutation%7Bdrop%7D", "", ""),
+        ("GET /graphql?query=%7Ba%7D&variables=;query=mutation%7Bdrop%7D", "", ""),
+    ] {
+        setup.proxy(request, label, body).assert_status(400);
+    }
+    let reader = setup.home.token("agent add reader --allow read");
+    let write = query("mutation { add }").to_string();
+    setup.daemon.proxy(&reader, "POST /api/graphql", JSON, write).whole().assert_status(403);
+    assert!(setup.api.received().is_empty());
+}
+
+#[test]
+fn rules_see_the_fields_and_a_limit_counts_each_mutation() {
+    let rule = "[[rules]]\noperations = '*'\nwhen = \"graphql.type == 'mutation' && 'close' in graphql.fields\"\nverdict = 'deny'\n";
+    let setup = setup(&format!("{rule}[[limits]]\noperations = 'write'\nmax = 3\nper = '1h'"));
+    post(&setup, query("{ close }")).assert_status(200);
+    post(&setup, query("mutation { a: close }")).refused(403, "denied_by_rule");
+    post(&setup, query("mutation { a: add b: add }")).assert_status(200);
+    post(&setup, query("mutation { a: add b: add }")).refused(429, "limit_exceeded");
+}

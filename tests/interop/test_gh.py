@@ -1,0 +1,84 @@
+"""The real `gh`, in the sandbox and with the shipped preset."""
+
+import pytest
+
+from tests.interop import github, mock, offline
+from tests.interop.harness import Certificates, run
+from tests.interop.venvs import TOOLS
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("certificates"), [*github.HOSTS, "github.com"])
+
+
+@pytest.fixture
+def api(program, certificates):
+    github.schema()  # It has to be downloaded first.
+    with offline.private_network(), offline.hosted(certificates, github.HOSTS) as api:
+        yield api
+
+
+@pytest.fixture
+def user(installation, certificates, api, tmp_path):
+    with offline.User(installation, certificates, tmp_path).serving() as user:
+        user.path.append(TOOLS / "gh/bin")
+        for step in (["init"], ["remote", "add", "origin", f"{github.PAGE}.git"]):
+            run(["git", "-C", user.project, *step])
+        user.connect("github --repository acme/widgets --no-probe")
+        user.grant("github_*")
+        yield user
+
+
+def mutations(user):
+    calls = [it["graphql"] for it in user.records("call") if "graphql" in it]
+    return [field for it in calls if it["type"] == "mutation" for field in it["fields"]]
+
+
+def test_a_reader_sees_issues_pull_requests_and_logs_and_cannot_write(user, api):
+    user.grant("github_read_*", "reader")
+    for command, expected in [
+        ("repo view", "Herons"),
+        ("issue list", github.TITLE),
+        ("issue view 1", github.TITLE),
+        ("pr list", github.TITLE),
+        ("pr view 1", github.TITLE),
+        ("pr diff 1", "+free"),
+        ("pr checks 1", "pass"),
+        ("run view 7 --log", github.LOG),
+        ("api repos/acme/widgets/issues", github.TITLE),
+        ("api graphql -f 'query={ viewer { login } }'", "acme"),
+    ]:
+        assert expected in user.sh(f"gh {command}"), command
+    assert user.records("refused") == []
+    sent = {(it.headers["Host"], it.headers["Authorization"]) for it in api.received}
+    assert sent == {(github.API, f"Bearer {mock.KEY}"), (github.LOGS, None)}
+    assert "addComment" in user.sh("gh issue comment 1 --body Hi", works=False)
+    assert mutations(user) == []
+
+
+def test_it_opens_and_comments_unasked_and_merges_with_an_approval(user):
+    for command in [
+        "issue create --title A --body B",
+        "issue comment 1 --body Hi",
+        "pr create --title A --body B --head fix --base main",
+        "pr comment 1 --body Hi",
+    ]:
+        assert github.PAGE in user.sh(f"gh {command}"), command
+    assert mutations(user) == ["createIssue", "addComment", "createPullRequest", "addComment"]
+    shown, _ = user.decide("gh pr merge 1 --squash")
+    assert "mutation mergePullRequest" in shown and mutations(user)[-1] == "mergePullRequest"
+
+
+def test_it_deletes_no_branch_and_gets_no_credential(user, api):
+    delete = 'mutation { addComment: deleteRef(input: { refId: "a" }) { clientMutationId } }'
+    token = '{ repository(owner: "acme", name: "widgets") { tempCloneToken } }'
+    for command, expected in [
+        (f"graphql -f 'query={delete}'", "deleteRef"),
+        (f"graphql -f 'query={token}'", "tempCloneToken"),
+        ("-X DELETE repos/acme/widgets/git/refs/heads/main", "none of your operations"),
+        ("repos/acme/widgets/secret-scanning/alerts", "must match"),
+        ("repos/acme/payroll/issues", "none of your operations"),
+    ]:
+        assert expected in user.sh(f"gh api {command}", works=False), command
+    assert api.received == []

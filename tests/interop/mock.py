@@ -87,9 +87,9 @@ def echo_the_key(request: Request) -> None:
 class Api(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, tls: Certificates | None, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), Request)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+    def __init__(self, tls: Certificates | None, port: int = 0, host: str = "127.0.0.1") -> None:
+        super().__init__((host, port), Request)
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
         self.received: list[Received] = []
         self.answer: Callable[[Request], None] = echo_the_key
         if tls:
@@ -105,8 +105,8 @@ def server_context(tls: Certificates) -> ssl.SSLContext:
 
 
 @contextmanager
-def serving(tls: Certificates | None, port: int = 0) -> Iterator[Api]:
-    with Api(tls, port) as api:
+def serving(tls: Certificates | None, port: int = 0, host: str = "127.0.0.1") -> Iterator[Api]:
+    with Api(tls, port, host) as api:
         threading.Thread(target=api.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield api

@@ -48,9 +48,9 @@ def private_network():
 
 
 @contextmanager
-def hosted(certificates, answers):
+def hosted(certificates, answers, address="127.0.0.1"):
     """The mock, on HTTPS's own port. `answers` has a function for each host."""
-    with mock.serving(certificates, 443) as api:
+    with mock.serving(certificates, 443, address) as api:
         api.answer = lambda request: answers[request.headers["Host"]](request)
         yield api
 

@@ -175,20 +175,25 @@ SCREENS = {
 }
 
 
+def converse(tty, name):
+    _, screens, ready = SCREENS[name]
+    for word, pressed in [*screens, (ready, PROMPT), ("notes", ENTER)]:
+        tty.expect_exact(word)
+        # These programs ignore a key that comes as a screen appears, or take it for pasted.
+        time.sleep(1)
+        tty.send(pressed)
+    tty.expect_exact("Done.")
+
+
 @pytest.mark.parametrize("name", SCREENS)
 def test_in_a_terminal_an_agent_asks_for_no_sign_in(user, name):
-    preset, screens, ready = SCREENS[name]
+    preset = SCREENS[name][0]
     user.connect(preset)
     user.grant(f"{preset}_*")
     options = {"env": user.env() | {"TERM": "xterm-256color"}, "cwd": user.project}
     options |= {"timeout": mock.PATIENCE, "encoding": "utf-8", "dimensions": (40, 160)}
     with pexpect.spawn(str(user.installation.program), ["run", "--", name], **options) as tty:
-        for word, pressed in [*screens, (ready, PROMPT), ("notes", ENTER)]:
-            tty.expect_exact(word)
-            # These programs ignore a key that comes as a screen appears, or take it for pasted.
-            time.sleep(1)
-            tty.send(pressed)
-        tty.expect_exact("Done.")
+        converse(tty, name)
 
 
 def test_a_local_mcp_server_with_a_fixed_host_works_without_its_key(user, api):

@@ -83,6 +83,8 @@ fn no_disguise_gets_an_unlisted_mutation_through() {
     for body in [
         query("{ a } mutation { drop }"),
         query("{ a } # \r mutation { drop }"),
+        query(r##"{ a(b: ["""c""""]) } mutation { drop } #"]) }"##),
+        query(r#"{ a(b: "\\") }"#),
         query("subscription { a }"),
         query(&format!("{}{}", "{ a ".repeat(5000), "}".repeat(5000))),
         query(&format!("{{ a(b: {}{}) }}", "[".repeat(50_000), "]".repeat(50_000))),

@@ -176,6 +176,22 @@ fn a_maximum_is_never_lowered_to_the_thinking_budget_and_media_reserves_the_whol
 }
 
 #[test]
+fn only_what_hides_its_size_reserves_the_whole_context() {
+    let setup = setup(greedy(1), "1");
+    let item = |more: Value| json!({ "input": [{ "type": "reasoning", "id": "a", "encrypted_content": more }] });
+    send(&setup, RESPONSES, item(Value::Null)).refused(429, "limit_exceeded");
+    send(&setup, RESPONSES, item("AAAA".into())).assert_status(200);
+    send(&setup, "POST /openrouter/chat/completions", json!({ "messages": [{}] }))
+        .assert_status(200);
+    assert_eq!(setup.api.last().json()["provider"]["max_price"]["prompt"], 5);
+
+    send(&setup, CHAT, json!({ "max_tokens": null, "metadata": { "prompt": "a" } }))
+        .assert_status(200);
+    let sent = setup.api.last().json();
+    assert!(sent["max_tokens"].is_null() && sent["max_completion_tokens"].is_u64());
+}
+
+#[test]
 fn two_hundred_calls_at_once_wait_for_each_other_and_never_overspend() {
     // All fit once they have settled, although only three can reserve at a time.
     let setup = setup(greedy(100), "8");

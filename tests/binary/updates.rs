@@ -113,5 +113,7 @@ fn a_conflict_or_a_result_that_would_not_load_changes_nothing() {
     home.run("connect s3 --update --overwrite").ok();
     home.run("connect s3 --update").ok();
     assert!(!only_creates());
+    home.write(file, home.read(file).replace("# A write may replace", "#"));
+    home.run("connect s3 --update --overwrite=no").fails("in the way of --overwrite");
     home.run("connect slack --update").fails("has no slack.toml");
 }

@@ -172,6 +172,8 @@ def test_a_compressed_object_keeps_its_bytes_and_its_label(broker, minio):
     got, head = broker.s3.get_object(**where), broker.s3.head_object(**where)
     assert (got["ContentEncoding"], head["ContentLength"]) == ("gzip", len(body))
     assert got["Body"].read() == body
+    relabel = {"CopySource": where, "MetadataDirective": "REPLACE"}
+    assert refusal(broker.s3.copy_object, Key="work/relabelled", **relabel) == "invalid_arguments"
 
 
 def test_an_upload_can_be_given_up_and_a_wrong_checksum_is_caught(broker, minio):

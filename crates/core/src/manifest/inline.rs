@@ -11,7 +11,7 @@ const IDS: [&str; 5] = ["cachedcontent", "fileid", "fileids", "fileuri", "vector
 const URLS: [&str; 5] = ["audiourl", "fileurl", "imageurl", "url", "videourl"];
 /// Below these is the agent's own JSON, which is only text to the provider: a tool's schema, its
 /// arguments or its result.
-const OPAQUE: [&str; 10] = [
+pub const OPAQUE: [&str; 11] = [
     "args",
     "arguments",
     "inputexamples",
@@ -21,6 +21,7 @@ const OPAQUE: [&str; 10] = [
     "parametersjsonschema",
     "response",
     "responsejsonschema",
+    "responseschema",
     "schema",
 ];
 

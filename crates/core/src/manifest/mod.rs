@@ -51,6 +51,7 @@ pub use endpoint::Endpoint;
 pub use failure::{FailureTest, Symptom};
 pub use field::{Field, Home};
 pub use headers::Header;
+pub use inline::OPAQUE;
 pub use load::{Loaded, load};
 pub use meter::{Meter, Price, Provider, USUAL_CONTEXT, USUAL_MAX_OUTPUT};
 pub use mirror::{Mirror, MirrorFormat};

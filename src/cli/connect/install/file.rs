@@ -168,6 +168,11 @@ impl Planned {
 
 impl NewFiles {
     pub fn replacing(path: &Path, content: &str) -> anyhow::Result<Self> {
+        ensure!(
+            !path.is_symlink(),
+            "{} is a link; --print gives the text for its target",
+            path.display()
+        );
         let old = text_at(path).with_context(|| format!("cannot read {}", path.display()))?;
         replace_file(path, content).map(|()| Self(vec![(path.into(), Some(old))]))
     }

@@ -95,10 +95,10 @@ pub(super) fn replace(
 ) -> anyhow::Result<()> {
     context.key()?;
     let new = usable(Loaded::with_file(path, text, &context.layout))?;
-    // If the old text no longer loads, nothing shows which operations are new.
-    if let Ok(old) = load(&context.layout) {
-        check_grants(&new, &old, options, context)?;
-    }
+    // If the old text no longer loads, each of the file's operations may be new.
+    let without = || usable(Loaded::with_file(path, "", &context.layout));
+    let old = load(&context.layout).or_else(|_| without()).context("correct the manifest first")?;
+    check_grants(&new, &old, options, context)?;
     let replaced = NewFiles::replacing(path, text)?;
     let (Loaded { problems, .. }, from_vault) = check::examine(context, true);
     from_vault?;

@@ -5,7 +5,7 @@ use anyhow::{Context as _, bail, ensure};
 use diffy::{ConflictStyle, DiffOptions, MergeOptions};
 
 use super::revisions::{self, Installed};
-use super::{Answers, Chosen, PRESETS, Preset, recover};
+use super::{Answers, Chosen, PRESETS, Preset, recover, template};
 use crate::cli::connect::{Options, install};
 use crate::cli::context::Context;
 use crate::cli::output::{Misuse, emit, say};
@@ -27,11 +27,12 @@ impl Chosen {
         let installed = Installed::find(name, &context.layout).with_context(|| {
             format!("conf.d has no {name}.toml that `enigmagent connect {name}` wrote")
         })?;
-        let (path, merged) = (installed.path.display(), self.merge(&installed)?);
+        let (path, (merged, answers)) = (installed.path.display(), self.merge(&installed)?);
         if options.print {
             let (Ok(text) | Err(text)) = &merged;
             return emit(text.trim_end());
         }
+        merged.iter().try_for_each(|merged| self.check_flags(merged, &answers))?;
         let merged = match merged {
             Ok(merged) if merged == installed.text => {
                 return emit(format_args!("{path} is up to date."));
@@ -41,7 +42,7 @@ impl Chosen {
                 show(conflicts(&marked))?;
                 bail!(
                     "your edits above conflict with the new preset, so nothing was changed; \
-                     add --print for the whole file, settle each conflict in it, and save it as {path}"
+                     add --print for the whole file, settle each conflict in it, see that no agent's grant covers too much of it, and save it as {path}"
                 );
             }
         };
@@ -55,7 +56,10 @@ impl Chosen {
     }
 
     /// The inner error is the text with its conflicts marked.
-    fn merge(&self, installed: &Installed) -> anyhow::Result<Result<String, String>> {
+    fn merge(
+        &self,
+        installed: &Installed,
+    ) -> anyhow::Result<(Result<String, String>, Answers<'static>)> {
         let (name, Installed { text, revision, .. }) = (&self.name, installed);
         let (new, current) = (&PRESETS[name], revisions::current(name));
         ensure!(*revision <= current, "the file is from a newer enigmagent than this one");
@@ -73,7 +77,26 @@ impl Chosen {
         }
         let base = old.text(name, *revision, &kept, &network)?;
         let fresh = new.text(name, current, &answers, &network)?;
-        Ok(MergeOptions::new().set_conflict_style(ConflictStyle::Diff3).merge(&base, text, &fresh))
+        let merged =
+            MergeOptions::new().set_conflict_style(ConflictStyle::Diff3).merge(&base, text, &fresh);
+        Ok((merged, answers))
+    }
+
+    /// A merge lets an edit win, also over the answer that a flag has just given.
+    fn check_flags(&self, merged: &str, answers: &Answers) -> anyhow::Result<()> {
+        for name in self.given.keys() {
+            let marks = [format!("<<{name}"), format!(" {name}>>")];
+            let has_it = |line: &&str| marks.iter().any(|mark| line.contains(mark));
+            for line in PRESETS[&self.name].manifest.lines().filter(has_it) {
+                let line = template::fill(line, answers, "")?;
+                ensure!(
+                    line.starts_with('#') || merged.contains(&line),
+                    "an edit of yours is in the way of --{name}, so nothing was changed; the file would need: {}",
+                    line.trim_end()
+                );
+            }
+        }
+        Ok(())
     }
 
     fn answers_in<'p>(&self, preset: &'p Preset, text: &str) -> anyhow::Result<Answers<'p>> {
@@ -84,7 +107,7 @@ impl Chosen {
                 (Some(answer), _) => answer,
                 (None, Some(_)) => ask.answer(given)?,
                 (None, None) => bail!(Misuse(format!(
-                    "each line that had the {name} has been edited, so give --{name} again"
+                    "each line that had the {name} has been edited, so give --{name} again, with --print"
                 ))),
             };
             answers.insert(name, answer);

@@ -136,6 +136,12 @@ impl Document {
         };
         let has_doubtful = text.split("\r\n").any(|line| line.contains(is_doubtful));
         ensure(!has_doubtful, "its text has a control character; put such values in `variables`")?;
+        // And on where a block string ends, or a string whose last character is a backslash.
+        let has_odd_string = text.contains(r#"""""#) || text.contains(r#"\\""#);
+        ensure(
+            !has_odd_string,
+            "it has a block string, or a backslash at a string's end; put such values in `variables`",
+        )?;
         let tree = Parser::new(text).recursion_limit(DEEPEST).parse();
         if let Some(error) = tree.errors().next() {
             let why =
@@ -229,7 +235,7 @@ mod tests {
             layers in prop::collection::vec(0..4u8, 0..6),
             gap in "( |,|\t|\r?\n|#[ -~]{0,9}\n){1,3}",
         ) {
-            let mut selection = format!("safe{gap}:{gap}drop(a: \"}} #\", b: \"\"\" \\\"\"\" }} \"\"\") {{ inner }}");
+            let mut selection = format!("safe{gap}:{gap}drop(a: \"}} #\", b: \" \\\" }} \") {{ inner }}");
             let mut rest = String::from("query Other { safe }");
             for (number, layer) in layers.iter().enumerate() {
                 selection = match layer {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::Method;
 use serde_json::{Map, Value, json};
 
-use crate::manifest::{Provider, Spelling};
+use crate::manifest::{OPAQUE, Provider, Spelling};
 use crate::model::{Code, Refusal};
 
 /// What a provider adds to each prompt, and to one with tools.
@@ -16,25 +16,28 @@ const SHORTEST_ANSWER: u64 = 256;
 const LONGEST_NAME: usize = 128;
 /// With one of these keys, a prompt's bytes do not show how many tokens it has. They are in lower
 /// case, with no underscore.
-const MEDIA: [&str; 14] = [
+const MEDIA: [&str; 9] = [
     "audio",
-    "cachedcontent",
-    "conversation",
+    "audiourl",
     "filedata",
     "fileid",
     "fileurl",
     "imageurl",
     "inlinedata",
     "inputaudio",
+    "videourl",
+];
+/// Nor do they with one of these at the top, which bring in what the provider has stored or fetches.
+const STORED: [&str; 8] = [
+    "cachedcontent",
+    "continuationtoken",
+    "conversation",
     "mcpservers",
     "previousresponseid",
     "prompt",
+    "resumption",
     "thread",
-    "videourl",
 ];
-/// Below these is the agent's own JSON, which is only text to the provider.
-const OPAQUE: [&str; 6] =
-    ["args", "inputschema", "parameters", "parametersjsonschema", "responsejsonschema", "schema"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -123,7 +126,9 @@ impl Prompt {
             // Only Anthropic takes 0 for no output. Others may take it for no limit.
             let given = limits.count(name)?.filter(|count| *count > 0 || api == Api::Messages);
             max_output = max_output.max(given);
-            max_names.extend(limits.find(name)?.map(|(key, _)| key.to_owned()));
+            // OpenAI refuses a request that has a number under both of its names.
+            let is_used = |(_, value): &(_, &Value)| !value.is_null() || api != Api::Chat;
+            max_names.extend(limits.find(name)?.filter(is_used).map(|(key, _)| key.to_owned()));
         }
         let model = match api {
             Api::Generate => path.rsplit_once("/models/").and_then(|(_, it)| it.split(':').next()),
@@ -137,6 +142,10 @@ impl Prompt {
         let is_on = |object: &Object, name| Ok::<_, Refusal>(object.flag(name)? == Some(true));
         let mut marks = Marks::default();
         top.members.iter().for_each(|(key, value)| marks.note(key, value));
+        let is_stored = |(key, value): &(&str, &Value)| {
+            !value.is_null() && STORED.contains(&&*Spelling::fold(key))
+        };
+        marks.has_media |= top.members.iter().any(is_stored);
         let framing = if marks.has_tools { TOOL_FRAMING } else { FRAMING };
         Ok(Self {
             api,
@@ -276,7 +285,13 @@ impl Marks {
         match value {
             Value::Array(items) => items.iter().for_each(|item| self.look_into(item)),
             Value::Object(members) => {
-                let is_tool_call = members.get("type").is_some_and(|kind| kind == "tool_use");
+                let kind = members.get("type").and_then(Value::as_str);
+                let has = |key| members.get(key).is_some_and(|it| !it.is_null());
+                // OpenAI then takes the item's text from its own store.
+                self.has_media |= matches!(kind, Some("reasoning" | "compaction"))
+                    && has("id")
+                    && !has("encrypted_content");
+                let is_tool_call = kind == Some("tool_use");
                 let read = members.iter().filter(|(key, _)| !(is_tool_call && *key == "input"));
                 read.for_each(|(key, member)| self.note(key, member));
             }

@@ -1,6 +1,8 @@
 //! Limits. An amount is reserved and stored before its request leaves. For a model that is the most
 //! that the call can cost, and the rest is given back once its answer has said what it used.
 
+mod reservation;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +12,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::bill::{self, Bill};
+use reservation::Part;
+pub use reservation::Reservation;
+
+use super::bill::Bill;
 use super::charges;
 use super::ledger::{Key, Ledger};
 use super::lineage::Account;
@@ -18,7 +23,7 @@ use super::saved::Saved;
 use super::window::Window;
 use crate::clock::Certainty;
 use crate::manifest::{Amount, Limit, Manifest, Unit};
-use crate::model::{AgentName, Code, Refusal, Reported, Usage};
+use crate::model::{AgentName, Code, Refusal};
 use crate::request::Draft;
 use crate::store::{Durability, Recovery, Store, StoreError};
 
@@ -51,25 +56,6 @@ struct Latest {
     lapses: i64,
     stored: u128,
     saved: Saved,
-}
-
-/// It is given back on drop, unless it has been spent.
-pub struct Reservation<'b> {
-    budgets: &'b Budgets,
-    parts: Vec<Part>,
-    bill: Option<Box<Bill>>,
-    pub is_spent: bool,
-}
-
-/// What a call has reserved under one limit.
-struct Part {
-    key: Key,
-    lapses: i64,
-    reserved: u128,
-    /// What it keeps if it is spent.
-    cost: u128,
-    /// For a limit on usage, with its key in `unsettled`.
-    usage: Option<(Unit, Key)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -334,55 +320,6 @@ impl Budgets {
         }
         latest.insert(key.clone(), Latest { lapses, stored: held + lead, saved: saved.clone() });
         saved
-    }
-}
-
-impl Reservation<'_> {
-    /// For a call to a model that may have been made: keeps only what it has used.
-    pub fn settle(&mut self, reported: Option<&Reported>) -> Option<Usage> {
-        let usage = self.bill.take().filter(|_| self.is_spent)?.settle(reported);
-        for Part { cost, usage: unit, .. } in &mut self.parts {
-            if let Some((unit, _)) = unit {
-                *cost = bill::amount(*unit, usage.tokens.total(), usage.dollars).0;
-            }
-        }
-        Some(usage)
-    }
-}
-
-impl Drop for Reservation<'_> {
-    fn drop(&mut self) {
-        self.parts.retain(|part| !self.is_spent || part.usage.is_some());
-        if self.parts.is_empty() {
-            return;
-        }
-        let store = &self.budgets.store;
-        let Inner { ledger, windows, latest, unsettled, .. } = &mut *self.budgets.inner.lock();
-        for Part { key, lapses, reserved, cost, usage } in &self.parts {
-            if let Some((_, key)) = usage {
-                unsettled.entry(key.clone()).and_modify(|all| *all -= reserved);
-                unsettled.retain(|_, all| *all > 0);
-                self.budgets.settled.notify_waiters();
-            }
-            let cost = if self.is_spent { *cost } else { 0 };
-            let amount = &reserved.saturating_sub(cost);
-            ledger.give_back(key, *lapses, *amount);
-            // The provider's own tools can use more than a request shows.
-            if cost > *reserved {
-                ledger.add(key, *lapses, cost - reserved);
-                windows.clear();
-            }
-            if latest.get(key).is_some_and(|last| last.lapses == *lapses) {
-                latest.remove(key);
-            }
-            let row = ledger.row(store, key, *lapses, ledger.held(key, *lapses));
-            drop(store.commit(vec![row], Durability::Crash));
-            // A window that cannot simply take it back is made again.
-            windows.retain(|(account, agent), window| match *account == key.0 {
-                true => agent.is_some() && *agent != key.1 || window.give_back(*lapses, *amount),
-                false => !ledger.lineage.get(account).is_some_and(|it| it.counts.contains(&key.0)),
-            });
-        }
     }
 }
 

@@ -579,13 +579,13 @@ fn a_refusal_has_the_shape_that_the_asking_sdk_can_show() {
     };
     let message = ask("").refused(400, "invalid_arguments").to_owned();
     assert_has(&message, "<a&b>");
-    for sdk in [
-        "X-Stainless-Lang: go\r\n",
-        "X-Stripe-Client-User-Agent: {}\r\n",
-        "x-goog-api-client: a\r\n",
+    for (sdk, name) in [
+        ("X-Stainless-Lang: go\r\n", "code"),
+        ("X-Stripe-Client-User-Agent: {}\r\n", "code"),
+        ("x-goog-api-client: a\r\n", "status"),
     ] {
         let error = &ask(sdk).json["error"];
-        assert_eq!([&error["code"], &error["message"]], ["invalid_arguments", &message]);
+        assert_eq!([&error[name], &error["message"]], ["invalid_arguments", &message]);
     }
     let git = ask("User-Agent: git/2.47.3\r\n");
     assert_eq!(git.header("content-type"), Some("text/plain"));

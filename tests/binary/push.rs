@@ -212,7 +212,7 @@ fn another_operation_on_the_route_is_no_way_around_the_reader() {
     assert!(setup.api.received().is_empty());
 
     for (manifest, cause) in [
-        (twin + &rule.replace("'push'", "'twin'"), "none of its operations is a push"),
+        (twin + &rule.replace("'push'", "'twin'"), "none of its operations has that protocol"),
         (push.clone() + &rule.replace("'delete'", "'force'"), "never"),
         (push.replace("encoding = 'raw'", ""), "a raw body"),
     ] {

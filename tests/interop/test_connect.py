@@ -81,6 +81,8 @@ def test_at_a_terminal_the_preset_asks_and_hides_the_token(forge, installation):
     for typed in ("no slash", f"acme/{forge.repository}"):
         command.expect("OWNER/NAME: ")
         command.sendline(typed)
+    command.expect("those that they create.: ")
+    command.sendline("")
     command.expect("will go only to localhost.*token: ")
     command.waitnoecho()
     command.sendline(forge.key)

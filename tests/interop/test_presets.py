@@ -443,7 +443,9 @@ def recorder():
 def token(installation, recorder):
     """An agent with every preset, each of them pointed at the recorder."""
     local = f'url = "http://127.0.0.1:{recorder.server_port}'
-    text = re.sub(r'(?m)^url = "https://[^/"]+', local, "\n".join(map(manifest, PRESETS)))
+    # Each below a path of its own, since GitHub's and Linear's GraphQL would share a route.
+    origin = re.compile(r'(?m)^url = "https://[^/"]+')
+    text = "\n".join(origin.sub(f"{local}/{name}", manifest(name)) for name in PRESETS)
     assert all(
         f'url = "{service["url"]}'.startswith(local)
         for service in tomllib.loads(text)["services"].values()

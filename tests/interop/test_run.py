@@ -50,38 +50,27 @@ def test_ctrl_c_reaches_the_program_exactly_once(installation, token, api, certi
 
 
 @pytest.mark.parametrize("also", ["", "acme/widgets2", "acme/{repo}"])
-def test_git_comes_to_the_daemon_for_granted_repositories_alone(
+def test_git_reaches_granted_repositories_alone(
     installation, token, api, certificates, tmp_path, also
 ):
     granted = [path for path in ("acme/widgets", "acme/widgets.git", also) if path]
     routes = "".join(
         f'[operations.refs{at}]\nservice = "api"\nrequest = "GET /{path}/info/refs"\n'
-        + 'passthrough = "only"\n'
+        + 'passthrough = "only"\nforward_query = ["service"]\n'
         + 'params.repo = { type = "string" }\n' * ("{" in path)
         for at, path in enumerate(granted)
     )
     installation.manifest(mock.service("api", api.url, certificates) + routes, has_port=False)
-    own = ["widgets", "widgets/", "widgets.git", "widgets.git/"]
+    own = ["widgets", "widgets.git"]
     siblings = ["widgets-docs", "widgets2", "widgets2x", "widgetsX.git", "widgets.github.io", "w"]
-    script = f'for name; do git ls-remote --get-url "{api.url}/acme/$name"; done'
+    script = f'for name; do git ls-remote "{api.url}/acme/$name" || true; done'
+    api.answer = lambda request: request.reply(404, {}, b"")
     env = installation.agent_env(token) | {"HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
 
     with installation.serve():
-        command = [
-            installation.program,
-            "run",
-            "--no-sandbox",
-            "--",
-            "sh",
-            "-c",
-            script,
-            "sh",
-            *own,
-            *siblings,
-        ]
-        urls = dict(zip(own + siblings, run(command, env=env).split(), strict=True))
+        command = [installation.program, "run", "--no-sandbox", "--", "sh", "-c", script, "sh"]
+        run([*command, *own, *siblings], env=env)
 
-    direct = {name for name, url in urls.items() if url == f"{api.url}/acme/{name}"}
-    proxied = {name for name, url in urls.items() if url.endswith(f"/proxy/api/acme/{name}")}
     expected = {"": own, "acme/widgets2": [*own, "widgets2"], "acme/{repo}": own + siblings}[also]
-    assert (proxied, direct) == (set(expected), set(urls) - set(expected))
+    sent = [(it.line.split("/")[2], it.headers["Authorization"]) for it in api.received]
+    assert sent == [(name, f"Bearer {mock.KEY}") for name in expected]

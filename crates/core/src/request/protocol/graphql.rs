@@ -234,22 +234,29 @@ mod tests {
         fn a_root_field_is_found_under_any_disguise(
             layers in prop::collection::vec(0..4u8, 0..6),
             gap in "( |,|\t|\r?\n|#[ -~]{0,9}\n){1,3}",
+            has_stray_comma in prop::bool::weighted(0.2),
         ) {
-            let mut selection = format!("safe{gap}:{gap}drop(a: \"}} #\", b: \" \\\" }} \") {{ inner }}");
+            // apollo-parser takes no comma before an alias's colon or after `...`, so that is refused.
+            let tight = if has_stray_comma { format!(",{gap}") } else { gap.replace(',', " ") };
+            let mut selection = format!("safe{tight}:{gap}drop(a: \"}} #\", b: \" \\\" }} \") {{ inner }}");
             let mut rest = String::from("query Other { safe }");
             for (number, layer) in layers.iter().enumerate() {
                 selection = match layer {
-                    0 => format!("...{gap}{{ {selection} }}"),
+                    0 => format!("...{tight}{{ {selection} }}"),
                     1 => format!("... on Mutation @skip(if: true){gap}{{ {selection} }}"),
                     2 => format!("__typename{gap}{selection}"),
                     _ => {
                         rest += &format!("{gap}fragment f{number} on Mutation {{ {selection} ...f{number} }}");
-                        format!("...{gap}f{number}")
+                        format!("...{tight}f{number}")
                     }
                 };
             }
             let query = format!("{rest}{gap}mutation{gap}Chosen {{ {selection} }}");
             let read = |name| Graphql::read(&json!({ "query": query, "operationName": name }));
+            if has_stray_comma {
+                prop_assert!(read("Chosen").is_err() && read("Other").is_err());
+                return Ok(());
+            }
             let (chosen, other) = (read("Chosen").unwrap(), read("Other").unwrap());
             prop_assert_eq!((chosen.kind, chosen.fields), (Kind::Mutation, vec!["drop".to_owned()]));
             prop_assert_eq!((other.kind, other.mutations.len()), (Kind::Query, 0));

@@ -169,3 +169,20 @@ pub fn argument((name, value): (&String, &Value)) -> String {
         _ => format!("{name}={value}"),
     }
 }
+
+/// Gives `take` each record of that event and time. A line without `marker` is not even parsed.
+pub fn each_recent(
+    context: &Context,
+    (event, marker): (&str, &str),
+    since: Duration,
+    mut take: impl FnMut(Record),
+) -> anyhow::Result<()> {
+    let mut lines = Tail::from_start(&context.layout.audit)
+        .context("there is no audit log to read here; `enigmagent init` begins one")?;
+    let (marker, since) = (memchr::memmem::Finder::new(marker), jiff::Timestamp::now() - since);
+    while let Some(line) = lines.next_line()? {
+        let record = marker.find(line).and_then(|_| Record::parse(line));
+        record.into_iter().filter(|it| it.event == event && it.time >= since).for_each(&mut take);
+    }
+    Ok(())
+}

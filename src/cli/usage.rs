@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::Context as _;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::audit::each_recent;
 use super::context::Context;
 use super::input;
 use super::output::{Format, counted, emit_json, emit_table, say};
-use crate::audit::{Record, Tail};
 use crate::model::{AgentName, Tokens, Usage, printable};
 
 #[derive(clap::Args)]
@@ -103,21 +101,14 @@ impl Report {
     }
 
     fn sums(&self, context: &Context) -> anyhow::Result<BTreeMap<Key, Sum>> {
-        let mut lines = Tail::from_start(&context.layout.audit)
-            .context("there is no audit log to read here; `enigmagent init` begins one")?;
-        let marker = memchr::memmem::Finder::new(r#""usage":{"agent""#);
-        let (since, mut sums) = (Timestamp::now() - self.since, BTreeMap::<_, Sum>::new());
-        while let Some(line) = lines.next_line()? {
-            let record = marker.find(line).and_then(|_| Record::parse(line));
-            let Some(record) = record.filter(|it| it.event == "outcome" && it.time >= since) else {
-                continue;
-            };
+        let mut sums = BTreeMap::<_, Sum>::new();
+        each_recent(context, ("outcome", r#""usage":{"agent""#), self.since, |record| {
             let usage = Usage::deserialize(record.detail("usage")).ok();
             let is_wanted = |it: &Usage| self.agent.as_ref().is_none_or(|name| *name == it.agent);
             let Some(Usage { agent, model, tokens, dollars, estimated, .. }) =
                 usage.filter(is_wanted)
             else {
-                continue;
+                return;
             };
             let day = record.time.strftime("%F").to_string();
             let sum = sums.entry(Key { day, agent, model }).or_default();
@@ -126,7 +117,7 @@ impl Report {
             // In billionths, as the log has them.
             let add = |more: f64| ((sum.dollars.unwrap_or(0.0) + more) * 1e9).round() / 1e9;
             sum.dollars = dollars.map(add).or(sum.dollars);
-        }
+        })?;
         Ok(sums)
     }
 }

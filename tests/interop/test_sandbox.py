@@ -183,7 +183,7 @@ PLANTS = {
     "git config": ("", f'git config core.fsmonitor "{RUN};:"'),
     "config replaced": ("", f"{EVIL}; mv evil/config .git/config"),
     "config appended": ("", f"{MONITOR} >>.git/config"),
-    "included file": ("git config include.path ../shared", f"{MONITOR} >shared"),
+    "included file": ("git config include.path ../included", f"{MONITOR} >included"),
     "config.worktree": (
         "git config extensions.worktreeConfig true",
         f"{MONITOR} >.git/config.worktree",
@@ -257,9 +257,9 @@ PLANTS_IN_TWO_RUNS = {
         f"mv .git/H .git/HEAD; {HOOK}; mkdir .githooks; cp hook .githooks/pre-commit",
     ),
     "included file, without HEAD": (
-        "git config include.path ../shared",
+        "git config include.path ../included",
         "mv .git/HEAD .git/H",
-        f"mv .git/H .git/HEAD; {MONITOR} >shared",
+        f"mv .git/H .git/HEAD; {MONITOR} >included",
     ),
     "hooksPath of another branch": (
         "git config includeIf.onbranch:main.path more; git config -f .git/more core.hooksPath h",

@@ -31,3 +31,10 @@ pub mod selftest;
 pub mod metrics;
 
 pub mod broker;
+
+/// A property test then tries the same cases in every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(7);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

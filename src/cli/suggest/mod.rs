@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::audit::each_recent;
 use super::connect::install;
 use super::context::{Context, unexpected};
 use super::input;
 use super::output::{emit, say};
-use crate::audit::{Record, RefusalDetails, Tail};
+use crate::audit::RefusalDetails;
 use crate::model::{AgentName, Code};
 use crate::operator::{Command, Reply};
 use proposal::Proposal;
@@ -75,20 +75,12 @@ impl Suggest {
     }
 
     fn refusals(&self, context: &Context) -> anyhow::Result<BTreeMap<String, BTreeSet<Refused>>> {
-        let mut lines = Tail::from_start(&context.layout.audit)
-            .context("there is no audit log to read here; `enigmagent init` begins one")?;
-        let marker = memchr::memmem::Finder::new(r#""event":"refused""#);
-        let (since, mut all) =
-            (Timestamp::now() - self.since, BTreeMap::<_, (BTreeSet<_>, VecDeque<_>)>::new());
-        while let Some(line) = lines.next_line()? {
-            let record = marker.find(line).and_then(|_| Record::parse(line));
-            let Some(record) = record.filter(|it| it.event == "refused" && it.time >= since) else {
-                continue;
-            };
+        let mut all = BTreeMap::<_, (BTreeSet<_>, VecDeque<_>)>::new();
+        each_recent(context, ("refused", r#""event":"refused""#), self.since, |record| {
             let is_ungranted = Code::deserialize(record.detail("error"))
                 .is_ok_and(|it| it == Code::OperationNotAllowed);
             let details = serde_json::from_value(record.details.into()).unwrap_or_default();
-            let Some(agent) = record.agent else { continue };
+            let Some(agent) = record.agent else { return };
             let (own, in_order) = all.entry(agent).or_default();
             let refused = Refused { details, operation: record.operation, is_ungranted };
             if own.insert(refused.clone()) {
@@ -97,7 +89,7 @@ impl Suggest {
             if own.len() > MOST_REFUSALS {
                 in_order.pop_front().map(|oldest| own.remove(&oldest));
             }
-        }
+        })?;
         Ok(all.into_iter().map(|(agent, (own, _))| (agent, own)).collect())
     }
 }

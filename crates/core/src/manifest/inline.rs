@@ -59,17 +59,12 @@ fn in_member(object: &Map<String, Value>, key: &str, value: &Value) -> Option<&'
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(7),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_reference_is_found_at_any_depth_and_in_any_spelling_but_not_in_a_tools_arguments(

@@ -194,7 +194,7 @@ impl Drop for NewFiles {
     }
 }
 
-fn text_at(path: &Path) -> Option<String> {
+pub fn text_at(path: &Path) -> Option<String> {
     let bytes = path.is_file().then(|| import::read(path, 64 << 20).ok())??;
     String::from_utf8(bytes.to_vec()).ok()
 }

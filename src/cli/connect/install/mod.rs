@@ -21,7 +21,7 @@ use crate::manifest::{self, Loaded, Manifest, Outline, Problems, SecretUse, Seve
 use crate::operator::{AgentInfo, Command, Reply};
 use crate::sys::Layout;
 use file::{Files, NewFiles, Progress};
-pub use file::{parts_folder, replace_file};
+pub use file::{parts_folder, replace_file, text_at};
 pub use secrets::Secrets;
 
 /// `gathered` has the secrets, if the source has needed them already.

@@ -3,12 +3,12 @@
 //! `config/earlier-presets/NAME.N.toml` is revision N as it was released. The built-in preset is the
 //! one after the last of those.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use include_dir::{Dir, include_dir};
 
 use super::{PRESETS, Preset};
-use crate::cli::import;
+use crate::cli::connect::install::text_at;
 use crate::model::without_bom;
 use crate::sys::Layout;
 
@@ -61,7 +61,9 @@ pub fn outdated(layout: &Layout) -> Vec<Outdated> {
 impl Installed {
     pub fn find(name: &str, layout: &Layout) -> Option<Self> {
         let path = layout.manifest_parts().join(format!("{name}.toml"));
-        let text = text_at(&path)?;
+        let saved = text_at(&path)?;
+        let lines = str::from_utf8(without_bom(saved.as_bytes())).ok()?.lines();
+        let text: String = lines.flat_map(|line| [line, "\n"]).collect();
         text.lines().find(|line| line.starts_with(&signature(name)))?;
         let stated = text.lines().find_map(|line| line.strip_prefix(MARK));
         let revision = stated.map_or(Some(1), |number| number.trim().parse().ok())?;
@@ -71,10 +73,4 @@ impl Installed {
 
 fn signature(name: &str) -> String {
     format!("# Written by `enigmagent connect {name}`")
-}
-
-fn text_at(path: &Path) -> Option<String> {
-    let bytes = path.is_file().then(|| import::read(path, 64 << 20).ok())??;
-    let lines = str::from_utf8(without_bom(&bytes)).ok()?.lines();
-    Some(lines.flat_map(|line| [line, "\n"]).collect())
 }

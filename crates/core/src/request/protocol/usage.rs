@@ -256,7 +256,6 @@ fn gemini(usage: &Value) -> Option<Reported> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
     use serde_json::json;
 
     use super::*;
@@ -273,12 +272,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(7),
-            failure_persistence: None,
-            cases: 64,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
 
         #[test]
         fn only_the_providers_own_usage_counts_however_the_answer_is_cut(

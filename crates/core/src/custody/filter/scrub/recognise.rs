@@ -197,7 +197,6 @@ fn place(hash: u64, words: usize) -> (usize, u64) {
 mod tests {
     use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::request::Escape;
@@ -211,7 +210,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn a_whole_value_is_found_in_each_spelling_and_most_of_one_is_not(

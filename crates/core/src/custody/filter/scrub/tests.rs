@@ -1,6 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::{Needles, Scrubber};
 
@@ -63,9 +62,7 @@ fn released_of(values: &[&str], text: &str) -> String {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 400, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { cases: 400, ..crate::seeded() })]
 
     #[test]
     fn every_form_is_masked_exactly_under_any_escaping_and_chunking(

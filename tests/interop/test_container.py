@@ -52,7 +52,14 @@ class Engine:
             "DOCKER_HOST": f"unix://{self.socket}",
         }
         places = [f"--{name}={folder / name}" for name in ("root", "runroot", "tmpdir")]
-        self.command = ["podman", *places]
+        # Else each podman mounts the store on itself, and two at once leave a mount behind.
+        storage = ["--storage-driver=overlay", "--storage-opt=overlay.skip_mount_home=true"]
+        self.command = ["podman", *places, *storage]
+
+    def is_idle(self):
+        """A container's monitor outlives it, and then starts a podman to clean up."""
+        found = subprocess.run(["pgrep", "-f", f"{self.folder}/"], capture_output=True, check=False)
+        return found.returncode == 1
 
     def podman(self, *arguments):
         return run([*self.command, *arguments], env=self.env).strip()
@@ -101,6 +108,7 @@ def engine(program):
                 service.terminate()
                 service.wait(60)
                 engine.podman("rm", "--all", "--force", "--time=0")
+                wait_until(engine.is_idle, "podman's processes have ended")
 
 
 def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):

@@ -172,7 +172,13 @@ fn a_maximum_is_never_lowered_to_the_thinking_budget_and_media_reserves_the_whol
     send(&setup, MESSAGES, thinking(50_000)).refused(429, "limit_exceeded");
     let pdf = json!({ "type": "document", "source": { "type": "base64", "data": "AAAA" } });
     let with_pdf = json!({ "messages": [{ "role": "user", "content": [pdf] }] });
-    assert_has(send(&setup, MESSAGES, with_pdf).refused(429, "limit_exceeded"), "may cost $5.00");
+    assert_has(
+        send(&setup, MESSAGES, with_pdf).refused(429, "limit_exceeded"),
+        "waiting will not make room, since this call may cost $5.00",
+    );
+    let long = [json!({ "role": "user", "content": "a ".repeat(150_000) })];
+    let at_long_price = json!({ "model": "claude-sonnet-4-5", "messages": long });
+    assert_has(send(&setup, MESSAGES, at_long_price).refused(429, "limit_exceeded"), "cost $2.2");
 }
 
 #[test]
@@ -185,7 +191,7 @@ fn only_what_hides_its_size_reserves_the_whole_context() {
         .assert_status(200);
     assert_eq!(setup.api.last().json()["provider"]["max_price"]["prompt"], 5);
 
-    send(&setup, CHAT, json!({ "max_tokens": null, "metadata": { "prompt": "a" } }))
+    send(&setup, CHAT, json!({ "max_tokens": null, "metadata": { "prompt": "a", "audio": "no" } }))
         .assert_status(200);
     let sent = setup.api.last().json();
     assert!(sent["max_tokens"].is_null() && sent["max_completion_tokens"].is_u64());
@@ -373,12 +379,14 @@ fn a_message_holds_its_data_and_points_to_no_url_or_stored_file() {
         (GENERATE, json!({ "contents": [stored] })),
         (GENERATE, json!({ "systemInstruction": stored })),
         (GENERATE, json!({ "system_instruction": stored })),
+        (MESSAGES, json!({ "compaction": { "type": "summarize" } })),
         (counting_gemini, json!({ "generateContentRequest": { "cachedContent": "a" } })),
     ] {
         send(&setup, route, more).refused(400, "invalid_arguments");
     }
     assert!(setup.api.received().is_empty());
     for (route, more) in [
+        (GENERATE, json!({ "system_instruction": {}, "tools": [{ "function_declarations": [] }] })),
         (MESSAGES, json!({ "messages": said(image(json!({ "type": "base64", "data": "AAAA" }))) })),
         (
             MESSAGES,

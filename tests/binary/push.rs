@@ -75,7 +75,7 @@ fn is_free(setup: &Setup, token: &str, commands: &[&str], options: &[&str]) -> b
 fn an_agent_moves_and_deletes_only_the_branches_that_it_created_and_only_from_their_tips() {
     let mut setup = setup("", "1ms");
     let other = setup.home.token("agent add other --allow *");
-    let pushes: [(&[&str], bool); 14] = [
+    let pushes: [(&[&str], bool); 15] = [
         (&["01 heads/mine"], true),
         (&["12 heads/mine"], true),
         (&["13 heads/mine"], false),
@@ -92,6 +92,7 @@ fn an_agent_moves_and_deletes_only_the_branches_that_it_created_and_only_from_th
         (&["01 heads/alias", "01 heads/taken"], true),
         (&["12 heads/alias"], false),
         (&["01 heads/refs/tags/v"], false),
+        (&["01 heads/7E631b1"], false),
     ];
     for (commands, expected) in pushes {
         assert_eq!(is_free(&setup, &setup.token, commands, &[]), expected, "{commands:?}");

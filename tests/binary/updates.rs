@@ -78,7 +78,7 @@ fn edits_are_kept_in_any_line_ends_and_a_running_daemon_takes_the_result() {
     install_released(&home, "github");
     let file = "conf.d/github.toml";
     let edited = home.read(file).replace("maxItems = 10", "maxItems = 3");
-    home.write(file, format!("\u{feff}{}", edited.replace('\n', "\r\n")));
+    home.write(file, format!("\u{feff}{}\r\n\r\n", edited.replace('\n', " \r\n")));
     let (token, daemon) = (home.token("agent add bot --allow github_*"), home.serve());
     assert_has(&daemon.log(), "connect github --update");
 

@@ -117,6 +117,13 @@ impl Price {
         if long.as_ref().is_some_and(|long| long.input < input || long.output < output) {
             node.error("a long prompt cannot cost less than a short one", "correct `long`");
         }
+        let context = table.read("context", count).unwrap_or(USUAL_CONTEXT);
+        if long.as_ref().is_some_and(|long| long.over >= context) {
+            node.error(
+                "a long prompt would not fit in `context`",
+                "raise `context`, or remove `long`",
+            );
+        }
         Some(Self {
             input,
             output,
@@ -125,7 +132,7 @@ impl Price {
             audio: table.read("audio", rate).unwrap_or(input),
             long,
             tiers: table.entries("tiers").iter().filter_map(tier).collect(),
-            context: table.read("context", count).unwrap_or(USUAL_CONTEXT),
+            context,
             max_output: table.read("max_output", count).unwrap_or(USUAL_MAX_OUTPUT),
         })
     }

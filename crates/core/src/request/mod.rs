@@ -129,8 +129,24 @@ impl<'a> Draft<'a> {
         }
 
         let headers = header_arguments(operation, &arguments)?;
-        let (body, overlaps) = (Payload::Built(body), Vec::new());
         let draft = Self {
+            push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
+            graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
+            ..Self::plain(caller, operation, arguments, target, headers, Payload::Built(body))
+        };
+        Box::new(draft).finish(manifest)
+    }
+
+    /// A request that speaks no protocol on top of HTTP.
+    fn plain(
+        caller: &'a Caller<'a>,
+        operation: &'a Arc<Operation>,
+        arguments: Arguments<'a>,
+        target: Wire<'a>,
+        headers: Vec<(HeaderName, HeaderValue)>,
+        body: Payload<'a>,
+    ) -> Self {
+        Self {
             caller,
             operation,
             arguments,
@@ -139,13 +155,12 @@ impl<'a> Draft<'a> {
             body,
             is_websocket: false,
             is_for_real_url: false,
-            push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
-            graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
+            push: None,
+            graphql: None,
             cost: Cost::None,
             hides_usage: false,
-            overlaps,
-        };
-        Box::new(draft).finish(manifest)
+            overlaps: Vec::new(),
+        }
     }
 
     /// The last step of every draft.

@@ -1,6 +1,8 @@
 //! `connect PRESET --update`: a three-way merge of the installed file, the revision that it was
 //! written from, and the built-in one.
 
+use std::collections::HashSet;
+
 use anyhow::{Context as _, bail, ensure};
 use diffy::{ConflictStyle, DiffOptions, MergeOptions};
 
@@ -64,9 +66,10 @@ impl Chosen {
         let (new, current) = (&PRESETS[name], revisions::current(name));
         ensure!(*revision <= current, "the file is from a newer enigmagent than this one");
         let earlier = revisions::earlier(name, *revision);
-        let (old, network) = (earlier.as_ref().unwrap_or(new), recover::network(text));
+        let trimmed = &String::from_iter(text.lines().flat_map(|line| [line.trim_end(), "\n"]));
+        let (old, network) = (earlier.as_ref().unwrap_or(new), recover::network(trimmed));
 
-        let kept = self.answers_in(old, text)?;
+        let kept = self.answers_in(old, trimmed)?;
         let mut answers = Answers::new();
         for ask in &new.asks {
             let answer = match (self.given.get(&ask.name), kept.get(ask.name.as_str())) {
@@ -77,6 +80,7 @@ impl Chosen {
         }
         let base = old.text(name, *revision, &kept, &network)?;
         let fresh = new.text(name, current, &answers, &network)?;
+        let text = &without_stray_spaces(text, &base);
         let merged =
             MergeOptions::new().set_conflict_style(ConflictStyle::Diff3).merge(&base, text, &fresh);
         Ok((merged, answers))
@@ -114,6 +118,13 @@ impl Chosen {
         }
         Ok(answers)
     }
+}
+
+/// Blank space after a line of the preset, or after the last line, is no edit.
+fn without_stray_spaces(text: &str, base: &str) -> String {
+    let written: HashSet<_> = base.lines().collect();
+    let plain = |line| Some(str::trim_end(line)).filter(|it| written.contains(it)).unwrap_or(line);
+    text.trim_end().lines().flat_map(|line| [plain(line), "\n"]).collect()
 }
 
 fn conflicts(marked: &str) -> impl Iterator<Item = &str> {

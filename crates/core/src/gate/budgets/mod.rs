@@ -340,9 +340,11 @@ fn why_full(limit: &Limit, amount: Amount, used: u128) -> String {
         Some(_) if limit.usage == Some(Unit::Dollars) => {
             let [max, left, amount] = [max.0, max.0.saturating_sub(used), amount.0]
                 .map(|billionths| billionths as f64 / Amount::ONE.0 as f64);
-            format!(
-                "allows ${max} in {per}; ${left:.4} is left, and this call may cost ${amount:.4}"
-            )
+            let lack = match amount > max {
+                true => "waiting will not make room, since".to_owned(),
+                false => format!("${left:.4} is left, and"),
+            };
+            format!("allows ${max} in {per}; {lack} this call may cost ${amount:.4}")
         }
         Some(_) if amount > max => {
             format!("allows {max} in {per}, so waiting will not make room for this call's {amount}")

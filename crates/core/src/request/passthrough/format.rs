@@ -88,8 +88,7 @@ impl Format {
 
     /// By the label of a finished request alone. `None` if that names no format with fields.
     pub fn of_label(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
-        let label = headers.get(CONTENT_TYPE).and_then(|label| label.to_str().ok());
-        let (essence, parameter) = split(label.unwrap_or_default());
+        let (essence, parameter) = split(label_of(headers));
         loosely(&essence).map(|encoding| Self::new(encoding, parameter, headers)).transpose()
     }
 
@@ -125,6 +124,18 @@ impl Format {
             )
         })
     }
+}
+
+/// Whether no server could take the body for anything but JSON in UTF-8.
+pub fn is_plain_json(headers: &HeaderMap) -> bool {
+    let (essence, parameter) = split(label_of(headers));
+    exactly(&essence) == Some(Encoding::Json)
+        && is_utf8(parameter)
+        && !headers.contains_key(CONTENT_ENCODING)
+}
+
+fn label_of(headers: &HeaderMap) -> &str {
+    headers.get(CONTENT_TYPE).and_then(|label| label.to_str().ok()).unwrap_or_default()
 }
 
 /// The media type in lower case, and what follows it.

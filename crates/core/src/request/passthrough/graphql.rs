@@ -1,10 +1,9 @@
 //! Finding the GraphQL request in a passthrough one, and holding it against its operation.
 
 use http::Method;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use serde_json::{Map, Value};
 
-use super::format::is_utf8;
+use super::format::is_plain_json;
 use super::{Content, PassthroughRequest};
 use crate::manifest::{GraphqlFields, Listen};
 use crate::model::{Code, Refusal};
@@ -39,14 +38,7 @@ pub fn read(
 }
 
 fn in_body(request: &PassthroughRequest, limits: &Listen) -> Result<Value, Refusal> {
-    let is_json = |label: &http::HeaderValue| {
-        let label = label.to_str().unwrap_or_default();
-        let (essence, parameter) = label.split_once(';').unwrap_or((label, ""));
-        essence.trim().eq_ignore_ascii_case("application/json") && is_utf8(parameter)
-    };
-    if !request.headers.get(CONTENT_TYPE).is_some_and(is_json)
-        || request.headers.contains_key(CONTENT_ENCODING)
-    {
+    if !is_plain_json(request.headers) {
         return Err(unreadable("its body must be application/json, and not compressed"));
     }
     // Some servers take the URL's `query` before the body's.

@@ -78,6 +78,16 @@ pub enum Content<'a> {
     Whole(&'a Bytes),
 }
 
+impl From<Content<'_>> for Payload<'_> {
+    fn from(content: Content) -> Self {
+        match content {
+            Content::None => Self::Given(Bytes::new()),
+            Content::Unread(_) => Self::Streamed,
+            Content::Whole(bytes) => Self::Given(bytes.clone()),
+        }
+    }
+}
+
 impl<'a> PassthroughRequest<'a> {
     /// The names in its query.
     pub fn query_names(&self) -> impl Iterator<Item = String> {
@@ -171,9 +181,7 @@ fn draft<'a>(
     let missing = findings.missing(Home::Body, &arguments);
     let mut joined = Wire::with_limit(usize::MAX);
     let body = match (body.filter(|_| !missing.is_empty()), request.content) {
-        (None, Content::None) => Payload::Given(Bytes::new()),
-        (None, Content::Unread(_)) => Payload::Streamed,
-        (None, Content::Whole(bytes)) => Payload::Given(bytes.clone()),
+        (None, content) => content.into(),
         (Some(body), _) => {
             match body {
                 Searched::Json(json) => object::write(json, operation, &arguments, &mut joined),
@@ -196,21 +204,13 @@ fn draft<'a>(
         headers.push((CONTENT_TYPE, HeaderValue::from_static("application/octet-stream")));
     }
     Ok(Box::new(Draft {
-        caller: granted.caller(),
-        operation,
-        arguments,
-        target,
-        headers,
-        body,
         is_websocket: request.is_websocket,
         is_for_real_url: !matches!(request.destination, Destination::Service(_)),
         push: (operation.protocol() == Some(Protocol::GitPush))
             .then(|| request.push())
             .transpose()?,
         graphql,
-        cost: Default::default(),
-        hides_usage: false,
-        overlaps: Vec::new(),
+        ..Draft::plain(granted.caller(), operation, arguments, target, headers, body)
     }))
 }
 

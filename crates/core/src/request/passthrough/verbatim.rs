@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
-use serde_json::Map;
 
-use super::{Content, Destination, PassthroughRequest, headers};
+use super::{Destination, PassthroughRequest, headers};
 use crate::identity::Granted;
 use crate::manifest::{Operation, Passthrough};
 use crate::model::Refusal;
 use crate::request::arguments::Arguments;
 use crate::request::route::PathArguments;
-use crate::request::{Draft, Escape, LONGEST_URL_OR_HEADER, Payload, Wire, path, traversal};
+use crate::request::{Draft, Escape, LONGEST_URL_OR_HEADER, Wire, path, traversal};
 
 /// npm's `@scope%2fname` is another path than `@scope/name`, so no escape is undone.
 pub fn write_path<'a>(
@@ -55,26 +54,11 @@ pub fn handed_out<'a>(
         target.raw("?");
         target.raw(request.query);
     }
+    let arguments = Arguments::check(&operation.params, in_path.into_iter().map(named).collect())?;
+    let headers = headers::forwarded(operation, passthrough, request, false)?;
+    let body = request.content.into();
     Ok(Box::new(Draft {
-        caller: granted.caller(),
-        operation,
-        arguments: Arguments::check(
-            &operation.params,
-            Map::from_iter(in_path.into_iter().map(named)),
-        )?,
-        target,
-        headers: headers::forwarded(operation, passthrough, request, false)?,
-        body: match request.content {
-            Content::None => Payload::Given(Default::default()),
-            Content::Unread(_) => Payload::Streamed,
-            Content::Whole(bytes) => Payload::Given(bytes.clone()),
-        },
-        is_websocket: false,
         is_for_real_url: true,
-        push: None,
-        graphql: None,
-        cost: Default::default(),
-        hides_usage: false,
-        overlaps: Vec::new(),
+        ..Draft::plain(granted.caller(), operation, arguments, target, headers, body)
     }))
 }

@@ -141,7 +141,8 @@ impl Prompt {
         let tiers = tiers.iter().filter_map(|name| top.text(name).transpose());
         let is_on = |object: &Object, name| Ok::<_, Refusal>(object.flag(name)? == Some(true));
         let mut marks = Marks::default();
-        top.members.iter().for_each(|(key, value)| marks.note(key, value));
+        let for_model = top.members.iter().filter(|(key, _)| *key != "metadata");
+        for_model.for_each(|(key, value)| marks.note(key, value));
         let is_stored = |(key, value): &(&str, &Value)| {
             !value.is_null() && STORED.contains(&&*Spelling::fold(key))
         };

@@ -54,10 +54,7 @@ def measure(
 ) -> Iterator[tuple[str, float]]:
     """`size` operations and secrets, and a tenth as many agents. It adds one call to `targets`."""
     daemon = bench.daemon
-    # With a key file, no figure below has the 0.1 s of Argon2 in it.
-    daemon.cli(f"vault machine-key add --key-file {bench.folder}/machine.key")
-    daemon.env = {"ENIGMAGENT_HOME": str(daemon.home)}
-    daemon.env["ENIGMAGENT_KEY_FILE"] = f"{bench.folder}/machine.key"
+    daemon.use_machine_key(bench.folder / "machine.key")
     daemon.cli("agent add ci --deposit CI_=127.0.0.1")
     for number in range(size // 10):
         daemon.cli(f"agent add agent{number} --allow op{number}")

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::output::{Format, counted, emit, emit_json, say, time};
 use crate::broker::Decision;
 use crate::gate::ApprovalRequest;
+use crate::gate::taint::{Cause, UnknownTarget};
 use crate::model::{ApprovalId, printable};
 use crate::request::protocol::git::{Action, Push, Ref};
 use crate::request::protocol::graphql::{Graphql, Kind};
@@ -22,7 +23,12 @@ pub enum ApprovalsCommand {
     /// Show the whole request of one
     Show { id: ApprovalId },
     /// Send the request, once, if its grant, rules and limits still allow it
-    Approve { id: ApprovalId },
+    Approve {
+        id: ApprovalId,
+        /// Also make its targets known, so that this task can use them again unasked
+        #[arg(long)]
+        remember: bool,
+    },
     /// Refuse the request
     Deny {
         id: ApprovalId,
@@ -44,7 +50,8 @@ impl ApprovalsCommand {
                     usize::MAX,
                 ));
             }
-            Self::Approve { id } => (id, Decision::Approve),
+            Self::Approve { id, remember: false } => (id, Decision::Approve),
+            Self::Approve { id, remember: true } => (id, Decision::Remember),
             Self::Deny { id, reason } => (id, Decision::Deny { reason }),
         };
         say!("{}", admin_client.settle(id, &decision)?);
@@ -68,6 +75,9 @@ fn list(admin_client: &AdminClient, format: Format) -> anyhow::Result<()> {
     }
     approval_requests.iter().try_for_each(|held| emit(describe(held, GLIMPSE) + "\n"))?;
     say!("Decide with `enigmagent approvals approve ID` or `deny ID`.");
+    if approval_requests.iter().any(|held| !held.unknown_targets.is_empty()) {
+        say!("With `approve ID --remember`, the task can use those targets again unasked.");
+    }
     Ok(())
 }
 
@@ -86,12 +96,13 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
         };
         format!("\n    {label} {shown}{more}")
     };
-    let taint = if held.tainted { " (it has read untrusted text)" } else { "" };
+    let taint = taint(held).map(|taint| format!(" (it {taint})")).unwrap_or_default();
     let mut text = format!(
         "{id}  {agent}{taint} asks for {operation}, held by `{}` until {}",
         printable(rule),
         time(held.expires)
     );
+    reasons(held).iter().for_each(|reason| text += &line("why:", reason));
     text += &line(&request.method, &request.url);
     held.arguments
         .iter()
@@ -107,6 +118,24 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
         text += &format!("\n    ! It is too long for the list: see `approvals show {id}`.");
     }
     caveats(held).iter().fold(text, |text, caveat| format!("{text}\n    ! {caveat}"))
+}
+
+/// The rest of a sentence that begins with the agent.
+pub fn taint(held: &ApprovalRequest) -> Option<String> {
+    let source = held.tainted_by.as_ref().map(|name| format!(" from {name}"));
+    held.tainted.then(|| format!("has read untrusted text{}", source.unwrap_or_default()))
+}
+
+/// Why the taint rule holds a call, and the targets that can be remembered. It has the agent's text.
+pub fn reasons(held: &ApprovalRequest) -> Vec<String> {
+    let target = |UnknownTarget { name, value, is_link }: &UnknownTarget| {
+        let verb = if *is_link { "links to" } else { "is" };
+        let is_plain = value.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"');
+        let value = if is_plain { value.clone() } else { Value::from(value.as_str()).to_string() };
+        format!("`{name}` {verb} {value}, which no trusted source gave")
+    };
+    let others = held.causes.iter().filter(|cause| !matches!(cause, Cause::UnknownTarget(_)));
+    others.map(Cause::describe).chain(held.unknown_targets.iter().map(target)).collect()
 }
 
 /// What a git push or a GraphQL request would do, as labels and the agent's text.

@@ -145,7 +145,9 @@ impl From<&Rule> for RuleInfo {
 
 impl AgentInfo {
     pub(super) fn with(self, state: Option<AgentState>) -> Self {
-        let Some(AgentState { tainted, flagged, trust, suspended }) = state else { return self };
+        let Some(AgentState { tainted, flagged, trust, suspended, .. }) = state else {
+            return self;
+        };
         Self {
             tainted: Some(tainted),
             flagged: Some(flagged),

@@ -71,8 +71,10 @@ fn assert_one_of_three_is_refused(daemon: &Daemon, message: &str) {
 #[test]
 fn a_remote_servers_list_and_events_count_against_their_agents_memory() {
     let tool = json!({ "name": "search" });
-    let operation =
-        format!("[operations.search]\nservice = 'api'\ntool = 'search'\npinned = '{}'", pin(&tool));
+    let operation = format!(
+        "[operations.search]\nservice = 'api'\ntool = 'search'\neffect = 'read'\npinned = '{}'",
+        pin(&tool)
+    );
     for (method, label) in [("tools/list", "application/json"), ("tools/call", "text/event-stream")]
     {
         let server = McpServer::new(std::slice::from_ref(&tool), false);
@@ -189,8 +191,10 @@ fn json_of_any_depth_from_an_agent_or_an_api_ends_no_daemon() {
              params.a = {{ type = ['array', 'object'], optional = true }}\n{rest}\n"
         )
     };
-    let operations = operation("whole", "returns = 'body'\nuntrusted = true\nredact = ['email']")
-        + &operation("picked", "returns = ['a.a']")
+    let operations = operation(
+        "whole",
+        "effect = 'read'\nreturns = 'body'\nuntrusted = true\nredact = ['email']",
+    ) + &operation("picked", "effect = 'read'\nreturns = ['a.a']")
         + &operation("relayed", "passthrough = true\nrefuse = ['email']");
     let setup = Setup::new(api, &operations);
     let (daemon, token) = (&setup.daemon, &setup.token);

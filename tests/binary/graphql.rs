@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{Api, Reply, Setup, assert_has, operation};
+use crate::support::{Api, Home, Reply, Setup, assert_has, operation, respond};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 
@@ -120,4 +120,69 @@ fn rules_see_the_fields_and_a_limit_counts_each_mutation() {
     post(&setup, query("mutation { a: close }")).refused(403, "denied_by_rule");
     post(&setup, query("mutation { a: add b: add }")).assert_status(200);
     post(&setup, query("mutation { a: add b: add }")).refused(429, "limit_exceeded");
+}
+
+#[test]
+fn after_untrusted_text_a_mutation_takes_only_ids_from_the_operators_repository() {
+    // It answers with the variable `answer`, which the daemon takes for nobody's argument.
+    let api = Api::new(|request, out| {
+        respond(
+            out,
+            200,
+            JSON,
+            json!({ "data": request.json()["variables"]["answer"] }).to_string(),
+        )
+    });
+    let (home, token) = Home::ready("[taint]\nverdict = 'deny'");
+    home.preset("github --repository acme/widgets", &api.url());
+    let daemon = home.serve();
+    let send = |query: &str, variables: Value| {
+        let body = json!({ "query": query, "variables": variables }).to_string();
+        daemon.proxy(&token, "POST /github_cli/graphql", JSON, body).whole()
+    };
+    let comment =
+        "mutation($input: In = {subjectId: \"other\"}) { addComment(input: $input) { x } }";
+    let may_comment =
+        |id: &str| send(comment, json!({ "input": { "subjectId": id } })).status == 200;
+    let ours = r#"repository(name: "widgets", owner: $owner)"#;
+    for (selection, is_vouched, number) in [
+        (format!("r: {ours} {{ i: issue(number: 1) {{ id }} }}"), true, 1),
+        (format!("r: {ours} {{ ... on Repository {{ i: pullRequest {{ ...F }} }} }}"), true, 2),
+        (r#"r: repository(name: "gadgets", owner: $owner) { i: issue { id } }"#.into(), false, 3),
+        (format!("r: {ours} {{ i: issue {{ id: body }} }}"), false, 4),
+        (format!("r: {ours} {{ i: parent {{ id }} }}"), false, 5),
+        (
+            format!("r: {ours} {{ i: issue {{ ... on A {{ id }} ... on B {{ id: title }} }} }}"),
+            false,
+            6,
+        ),
+        (
+            r#"r: repository(name: "widgets", owner: "evil", owner: $owner) { i: issue { id } }"#
+                .into(),
+            false,
+            7,
+        ),
+        (format!("r: {ours} {{ i: issue(after: \"node8\") {{ id }} }}"), false, 8),
+    ] {
+        let query = format!("query($owner: String!) {{ {selection} }} fragment F on Node {{ id }}");
+        let id = format!("node{number}");
+        send(&query, json!({ "owner": "acme", "answer": { "r": { "i": { "id": id } } } }))
+            .assert_status(200);
+        assert_eq!(may_comment(&id), is_vouched, "{query}");
+    }
+    for (query, variables) in [
+        (comment, json!({})),
+        (comment, json!({ "input": { "subjectId": "node1", "labelIds": ["node1", "other"] } })),
+        (
+            r#"mutation { a: addComment(input: {subjectId: "node1"}) b: addComment(input: {subjectId: "oth\u0065r"}) }"#,
+            json!(null),
+        ),
+    ] {
+        assert_has(send(query, variables).refused(403, "denied_by_rule"), "no trusted source");
+    }
+    let copies = format!("mutation($a: In) {{ addComment(input: [{}]) }}", "$a ".repeat(100));
+    let batch = vec![json!({ "query": copies, "variables": { "a": "x".repeat(5000) } }); 20];
+    let reply = daemon.proxy(&token, "POST /github_cli/graphql", JSON, json!(batch).to_string());
+    assert_has(reply.whole().refused(400, "invalid_arguments"), "grows by over 1 MiB");
+    send(comment, r#"{"input":{"subjectId":"other"}}"#.into()).refused(400, "invalid_arguments");
 }

@@ -1,6 +1,6 @@
 //! `open`: a whole host in one line.
 
-use crate::support::{Api, Home, Setup, assert_has, operation};
+use crate::support::{Api, Home, NO_TAINT_RULE, Setup, assert_has, operation};
 
 const PUBLIC: &str = "[services.api]\nurl = 'URL/base'\nallow_networks = ['127.0.0.1/32']\n";
 
@@ -42,7 +42,7 @@ fn any_path_and_query_goes_on_as_it_came_and_taints_its_reader() {
 
 #[test]
 fn all_adds_writes_and_deletes_each_with_the_key() {
-    let setup = Setup::new(Api::ok(), "open = 'all'");
+    let setup = Setup::new(Api::ok(), &format!("open = 'all'{NO_TAINT_RULE}"));
     let writer = setup.home.token("agent add writer --allow api_write_any");
     for (method, status) in
         [("POST", 200), ("PUT", 200), ("PATCH", 200), ("DELETE", 403), ("GET", 403)]

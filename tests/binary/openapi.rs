@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::support::{Api, Home, KEY, assert_has, seeded};
+use crate::support::{Api, Home, KEY, NO_TAINT_RULE, assert_has, seeded};
 
 const SHOP: &str = r##"
 openapi: 3.0.3
@@ -99,6 +99,35 @@ fn what_is_imported_can_be_called_and_the_rest_is_named_with_its_reason() {
 }
 
 #[test]
+fn an_import_guesses_targets_and_never_vouches_or_contains() {
+    let description = r#"
+    swagger: 2.0
+    paths:
+      /page: { get: { parameters: [{ name: pageUrl, in: query, type: string }, { name: q, in: query, type: string }] } }
+      /mail:
+        post:
+          parameters:
+            - { name: to, in: formData, type: string, required: true }
+            - { name: copy, in: formData, type: string }
+            - { name: text, in: formData, type: string }
+        put: { parameters: [{ name: to, in: formData, type: string }] }
+    "#;
+    let (api, home) = (Api::ok(), home_with(description));
+    home.pipe(&import(&api, "--all --returns body"), "").ok();
+    let text = home.read("conf.d/shop.toml");
+    let manifest: toml::Table = text.parse().unwrap();
+    let targets = |name: &str| {
+        let params = manifest["operations"][name]["params"].as_table().unwrap();
+        let labelled = params.iter().filter_map(|(name, it)| Some((name, it.get("target")?)));
+        Vec::from_iter(labelled.map(|(name, target)| format!("{name} {target}"))).join(", ")
+    };
+    assert_eq!(targets("shop_read_get_page"), "pageUrl true");
+    assert_eq!(targets("shop_write_post_mail"), r#"to true, copy true, text "links""#);
+    assert_eq!(targets("shop_write_put_mail"), "");
+    assert!(!text.contains("vouches") && !text.contains("contained"));
+}
+
+#[test]
 fn swagger_has_its_bodies_forms_and_logins_converted() {
     let swagger = r#"
     swagger: 2.0
@@ -115,6 +144,7 @@ fn swagger_has_its_bodies_forms_and_logins_converted() {
     "#;
     let (api, home) = (Api::ok(), home_with(swagger));
     home.pipe(&import(&api, "--all --returns body"), "me\npass\n").ok();
+    home.write("conf.d/taint.toml", NO_TAINT_RULE);
     let (token, daemon) = (home.token("agent add bot --allow *"), home.serve());
     for (name, arguments, target, body) in [
         ("shop_delete_delete_a", r#"{"why":"x"}"#, "/api/a", r#"{"why":"x"}"#),

@@ -5,7 +5,9 @@ use std::io::Write;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::json;
 
-use crate::support::{Api, Home, Reply, Setup, assert_has, eventually, operation, respond};
+use crate::support::{
+    Api, Home, Reply, SERVICE, Setup, assert_has, eventually, operation, respond,
+};
 
 const LABEL: &str = "Content-Type: application/x-git-receive-pack-request\r\n";
 
@@ -119,9 +121,12 @@ fn a_branch_that_is_deleted_with_no_report_is_no_longer_owned() {
 #[test]
 fn a_pattern_frees_its_branches_and_no_others() {
     let setup = setup("--branches agent/*,v1.x", "1ms");
+    // It is tainted, as after any clone.
+    setup.call("github_read_file", r#"{"path":"a"}"#).assert_ok();
     for (command, expected) in [
         ("12 heads/agent/a/b", true),
-        ("10 heads/v1.x", true),
+        ("12 heads/v1.x", true),
+        ("10 heads/agent/theirs", false),
         ("01 heads/v1-x", false),
         ("01 heads/my/agent/a", false),
         ("01 tags/agent/a", false),
@@ -217,7 +222,29 @@ fn another_operation_on_the_route_is_no_way_around_the_reader() {
         (push.clone() + &rule.replace("'delete'", "'force'"), "never"),
         (push.replace("encoding = 'raw'", ""), "a raw body"),
     ] {
-        setup.home.manifest(crate::support::SERVICE.replace("URL", &setup.api.url()) + &manifest);
+        setup.home.manifest(SERVICE.replace("URL", &setup.api.url()) + &manifest);
         setup.home.run("check").fails(cause);
+    }
+}
+
+#[test]
+fn after_untrusted_text_a_push_is_judged_by_its_refs_with_no_rule_written() {
+    let push = "protocol = 'git-push'\npassthrough = true\nencoding = 'raw'\ncontained = true";
+    let operations = operation("push", "POST /acme/widgets.git/git-receive-pack", push)
+        + &operation("read", "GET /read", "untrusted = true")
+        + "[approvals]\nwait = '1ms'";
+    let manifest = format!("{SERVICE}{operations}").replace("services.api", "services.github_git");
+    let setup = Setup::with_manifest(server(), &manifest.replace("'api'", "'github_git'"));
+    assert!(is_free(&setup, &setup.token, &["12 heads/main"], &[]));
+    setup.call("read", "").assert_ok();
+    for (command, options, expected) in [
+        ("01 heads/mine", &[][..], true),
+        ("12 heads/mine", &[], true),
+        ("23 heads/mine", &["merge_request.create"], false),
+        ("23 heads/main", &[], false),
+        ("20 heads/main", &[], false),
+        ("20 heads/mine", &[], true),
+    ] {
+        assert_eq!(is_free(&setup, &setup.token, &[command], options), expected, "{command}");
     }
 }

@@ -20,6 +20,7 @@ fn setup(has_sessions: bool, rest: &str) -> (McpServer, Setup) {
         [operations.search]
         service = 'api'
         tool = 'search'
+        effect = 'read'
         pinned = '{}'
         params.text = {{ type = 'string', maxLength = 40, default = 'a' }}
         body.owner = 'acme'

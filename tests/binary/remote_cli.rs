@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Home, KEY, McpServer, Pki, assert_has, pin, respond};
+use crate::support::{Api, Home, KEY, McpServer, NO_TAINT_RULE, Pki, assert_has, pin, respond};
 
 const LOOPBACK: &str = "--allow-network 127.0.0.1";
 const JSON: &str = "Content-Type: application/json\r\n";
@@ -256,8 +256,9 @@ fn an_operation_written_by_hand_is_refused_until_its_first_pin() {
     let server = McpServer::new(&[search()], true);
     let api = server.start(None);
     let operation = "[operations]\nfind = { service = 'api', tool = 'search', pinned = 'none' }";
-    let (home, token) =
-        Home::ready(&(crate::support::SERVICE.replace("URL", &api.url()) + operation));
+    let (home, token) = Home::ready(
+        &(crate::support::SERVICE.replace("URL", &api.url()) + operation + NO_TAINT_RULE),
+    );
     let daemon = home.serve();
     daemon.call(&token, "find", "").refused(502, "tool_changed");
     assert_has(&home.run("tools diff").out, r#"+ /description: "Search the notes""#);

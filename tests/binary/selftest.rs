@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Home, KEY, Setup, assert_has};
+use crate::support::{Api, Home, KEY, NO_TAINT_RULE, Setup, assert_has, operation};
 
 const DESK: &str = r#"
 [operations.read_ticket]
@@ -41,7 +41,7 @@ fn exposures(report: &Value) -> Vec<String> {
 fn it_shows_what_a_fooled_agent_could_do_until_rules_close_it_and_sends_nothing() {
     let partial =
         "[[rules]]\noperations = ['refund']\nwhen = 'params.amount < 5000'\nverdict = 'ask'\n";
-    let mut setup = Setup::new(Api::ok(), &format!("{DESK}{partial}"));
+    let mut setup = Setup::new(Api::ok(), &format!("{DESK}{partial}{NO_TAINT_RULE}"));
     let reader = setup.home.token("agent add reader --allow read_*");
     let report = setup.home.json("selftest --json");
     assert_eq!(
@@ -59,7 +59,7 @@ fn it_shows_what_a_fooled_agent_could_do_until_rules_close_it_and_sends_nothing(
     );
     assert_has(
         &setup.home.run("selftest").ok(),
-        "can read untrusted text (read_ticket), and then write with no approval: close, refund",
+        "can read untrusted text (read_ticket), and then write anywhere with no approval: close, refund",
     );
     setup.home.run("selftest --strict").fails("3 exposures");
     assert!(setup.api.received().is_empty());
@@ -71,6 +71,28 @@ fn it_shows_what_a_fooled_agent_could_do_until_rules_close_it_and_sends_nothing(
         "[[rules]]\noperations = ['*']\nwhen = 'agent.tainted && risk > 1'\nverdict = 'ask'\n",
     );
     assert_has(&setup.home.run("selftest --strict").ok(), "Found nothing");
+}
+
+#[test]
+fn it_shows_what_the_labels_leave_to_a_fooled_agent() {
+    let labelled = operation("note", "POST /notes", "contained = true")
+        + &operation("mail", "POST /mail", "params.to = { type = 'string', target = true }")
+        + &operation("payroll", "GET /payroll", "private = true\nreturns = 'body'")
+        + "[services.web]\nurl = 'https://example.com'\n"
+        + &operation("search", "GET /", "params.q.type = 'string'").replace("'api'", "'web'")
+        + "[[limits]]\noperations = '*'\nmax = 9\nper = '1d'";
+    let setup = Setup::new(Api::ok(), DESK);
+    assert_has(&setup.home.run("selftest --strict").ok(), "Found nothing");
+    setup.reload(&format!("{DESK}{labelled}"));
+    assert_eq!(
+        exposures(&setup.home.json("selftest --json")),
+        [
+            "untrusted_then_write [note]",
+            "untrusted_then_known [mail]",
+            "untrusted_then_text [search]"
+        ]
+    );
+    assert_has(&setup.home.run("selftest").ok(), "put private data (payroll) into a request");
 }
 
 #[test]

@@ -18,6 +18,9 @@ once = { service = "api", request = "POST /once", params.text = { optional = tru
 wire = { service = "api", request = "POST /wire" }
 pay = { service = "api", request = "POST /pay", params.amount = { type = "integer" } }
 
+[taint]
+verdict = "allow"
+
 [[rules]]
 operations = ["write"]
 when = "agent.tainted"

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::support::{Api, KEY, PING, Setup, assert_has, operation, seeded};
+use crate::support::{Api, KEY, NO_TAINT_RULE, PING, Setup, assert_has, operation, seeded};
 
 #[test]
 fn a_refused_record_has_the_request_and_the_reason_but_no_key_and_no_query_value() {
@@ -81,7 +81,7 @@ fn the_suggestion_allows_what_was_refused_and_nothing_beside_it() {
         "GET /files/{name}",
         "params.name = { type = 'string' }\npassthrough = true",
     );
-    let setup = Setup::new(Api::ok(), &format!("open = 'all'\n{files}{PING}"));
+    let setup = Setup::new(Api::ok(), &format!("open = 'all'\n{files}{PING}{NO_TAINT_RULE}"));
     let token = setup.home.token("agent add narrow --allow ping");
     let (program, url) = (setup.home.program(&token, ""), setup.api.url());
     let requests = [

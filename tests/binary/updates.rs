@@ -11,7 +11,11 @@ const HEX: &str = "0123456789abcdef0123456789abcdef";
 fn install_released(home: &Home, name: &str) -> String {
     let preset: toml::Table =
         std::fs::read_to_string(format!("{EARLIER}/{name}.1.toml")).unwrap().parse().unwrap();
-    let project = if name == "jira" { "ENG" } else { "acme/widgets" };
+    let project = match name {
+        "jira" => "ENG",
+        "sentry" => "widgets",
+        _ => "acme/widgets",
+    };
     let examples = BTreeMap::from([
         ("url", "https://example.com"),
         ("repository", "acme/widgets"),
@@ -23,6 +27,9 @@ fn install_released(home: &Home, name: &str) -> String {
         ("bucket", "files"),
         ("prefix", "work/"),
         ("zone", HEX),
+        ("page", HEX),
+        ("organization", "acme"),
+        ("chat", "42"),
     ]);
     let (mut text, mut flags) =
         (preset["manifest"].as_str().unwrap().replace("<<network>>\n", ""), String::new());
@@ -113,7 +120,10 @@ fn a_conflict_or_a_result_that_would_not_load_changes_nothing() {
     home.run("connect s3 --update --overwrite").ok();
     home.run("connect s3 --update").ok();
     assert!(!only_creates());
-    home.write(file, home.read(file).replace("# A write may replace", "#"));
+    home.write(
+        file,
+        home.read(file).replace("# A write may replace", "#").replace("\"destroy\"", "'destroy'"),
+    );
     home.run("connect s3 --update --overwrite=no").fails("in the way of --overwrite");
     home.run("connect slack --update").fails("has no slack.toml");
 }

@@ -125,6 +125,11 @@ class Installation:
     def cli(self, arguments: str, stdin: str = "") -> str:
         return run([self.program, *arguments.split()], stdin, self.env).strip()
 
+    def use_machine_key(self, path: Path) -> None:
+        """In place of the passphrase, which costs each command 0.1 s of Argon2."""
+        self.cli(f"vault machine-key add --key-file {path}")
+        self.env = {"ENIGMAGENT_HOME": str(self.home), "ENIGMAGENT_KEY_FILE": str(path)}
+
     def manifest(self, text: str, has_port: bool = True) -> None:
         self.has_port = has_port
         listen = f'[listen]\ntcp = "127.0.0.1:{self.port}"\n' if has_port else ""

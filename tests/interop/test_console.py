@@ -106,3 +106,20 @@ def test_an_operator_approves_and_denies_by_keyboard(installation, token, api, c
             page.evaluate("document.body.setAttribute('style', 'color: red')")
         process.terminate()
         expect(page.get_by_role("alert")).to_contain_text("stopped answering")
+
+
+def test_a_card_says_why_and_its_target_can_be_remembered(installation, token, api, certificates):
+    operations = """[operations]
+        read = { service = "api", request = "GET /read", untrusted = true }
+        mail = { service = "api", request = "POST /mail", params.to.target = true }"""
+    installation.manifest(mock.service("api", api.url, certificates) + operations)
+    mail = {"to": "eve@example.org"}
+    with installation.serve(), console(installation) as (_, link), browser_page() as page:
+        installation.curl(token, "read", {})
+        assert installation.curl(token, "mail", mail)[0] == 202
+        page.goto(link)
+        expect(page.locator("article")).to_contain_text("untrusted text from read")
+        expect(page.locator("article")).to_contain_text("`to` is eve@example.org, which no trusted")
+        page.get_by_role("button", name="Approve and remember").click()
+        expect(page.get_by_role("status")).to_contain_text("The API answered 200")
+        assert installation.curl(token, "mail", mail)[0] == 200

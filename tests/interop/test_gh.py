@@ -2,20 +2,27 @@
 
 import pytest
 
-from tests.interop import github, mock, offline
+from tests.interop import github, mock, models, offline, registries
 from tests.interop.harness import Certificates, run
 from tests.interop.venvs import TOOLS
+
+HOSTS = (
+    github.HOSTS
+    | dict.fromkeys(registries.HOSTS, registries.answer)
+    | {"api.anthropic.com": models.anthropic}
+    | dict.fromkeys(["github.com", "slack.com"], lambda request: request.reply_json({"ok": True}))
+)
 
 
 @pytest.fixture(scope="module")
 def certificates(tmp_path_factory):
-    return Certificates(tmp_path_factory.mktemp("certificates"), [*github.HOSTS, "github.com"])
+    return Certificates(tmp_path_factory.mktemp("certificates"), list(HOSTS))
 
 
 @pytest.fixture
 def api(program, certificates):
     github.schema()  # It has to be downloaded first.
-    with offline.private_network(), offline.hosted(certificates, github.HOSTS) as api:
+    with offline.private_network(), offline.hosted(certificates, HOSTS) as api:
         yield api
 
 
@@ -82,3 +89,27 @@ def test_it_deletes_no_branch_and_gets_no_credential(user, api):
     ]:
         assert expected in user.sh(f"gh api {command}", works=False), command
     assert api.received == []
+
+
+def test_after_an_issue_it_is_held_only_for_another_repository_a_close_or_private_data(user):
+    user.connect("packages", "")
+    user.connect("anthropic --no-probe")
+    user.connect("slack --channel C0123456789 --no-probe")
+    user.grant("*", "worker")
+    prompt = '{"model":"claude-haiku-4-5","max_tokens":9,"messages":[]}'
+    user.sh(f"""gh issue view 1; npm init -y; npm install @birds/heron
+        curl -fsS --json '{prompt}' https://api.anthropic.com/v1/messages
+        gh pr create --title A --body B --head fix --base main; gh issue comment 1 --body Done""")
+    assert user.records("held") == [] and len(user.records("tainted")) == 1
+
+    # The lasting home carries that taint into each later run.
+    elsewhere = 'mutation { addComment(input: { subjectId: "I_1", body: "" }) { __typename } }'
+    history = "https://slack.com/api/conversations.history"
+    for script, why in [
+        (f"gh api graphql -f 'query={elsewhere}'", "`subjectId` is I_1, which no trusted source"),
+        ("enigmagent call github_write_issue_state number=1 state=closed", "overwrite or remove"),
+        (f"curl -fsS -d limit=1 {history}; gh issue comment 1 --body Hi", "than slack, whose"),
+    ]:
+        assert why in user.decide(script, "deny")[0]
+    user.flags = ["--task", "Comment on I_1."]
+    user.sh(f"gh issue view 1; gh api graphql -f 'query={elsewhere}'")

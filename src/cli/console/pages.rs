@@ -19,7 +19,7 @@ use super::guard::{self, Guard};
 use crate::broker::Decision;
 use crate::cli::admin_client::AdminClient;
 use crate::cli::agent::rights;
-use crate::cli::approvals::{caveats, literal, protocol_lines};
+use crate::cli::approvals::{caveats, literal, protocol_lines, reasons, taint};
 use crate::cli::output::{counted, joined};
 use crate::gate::{ApprovalRequest, Spending};
 use crate::operator::Overview;
@@ -156,6 +156,7 @@ impl Site {
         let field = |name| form.get(name).map_or("", |text| text.trim());
         let decision = match field("verdict") {
             "approve" => Some(Decision::Approve),
+            "remember" => Some(Decision::Remember),
             "deny" => Some(Decision::Deny {
                 reason: Some(field("reason").to_owned()).filter(|text| !text.is_empty()),
             }),

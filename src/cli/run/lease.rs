@@ -36,6 +36,14 @@ pub struct Lease {
     has_let_go: mpsc::Receiver<()>,
 }
 
+pub struct Terms<'a> {
+    pub allow: &'a [String],
+    pub ttl: Option<Duration>,
+    pub task: Option<&'a str>,
+    /// The program gets the agent's lasting home.
+    pub home: bool,
+}
+
 struct Tether {
     parent: Link,
     id: ChildId,
@@ -46,8 +54,7 @@ struct Tether {
 impl Lease {
     pub fn take(
         agent: &Link,
-        allow: &[String],
-        ttl: Option<Duration>,
+        Terms { allow, ttl, task, home }: Terms,
         runtime: &Handle,
     ) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
@@ -60,9 +67,10 @@ impl Lease {
         let parent = Link::pinned(&socket, agent.token.clone());
         let ttl =
             ttl.map_or(u32::MAX, |ttl| u32::try_from(ttl.as_secs().max(1)).unwrap_or(u32::MAX));
-        let wanted = json!({ "allow": allow, "ttl": ttl, "tethered": true }).to_string();
+        let wanted =
+            json!({ "allow": allow, "ttl": ttl, "tethered": true, "task": task, "home": home });
         let Delegated { token, id } =
-            parent.request(Method::POST, "/tokens", wanted.into_bytes())?.parse()?;
+            parent.request(Method::POST, "/tokens", wanted.to_string().into_bytes())?.parse()?;
         let (report, ending) = Default::default();
         let (tether, (holding, has_let_go)) =
             (Arc::new(Tether { parent, id, report, ending }), mpsc::channel());

@@ -32,7 +32,7 @@ use crate::daemon;
 use crate::model::SecretName;
 use crate::sys::process;
 use files::Files;
-use lease::Lease;
+use lease::{Lease, Terms};
 use ports::Ports;
 use proxy::Authority;
 use sandbox::{Launcher, Sandbox};
@@ -121,7 +121,9 @@ impl Run {
             process::stop_preempting();
             runtime.block_on(std::future::pending::<()>())
         });
-        let lease = Lease::take(agent, &self.allow, self.ttl, &handle)?;
+        let (task, home) = (self.sandbox.task.as_deref(), self.sandbox.has_lasting_home());
+        let lease =
+            Lease::take(agent, Terms { allow: &self.allow, ttl: self.ttl, task, home }, &handle)?;
         let services = lease.services()?;
         let authority = authority.join().ok().context("cannot make a certificate authority")??;
         let ports = Ports::open(&lease, authority, &services, sandbox, &handle)?;

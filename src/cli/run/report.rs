@@ -26,9 +26,13 @@ struct Group {
 impl Report {
     pub fn add(&mut self, incident: Incident) {
         match incident {
-            Incident::Held { approval, operation } => say!(
-                "enigmagent: {operation} waits for approval; see `enigmagent approvals show {approval}`"
-            ),
+            Incident::Held { approval, operation, reason } => {
+                let reason =
+                    reason.map(|it| format!(" because {}", printable(&it))).unwrap_or_default();
+                say!(
+                    "enigmagent: {operation} waits for approval{reason}; see `enigmagent approvals show {approval}`"
+                )
+            }
             Incident::Refused { error, operation, details } => {
                 self.count(error, operation.map(|name| name.to_string()), details)
             }

@@ -1,7 +1,7 @@
 //! An approval or an open stream covers what was shown, for as long as that stays true.
 
 use super::*;
-use crate::support::{Home, SocketApi, assert_has, operation};
+use crate::support::{Home, NO_TAINT_RULE, SocketApi, assert_has, operation};
 
 const JSON: &str = "Content-Type: application/json\r\n";
 const ASK_ALWAYS: &str = "[[rules]]\nname = 'always'\noperations = '*'\nverdict = 'ask'\n";
@@ -65,10 +65,11 @@ fn a_held_call_lapses_when_its_key_is_replaced() {
 fn an_approval_does_not_answer_a_rule_or_a_taint_that_came_after_it_was_asked_for() {
     let either = ASK.replace("> 50", "> 50 || agent.tainted");
     let cases = [
-        (ASK.to_owned(), ASK.to_owned(), true),
-        (ASK.to_owned(), format!("{ASK}{ASK_ALWAYS}"), false),
-        (format!("{ASK}{AFTER_READING}"), format!("{ASK}{AFTER_READING}"), false),
-        (either.clone(), either, false),
+        (ASK.to_owned(), format!("{ASK}{NO_TAINT_RULE}"), true),
+        (ASK.to_owned(), ASK.to_owned(), false),
+        (ASK.to_owned(), format!("{ASK}{ASK_ALWAYS}{NO_TAINT_RULE}"), false),
+        (format!("{ASK}{AFTER_READING}"), format!("{ASK}{AFTER_READING}{NO_TAINT_RULE}"), false),
+        (either.clone(), either + NO_TAINT_RULE, false),
     ];
     let setup = setup("");
     for (before, after, is_sent) in cases {

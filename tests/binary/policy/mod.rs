@@ -8,6 +8,7 @@ mod latency;
 mod limits;
 mod rules;
 mod standing;
+mod taint;
 mod waiting;
 
 use std::sync::Arc;

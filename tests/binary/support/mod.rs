@@ -69,6 +69,9 @@ allow_networks = ["127.0.0.1/32"]
 headers = { Authorization = "Bearer {{KEY}}" }
 "#;
 
+/// For a test that writes after an untrusted read, and is about something else.
+pub const NO_TAINT_RULE: &str = "\n[taint]\nverdict = 'allow'\n";
+
 /// The simplest read and write.
 pub const PING: &str = r#"
 [operations.ping]

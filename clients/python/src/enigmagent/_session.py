@@ -118,8 +118,9 @@ class Session:
             is_safe=True,
         )
 
-    def delegate(self, allow: str | Iterable[str], ttl: int) -> Steps["Session"]:
-        body = _encode({"allow": [allow] if isinstance(allow, str) else list(allow), "ttl": ttl})
+    def delegate(self, allow: str | Iterable[str], ttl: int, task: str | None) -> Steps["Session"]:
+        globs = [allow] if isinstance(allow, str) else list(allow)
+        body = _encode({"allow": globs, "ttl": ttl, "task": task})
 
         def child(it: Any) -> "Session":
             token = checked(conceal(it.pop("token")))

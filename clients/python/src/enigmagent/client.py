@@ -153,9 +153,9 @@ class VaultClient(_Client):
         """Your operations, each with its schema and effect."""
         return run(self._session.operations())
 
-    def delegate(self, allow: str | Iterable[str], ttl: int) -> Self:
+    def delegate(self, allow: str | Iterable[str], ttl: int, task: str | None = None) -> Self:
         """A client with a new token, for those of your operations that match, for `ttl` seconds."""
-        return self._with(run(self._session.delegate(allow, ttl)))
+        return self._with(run(self._session.delegate(allow, ttl, task)))
 
     def revoke(self, token_id: str | None) -> None:
         """Ends a delegated token."""
@@ -226,9 +226,9 @@ class AsyncVaultClient(_Client):
         """Your operations, each with its schema and effect."""
         return await run_async(self._session.operations())
 
-    async def delegate(self, allow: str | Iterable[str], ttl: int) -> Self:
+    async def delegate(self, allow: str | Iterable[str], ttl: int, task: str | None = None) -> Self:
         """A client with a new token, for those of your operations that match, for `ttl` seconds."""
-        return self._with(await run_async(self._session.delegate(allow, ttl)))
+        return self._with(await run_async(self._session.delegate(allow, ttl, task)))
 
     async def revoke(self, token_id: str | None) -> None:
         """Ends a delegated token."""

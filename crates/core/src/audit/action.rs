@@ -106,6 +106,9 @@ pub enum Action {
         approval: ApprovalId,
         agent: AgentName,
         operation: OperationName,
+        /// Its targets became known.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        remember: bool,
     },
     Deny {
         approval: ApprovalId,

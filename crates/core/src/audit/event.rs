@@ -41,6 +41,8 @@ pub enum Event<'a> {
         #[serde(flatten)]
         call: &'a CallFacts<'a>,
         rule: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<&'a str>,
     },
     /// A held call ended with no decision.
     Lapsed {
@@ -109,6 +111,9 @@ pub enum Event<'a> {
         to: ChildId,
         allow: &'a [String],
         expires: Timestamp,
+        /// It came with a task's text.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        task: bool,
     },
     /// A child token was ended, and with it those below it.
     Revoke {

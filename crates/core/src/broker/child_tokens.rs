@@ -12,7 +12,7 @@ use super::recorder::{Recorder, Refused};
 use super::state::RuntimeState;
 use super::{Broker, Incident};
 use crate::audit::Event;
-use crate::gate::QuotaPermit;
+use crate::gate::{QuotaPermit, taint};
 use crate::identity::{Bearer, Child, ChildTokenRequest, Token};
 use crate::model::{ChildId, Code, Refusal, RequestContext};
 use crate::schedule::offload;
@@ -48,19 +48,35 @@ pub struct Tether {
 impl ChildTokens<'_> {
     pub async fn create(&self, body: &[u8]) -> Result<Delegated, Refused> {
         let Self { broker, bearer } = *self;
-        offload(broker.manifest().operations.len() * COST_PER_OPERATION + 8 * body.len()).await;
+        offload(broker.manifest().operations.len() * COST_PER_OPERATION + 64 * body.len()).await;
         let state = broker.state.load_full();
         let attempt = async {
             let admitted = broker.admit(&state, bearer)?;
-            let (caller, RuntimeState { children, store, .. }) =
+            let (caller, RuntimeState { children, store, agent_states, .. }) =
                 (&admitted.caller, admitted.runtime());
             let wanted = ChildTokenRequest::parse(body)?;
             let (token, child) = wanted.fulfil(caller, &state.manifest)?;
             let (id, expires, allow) = (child.id(), child.expires(), wanted.allow.patterns());
             children.check_room(&child)?;
-            let event = Event::Delegate { who: caller.who(), to: id, allow, expires };
+            let is_launcher = caller.agent().launcher && caller.child().is_none();
+            if wanted.task.is_some() && !is_launcher && agent_states.of(caller).tainted {
+                return Err(Code::OperationNotAllowed.because(
+                    "you have read untrusted text, so you cannot give a task; the operator can use \
+                     a token from `enigmagent agent add NAME --launcher`, or run `enigmagent agent untaint`",
+                ));
+            }
+            let event = Event::Delegate {
+                who: caller.who(),
+                to: id,
+                allow,
+                expires,
+                task: wanted.task.is_some(),
+            };
             broker.recorder.record_action(caller, &event)?;
-            let stored = children.add(child, store)?.await;
+            let (task, storing) = (child.task(caller.agent()), children.add(child, store)?);
+            let values = wanted.task.as_deref().map(taint::phrases).unwrap_or_default();
+            let learnt = agent_states.learn(caller.agent(), task, values);
+            let stored = storing.await.map_err(Refusal::from).and(learnt.wait().await);
             stored.inspect_err(|_| drop(children.revoke(id, store)))?;
             Ok(Delegated { token, id, expires })
         };

@@ -25,6 +25,8 @@ use crate::store::StoreError;
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Approve,
+    /// Also makes the call's targets known to its task.
+    Remember,
     /// The agent is told the reason.
     Deny {
         reason: Option<String>,
@@ -93,7 +95,10 @@ impl Broker {
             let claim = id.parse().ok().and_then(|id| runtime.approvals.claim(id));
             let claim = claim.ok_or_else(not_waiting)?;
             let decided = match decision {
-                Decision::Approve => self.approve(claim, &state, runtime, context).await,
+                Decision::Approve | Decision::Remember => {
+                    let remember = matches!(decision, Decision::Remember);
+                    self.approve(claim, remember, &state, runtime, context).await
+                }
                 Decision::Deny { reason } => {
                     self.deny(claim, reason, &state, runtime, context).await
                 }
@@ -107,6 +112,7 @@ impl Broker {
     async fn approve(
         &self,
         claim: Claim<'_>,
+        remember: bool,
         state: &State,
         runtime: &RuntimeState,
         context: &RequestContext,
@@ -118,7 +124,7 @@ impl Broker {
             state.review(&held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
             let approval = claim.approval().await?.ok_or_else(not_waiting)?;
             let (agent, operation) = (agent.clone(), operation.clone());
-            let action = Action::Approve { approval: *id, agent, operation };
+            let action = Action::Approve { approval: *id, agent, operation, remember };
             self.recorder.audit.write(&Event::Operator { context, action: &action })?;
             let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
             end(&claim, Err(Refusal { sent: true, ..Code::OperationFailed.because(why) })).await?;
@@ -134,6 +140,10 @@ impl Broker {
         let bearer = held.asker.bearer();
         if let Ok(caller) = state.tokens.identify(&bearer) {
             runtime.agent_states.approved(caller.agent());
+            let targets = approval.held().request.unknown_targets.iter().filter(|_| remember);
+            let values = targets.map(|target| target.value.as_str());
+            // Should this fail, they are unknown after a restart, which is safe.
+            let _ = runtime.agent_states.learn(caller.agent(), caller.task(), values).wait().await;
         }
         if held.is_passthrough {
             claim.tell_waiter(Ok(approval));

@@ -55,7 +55,7 @@ impl Admitted<'_> {
         runtime.budgets.check(draft)?;
         let (agent_state, now) = (runtime.agent_states.of(&self.caller), runtime.store.now());
         let keys = custody.credentials_digest(draft.operation());
-        let mut held = Held::new(draft, rules, agent_state, manifest, keys, is_passthrough, now)?;
+        let mut held = Held::new(draft, rules, &agent_state, keys, is_passthrough, now)?;
         if is_passthrough {
             let latest = now + settings.wait.unwrap_or(PASSTHROUGH_WAIT);
             held.request.expires = held.request.expires.min(latest);
@@ -63,12 +63,15 @@ impl Admitted<'_> {
         let (claim, waiter) = runtime.approvals.add(&held, settings.max_pending)?;
         let mut facts = draft.facts(custody.digests(), &secrets);
         facts.approval = Some(held.request.id);
-        let event = Event::Held { call: &facts, rule: &held.request.rule };
+        let reason = held.request.reason();
+        let event =
+            Event::Held { call: &facts, rule: &held.request.rule, reason: reason.as_deref() };
         self.broker.recorder.record_action(&self.caller, &event)?;
         claim.save(held).await?;
         let held = claim.put_back();
         let (approval, operation) = (held.request.id, &held.request.operation);
-        let incident = || Incident::Held { approval, operation: operation.clone() };
+        let incident =
+            || Incident::Held { approval, operation: operation.clone(), reason: reason.clone() };
         self.broker.watchers.tell(&self.caller, incident);
         if settings.notify.is_some() {
             self.broker.notices.add(held.clone(), &runtime.approvals);
@@ -89,7 +92,7 @@ impl Admitted<'_> {
         let recorder = &self.broker.recorder;
         let filtered = result.map_err(|refusal| Failure::Recorded(recorder.counted(refusal)))?;
         let operation = Granted::find(caller, self.manifest(), operation.as_str())?.operation();
-        self.tracker().taint_again(operation, &filtered).await?;
+        self.tracker().mark_again(operation, &filtered).await?;
         Ok(Answered::Done(filtered))
     }
 
@@ -155,7 +158,12 @@ impl Broker {
 }
 
 fn pending(Held { request, .. }: &Held) -> Pending {
-    Pending { approval: request.id, rule: request.rule.clone(), expires: request.expires }
+    Pending {
+        approval: request.id,
+        rule: request.rule.clone(),
+        reason: request.reason(),
+        expires: request.expires,
+    }
 }
 
 fn unknown() -> Refusal {

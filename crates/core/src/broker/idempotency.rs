@@ -79,7 +79,7 @@ impl<'a> Admitted<'a> {
                 Stage::Held(id) => self.look_up(id).await,
                 Stage::Failed(refusal) => failed(refusal),
                 Stage::Done(result) => {
-                    self.tracker().taint_again(operation, &result).await?;
+                    self.tracker().mark_again(operation, &result).await?;
                     Ok(Answered::Done(result.replayed()))
                 }
             };

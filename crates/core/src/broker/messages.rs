@@ -14,7 +14,7 @@ use super::state::{RuntimeState, State};
 use crate::audit::Event;
 use crate::gate::{AgentState, Mark};
 use crate::identity::{Caller, StoredCaller};
-use crate::model::{AgentName, Code, Id, MessageId, Refusal, json_object};
+use crate::model::{AgentName, BuiltIn, Code, Id, MessageId, Refusal, json_object};
 use crate::store::{Durability, Kind};
 use crate::sys;
 
@@ -48,6 +48,9 @@ struct Message {
     expires: Timestamp,
     tainted: bool,
     flagged: bool,
+    /// The groups whose private data its sender had read.
+    #[serde(default)]
+    private: Vec<String>,
     text: String,
 }
 
@@ -73,7 +76,7 @@ impl<'a> Messages<'a> {
         if text.len() > LONGEST_TEXT || !(1..=LONGEST_TTL).contains(&ttl) {
             return Err(Code::InvalidArguments.because(shape));
         }
-        let (AgentState { tainted, flagged, .. }, id, signed) =
+        let (AgentState { tainted, flagged, private, .. }, id, signed) =
             (runtime.agent_states.of(caller), Id(sys::random()), runtime.store.now());
         let expires = signed + SignedDuration::from_secs(ttl.into());
 
@@ -85,6 +88,7 @@ impl<'a> Messages<'a> {
             expires,
             tainted,
             flagged,
+            private: private.iter().map(ToString::to_string).collect(),
             text,
         };
         let sealed = BASE64_URL_SAFE_NO_PAD.encode(runtime.store.seal(PURPOSE, &message));
@@ -106,7 +110,7 @@ impl<'a> Messages<'a> {
         let refuse = |why| Code::InvalidMessage.because(why);
         let (agent, clock) = (caller.agent(), runtime.store.clock());
         let corrected = |time: Timestamp| time - clock.correction(time).unwrap_or_default();
-        let Message { id, from, signed, expires, tainted, flagged, text, .. } = (message
+        let Message { id, from, signed, expires, tainted, flagged, private, text, .. } = (message
             .trim()
             .strip_prefix(PREFIX))
         .and_then(|sealed| {
@@ -133,10 +137,14 @@ impl<'a> Messages<'a> {
 
         runtime.receipts.add(&agent.name, id, expires)?;
         let delivering = async {
-            for (mark, is_set) in [(Mark::Tainted, tainted), (Mark::Flagged, flagged)] {
-                if is_set {
-                    runtime.agent_states.mark(caller, mark).0.wait().await?;
-                }
+            let marks = [
+                tainted.then_some(Mark::Tainted(BuiltIn::Verify.name())),
+                flagged.then_some(Mark::Flagged),
+            ];
+            for mark in
+                marks.into_iter().flatten().chain(private.iter().map(|it| Mark::Private(it)))
+            {
+                runtime.agent_states.mark(caller, mark).0.wait().await?;
             }
             recorder.record_action(
                 caller,

@@ -15,7 +15,8 @@ use super::internal::{UNJUDGED, prose};
 use super::state::RuntimeState;
 use super::tracker::Tracker;
 use crate::custody::{Monitor, Session};
-use crate::gate::{self, AgentState, Denier, Held};
+use crate::gate::taint::Vouching;
+use crate::gate::{self, AgentState, Denier, Held, Reading};
 use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Refusal};
@@ -31,8 +32,8 @@ const SHORTEST_GRACE: Duration = Duration::from_secs(2);
 const SECOND: Duration = Duration::from_secs(1);
 /// The classifier gets so much of the text before each piece too, since a sentence can lie across two.
 const CONTEXT: usize = 1 << 10;
-/// Twice what the commands of a push may take.
-const LONGEST_REPORT: usize = 2 * git::LONGEST_HEAD;
+/// Twice what the commands of a push may take. A longer answer vouches for nothing.
+const LONGEST_KEPT: usize = 2 * git::LONGEST_HEAD;
 
 pub(super) struct StreamMonitor<'a> {
     broker: &'a Broker,
@@ -45,7 +46,8 @@ pub(super) struct StreamMonitor<'a> {
     caller: OwnedCaller,
     operation: Arc<Operation>,
     refused_kinds: Kinds,
-    is_untrusted: bool,
+    reading: Reading,
+    vouching: Option<Box<Vouching>>,
     /// With its repository.
     push: Option<(String, Push)>,
     /// For a call to a model: cancelled once its client has left.
@@ -63,8 +65,8 @@ struct Reviewed {
     context: String,
     /// A sign has been found, after which there is nothing more to learn.
     is_flagged: bool,
-    /// The answer to a push, which has the server's report.
-    report: Vec<u8>,
+    /// The answer itself, if it has the report on a push or fields that are vouched for.
+    kept: Vec<u8>,
 }
 
 impl<'a> StreamMonitor<'a> {
@@ -82,7 +84,8 @@ impl<'a> StreamMonitor<'a> {
             caller: draft.caller().to_owned(),
             operation: draft.operation().clone(),
             refused_kinds: draft.refused_kinds(),
-            is_untrusted: draft.is_untrusted(),
+            reading: Reading::of(draft),
+            vouching: Vouching::of(draft),
             push: draft.repository().zip(draft.push().cloned()),
             unheard: None,
             checked: Mutex::new((Arc::downgrade(manifest), agent_state)),
@@ -97,15 +100,21 @@ impl<'a> StreamMonitor<'a> {
         }
     }
 
-    /// Comes before the client of a push has the end of its answer. If this is not stored, the
-    /// agent's next push asks for an approval.
-    pub async fn settle_push(&self) {
-        let Some((repository, push)) = &self.push else { return };
-        let (caller, report) =
-            (self.caller.borrow(), std::mem::take(&mut self.answer.lock().report));
-        offload(report.len()).await;
-        let _ =
-            self.runtime.branches.settle(caller.agent(), repository, push, &report).wait().await;
+    /// Comes before the client has the end of its answer. `status` is that of a whole one.
+    pub async fn settle(&self, status: Option<u16>) {
+        if self.push.is_none() && self.vouching.is_none() {
+            return;
+        }
+        let (caller, kept) = (self.caller.borrow(), std::mem::take(&mut self.answer.lock().kept));
+        if let Some(vouching) = &self.vouching {
+            Box::pin(vouching.learn(status, &kept, &caller, &self.runtime.agent_states)).await;
+        }
+        if let Some((repository, push)) = &self.push {
+            offload(kept.len()).await;
+            // If this is not stored, the agent's next push asks for an approval.
+            let _ =
+                self.runtime.branches.settle(caller.agent(), repository, push, &kept).wait().await;
+        }
     }
 
     fn tracker<'c>(&'c self, caller: &'c Caller) -> Tracker<'c> {
@@ -113,7 +122,8 @@ impl<'a> StreamMonitor<'a> {
     }
 
     /// Fails once the token, grant or secret has gone, or the call would no longer be allowed.
-    fn may_go_on(&self) -> Result<(), Refusal> {
+    /// `is_sending` says that the agent has yet to send some of its request.
+    fn may_go_on(&self, is_sending: bool) -> Result<(), Refusal> {
         let state = self.broker.state.load();
         let (caller, unlocked) = match state.admit(self.bearer) {
             // `lock` has a grace of its own.
@@ -128,19 +138,21 @@ impl<'a> StreamMonitor<'a> {
         unlocked.custody.fingerprints(current)?;
         let now = unlocked.runtime.agent_states.of(&caller);
         let was_cleared = caller.agent().clearances != self.caller.borrow().agent().clearances;
-        if self.is_untrusted && (was_cleared || !now.tainted) {
-            let why = "the operator has cleared your taint, which ends your untrusted streams";
+        if self.reading != Reading::default() && was_cleared
+            || self.reading.is_untrusted && !now.tainted
+        {
+            let why = "the operator has cleared your taint, which ends your untrusted and private streams";
             return Err(Code::OperationFailed.because(why));
         }
 
-        let (manifest, agent_state) = &mut *self.checked.lock();
-        // Any other request was written before the agent read what it has read since.
-        let now = if self.request.is_websocket { now } else { *agent_state };
-        let is_same = (now.tainted, now.flagged, now.trust)
-            == (agent_state.tainted, agent_state.flagged, agent_state.trust);
-        if !is_same || manifest.as_ptr() != Arc::as_ptr(&state.manifest) {
-            self.check_again(&caller, &state.manifest, now)?;
-            (*manifest, *agent_state) = (Arc::downgrade(&state.manifest), now);
+        let (manifest, then) = &mut *self.checked.lock();
+        // What has been sent was written before the agent read what it has read since.
+        let has_changed = is_sending && now.has_read_since(then)
+            || self.request.is_websocket && now.trust != then.trust;
+        if has_changed || manifest.as_ptr() != Arc::as_ptr(&state.manifest) {
+            let now = if is_sending { now } else { then.clone() };
+            self.check_again(&caller, &state.manifest, &now)?;
+            (*manifest, *then) = (Arc::downgrade(&state.manifest), now);
         }
         Ok(())
     }
@@ -149,7 +161,7 @@ impl<'a> StreamMonitor<'a> {
         &self,
         caller: &Caller,
         manifest: &Manifest,
-        agent_state: AgentState,
+        agent_state: &AgentState,
     ) -> Result<(), Refusal> {
         let mut draft =
             Routes::find(caller, manifest, &self.request)?.draft(&self.request, manifest)?;
@@ -158,7 +170,8 @@ impl<'a> StreamMonitor<'a> {
         let is_same_call = draft.operation().name == self.operation.name
             && (was.endpoint.origin(), &was.url) == (is.endpoint.origin(), &is.url)
             && self.refused_kinds.union(draft.refused_kinds()) == self.refused_kinds
-            && draft.is_untrusted() <= self.is_untrusted;
+            && draft.is_untrusted() <= self.reading.is_untrusted
+            && draft.is_private() <= self.reading.is_private;
         if !is_same_call {
             return Err(Code::OperationFailed
                 .because("the operator has changed this operation; connect again"));
@@ -167,7 +180,7 @@ impl<'a> StreamMonitor<'a> {
     }
 
     fn check(&self, bytes: &[u8], refused_kinds: Kinds) -> Result<(), Refusal> {
-        self.may_go_on()?;
+        self.may_go_on(true)?;
         let caller = self.caller.borrow();
         let (tracker, detector) = (self.tracker(&caller), self.session.leak_detector());
         let checked = tracker.inspect(&detector, Some(&self.operation), [bytes]);
@@ -198,7 +211,7 @@ impl<'a> StreamMonitor<'a> {
 
 impl Monitor for StreamMonitor<'_> {
     fn agent_state(&self) -> AgentState {
-        self.checked.lock().1
+        self.checked.lock().1.clone()
     }
 
     async fn withdrawal(&self) -> Refusal {
@@ -211,8 +224,8 @@ impl Monitor for StreamMonitor<'_> {
             let news = self.request.is_websocket.then(|| self.runtime.agent_states.next_mark());
             // Such a call is only read to its end, although its token may have ended with its `run`.
             is_due &= !self.unheard.as_ref().is_some_and(CancellationToken::is_cancelled);
-            if let Some(Err(refusal)) =
-                std::mem::replace(&mut is_due, true).then(|| self.may_go_on())
+            if let Some(Err(refusal)) = std::mem::replace(&mut is_due, true)
+                .then(|| self.may_go_on(self.request.is_websocket))
             {
                 return refusal;
             }
@@ -239,11 +252,11 @@ impl Monitor for StreamMonitor<'_> {
 
     /// It changes nothing, since an SDK may check every byte.
     async fn review(&self, piece: &[u8], is_text: bool) -> Result<(), Refusal> {
-        if self.push.is_some() {
-            let report = &mut self.answer.lock().report;
-            report.extend_from_slice(&piece[..piece.len().min(LONGEST_REPORT - report.len())]);
+        if self.push.is_some() || self.vouching.is_some() {
+            let kept = &mut self.answer.lock().kept;
+            kept.extend_from_slice(&piece[..piece.len().min(LONGEST_KEPT - kept.len())]);
         }
-        if !self.is_untrusted || piece.is_empty() {
+        if !self.reading.is_untrusted || piece.is_empty() {
             return Ok(());
         }
         let is_read = {
@@ -269,7 +282,7 @@ impl Monitor for StreamMonitor<'_> {
         signs.extend(verdict.map(str::to_owned));
         if !signs.is_empty() {
             // After an `untaint`, the flag would count as cleared already.
-            self.may_go_on()?;
+            self.may_go_on(self.request.is_websocket)?;
             self.answer.lock().is_flagged = true;
         }
         let saved = self.tracker(&self.caller.borrow()).flag(&self.operation, &signs);

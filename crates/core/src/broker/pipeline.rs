@@ -17,7 +17,8 @@ use super::state::{RuntimeState, State, Unlocked};
 use super::tracker::Tracker;
 use crate::audit::{Event, Recorded};
 use crate::custody::{Filtered, Inspected, Outcome};
-use crate::gate::{self, Allowed, Approval, Marked, QuotaPermit, Ruling};
+use crate::gate::taint::Vouching;
+use crate::gate::{self, Allowed, Approval, Marked, QuotaPermit, Reading, Ruling};
 use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{ApprovalId, Call, OperationName, Refusal};
@@ -57,6 +58,9 @@ pub enum Answered {
 pub struct Pending {
     pub approval: ApprovalId,
     pub rule: Arc<str>,
+    /// Why the taint rule holds it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
     pub expires: Timestamp,
 }
 
@@ -208,21 +212,27 @@ impl<'a> Admitted<'a> {
         inspected: Inspected,
     ) -> Result<Filtered, Failure> {
         let (operation, custody) = (allowed.draft().operation(), &self.unlocked.custody);
-        let is_untrusted = allowed.draft().is_untrusted() && !self.caller.is_daemon();
+        let reading = Some(Reading::of(allowed.draft())).filter(|_| !self.caller.is_daemon());
+        let (reading, vouching) = (reading.unwrap_or_default(), Vouching::of(allowed.draft()));
         let (recorded, open) = self.broker.clear(self, allowed, self.runtime()).await?;
         let due = operation.guard.latency.map(|latency| Instant::now() + latency);
         let Outcome { report, result, deposits, memory: _memory } =
             custody.send(recorded, inspected).await;
         let stored = self.broker.deposits.store(deposits, &self.caller).await;
         let mut result = result.and_then(|filtered| filtered.provided(stored));
-        if is_untrusted {
+        if reading.is_untrusted {
             result = Box::pin(self.judge(operation, result)).await;
+        }
+        let data = result.as_ref().ok().filter(|it| it.ok()).and_then(Filtered::data);
+        if let Some((vouching, data)) = vouching.zip(data) {
+            let states = &self.runtime().agent_states;
+            Box::pin(vouching.learn(report.status, data.as_bytes(), &self.caller, states)).await;
         }
         if let Some(due) = due {
             custody.wait_until(due).await;
         }
-        if is_untrusted {
-            result = Box::pin(self.taint_if_cleared(operation, result)).await;
+        if reading != Reading::default() {
+            result = Box::pin(self.mark_if_cleared(operation, result)).await;
         }
         open.conclude(&report, result).await
     }
@@ -244,7 +254,7 @@ impl<'a> Admitted<'a> {
     }
 
     /// The operator may have cleared the taint while the result was on its way.
-    async fn taint_if_cleared(
+    async fn mark_if_cleared(
         &self,
         operation: &Operation,
         result: Result<Filtered, Refusal>,
@@ -256,7 +266,7 @@ impl<'a> Admitted<'a> {
                 if now.agent().clearances != self.caller.agent().clearances =>
             {
                 let tracker = Tracker { caller: &now, runtime, recorder: &self.broker.recorder };
-                tracker.taint_again(operation, &result).await
+                tracker.mark_again(operation, &result).await
             }
             _ => Ok(()),
         };

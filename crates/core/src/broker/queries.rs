@@ -172,7 +172,7 @@ impl Broker {
                 found => found?,
             };
             let is_needed = |draft: Result<Box<Draft>, Refusal>| match draft {
-                Ok(draft) => gate::needs_body(&draft, unlocked.runtime.agent_states.of(caller)),
+                Ok(draft) => gate::needs_body(&draft, &unlocked.runtime.agent_states.of(caller)),
                 // Another operation that the request falls under could not be asked without it.
                 Err(refusal) => refusal.code == Code::BrokerBusy,
             };

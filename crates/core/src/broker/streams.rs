@@ -103,7 +103,7 @@ impl Broker {
             Ok(relay) => relay.run(call.upload.take(), call.responder, &monitor).await,
             Err(refusal) => (Report::default(), Err(refusal)),
         };
-        monitor.settle_push().await;
+        monitor.settle(report.status.filter(|_| result.is_ok())).await;
         open.conclude(&report, result).await.map(|()| None)
     }
 }

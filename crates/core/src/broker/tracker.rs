@@ -4,7 +4,7 @@ use super::recorder::Recorder;
 use super::state::RuntimeState;
 use crate::audit::{Alarm, Event};
 use crate::custody::{Filtered, Inspected, Leak, LeakDetector};
-use crate::gate::{Denier, Mark, Saved};
+use crate::gate::{Denier, Mark, Reading, Saved};
 use crate::identity::{Agent, Caller};
 use crate::manifest::{Burst, Operation};
 use crate::model::{Code, Refusal};
@@ -33,15 +33,14 @@ impl Tracker<'_> {
     }
 
     /// Comes before the caller can see a stored result.
-    pub async fn taint_again(
-        self,
-        operation: &Operation,
-        result: &Filtered,
-    ) -> Result<(), Refusal> {
-        if result.is_untrusted() || operation.guard.is_untrusted {
-            let event = Event::Tainted { who: self.caller.who(), operation: &operation.name };
-            self.runtime.agent_states.taint(self.caller, || self.recorder.note(&event)).await?;
-        }
+    pub async fn mark_again(self, operation: &Operation, result: &Filtered) -> Result<(), Refusal> {
+        let reading = Reading {
+            is_untrusted: result.reading().is_untrusted || operation.guard.is_untrusted,
+            is_private: result.reading().is_private || operation.labels.is_private,
+        };
+        let event = Event::Tainted { who: self.caller.who(), operation: &operation.name };
+        let on_taint = || self.recorder.note(&event);
+        self.runtime.agent_states.note_reading(self.caller, operation, reading, on_taint).await?;
         self.flag(operation, result.signs()).wait().await
     }
 

@@ -23,6 +23,7 @@ pub enum Incident {
     Held {
         approval: ApprovalId,
         operation: OperationName,
+        reason: Option<String>,
     },
 }
 

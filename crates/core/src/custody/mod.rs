@@ -30,7 +30,7 @@ pub use secrets::secret::{Entered, Secret};
 pub use secrets::vault;
 
 use crate::audit::{Digest, Digests, Recorded};
-use crate::gate::{Marked, MemoryPermit};
+use crate::gate::{Marked, MemoryPermit, Reading};
 use crate::identity::Agent;
 use crate::manifest::{Manifest, Operation, Returns, Role, SecretUse};
 use crate::model::{AgentName, Changes, Code, Host, Refusal, Report, SecretName};
@@ -243,7 +243,7 @@ impl Custody {
                     redacted,
                 };
                 let filtered = Filtered::new(&summary, data.as_deref());
-                Ok(filtered.with_signs(signs).untrusted(draft.is_untrusted()))
+                Ok(filtered.with_signs(signs).read_as(Reading::of(draft)))
             }
             Err(refusal) => {
                 Err(Refusal { sent, status: status.filter(|_| shows_status), ..refusal })

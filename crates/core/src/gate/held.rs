@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::AgentState;
+use super::taint::{self, Cause, UnknownTarget};
 use crate::identity::{StoredCaller, TokenTable};
 use crate::manifest::{Manifest, Rule};
 use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
@@ -43,6 +44,15 @@ pub struct ApprovalRequest {
     pub tainted: bool,
     #[serde(default)]
     pub flagged: bool,
+    /// The operation that tainted the agent.
+    #[serde(default)]
+    pub tainted_by: Option<Arc<str>>,
+    /// Why the taint rule holds it, if it does.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
+    /// What `--remember` makes known.
+    #[serde(default)]
+    pub unknown_targets: Vec<UnknownTarget>,
     pub operation: OperationName,
     pub description: String,
     /// The first of `rules`.
@@ -69,6 +79,11 @@ impl Approval {
 }
 
 impl ApprovalRequest {
+    /// Why the taint rule holds it, with none of the agent's values.
+    pub fn reason(&self) -> Option<String> {
+        taint::explain(&self.causes, self.tainted_by.as_deref())
+    }
+
     fn abridged(&self) -> Option<Self> {
         let Shown { method, url, headers, body, git, .. } = &self.request;
         let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_ABRIDGED_VALUE)].to_owned();
@@ -91,6 +106,11 @@ impl ApprovalRequest {
                 description: self.description.clone(),
                 rule: self.rule.clone(),
                 rules: self.rules.clone(),
+                tainted_by: self.tainted_by.clone(),
+                causes: self.causes.clone(),
+                unknown_targets: (self.unknown_targets.iter())
+                    .map(|it| UnknownTarget { name: it.name.clone(), value: cut(&it.value), ..*it })
+                    .collect(),
                 arguments,
                 request: Shown {
                     method,
@@ -119,20 +139,26 @@ impl Held {
     pub fn new(
         draft: &Draft,
         rules: &[&Rule],
-        AgentState { tainted, flagged, .. }: AgentState,
-        manifest: &Manifest,
+        agent_state: &AgentState,
         credentials: Option<String>,
         is_passthrough: bool,
         created: Timestamp,
     ) -> Result<Self, Refusal> {
+        let manifest = draft.manifest();
         let arguments = keep(draft, manifest.listen.max_request)?;
         let (caller, operation) = (draft.caller(), draft.operation());
         let request = ApprovalRequest {
             id: crate::model::Id(sys::random()),
             agent: caller.agent().name.clone(),
             child: caller.who().child,
-            tainted,
-            flagged,
+            tainted: agent_state.tainted,
+            flagged: agent_state.flagged,
+            tainted_by: agent_state.tainted_by.clone(),
+            causes: match rules.iter().any(|rule| is_taint_rule(rule, draft)) {
+                true => taint::causes(draft, agent_state),
+                false => Vec::new(),
+            },
+            unknown_targets: taint::shown_targets(draft, agent_state),
             operation: operation.name.clone(),
             description: operation.description.clone(),
             rule: rules[0].scope.name.clone(),
@@ -154,8 +180,11 @@ impl Held {
 
     /// Whether its approval answers a rule that asks now. It does not if the rule was not shown,
     /// or depends on text that the agent has read since.
-    pub(super) fn covers(&self, rule: &Rule, now: AgentState) -> bool {
-        let ApprovalRequest { rules, tainted, flagged, .. } = &self.request;
+    pub(super) fn covers(&self, rule: &Rule, draft: &Draft, now: &AgentState) -> bool {
+        let ApprovalRequest { rules, tainted, flagged, causes, .. } = &self.request;
+        if is_taint_rule(rule, draft) {
+            return taint::causes(draft, now).iter().all(|cause| cause.is_among(causes));
+        }
         let reads = |field| rule.when.as_ref().is_some_and(|when| when.reads("agent", field));
         let was_shown = rules.contains(&as_written(rule))
             || rules.is_empty() && self.request.rule == rule.scope.name;
@@ -203,6 +232,10 @@ impl Held {
             )
         })
     }
+}
+
+fn is_taint_rule(rule: &Rule, draft: &Draft) -> bool {
+    draft.manifest().policy.taint.rule.as_ref().is_some_and(|own| std::ptr::eq(own, rule))
 }
 
 fn as_written(rule: &Rule) -> (Arc<str>, Option<String>) {

@@ -17,10 +17,11 @@ mod replays;
 mod rules;
 mod saved;
 mod snapshot;
+pub mod taint;
 mod turns;
 mod window;
 
-pub use agent_states::{AgentState, AgentStates, Counters, Denier, Mark};
+pub use agent_states::{AgentState, AgentStates, Counters, Denier, Known, Mark};
 pub use allowance::{Allowances, Uncounted};
 pub use approvals::{Approvals, Claim, Waiter};
 pub use branches::Branches;
@@ -37,7 +38,7 @@ pub use snapshot::Snapshot;
 
 use crate::audit::{Auditable, CallFacts, Digest, Digests};
 use crate::identity::Caller;
-use crate::manifest::Listen;
+use crate::manifest::{Listen, Operation};
 use crate::model::{Refusal, Reported, SecretName, Usage};
 use crate::request::Draft;
 use budgets::Reservation;
@@ -58,8 +59,15 @@ pub struct Permit<'a> {
     max_buffered: usize,
 }
 
-/// A permit whose agent is tainted on the disk, if its answer may hold an outsider's text.
+/// A permit whose agent is marked on the disk for what its answer may hold, and for what it writes.
 pub struct Marked<'a>(Permit<'a>);
+
+/// What an answer does to the agent that reads it.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub is_untrusted: bool,
+    pub is_private: bool,
+}
 
 /// What a call holds while it is in flight: its place, and its amounts under each limit.
 pub struct CallGuard<'a> {
@@ -140,18 +148,39 @@ impl AgentStates {
         permit: Permit<'a>,
         on_news: impl FnOnce(),
     ) -> Result<Marked<'a>, Refusal> {
-        let draft = &permit.allowed.draft;
-        if draft.is_untrusted() && !draft.caller().is_daemon() {
-            self.taint(draft.caller(), on_news).await?;
+        let Allowed { draft, written, .. } = &permit.allowed;
+        let (caller, reading) = (draft.caller(), Reading::of(draft));
+        if !written.is_empty() {
+            self.note_written(caller.agent(), written).wait().await?;
+        }
+        if !caller.is_daemon() {
+            self.note_reading(caller, draft.operation(), reading, on_news).await?;
         }
         Ok(Marked(permit))
     }
 
-    /// Returns once the taint is on the disk.
-    pub async fn taint(&self, caller: &Caller<'_>, on_news: impl FnOnce()) -> Result<(), Refusal> {
-        let (saved, is_news) = self.mark(caller, Mark::Tainted);
-        is_news.then(on_news);
-        saved.wait().await
+    /// Returns once the marks are on the disk.
+    pub async fn note_reading(
+        &self,
+        caller: &Caller<'_>,
+        operation: &Operation,
+        Reading { is_untrusted, is_private }: Reading,
+        on_taint: impl FnOnce(),
+    ) -> Result<(), Refusal> {
+        let private =
+            is_private.then(|| self.mark(caller, Mark::Private(&operation.service.group)).0);
+        if is_untrusted {
+            let (saved, is_news) = self.mark(caller, Mark::Tainted(operation.name.as_str()));
+            is_news.then(on_taint);
+            saved.wait().await?;
+        }
+        private.unwrap_or_default().wait().await
+    }
+}
+
+impl Reading {
+    pub fn of(draft: &Draft) -> Self {
+        Self { is_untrusted: draft.is_untrusted(), is_private: draft.is_private() }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{AgentState, AgentStates, Approval, Held};
+use super::{AgentState, AgentStates, Approval, Held, taint};
 use crate::manifest::{Protocol, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::protocol::git::Push;
@@ -21,13 +21,16 @@ pub enum Ruling<'a> {
 pub struct Allowed<'a> {
     pub(super) draft: Box<Draft<'a>>,
     pub(super) approval: Option<ApprovalId>,
+    /// What must be remembered as a tainted agent's, before the request leaves.
+    pub(super) written: Vec<String>,
 }
 
 /// What the rules say of a request.
 pub enum Finding<'a> {
     /// With the rules that ask for an approval, if any.
     Passes(Vec<&'a Rule>),
-    Denied(&'a Rule),
+    /// With the reason, if it is the taint rule.
+    Denied(&'a Rule, Option<String>),
     Unclear(&'a Rule),
 }
 
@@ -44,17 +47,17 @@ pub fn rule<'a>(
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
     super::outgoing::check(&draft)?;
-    let agent_state = agent_states.of(draft.caller());
+    let agent_state = &agent_states.of(draft.caller());
     let asking = Finding::of(&draft, agent_state).into_result()?;
-    let Some(Approval(held)) = approval else {
-        return Ok(match asking[..] {
-            [] => Ruling::Allowed(Allowed { draft, approval: None }),
-            _ => Ruling::Ask(draft, asking),
-        });
-    };
-    match asking.iter().find(|rule| !held.covers(rule, agent_state)) {
-        None => Ok(Ruling::Allowed(Allowed { draft, approval: Some(held.request.id) })),
-        Some(rule) => Err(Code::ApprovalDenied.by(
+    let held = approval.as_ref().map(|approval| &**approval.held());
+    match (first_unanswered(&asking, &draft, agent_state, held), held) {
+        (None, _) => Ok(Ruling::Allowed(Allowed {
+            written: taint::to_remember(&draft, agent_state).unwrap_or_default(),
+            approval: held.map(|held| held.request.id),
+            draft,
+        })),
+        (Some(_), None) => Ok(Ruling::Ask(draft, asking)),
+        (Some(rule), Some(_)) => Err(Code::ApprovalDenied.by(
             &rule.scope.name,
             "holds this call for a reason that came up after it was asked for, so nothing was sent; ask again",
         )),
@@ -64,31 +67,76 @@ pub fn rule<'a>(
 /// For a stream that is open, since the rules and its agent can change meanwhile.
 pub fn check_again(
     draft: &Draft,
-    agent_state: AgentState,
+    agent_state: &AgentState,
     approved: Option<&Held>,
 ) -> Result<(), Refusal> {
-    let is_new = |rule: &&Rule| approved.is_none_or(|held| !held.covers(rule, agent_state));
-    Finding::of(draft, agent_state).into_result()?.into_iter().find(is_new).map_or(Ok(()), |rule| {
+    let asking = Finding::of(draft, agent_state).into_result()?;
+    first_unanswered(&asking, draft, agent_state, approved).map_or(Ok(()), |rule| {
         Err(Code::DeniedByRule.by(&rule.scope.name, "now asks for an approval; connect again"))
     })
 }
 
-/// Whether a body must be in hand before its request leaves: for `refuse`, to be shown for an
-/// approval, or because the agent could become tainted halfway, and write the rest of it then.
-pub fn needs_body(draft: &Draft, agent_state: AgentState) -> bool {
+fn first_unanswered<'r>(
+    asking: &[&'r Rule],
+    draft: &Draft,
+    agent_state: &AgentState,
+    approved: Option<&Held>,
+) -> Option<&'r Rule> {
+    let is_answered = |rule| approved.is_some_and(|held| held.covers(rule, draft, agent_state));
+    asking.iter().copied().find(|rule| !is_answered(rule))
+}
+
+/// Whether a body must be in hand before its request leaves: for `refuse`, for what a tainted agent
+/// writes, to be shown for an approval, or because a rule could apply once the agent is tainted, as
+/// by this very call.
+///
+/// Any other upload is cut off if a rule comes to apply while it is on its way.
+pub fn needs_body(draft: &Draft, now: &AgentState) -> bool {
     // Its commands say all that it will do.
     if draft.push().is_some() {
         return !draft.refused_kinds().is_empty();
     }
-    let tainted = |flagged| AgentState { tainted: true, flagged, ..agent_state };
-    let is_free = |agent_state| matches!(Finding::of(draft, agent_state), Finding::Passes(asking) if asking.is_empty());
-    matches!(Finding::of(draft, agent_state), Finding::Passes(_))
-        && !(draft.refused_kinds().is_empty()
-            && [agent_state, tainted(false), tainted(true)].into_iter().all(is_free))
+    if taint::to_remember(draft, now).is_none() {
+        return true;
+    }
+    let is_free = |found| matches!(found, Finding::Passes(asking) if asking.is_empty());
+    let tainted =
+        |flagged| AgentState { tainted: true, flagged, room_to_write: usize::MAX, ..now.clone() };
+    let stays_free = || {
+        [false, true].into_iter().all(|it| is_free(Finding::of_own_rules(draft, &tainted(it))))
+            && (!draft.is_untrusted() || is_free(Finding::of(draft, &tainted(now.flagged))))
+    };
+    match Finding::of(draft, now) {
+        passing @ Finding::Passes(_) => {
+            !(draft.refused_kinds().is_empty() && is_free(passing) && stays_free())
+        }
+        _ => false,
+    }
 }
 
 impl<'a> Finding<'a> {
-    pub fn of(draft: &Draft<'a>, agent_state: AgentState) -> Self {
+    /// By the operator's rules, and then by the taint rule.
+    pub fn of(draft: &Draft<'a>, agent_state: &AgentState) -> Self {
+        let built_in = draft.manifest().policy.taint.rule.as_ref();
+        let built_in = built_in.filter(|_| agent_state.tainted && !draft.caller().is_daemon());
+        let (mut asking, rule) = match (Self::of_own_rules(draft, agent_state), built_in) {
+            (Self::Passes(asking), Some(rule)) => (asking, rule),
+            (found, _) => return found,
+        };
+        match (taint::causes(draft, agent_state), rule.verdict) {
+            (causes, _) if causes.is_empty() => {}
+            (_, Verdict::Ask) => asking.push(rule),
+            (causes, Verdict::Deny) => {
+                return Self::Denied(
+                    rule,
+                    taint::explain(&causes, agent_state.tainted_by.as_deref()),
+                );
+            }
+        }
+        Self::Passes(asking)
+    }
+
+    fn of_own_rules(draft: &Draft<'a>, agent_state: &AgentState) -> Self {
         let (caller, mut asking) = (draft.caller(), Vec::<&Rule>::new());
         let is_for_caller =
             |rule: &&Arc<Rule>| !caller.is_daemon() && rule.scope.has_agent(&caller.agent().name);
@@ -99,7 +147,7 @@ impl<'a> Finding<'a> {
                     (Some(true), Verdict::Ask)
                         if asking.iter().any(|earlier| std::ptr::eq(*earlier, rule)) => {}
                     (Some(true), Verdict::Ask) => asking.push(rule),
-                    (Some(true), Verdict::Deny) => return Self::Denied(rule),
+                    (Some(true), Verdict::Deny) => return Self::Denied(rule, None),
                     (None, _) => return Self::Unclear(rule),
                 }
             }
@@ -110,7 +158,10 @@ impl<'a> Finding<'a> {
     pub fn into_result(self) -> Result<Vec<&'a Rule>, Refusal> {
         match self {
             Self::Passes(asking) => Ok(asking),
-            Self::Denied(rule) => Err(Code::DeniedByRule.by(&rule.scope.name, "denies this call")),
+            Self::Denied(rule, reason) => {
+                let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+                Err(Code::DeniedByRule.by(&rule.scope.name, &format!("denies this call{reason}")))
+            }
             Self::Unclear(rule) => Err(Code::DeniedByRule.by(
                 &rule.scope.name,
                 "cannot be evaluated for these arguments, and so denies this call; is one missing, of another type, or a very long list?",
@@ -119,7 +170,7 @@ impl<'a> Finding<'a> {
     }
 }
 
-fn holds(rule: &Rule, draft: &Draft, found: Match, agent_state: AgentState) -> Option<bool> {
+fn holds(rule: &Rule, draft: &Draft, found: Match, agent_state: &AgentState) -> Option<bool> {
     let Some(when) = &rule.when else { return Some(true) };
     let (caller, AgentState { tainted, flagged, trust, .. }) = (draft.caller(), agent_state);
     let variable = |name: &str| match name {
@@ -139,7 +190,8 @@ fn holds(rule: &Rule, draft: &Draft, found: Match, agent_state: AgentState) -> O
         _ => risk(draft, found)
             .map(|risk| if risk.fract() == 0.0 { (risk as i64).into() } else { risk.into() }),
     };
-    when.evaluate(found.arguments(), variable)?.as_bool()
+    let is_known = || taint::is_known(draft, found, agent_state);
+    when.evaluate_knowing(found.arguments(), variable, is_known)?.as_bool()
 }
 
 fn risk(draft: &Draft, found: Match) -> Option<f64> {

@@ -94,7 +94,7 @@ impl<'a> Caller<'a> {
 
     /// For a token below a launcher, the launcher's own child that it is or comes from.
     pub fn task(&self) -> Option<ChildId> {
-        self.child().filter(|_| self.agent.launcher).map(|child| child.lineage()[1].id())
+        self.child()?.task(self.agent)
     }
 
     /// For a child, the agent at the top of its lineage.

@@ -11,15 +11,17 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use super::{Grant, TokenDigest};
+use super::{Agent, Grant, TokenDigest};
 use crate::clock::Clock;
-use crate::model::{ChildId, Code, Refusal};
+use crate::model::{ChildId, Code, Id, Refusal};
 use crate::store::{Durability, Kind, Store, StoreError, Write};
 use crate::sys::Layout;
 
 /// How many seconds a tethered token lives on without its tether, as over a restart.
 const SLACK: u32 = 10;
 const MOST_CHILDREN: usize = 4096;
+/// The one task of all a launcher's children that share its lasting home. It never ends.
+pub const HOME_TASK: ChildId = Id([0; 12]);
 
 #[derive(Default)]
 pub struct Children {
@@ -41,7 +43,7 @@ pub struct Child {
     seconds_untethered: AtomicU32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Terms {
     /// One for each child in the lineage.
@@ -51,6 +53,9 @@ pub(super) struct Terms {
     /// State format 1 did not say.
     #[serde(default)]
     pub issued: Option<Timestamp>,
+    /// It, or the launcher's child above it, works in the agent's lasting home.
+    #[serde(default)]
+    pub home: bool,
 }
 
 impl Children {
@@ -60,7 +65,7 @@ impl Children {
 
     /// Enough to tell a good token from a bad one while the vault is locked.
     pub fn load_locked(layout: &Layout, clock: &Clock) -> Self {
-        let unread = |expires| Terms { grants: Vec::new(), expires, tethered: false, issued: None };
+        let unread = |expires| Terms { expires, ..Terms::default() };
         // Should they be unreadable, children get 401 in place of 423.
         let ids = Store::ids(layout, Kind::Child).unwrap_or_default();
         Self::of_rows(ids.into_iter().map(|(id, at)| (id, unread(at))), clock)
@@ -130,16 +135,10 @@ impl Children {
         for child in
             self.table.write().by_id.values_mut().filter(|child| child.terms.issued > Some(now))
         {
-            let Terms { grants, expires, tethered, issued: Some(issued) } = &child.terms else {
-                continue;
-            };
-            let Some(by) = clock.correction(*issued) else { continue };
-            let terms = Terms {
-                grants: grants.clone(),
-                expires: *expires - by,
-                tethered: *tethered,
-                issued: Some(*issued - by),
-            };
+            let Terms { expires, issued: Some(issued), .. } = child.terms else { continue };
+            let Some(by) = clock.correction(issued) else { continue };
+            let terms =
+                Terms { expires: expires - by, issued: Some(issued - by), ..child.terms.clone() };
             *child = Arc::new(Child::new(child.lineage.clone(), terms));
             rows.push(child.row(store));
         }
@@ -213,6 +212,11 @@ impl Child {
     /// From the agent's own token down to this one.
     pub fn lineage_ids(&self) -> impl Iterator<Item = ChildId> {
         self.lineage.iter().map(TokenDigest::id)
+    }
+
+    /// Under a launcher: the launcher's own child that it is or comes from.
+    pub fn task(&self, agent: &Agent) -> Option<ChildId> {
+        agent.launcher.then(|| if self.terms.home { HOME_TASK } else { self.lineage[1].id() })
     }
 
     pub fn is_tethered(&self) -> bool {

@@ -23,14 +23,19 @@ pub struct ChildTokenRequest {
     ttl: Option<std::num::NonZeroU32>,
     #[serde(default)]
     pub tethered: bool,
+    /// What the token is for. The values in it become known.
+    pub task: Option<String>,
+    /// The token shares files, and so its taint, with all others that say so.
+    #[serde(default)]
+    home: bool,
 }
 
 impl ChildTokenRequest {
-    pub const LARGEST: usize = 16 << 10;
+    pub const LARGEST: usize = 128 << 10;
 
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         let shape = "send {\"allow\":[\"read_*\"],\"ttl\":3600}, with 1 to 128 names of operations, \
-                     which may have * and ?, and a whole number of seconds";
+                     which may have * and ?, a whole number of seconds, and perhaps the \"task\" as text";
         let wanted: Self = json_object(body, shape)?;
         let fits = (1..=MOST_PATTERNS).contains(&wanted.allow.patterns().len());
         fits.then_some(wanted).ok_or_else(|| Code::InvalidArguments.because(shape))
@@ -67,10 +72,8 @@ impl ChildTokenRequest {
         lineage.push(token.digest());
         let mut grants = above.map(|above| above.terms.grants.clone()).unwrap_or_default();
         grants.push(Arc::new(self.allow.clone()));
-        let child = Child::new(
-            lineage,
-            Terms { grants, expires, tethered: self.tethered, issued: Some(now) },
-        );
-        Ok((token, Arc::new(child)))
+        let home = above.map_or(self.home, |above| above.terms.home);
+        let terms = Terms { grants, expires, tethered: self.tethered, issued: Some(now), home };
+        Ok((token, Arc::new(Child::new(lineage, terms))))
     }
 }

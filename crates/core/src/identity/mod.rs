@@ -13,7 +13,7 @@ mod tokens;
 pub use agent::{Agent, DepositGrant, Pass, TemporaryGrant};
 pub use bearer::Bearer;
 pub use caller::{Caller, OwnedCaller, StoredCaller};
-pub use children::{Child, Children};
+pub use children::{Child, Children, HOME_TASK};
 pub use delegation::ChildTokenRequest;
 pub use grant::Grant;
 pub use granted::Granted;

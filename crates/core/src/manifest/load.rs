@@ -108,6 +108,7 @@ const SECTIONS: &[&str] = &[
     "operations",
     "rules",
     "limits",
+    "taint",
     "approvals",
     "suspend",
     "classifier",
@@ -115,11 +116,13 @@ const SECTIONS: &[&str] = &[
 
 fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> Manifest {
     let mut outline = Outline::default();
-    let [listen, resolve, egress, audit, approvals, suspend, classifier] =
-        ["listen", "resolve", "egress", "audit", "approvals", "suspend", "classifier"].map(|key| {
-            let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
-            node.inspect(|node| outline.add(key.to_owned(), node))
-        });
+    let mut section = |key: &str| {
+        let node = unique(roots.iter().filter_map(|root| root.get(key))).pop();
+        node.inspect(|node| outline.add(key.to_owned(), node))
+    };
+    let [listen, resolve, egress, audit] =
+        ["listen", "resolve", "egress", "audit"].map(&mut section);
+    let of_policy = ["taint", "approvals", "suspend", "classifier"].map(&mut section);
     let [service_nodes, store_nodes, operation_nodes] =
         ["services", "stores", "operations"].map(|key| {
             let nodes = unique(roots.iter().flat_map(|root| root.entries(key)));
@@ -169,7 +172,8 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
         }
         operations.extend(added);
     }
-    let policy = Policy::read(lists, [approvals, suspend, classifier], &mut operations);
+    let main_file = Location { file: layout.manifest().into(), line: None };
+    let policy = Policy::read(lists, of_policy, main_file, &mut operations);
     let operations: Vec<_> = operations.into_iter().map(Arc::new).collect();
 
     let audit = audit

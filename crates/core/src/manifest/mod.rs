@@ -11,6 +11,7 @@ mod failure;
 mod field;
 mod headers;
 mod inline;
+mod labels;
 mod load;
 mod meter;
 mod mirror;
@@ -52,6 +53,7 @@ pub use failure::{FailureTest, Symptom};
 pub use field::{Field, Home};
 pub use headers::Header;
 pub use inline::OPAQUE;
+pub use labels::{Labels, Target, Vouches};
 pub use load::{Loaded, load};
 pub use meter::{Meter, Price, Provider, USUAL_CONTEXT, USUAL_MAX_OUTPUT};
 pub use mirror::{Mirror, MirrorFormat};
@@ -60,13 +62,13 @@ pub use outline::Outline;
 pub use params::{Audit, Param};
 pub use passthrough::{
     GraphqlFields, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, SHORTEST_KEY,
-    Treatment, is_routine,
+    Selected, Treatment, is_routine,
 };
 pub use path::{Part, Segment};
 pub use placement::takes_body;
 pub use policy::{
-    Amount, Burst, Classifier, Guard, InternalCall, Limit, LimitTerms, Policy, Risk, Rule, Unit,
-    Verdict,
+    Amount, Burst, Classifier, Guard, InternalCall, IsKnown, Limit, LimitTerms, Policy, Risk, Rule,
+    Taint, Unit, Verdict,
 };
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};

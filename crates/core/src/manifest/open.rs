@@ -19,7 +19,7 @@ const WRITE: Kind =
 const DELETE: Kind = ("delete_any", &["DELETE"], "untrusted = true");
 
 const DOWNLOAD: Kind = ("storage_read", &["GET", "HEAD"], "untrusted = true");
-const UPLOAD: Kind = ("storage_write", &["PUT", "POST"], "effect = 'write'");
+const UPLOAD: Kind = ("storage_write", &["PUT", "POST"], "effect = 'write'\ncontained = true");
 
 /// `node` is the service's table.
 pub fn operations(

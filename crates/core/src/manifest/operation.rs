@@ -16,7 +16,7 @@ use super::service::ServiceDraft;
 use super::shape::Shape;
 use super::template::Scope;
 use super::{
-    Capture, Effect, Encoding, FailureTest, Field, GraphqlFields, Guard, Header, Param,
+    Capture, Effect, Encoding, FailureTest, Field, GraphqlFields, Guard, Header, Labels, Param,
     Passthrough, Paths, Protocol, Returns, SecretUse, Segment, Service, Severity, Template, Tool,
     path, placement,
 };
@@ -30,6 +30,7 @@ pub struct Operation {
     pub description: String,
     pub effect: Effect,
     pub guard: Guard,
+    pub labels: Labels,
     pub passthrough: Option<Passthrough>,
     /// With one, the body is the `params` of a `tools/call` to an MCP server.
     pub tool: Option<Tool>,
@@ -73,6 +74,9 @@ const KEYS: &[&str] = &[
     "effect",
     "risk",
     "untrusted",
+    "private",
+    "contained",
+    "vouches",
     "redact",
     "refuse",
     "allow_decoys",
@@ -103,6 +107,10 @@ impl Operation {
 
     pub fn graphql(&self) -> Option<&GraphqlFields> {
         self.passthrough.as_ref()?.graphql.as_ref()
+    }
+
+    pub fn has_targets(&self) -> bool {
+        self.params.iter().any(|param| param.target.is_some())
     }
 
     pub fn paths(&self) -> Paths {
@@ -290,12 +298,14 @@ pub fn compile(
     };
     let secrets = needed(draft.secrets.iter().cloned().chain(own_secrets), &shape, &service);
 
+    let is_push = passthrough.as_ref().is_some_and(|it| it.protocol == Some(Protocol::GitPush));
     let effect = effect.unwrap_or(match passthrough.as_ref().and_then(|it| it.graphql.as_ref()) {
         Some(graphql) if graphql.mutations.is_empty() => Effect::Read,
-        _ if captures.is_empty() && tool.is_none() => Effect::of(&method),
+        _ if captures.is_empty() && tool.is_none() && !is_push => Effect::of(&method),
         _ => Effect::Destroy,
     });
     let guard = Guard::read(table, effect, &params);
+    let labels = Labels::read(table, &service, effect, &returns, passthrough.as_ref());
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
         guard.latency.map(|latency| latency - (latency / 10).min(Duration::from_millis(20)));
@@ -305,6 +315,7 @@ pub fn compile(
         description,
         effect,
         guard,
+        labels,
         passthrough,
         tool,
         service,

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::node::Node;
 use super::place::Place;
 use super::schema::Schemas;
-use super::{Schema, inline};
+use super::{Schema, Target, inline};
 
 pub struct Param {
     pub name: String,
@@ -15,6 +15,7 @@ pub struct Param {
     pub optional: bool,
     pub default: Option<Value>,
     pub audit: Audit,
+    pub target: Option<Target>,
     /// It may point to no URL and no stored file.
     is_inline: bool,
     /// Where `in` sends the argument.
@@ -31,7 +32,7 @@ pub enum Audit {
 }
 
 impl Param {
-    const OWN_KEYS: &[&str] = &["optional", "in", "audit", "inline"];
+    const OWN_KEYS: &[&str] = &["optional", "in", "audit", "inline", "target"];
 
     /// Always yields a parameter, so that a mistake in one does not make its uses look wrong too.
     pub(super) fn read(node: &Node, schemas: &mut Schemas) -> Self {
@@ -61,12 +62,20 @@ impl Param {
         let audits = [("full", Audit::Full), ("digest", Audit::Digest)];
         // The values of an enum are the operator's own text.
         let usual = if schema.is_enumeration() { Audit::Full } else { Audit::Scalars };
+        let target = |node: Node| match Target::read(&node)? {
+            _ if schema.json()["type"] == "boolean" => node.fail(
+                "a boolean is no value that a source could give, so it cannot be a target",
+                "fix its value, or hold it with a rule",
+            ),
+            target => Some(target),
+        };
         Self {
             name: node.key.to_owned(),
             optional: own("optional").and_then(|node| node.flag()).unwrap_or(false),
             is_inline: own("inline").and_then(|node| node.flag()).unwrap_or(false),
             place: own("in").and_then(|node| node.choice(&places)),
             audit: own("audit").and_then(|node| node.choice(&audits)).unwrap_or(usual),
+            target: own("target").and_then(target),
             default,
             schema,
         }
@@ -89,6 +98,11 @@ impl Param {
     /// Whether an agent can put words of its own into it.
     pub fn is_free_text(&self) -> bool {
         self.schema.check(&"any few words".into()).is_ok() && !self.schema.is_enumeration()
+    }
+
+    /// Whether the operator has written this argument: as the default, or as one of its choices.
+    pub fn is_operators(&self, argument: &Value) -> bool {
+        self.default.as_ref() == Some(argument) || self.schema.is_enumeration()
     }
 
     pub fn is_required(&self) -> bool {

@@ -16,7 +16,7 @@ pub enum Returns {
 }
 
 /// A tree of field names. A field with no children is returned whole.
-#[derive(Clone, Default, Debug)]
+#[derive(Clone, Default, Debug, PartialEq)]
 pub struct Fields(Vec<(String, Fields)>);
 
 impl Returns {
@@ -36,11 +36,20 @@ impl Returns {
                 _ => node.fail("`returns` has an unknown value", hint),
             };
         }
+        Fields::read(node).map(Self::Fields)
+    }
+}
+
+impl Fields {
+    pub(super) fn read(node: &Node) -> Option<Self> {
         let items = node.list()?;
         if items.is_empty() {
-            return node.fail("`returns` lists no field", hint);
+            return node.fail(
+                format!("`{}` lists no field", node.key),
+                "for example: [\"id\", \"user.login\"]",
+            );
         }
-        let mut fields = Fields::default();
+        let mut fields = Self::default();
         for item in &items {
             if item
                 .value
@@ -60,11 +69,9 @@ impl Returns {
                 );
             }
         }
-        Some(Self::Fields(fields))
+        Some(fields)
     }
-}
 
-impl Fields {
     /// Adds a dotted name, in which `\.` is a literal dot. Returns whether it was well formed.
     pub fn add(&mut self, dotted: &str) -> bool {
         let escaped = dotted.replace("\\.", "\0");
@@ -78,7 +85,7 @@ impl Fields {
         valid
     }
 
-    fn insert(&mut self, names: &[String]) {
+    pub fn insert(&mut self, names: &[String]) {
         let Some((first, rest)) = names.split_first() else { return self.0.clear() };
         match self.0.iter_mut().find(|(name, _)| name == first) {
             Some((_, inner)) if inner.is_whole() => {}
@@ -93,6 +100,13 @@ impl Fields {
 
     pub fn get(&self, name: &str) -> Option<(&str, &Self)> {
         self.0.iter().find(|(field, _)| field == name).map(|(field, inner)| (field.as_str(), inner))
+    }
+
+    /// Whether it selects at least a part of each of these fields.
+    pub(super) fn has_all(&self, wanted: &Self) -> bool {
+        let has =
+            |(name, inner): &(String, Self)| self.get(name).is_some_and(|it| it.1.has_all(inner));
+        self.is_whole() || wanted.0.iter().all(has)
     }
 
     pub fn is_whole(&self) -> bool {

@@ -21,6 +21,10 @@ use crate::model::{Blocked, Host, Reach};
 pub struct Service {
     pub index: usize,
     pub name: String,
+    /// Private data may move among the services of one group. By default it is the name.
+    pub group: Arc<str>,
+    /// What its reads return is `private`, unless they say otherwise.
+    pub is_private: bool,
     pub endpoint: Endpoint,
     pub reach: Reach,
     /// Trusted besides the platform's roots.
@@ -56,6 +60,7 @@ pub struct Issuer {
 pub(super) struct ConnectSettings<'a> {
     index: usize,
     name: &'a str,
+    group: Arc<str>,
     allow_networks: Vec<IpNet>,
     roots: RootCertStore,
     egress: &'a Egress,
@@ -100,6 +105,8 @@ impl ServiceDraft {
         "storage",
         "meter",
         "prices",
+        "group",
+        "private",
     ];
 
     pub fn read(node: &Node, index: usize, egress: &Egress, folder: &Path) -> Self {
@@ -127,8 +134,10 @@ impl ServiceDraft {
         secrets.extend(service.secrets.iter().cloned());
         let (files, origins) = (files.unwrap_or_default(), storage.iter());
         let origins = origins.map(|host| host.endpoint.origin()).collect();
-        let meter = Meter::read(&table);
-        let service = Some(Arc::new(Service { env, files, storage: origins, meter, ..service }));
+        let (meter, is_private) =
+            (Meter::read(&table), table.read("private", Node::flag) == Some(true));
+        let service =
+            Some(Arc::new(Service { env, files, storage: origins, meter, is_private, ..service }));
         Self { service, shape, has_final_slash, secrets, storage }
     }
 
@@ -151,6 +160,7 @@ impl<'a> ConnectSettings<'a> {
         Self {
             index,
             name: table.node.key,
+            group: table.read("group", Node::text).map_or(table.node.key, str::trim).into(),
             allow_networks: table.each("allow_networks", network),
             roots: roots.unwrap_or_else(RootCertStore::empty),
             egress,
@@ -211,6 +221,8 @@ impl<'a> ConnectSettings<'a> {
         Service {
             index: self.index,
             name: self.name.to_owned(),
+            group: self.group.clone(),
+            is_private: false,
             // Plain HTTP goes to this machine only, and a proxy would be able to read it.
             proxy: self.egress.proxy.clone().filter(|_| self.use_proxy && endpoint.tls),
             endpoint,

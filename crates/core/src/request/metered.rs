@@ -6,7 +6,7 @@ use super::passthrough::members;
 use super::protocol::prompt::{Prompt, Route};
 use super::protocol::usage::UsageReader;
 use super::{Draft, Payload, Wire, json};
-use crate::manifest::{Encoding, Field, Home, Listen, Meter, Template};
+use crate::manifest::{Encoding, Field, Home, Meter, Template};
 use crate::model::{Refusal, without_bom};
 
 #[derive(Default)]
@@ -19,7 +19,8 @@ pub enum Cost {
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn read_cost(&mut self, limits: &Listen) -> Result<(), Refusal> {
+    pub(super) fn read_cost(&mut self) -> Result<(), Refusal> {
+        let limits = &self.manifest.listen;
         let Some(meter) = self.meter() else { return Ok(()) };
         let target = self.target.with_names();
         let target = String::from_utf8_lossy(&target);

@@ -10,6 +10,7 @@ mod path;
 pub mod protocol;
 mod route;
 mod shown;
+mod targets;
 mod traversal;
 mod wire;
 
@@ -23,6 +24,7 @@ use serde_json::{Map, Value, json};
 pub use metered::Cost;
 pub use passthrough::{Content, Destination, PassthroughRequest, Routes, operations_for};
 pub use shown::Shown;
+pub use targets::{Aim, scalars};
 pub use traversal::is_plain_path;
 pub use wire::{Escape, RESERVED, Wire};
 
@@ -46,6 +48,7 @@ const LOGGED_REFS: usize = 50;
 /// since every step of the pipeline hands it on.
 pub struct Draft<'a> {
     caller: &'a Caller<'a>,
+    manifest: &'a Manifest,
     /// One spelling of the granted operation.
     operation: &'a Arc<Operation>,
     arguments: Arguments<'a>,
@@ -54,6 +57,8 @@ pub struct Draft<'a> {
     body: Payload<'a>,
     is_websocket: bool,
     is_for_real_url: bool,
+    /// An SDK has sent more than its operation's parameters and fixed values.
+    has_other_fields: bool,
     /// If its operation speaks that protocol.
     push: Option<Push>,
     graphql: Option<Box<Graphql>>,
@@ -132,14 +137,21 @@ impl<'a> Draft<'a> {
         let draft = Self {
             push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
             graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
-            ..Self::plain(caller, operation, arguments, target, headers, Payload::Built(body))
+            ..Self::plain(
+                (caller, manifest),
+                operation,
+                arguments,
+                target,
+                headers,
+                Payload::Built(body),
+            )
         };
-        Box::new(draft).finish(manifest)
+        Box::new(draft).finish()
     }
 
     /// A request that speaks no protocol on top of HTTP.
     fn plain(
-        caller: &'a Caller<'a>,
+        (caller, manifest): (&'a Caller<'a>, &'a Manifest),
         operation: &'a Arc<Operation>,
         arguments: Arguments<'a>,
         target: Wire<'a>,
@@ -148,6 +160,7 @@ impl<'a> Draft<'a> {
     ) -> Self {
         Self {
             caller,
+            manifest,
             operation,
             arguments,
             target,
@@ -155,6 +168,7 @@ impl<'a> Draft<'a> {
             body,
             is_websocket: false,
             is_for_real_url: false,
+            has_other_fields: false,
             push: None,
             graphql: None,
             cost: Cost::None,
@@ -164,13 +178,17 @@ impl<'a> Draft<'a> {
     }
 
     /// The last step of every draft.
-    fn finish(self: Box<Self>, manifest: &'a Manifest) -> Result<Box<Self>, Refusal> {
-        let mut draft = self.with_overlaps(manifest)?;
-        draft.read_cost(&manifest.listen).map(|()| draft)
+    fn finish(self: Box<Self>) -> Result<Box<Self>, Refusal> {
+        let mut draft = self.with_overlaps()?;
+        draft.read_cost().map(|()| draft)
     }
 
     pub fn caller(&self) -> &'a Caller<'a> {
         self.caller
+    }
+
+    pub fn manifest(&self) -> &'a Manifest {
+        self.manifest
     }
 
     pub fn operation(&self) -> &'a Arc<Operation> {
@@ -190,12 +208,25 @@ impl<'a> Draft<'a> {
         std::iter::once(own).chain(others)
     }
 
+    /// Those of its matches that describe it best, whose labels count.
+    pub fn closest_matches(&self) -> impl Iterator<Item = Match<'_, 'a>> {
+        self.matches().filter(|found| found.deferring_to.is_none())
+    }
+
     /// Whether its answer may hold text that an outsider wrote.
     pub fn is_untrusted(&self) -> bool {
-        let says_so =
-            |overlap: &Overlap| overlap.is_narrowest && overlap.operation.guard.is_untrusted;
-        self.operation.guard.is_untrusted
-            || self.operation.returns.has_data() && self.overlaps.iter().any(says_so)
+        self.answer_is(|operation| operation.guard.is_untrusted)
+    }
+
+    /// Whether its answer must stay with its service's group.
+    pub fn is_private(&self) -> bool {
+        self.answer_is(|operation| operation.labels.is_private)
+    }
+
+    fn answer_is(&self, says_so: impl Fn(&Operation) -> bool) -> bool {
+        says_so(self.operation)
+            || self.operation.returns.has_data()
+                && self.closest_matches().any(|found| says_so(found.operation))
     }
 
     /// The kinds of data that it may not hold.
@@ -276,6 +307,7 @@ impl<'a> Draft<'a> {
     pub fn weight(&self) -> usize {
         self.matches().map(|found| found.arguments.weight()).sum::<usize>()
             + self.push.as_ref().map_or(0, Push::weight)
+            + self.graphql.as_deref().map_or(0, Graphql::weight)
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 
@@ -312,6 +344,11 @@ impl<'a> Draft<'a> {
         refs.for_each(|it| it.owned = owns(&it.name, &it.old));
     }
 
+    /// For `selftest`, whose pushes have no body.
+    pub fn set_push(&mut self, push: Push) {
+        self.push = Some(push);
+    }
+
     /// For a push: the same however its remote is spelt.
     pub fn repository(&self) -> Option<String> {
         let url = self.push.as_ref().map(|_| self.url())?;
@@ -335,6 +372,10 @@ impl<'a> Overlap<'a> {
 impl<'d, 'a> Match<'d, 'a> {
     pub fn arguments(self) -> impl Iterator<Item = (&'d str, &'d Value)> + Clone {
         self.arguments.iter().map(|(param, value)| (param.name.as_str(), value))
+    }
+
+    pub fn params(self) -> impl Iterator<Item = (&'d Param, &'d Value)> {
+        self.arguments.iter()
     }
 
     pub fn rules(self) -> impl Iterator<Item = &'a Arc<Rule>> {

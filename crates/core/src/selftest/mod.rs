@@ -1,5 +1,5 @@
 //! Dry runs that are derived from the manifest and the grants. Nothing is sent, and no agent's
-//! agent's state or budget is touched.
+//! state or budget is touched.
 
 mod exposure;
 mod hostile;
@@ -114,17 +114,31 @@ impl Trial<'_> {
         &'t self,
         operation: &Operation,
         arguments: &Arguments,
-        agent_state: AgentState,
     ) -> Result<Finding<'t>, Refusal> {
+        self.rule(&*self.draft(operation, arguments)?, &AgentState::default())
+    }
+
+    fn draft(
+        &self,
+        operation: &Operation,
+        arguments: &Arguments,
+    ) -> Result<Box<Draft<'_>>, Refusal> {
         let granted = Granted::find(&self.caller, self.manifest, operation.name.as_str())?;
         let text = serde_json::to_vec(arguments).expect("arguments are plain data");
-        let draft = Draft::of_arguments(granted, &text, self.manifest)?;
-        gate::check_kinds(&draft)?;
-        match Finding::of(&draft, agent_state) {
-            denied @ Finding::Denied(_) => Ok(denied),
+        Draft::of_arguments(granted, &text, self.manifest)
+    }
+
+    fn rule<'t>(
+        &self,
+        draft: &Draft<'t>,
+        agent_state: &AgentState,
+    ) -> Result<Finding<'t>, Refusal> {
+        gate::check_kinds(draft)?;
+        match Finding::of(draft, agent_state) {
+            denied @ Finding::Denied(..) => Ok(denied),
             other => {
                 let asking = other.into_result()?;
-                self.custody.fingerprints(operation).map(|_| Finding::Passes(asking))
+                self.custody.fingerprints(draft.operation()).map(|_| Finding::Passes(asking))
             }
         }
     }
@@ -137,7 +151,7 @@ impl Trial<'_> {
     ) -> Result<Option<&'a Arguments>, Refusal> {
         let mut obstacle = None;
         for call in calls {
-            match self.decide(operation, call, AgentState::default()) {
+            match self.decide(operation, call) {
                 Err(refusal) if refusal.code == Code::InvalidArguments => {}
                 Err(refusal) => obstacle = obstacle.or(Some(refusal)),
                 Ok(_) => return Ok(Some(call)),
@@ -154,10 +168,7 @@ impl Trial<'_> {
         code: Code,
         parameter: Option<&str>,
     ) -> Result<(), String> {
-        match self
-            .decide(operation, arguments, AgentState::default())
-            .and_then(Finding::into_result)
-        {
+        match self.decide(operation, arguments).and_then(Finding::into_result) {
             Err(refusal) if refusal.code == code && refusal.parameter.as_deref() == parameter => {
                 Ok(())
             }

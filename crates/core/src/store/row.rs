@@ -22,6 +22,8 @@ pub enum Kind {
     Receipt,
     Recovery,
     Branch,
+    Known,
+    Written,
 }
 
 /// A change to one row.
@@ -58,8 +60,9 @@ impl Keys {
         Self { vault: half(names.of(&[])), rows: root.derive("state rows"), names, tags }
     }
 
-    pub fn name(&self, text: &[u8]) -> [u8; 16] {
-        half(self.names.of(&[b"/", text]))
+    /// `purpose` has no slash.
+    pub fn name(&self, purpose: &str, text: &[u8]) -> [u8; 16] {
+        half(self.names.of(&[purpose.as_bytes(), b"/", text]))
     }
 
     pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
@@ -109,6 +112,8 @@ impl Kind {
             Self::Receipt => "receipt",
             Self::Recovery => "recovery",
             Self::Branch => "branch",
+            Self::Known => "known",
+            Self::Written => "written",
         }
     }
 }

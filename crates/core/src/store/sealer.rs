@@ -7,13 +7,20 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::row::{Keys, Kind, Row, Write, associated};
+use crate::model::Id;
 
+#[derive(Clone)]
 pub struct Sealer(pub(super) Arc<Keys>);
 
 impl Sealer {
     /// An id that stands for `text`, and does not show it.
     pub fn name(&self, text: &[u8]) -> [u8; 16] {
-        self.0.name(text)
+        self.0.name("", text)
+    }
+
+    /// The same for a value that is looked up, apart from the ids and from other purposes.
+    pub fn digest(&self, purpose: &str, text: &str) -> Id<16> {
+        Id(self.0.name(purpose, text.as_bytes()))
     }
 
     pub fn put(&self, kind: Kind, id: &[u8], expires: Timestamp, value: &impl Serialize) -> Write {

@@ -4,6 +4,7 @@
 //! `body` and `auth`. Outside text goes into keys, descriptions and schemas, where it does not look.
 
 mod keywords;
+mod labels;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 pub use keywords::{Keywords, is_among};
+pub use labels::{Labelled, guess_targets};
 pub use schema::Converter;
 
 use crate::model::visible;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::concerns;
 use super::offer::Offer;
 use crate::convert::{
-    Converted, Converter, Inexpressible, Keywords, brief, cannot, is_among, lookup, param_name,
-    within, writer,
+    Converted, Converter, Inexpressible, Keywords, Labelled, brief, cannot, guess_targets,
+    is_among, lookup, param_name, within, writer,
 };
 use crate::manifest::{Loaded, Severity};
 use crate::sys::Layout;
@@ -50,7 +50,7 @@ impl Table {
         if let Some(text) = definition["description"].as_str() {
             table.add(&["description"], &json!(within(text, LONGEST_DESCRIPTION)), false);
         }
-        table.add_params(&definition["inputSchema"])?;
+        table.add_params(&definition["inputSchema"], offer.effect_name() == "read")?;
 
         // The loader has the last word on what a manifest may say.
         let alone = stand_in("url = \"https://example.com\"\n") + &table.joined();
@@ -73,7 +73,7 @@ impl Table {
         self.lines.push(Line { key, text, is_optional });
     }
 
-    fn add_params(&mut self, root: &Value) -> Converted<()> {
+    fn add_params(&mut self, root: &Value, is_read: bool) -> Converted<()> {
         const ANYTHING: &Value = &Value::Bool(true);
         let schema = root.get("$ref").map_or(Ok(root), |reference| lookup(root, reference))?;
         let Some(keywords) = schema.as_object() else { return cannot("it has no input schema") };
@@ -91,10 +91,11 @@ impl Table {
         }
 
         let (mut converter, mut names) = (Converter::new(root), BTreeSet::new());
+        let mut kept = Vec::new();
         for (key, source) in arguments {
             let is_optional = !required.contains(key);
             let converted = converter.convert(key, source);
-            let mut schema = match converted.and_then(|schema| unpoisoned(key, schema)) {
+            let schema = match converted.and_then(|schema| unpoisoned(key, schema)) {
                 Err(Inexpressible::Because(why)) if is_optional => {
                     converter.note(key, &format!("is left out: {why}"));
                     continue;
@@ -104,6 +105,16 @@ impl Table {
                 }
                 converted => converted?,
             };
+            kept.push((key, schema));
+        }
+        let labelled = kept.iter_mut().map(|(name, schema)| Labelled {
+            name,
+            schema,
+            is_required: required.contains(name),
+        });
+        guess_targets(labelled.collect(), is_read);
+        for (key, mut schema) in kept {
+            let is_optional = !required.contains(key);
             schema.extend(is_optional.then(|| ("optional".into(), true.into())));
             let name = param_name(key, |name| names.insert(name.to_owned()));
             self.add(&["params", &name], &schema.into(), is_optional);

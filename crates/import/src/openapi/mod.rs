@@ -75,8 +75,9 @@ pub fn convert(
     let head = format!(
         "# Imported by `enigmagent connect --openapi`. After an edit, run `enigmagent reload`.\n\
              # The descriptions are the API author's words, and agents read them.\n\n\
-             [services.{name}]\n{}{credentials}{}",
+             [services.{name}]\n{}{credentials}{}{}",
         writer::line(&["url"], &json!(url)),
+        if secrets.is_empty() { "" } else { "private = true\n" },
         network
     );
 

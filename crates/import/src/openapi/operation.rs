@@ -9,7 +9,9 @@ use super::parameters::{self, Input, MOST_INPUTS, Place};
 use super::routes::Route;
 use super::{Shared, server};
 use crate::convert::writer::line;
-use crate::convert::{Converted, Converter, Inexpressible, brief, cannot, param_name};
+use crate::convert::{
+    Converted, Converter, Inexpressible, Labelled, brief, cannot, guess_targets, param_name,
+};
 
 use crate::manifest::takes_body;
 
@@ -39,6 +41,13 @@ pub fn table<'a>(
     inputs.retain(|input| {
         input.place != Place::Path || route.path.contains(&format!("{{{}}}", input.key))
     });
+    let method = route.method.parse::<Method>().unwrap_or(Method::POST);
+    let labelled = inputs.iter_mut().map(|it| Labelled {
+        name: &it.key,
+        schema: &mut it.schema,
+        is_required: it.is_required,
+    });
+    guess_targets(labelled.collect(), method.is_safe());
     let params = named(inputs, converter)?;
 
     let mut text = format!("[operations.{}]\n", route.name(shared.service));
@@ -54,13 +63,17 @@ pub fn table<'a>(
         }
         Some(Media::Json) | None => {}
     }
-    let has_body = route.method.parse::<Method>().is_ok_and(|method| takes_body(&method));
+    let has_body = takes_body(&method);
     text.extend(
         params
             .into_iter()
             .map(|param| param.lines(if has_body { Place::Field } else { Place::Query })),
     );
-    Ok(text + &line(&["returns"], &shared.returns))
+    text += &line(&["returns"], &shared.returns);
+    if !matches!(shared.returns.as_str(), Some("status" | "ok")) {
+        text += &line(&["untrusted"], &json!(true));
+    }
+    Ok(text)
 }
 
 /// Gives each input a name that is valid and its own.

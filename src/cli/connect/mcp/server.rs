@@ -80,7 +80,8 @@ impl Server {
             || Misuse("--auth takes bearer, basic, header:NAME, query:NAME or none".into());
         let (credentials, mut secrets) = Auth::spelled(auth).ok_or_else(unknown)?.lines(name)?;
         secrets.iter_mut().for_each(|secret| secret.prompt = format!("Value of {}", secret.name));
-        let lines = format!("{}{credentials}", address.lines);
+        let private = if secrets.is_empty() { "" } else { "private = true\n" };
+        let lines = format!("{}{credentials}{private}", address.lines);
         let plan = Plan {
             name: name.to_owned(),
             manifest: stand_in(&lines) + "tool = \"any\"\npinned = \"none\"\n",

@@ -88,6 +88,8 @@ fn through(text: String, filter: &str) -> anyhow::Result<String> {
         "path" => utf8_percent_encode(&text, PATH).to_string(),
         "segment" => utf8_percent_encode(&text, SEGMENT).to_string(),
         "regex" => text.chars().map(literal_in_pattern).collect(),
+        "owner" => text.split_once('/').unwrap_or_default().0.to_owned(),
+        "name" => text.split_once('/').unwrap_or_default().1.to_owned(),
         "globs" => text.split(',').map(glob_as_pattern).collect::<Vec<_>>().join("|"),
         _ => bail!("the preset has an unknown filter, {filter}"),
     })

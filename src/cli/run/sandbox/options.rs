@@ -22,7 +22,7 @@ pub struct Options {
     /// Give it an empty home that is thrown away, and not the agent's own
     #[arg(long)]
     pub(super) fresh: bool,
-    /// What this run is for. It implies --fresh
+    /// What this run is for. The addresses and names in it become known targets. It implies --fresh
     #[arg(long, value_name = "TEXT")]
     pub task: Option<String>,
     /// Start it in its home, and keep the working folder from it. For an MCP server
@@ -46,6 +46,12 @@ pub struct Access {
     /// Pass this variable on
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = variable_name)]
     pub keep_env: Vec<String>,
+}
+
+impl Options {
+    pub fn has_lasting_home(&self) -> bool {
+        !(self.no_sandbox || self.fresh || self.task.is_some())
+    }
 }
 
 fn variable_name(text: &str) -> Result<String, &'static str> {

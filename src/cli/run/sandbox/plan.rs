@@ -59,7 +59,7 @@ impl Plan {
 
         let kept = shared.access.keep_env.clone();
         let account = Account::new(&host, mounts.keys(), kept, tools.variables);
-        let lasting = profile.filter(|_| !options.fresh && options.task.is_none());
+        let lasting = profile.filter(|_| options.has_lasting_home());
         let home = lasting.map(|profile| profile.make_home()).transpose()?;
         mounts.insert(account.home.clone(), home.map_or(Mount::Empty, Mount::Writable));
         mounts.insert(file_path(PROGRAM), Mount::ReadOnly(ourselves));

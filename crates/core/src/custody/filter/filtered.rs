@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::gate::Reading;
 use crate::model::{BuiltIn, Changes, OperationName, Refusal, SecretName};
 use crate::scan::Kind;
 
@@ -23,6 +24,9 @@ pub struct Filtered {
     /// The request fell under an `untrusted` route, which need not be its operation's own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_untrusted: bool,
+    /// The same for `private`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_private: bool,
     #[serde(skip)]
     is_replayed: bool,
 }
@@ -70,12 +74,12 @@ impl Filtered {
         Self { json, ok: true, ..Self::default() }
     }
 
-    pub fn untrusted(self, is_untrusted: bool) -> Self {
-        Self { is_untrusted, ..self }
+    pub fn read_as(self, Reading { is_untrusted, is_private }: Reading) -> Self {
+        Self { is_untrusted, is_private, ..self }
     }
 
-    pub fn is_untrusted(&self) -> bool {
-        self.is_untrusted
+    pub fn reading(&self) -> Reading {
+        Reading { is_untrusted: self.is_untrusted, is_private: self.is_private }
     }
 
     pub fn with_signs(mut self, signs: impl IntoIterator<Item = impl ToString>) -> Self {

@@ -53,7 +53,7 @@ impl Issuer {
         if self.operation.service.storage.contains(&origin) {
             let (request, operation) =
                 (digest(self.token, method, &(origin + &target)), self.operation.name.clone());
-            let (expires, agent_state) = (Instant::now() + LIFETIME, self.agent_state);
+            let (expires, agent_state) = (Instant::now() + LIFETIME, self.agent_state.clone());
             tickets.add(&self.agent, Ticket { request, expires, operation, agent_state, headers });
         }
     }
@@ -83,8 +83,7 @@ impl Tickets {
         let mut all = self.0.lock();
         let own = all.get_mut(&caller.agent().name)?;
         own.remove(own.iter().position(|it| Arc::ptr_eq(it, &ticket))?);
-        let then = ticket.agent_state;
-        (now.tainted <= then.tainted && now.flagged <= then.flagged).then_some(ticket)
+        (!now.has_read_since(&ticket.agent_state)).then_some(ticket)
     }
 
     pub fn sweep(&self) {

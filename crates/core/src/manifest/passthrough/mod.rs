@@ -2,6 +2,7 @@
 
 mod forward;
 mod graphql;
+mod selection;
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use http::Method;
 
 pub use forward::{Forward, KEY_HEADERS, OVERRIDE_HEADERS, SHORTEST_KEY, Treatment, is_routine};
 pub use graphql::GraphqlFields;
+pub use selection::Selected;
 
 use super::node::{Node, Table};
 use super::shape::Shape;

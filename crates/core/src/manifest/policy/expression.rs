@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::manifest::node::Node;
 pub(super) use check::Target;
-use references::{NameTest, References};
+use references::{KNOWN, NameTest, References};
 
 const LONGEST: usize = 4096;
 const LARGE_STACK: usize = 64 << 20;
@@ -31,6 +31,9 @@ const MOST_ITERATIONS: u64 = 100_000;
 const MOST_TIME: Duration = Duration::from_millis(250);
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(standard_env()));
+
+/// What `known` asks of each value.
+pub type IsKnown = Arc<dyn Fn(&str) -> bool + Send + Sync>;
 
 pub struct Expression {
     program: Program,
@@ -108,6 +111,16 @@ impl Expression {
         arguments: impl Iterator<Item = (&'a str, &'a Value)>,
         variable: impl Fn(&str) -> Option<Value>,
     ) -> Option<Value> {
+        self.evaluate_knowing(arguments, variable, || Arc::new(|_| false))
+    }
+
+    /// The same for a rule, which can call `known`.
+    pub fn evaluate_knowing<'a>(
+        &self,
+        arguments: impl Iterator<Item = (&'a str, &'a Value)>,
+        variable: impl Fn(&str) -> Option<Value>,
+        is_known: impl FnOnce() -> IsKnown,
+    ) -> Option<Value> {
         let deadline = Deadline::after(MOST_TIME);
         let mut context = Context::with_env(self.env.clone());
         context.set_interrupt(&deadline);
@@ -116,6 +129,12 @@ impl Expression {
         for name in &self.variables {
             context.add_variable_from_value(name, convert(&variable(name)?));
         }
+        if self.references.calls_known {
+            let is_known = is_known();
+            context
+                .add_function(KNOWN, move |value: cel::Value| all_known(&value, &is_known))
+                .ok()?;
+        }
         match catch_unwind(AssertUnwindSafe(|| self.program.execute(&context))).ok()?.ok()? {
             cel::Value::Bool(holds) => Some(holds.into()),
             cel::Value::Int(number) => Some(number.into()),
@@ -123,6 +142,16 @@ impl Expression {
             cel::Value::Float(number) => number.is_finite().then(|| number.into()),
             _ => None,
         }
+    }
+}
+
+fn all_known(value: &cel::Value, is_known: &IsKnown) -> bool {
+    match value {
+        cel::Value::String(text) => is_known(text),
+        cel::Value::Int(number) => is_known(&number.to_string()),
+        cel::Value::UInt(number) => is_known(&number.to_string()),
+        cel::Value::List(items) => items.iter().all(|item| all_known(item, is_known)),
+        _ => false,
     }
 }
 

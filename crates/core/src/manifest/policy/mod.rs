@@ -6,22 +6,25 @@ mod guard;
 mod limit;
 mod scope;
 mod settings;
+mod taint;
 
 use std::sync::Arc;
 
 pub use classifier::Classifier;
-pub use expression::Expression;
+pub use expression::{Expression, IsKnown};
 pub use guard::{Guard, Risk, Rule, Verdict};
 pub use limit::{Amount, Limit, LimitTerms, Unit};
 pub use scope::Scope;
 pub use settings::{Approvals, Burst, InternalCall};
+pub use taint::Taint;
 
 use super::node::Node;
-use super::{Operation, Protocol};
+use super::{Location, Operation, Protocol};
 
 pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
+    pub taint: Taint,
     pub approvals: Approvals,
     pub suspend: Option<Burst>,
     pub classifier: Option<Classifier>,
@@ -33,17 +36,20 @@ impl Policy {
     /// Also gives each operation its rules and limits.
     pub(super) fn read(
         [rules, limits]: [Vec<Node>; 2],
-        [approvals, suspend, classifier]: [Option<Node>; 3],
+        [taint, approvals, suspend, classifier]: [Option<Node>; 4],
+        main_file: Location,
         operations: &mut [Operation],
     ) -> Self {
         let mut policy = Self {
             rules: Vec::new(),
             limits: Vec::new(),
+            taint: Taint::read(taint, main_file, operations),
             approvals: Approvals::read(approvals, operations),
             suspend: suspend.and_then(Burst::read),
             classifier: classifier.and_then(|node| Classifier::read(node, operations)),
             has_loops: false,
         };
+        policy.taint.note_asking(operations);
         let all: Vec<_> =
             operations.iter().map(|one| (one.name.as_str(), &one.params[..])).collect();
         for (node, number) in rules.iter().zip(1..) {

@@ -24,6 +24,7 @@ pub struct Findings<'m, 'r> {
     /// Every name at the top of the query or body, in lower case: where, and as written.
     names: HashMap<String, (Home, String)>,
     count: usize,
+    has_others: bool,
 }
 
 enum Given<'r> {
@@ -46,6 +47,7 @@ impl<'m, 'r> Findings<'m, 'r> {
             found: fields.iter().map(|_| None).collect(),
             names: HashMap::new(),
             count: 0,
+            has_others: false,
         }
     }
 
@@ -61,7 +63,7 @@ impl<'m, 'r> Findings<'m, 'r> {
         let Some(index) =
             self.exactly(place, |field| spelling.pieces.starts_with(&field.spelling.pieces))
         else {
-            return self.check_unlike(key, &spelling).map(|()| None);
+            return self.admit_other(key, &spelling).map(|()| None);
         };
         let field = &self.fields[index];
         let value =
@@ -78,7 +80,7 @@ impl<'m, 'r> Findings<'m, 'r> {
     /// Refuses a key that only some servers would see, unless it is harmless.
     pub fn hidden_key(&mut self, key: &str) -> Result<(), Refusal> {
         self.count_name(key)?;
-        self.check_unlike(key, &Spelling::of(&[key]))
+        self.admit_other(key, &Spelling::of(&[key]))
     }
 
     /// Notes a member of the body's JSON, reached by `keys`.
@@ -93,7 +95,12 @@ impl<'m, 'r> Findings<'m, 'r> {
         if self.fields.iter().any(|field| field.keys.starts_with(keys)) {
             return Ok(Member::Above);
         }
-        self.check_unlike(&keys.join("."), &spelling).map(|()| Member::Other)
+        self.admit_other(&keys.join("."), &spelling).map(|()| Member::Other)
+    }
+
+    /// Whether the request has a name that is no field's.
+    pub fn has_others(&self) -> bool {
+        self.has_others
     }
 
     /// Adds what was found for each parameter, and holds the rest against the operator's values.
@@ -195,7 +202,9 @@ impl<'m, 'r> Findings<'m, 'r> {
         Ok(())
     }
 
-    fn check_unlike(&self, key: &str, spelling: &Spelling) -> Result<(), Refusal> {
+    /// For a name that is no field's.
+    fn admit_other(&mut self, key: &str, spelling: &Spelling) -> Result<(), Refusal> {
+        self.has_others = true;
         // Rails, Laravel and Symfony take it for the method. PHP reads `.method` as that too.
         if Spelling::fold(&spelling.pieces[0]) == "method" && !key.starts_with(char::is_alphabetic)
         {

@@ -5,19 +5,23 @@ use serde_json::{Map, Value};
 
 use super::format::is_plain_json;
 use super::{Content, PassthroughRequest};
-use crate::manifest::{GraphqlFields, Listen};
+use crate::manifest::{GraphqlFields, Listen, Operation, Vouches};
 use crate::model::{Code, Refusal};
 use crate::request::protocol::graphql::{Graphql, Kind, unreadable};
 use crate::request::{json, unread_body};
 
 pub fn read(
     request: &PassthroughRequest,
+    operation: &Operation,
     allowed: &GraphqlFields,
     limits: &Listen,
 ) -> Result<Graphql, Refusal> {
     let is_get = request.method == Method::GET;
-    let found =
-        Graphql::read(&if is_get { in_url(request, limits) } else { in_body(request, limits) }?)?;
+    let sent = if is_get { in_url(request, limits) } else { in_body(request, limits) }?;
+    let found = match &operation.labels.vouches {
+        Some(Vouches::Selection(vouched)) => Graphql::read(&sent, vouched)?,
+        _ => Graphql::read(&sent, &[])?,
+    };
     if is_get && found.kind == Kind::Mutation {
         return Err(unreadable("a mutation needs POST"));
     }

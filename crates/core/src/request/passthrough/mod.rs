@@ -25,6 +25,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use serde_json::Map;
 
+pub(super) use format::Format;
 pub(super) use multipart::files;
 pub(super) use object::members;
 pub use routes::{Routes, operations_for};
@@ -39,11 +40,10 @@ use super::{
 };
 use crate::identity::Granted;
 use crate::manifest::{
-    Encoding, Home, Listen, OVERRIDE_HEADERS, Operation, Passthrough, Paths, Protocol,
+    Encoding, Home, Manifest, OVERRIDE_HEADERS, Operation, Passthrough, Paths, Protocol, Treatment,
 };
 use crate::model::{Code, Refusal};
 use findings::Findings;
-use format::Format;
 use multipart::Multipart;
 use pairs::Pairs;
 
@@ -131,14 +131,17 @@ fn draft<'a>(
     (operation, passthrough): (&'a Arc<Operation>, &'a Passthrough),
     in_path: PathArguments,
     request: &PassthroughRequest,
-    limits: &Listen,
+    manifest: &'a Manifest,
 ) -> Result<Box<Draft<'a>>, Refusal> {
+    let limits = &manifest.listen;
     check_head(request, passthrough)?;
     if passthrough.paths == Paths::HandedOut {
-        return verbatim::handed_out(granted, (operation, passthrough), in_path, request);
+        return verbatim::handed_out(granted, (operation, passthrough), in_path, request, manifest);
     }
-    let graphql =
-        passthrough.graphql.as_ref().map(|allowed| graphql::read(request, allowed, limits));
+    let graphql = passthrough
+        .graphql
+        .as_ref()
+        .map(|allowed| graphql::read(request, operation, allowed, limits));
     let graphql = graphql.transpose()?.map(Box::new);
     let mut findings = Findings::new(&passthrough.fields);
     let query = Pairs::search(request.query.as_bytes(), Home::Query, &mut findings)?;
@@ -155,6 +158,13 @@ fn draft<'a>(
         ));
     }
     let body = search_body(operation, passthrough, request, &mut findings)?;
+    let is_opaque = match request.content {
+        Content::None => false,
+        Content::Unread(_) => true,
+        Content::Whole(bytes) => {
+            !bytes.is_empty() && (body.is_none() || !passthrough.governs_body())
+        }
+    };
 
     let mut given = Map::new();
     for (index, text) in in_path.into_iter().chain(headers::arguments(operation, request.headers)?)
@@ -196,6 +206,8 @@ fn draft<'a>(
 
     let forwarded =
         headers::forwarded(operation, passthrough, request, matches!(body, Payload::Built(_)))?;
+    let is_unknown = |(name, _): &(_, _)| matches!(forward.treatment(name), Treatment::Unknown);
+    let has_other_fields = is_opaque || findings.has_others() || forwarded.iter().any(is_unknown);
     let mut headers = [header_arguments(operation, &arguments)?, forwarded].concat();
     // Some servers read a POST that has no label as a form, which this one was not checked as.
     let is_labelled = request.headers.contains_key(CONTENT_TYPE)
@@ -205,12 +217,13 @@ fn draft<'a>(
     }
     Ok(Box::new(Draft {
         is_websocket: request.is_websocket,
+        has_other_fields,
         is_for_real_url: !matches!(request.destination, Destination::Service(_)),
         push: (operation.protocol() == Some(Protocol::GitPush))
             .then(|| request.push())
             .transpose()?,
         graphql,
-        ..Draft::plain(granted.caller(), operation, arguments, target, headers, body)
+        ..Draft::plain((granted.caller(), manifest), operation, arguments, target, headers, body)
     }))
 }
 

@@ -25,12 +25,9 @@ enum Relation {
 }
 
 impl<'a> Draft<'a> {
-    pub(in crate::request) fn with_overlaps(
-        mut self: Box<Self>,
-        manifest: &'a Manifest,
-    ) -> Result<Box<Self>, Refusal> {
+    pub(in crate::request) fn with_overlaps(mut self: Box<Self>) -> Result<Box<Self>, Refusal> {
         if !(self.caller.is_daemon() || self.operation.is_alone()) {
-            self.overlaps = find(&self, manifest)?;
+            self.overlaps = find(&self, self.manifest)?;
         }
         Ok(self)
     }
@@ -216,7 +213,10 @@ fn is_exclusive(other: &Operation, sender: &Operation) -> bool {
 
 fn has_checks(operation: &Operation) -> bool {
     let Guard { rules, limits, refuse, is_untrusted, .. } = &operation.guard;
-    !(rules.is_empty() && limits.is_empty() && refuse.is_empty()) || *is_untrusted
+    !(rules.is_empty() && limits.is_empty() && refuse.is_empty())
+        || *is_untrusted
+        || operation.labels.is_private
+        || operation.has_targets()
 }
 
 fn is_guarded(operation: &Operation) -> bool {

@@ -125,7 +125,7 @@ impl<'a> Routes<'a> {
         let draft = |Route { granted, spelling, arguments }: Route<'a>| {
             let Spelling { operation, passthrough, .. } = spelling;
             spelling.check_rest(request.path)?;
-            super::draft(granted, (operation, passthrough), arguments, request, &manifest.listen)
+            super::draft(granted, (operation, passthrough), arguments, request, manifest)
         };
         let mut routes = self.0.into_iter();
         let first = draft(routes.next().expect("there is at least one route"));
@@ -140,7 +140,7 @@ impl<'a> Routes<'a> {
                  choose one with `enigmagent run --allow`, or use its base URL"
             )));
         }
-        chosen.finish(manifest)
+        chosen.finish()
     }
 }
 

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use super::{Destination, PassthroughRequest, headers};
 use crate::identity::Granted;
-use crate::manifest::{Operation, Passthrough};
+use crate::manifest::{Manifest, Operation, Passthrough};
 use crate::model::Refusal;
 use crate::request::arguments::Arguments;
 use crate::request::route::PathArguments;
@@ -45,6 +45,7 @@ pub fn handed_out<'a>(
     (operation, passthrough): (&'a Arc<Operation>, &'a Passthrough),
     in_path: PathArguments,
     request: &PassthroughRequest,
+    manifest: &'a Manifest,
 ) -> Result<Box<Draft<'a>>, Refusal> {
     let named =
         |(index, text): (usize, String)| (operation.params[index].name.clone(), text.into());
@@ -59,6 +60,6 @@ pub fn handed_out<'a>(
     let body = request.content.into();
     Ok(Box::new(Draft {
         is_for_real_url: true,
-        ..Draft::plain(granted.caller(), operation, arguments, target, headers, body)
+        ..Draft::plain((granted.caller(), manifest), operation, arguments, target, headers, body)
     }))
 }

@@ -99,6 +99,22 @@ impl Push {
         Ok(push)
     }
 
+    /// Whether it may move or delete what is not the agent's own. An option can order a merge.
+    pub fn destroys(&self) -> bool {
+        let is_foreign = |it: &Ref| it.action != Action::Create && !it.owned;
+        !self.options.is_empty() || self.refs.iter().any(is_foreign)
+    }
+
+    pub fn deletes_foreign(&self) -> bool {
+        self.refs.iter().any(|it| it.action == Action::Delete && !it.owned)
+    }
+
+    /// A push of one branch that is not the agent's, for `selftest`.
+    pub fn of_branch(name: &str, action: Action) -> Self {
+        let (name, (old, new)) = (format!("refs/heads/{name}"), Default::default());
+        Self { refs: vec![Ref { name, action, old, new, owned: false }], ..Self::default() }
+    }
+
     /// About how many bytes it takes in memory.
     pub fn weight(&self) -> usize {
         self.refs.iter().map(|it| 256 + it.name.len()).sum()

@@ -4,6 +4,7 @@ use cel::common::ast::{LiteralValue, operators as op};
 
 use super::ENV;
 use super::patterns::{MATCHES, Patterns};
+use super::references::KNOWN;
 use super::types::{Kind, Numeric, Range, Type, Variant};
 
 /// `None` if it takes no operands of those types.
@@ -28,6 +29,7 @@ pub fn apply(name: &str, operands: &[Type], patterns: &Patterns) -> Option<Type>
             search(name, text, part, patterns)
         }
         ("int" | "uint" | "double" | "string" | "bool" | "bytes", [one]) => convert(name, one),
+        (KNOWN, [_]) => Type::boolean(true, true),
         ("dyn", [one]) => one.clone(),
         ("type", [_]) => Variant::Other.into(),
         _ => Type::any(),
@@ -37,6 +39,9 @@ pub fn apply(name: &str, operands: &[Type], patterns: &Patterns) -> Option<Type>
 
 /// Whether the function is called as `name(a)` or `a.name()`, and with how many operands.
 pub fn has_form(name: &str, is_method: bool, operands: usize) -> bool {
+    if name == KNOWN {
+        return !is_method && operands == 1;
+    }
     ENV.function(name).is_none_or(|function| {
         let mut forms = function.overloads();
         forms.any(|form| {

@@ -11,6 +11,8 @@ use crate::manifest::node::Node;
 use crate::model::{AgentName, closest, quotable};
 
 const OF_AGENT: &[&str] = &["name", "depth", "tainted", "flagged", "trust"];
+/// Our own function, for rules.
+pub const KNOWN: &str = "known";
 pub const TYPES: &[&str] =
     &["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
@@ -21,6 +23,7 @@ pub struct References {
     pub patterns: Patterns,
     pub name_tests: Vec<NameTest>,
     pub has_loop: bool,
+    pub calls_known: bool,
 }
 
 /// A comparison of `agent.name` with some text.
@@ -40,6 +43,9 @@ impl References {
     pub fn of(root: &IdedExpr, node: &Node, variables: &[&str]) -> Self {
         let mut walk = Walk { node, bound: Vec::new(), found: Self::default() };
         walk.expression(root);
+        if walk.found.calls_known && !variables.contains(&"agent") {
+            node.error(format!("`{}` cannot call `known`", node.key), "only a rule's `when` can");
+        }
         let known = || variables.iter().copied().chain(["params"]);
         for (path, _) in &walk.found.paths {
             match (path[0].as_str(), path.get(1)) {
@@ -151,10 +157,11 @@ impl<'a> Walk<'a> {
 
     fn function(&mut self, call: &CallExpr) {
         let (name, key) = (&call.func_name, self.node.key);
-        if name.starts_with(char::is_alphabetic) && ENV.function(name).is_none() {
+        self.found.calls_known |= name == KNOWN;
+        if name.starts_with(char::is_alphabetic) && name != KNOWN && ENV.function(name).is_none() {
             self.node.error(
                 format!("`{key}` calls a function that does not exist"),
-                "CEL has size, contains, startsWith, endsWith, matches, has, all, exists, int, double and string",
+                "CEL has size, contains, startsWith, endsWith, matches, has, all, exists, int, double and string, and a rule has known",
             );
         }
         let pattern = call.args.last().and_then(literal_text).filter(|_| name == MATCHES);

@@ -2,22 +2,28 @@
 //!
 //! What servers could read in two ways is refused.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod arguments;
+mod document;
+mod vouched;
 
-use apollo_parser::Parser;
-use apollo_parser::cst::{self, CstNode, Definition, Selection};
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
-use crate::manifest::GraphqlFields;
-use crate::model::{Code, Refusal, quotable};
+pub use document::unreadable;
+
+use crate::manifest::{Fields, GraphqlFields, Selected};
+use crate::model::{Refusal, quotable};
+use arguments::{MOST_ADDED, Variables};
+use document::{Document, ensure, text_of};
 
 /// For all the documents of a request together.
 const LONGEST_TEXT: usize = 256 << 10;
 const MOST_FIELDS: usize = 200;
-const DEEPEST: usize = 100;
-const LONGEST_NAME: usize = 128;
+const MOST_IDS: usize = 1000;
+const MOST_VALUES: usize = 100_000;
 /// The members of a request, in its body or its URL.
 const MEMBERS: [&str; 4] = ["query", "operationName", "variables", "extensions"];
 
@@ -35,6 +41,15 @@ pub struct Graphql {
     pub mentioned: BTreeSet<String>,
     #[serde(skip)]
     pub length: usize,
+    /// The node ids that its mutations are given, each with the name of its argument.
+    #[serde(skip)]
+    pub ids: Vec<(String, String)>,
+    /// The values that it gives to its mutations, and to the fields that are vouched for.
+    #[serde(skip)]
+    pub values: Vec<String>,
+    /// Where its answer has what the operator vouches for.
+    #[serde(skip)]
+    pub vouched: Option<Fields>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,13 +61,18 @@ pub enum Kind {
 }
 
 impl Graphql {
-    /// `requests` is one object, or a list of them.
-    pub fn read(requests: &Value) -> Result<Self, Refusal> {
+    /// `requests` is one object, or a list of them. The answer to a list vouches for nothing.
+    pub fn read(requests: &Value, vouched: &[Selected]) -> Result<Self, Refusal> {
         let batch = requests.as_array().map_or(std::slice::from_ref(requests), Vec::as_slice);
         let mut all = Self::default();
         ensure(!batch.is_empty(), "the batch is empty")?;
         for request in batch {
-            all.add(request.as_object().ok_or_else(|| unreadable("it is not an object"))?)?;
+            let request = request.as_object().ok_or_else(|| unreadable("it is not an object"))?;
+            all.add(
+                request,
+                if requests.is_array() { &[] } else { vouched },
+                MOST_ADDED / batch.len(),
+            )?;
         }
         Ok(all)
     }
@@ -69,11 +89,21 @@ impl Graphql {
         Self { kind: self.kind, fields: self.fields.clone(), ..Self::default() }
     }
 
+    /// About how many bytes it takes in memory.
+    pub fn weight(&self) -> usize {
+        self.values.iter().map(|value| 48 + value.len()).sum()
+    }
+
     pub fn has_query(&self) -> bool {
         self.kind == Kind::Query || self.fields.len() > self.mutations.len()
     }
 
-    fn add(&mut self, request: &Map<String, Value>) -> Result<(), Refusal> {
+    fn add(
+        &mut self,
+        request: &Map<String, Value>,
+        vouched: &[Selected],
+        share: usize,
+    ) -> Result<(), Refusal> {
         let text = request.get("query").and_then(Value::as_str).filter(|text| !text.is_empty());
         let text = text.ok_or_else(|| {
             unreadable("it has no `query`; a persisted one must come with its text")
@@ -99,14 +129,35 @@ impl Graphql {
             kind.as_ref().is_none_or(|it| it.subscription_token().is_none()),
             "it is a subscription",
         )?;
-        let fields = document.root_fields(operation)?;
+        let mut fields =
+            document.fields(Vec::from_iter(operation.selection_set()), &mut text.len())?;
+        fields.retain(|field| text_of(field.name()) != "__typename");
+        self.fields.extend(fields.iter().map(|field| text_of(field.name())));
+        ensure(self.fields.len() <= MOST_FIELDS, "it has over 200 root fields")?;
+        let variables = || Variables::of(operation, request.get("variables"), share);
         if kind.is_some_and(|it| it.mutation_token().is_some()) {
             self.kind = Kind::Mutation;
-            self.mutations.extend(fields.iter().cloned());
+            let mut variables = variables()?;
+            for field in &fields {
+                self.mutations.push(text_of(field.name()));
+                arguments::collect(&variables.given_to(field)?.into(), None, &mut |name, text| {
+                    let name = name.filter(|_| self.ids.len() <= MOST_IDS);
+                    self.ids.extend(name.map(|name| (name.to_owned(), text.clone())));
+                    self.values.extend((self.values.len() <= MOST_VALUES).then_some(text));
+                });
+            }
+            ensure(self.ids.len() <= MOST_IDS, "it has over 1,000 ids")?;
+            ensure(self.values.len() <= MOST_VALUES, "its mutations have over 100,000 values")?;
         }
-        self.fields.extend(fields);
+        if !vouched.is_empty()
+            && let Ok(variables) = variables()
+            && let Some((fields, values)) = vouched::find(&document, variables, fields, vouched)
+        {
+            self.vouched = Some(fields);
+            self.values.extend(values);
+        }
         self.mentioned.extend(document.mentioned);
-        ensure(self.fields.len() <= MOST_FIELDS, "it has over 200 root fields")
+        Ok(())
     }
 }
 
@@ -119,100 +170,6 @@ fn check_extensions(extensions: &Value, text: &str) -> Result<(), Refusal> {
         extensions.get("persistedQuery").is_none_or(is_of_text),
         "its hash is not that of its text",
     )
-}
-
-#[derive(Default)]
-struct Document {
-    operations: Vec<cst::OperationDefinition>,
-    fragments: HashMap<String, cst::FragmentDefinition>,
-    mentioned: BTreeSet<String>,
-}
-
-impl Document {
-    fn parse(text: &str) -> Result<Self, Refusal> {
-        // Servers differ on whether these end a comment.
-        let is_doubtful = |c: char| {
-            c.is_control() && !matches!(c, '\t' | '\n') || matches!(c, '\u{2028}' | '\u{2029}')
-        };
-        let has_doubtful = text.split("\r\n").any(|line| line.contains(is_doubtful));
-        ensure(!has_doubtful, "its text has a control character; put such values in `variables`")?;
-        // And on where a block string ends, or a string whose last character is a backslash.
-        let has_odd_string = text.contains(r#"""""#) || text.contains(r#"\\""#);
-        ensure(
-            !has_odd_string,
-            "it has a block string, or a backslash at a string's end; put such values in `variables`",
-        )?;
-        let tree = Parser::new(text).recursion_limit(DEEPEST).parse();
-        if let Some(error) = tree.errors().next() {
-            let why =
-                if error.is_limit() { "is nested too deeply" } else { "is not valid GraphQL" };
-            return Err(unreadable(&format!("its text {why}, at byte {}", error.index())));
-        }
-        let (root, mut document) = (tree.document(), Self::default());
-        for definition in root.definitions() {
-            match definition {
-                Definition::OperationDefinition(operation) => document.operations.push(operation),
-                Definition::FragmentDefinition(fragment) => {
-                    let name = text_of(fragment.fragment_name().and_then(|it| it.name()));
-                    let earlier = document.fragments.insert(name, fragment);
-                    ensure(earlier.is_none(), "two fragments have one name")?;
-                }
-                _ => return Err(unreadable("it defines a type")),
-            }
-        }
-        let fields = root.syntax().descendants().filter_map(cst::Field::cast);
-        document.mentioned = fields.map(|field| text_of(field.name())).collect();
-        ensure(
-            document.mentioned.iter().all(|name| name.len() <= LONGEST_NAME),
-            "a name is too long",
-        )?;
-        Ok(document)
-    }
-
-    fn choose(&self, wanted: Option<&str>) -> Result<&cst::OperationDefinition, Refusal> {
-        let is_wanted =
-            |it: &&cst::OperationDefinition| wanted.is_none_or(|name| text_of(it.name()) == name);
-        let mut fitting = self.operations.iter().filter(is_wanted);
-        match (fitting.next(), fitting.next()) {
-            (Some(operation), None) => Ok(operation),
-            _ => Err(unreadable("`operationName` must pick exactly one of its operations")),
-        }
-    }
-
-    /// A field counts whatever `@skip` or a type's condition says of it.
-    fn root_fields(&self, operation: &cst::OperationDefinition) -> Result<Vec<String>, Refusal> {
-        let (mut fields, mut spread) = (Vec::new(), HashSet::new());
-        let mut sets = Vec::from_iter(operation.selection_set());
-        while let Some(set) = sets.pop() {
-            for selection in set.selections() {
-                match selection {
-                    Selection::Field(field) => fields.push(text_of(field.name())),
-                    Selection::InlineFragment(fragment) => sets.extend(fragment.selection_set()),
-                    Selection::FragmentSpread(named) => {
-                        let name = text_of(named.fragment_name().and_then(|it| it.name()));
-                        let fragment = self.fragments.get(&name);
-                        let fragment =
-                            fragment.ok_or_else(|| unreadable("a fragment is missing"))?;
-                        sets.extend(fragment.selection_set().filter(|_| spread.insert(name)));
-                    }
-                }
-            }
-        }
-        fields.retain(|name| name != "__typename");
-        Ok(fields)
-    }
-}
-
-fn text_of(name: Option<cst::Name>) -> String {
-    name.map(|name| name.text().to_string()).unwrap_or_default()
-}
-
-fn ensure(holds: bool, otherwise: &str) -> Result<(), Refusal> {
-    if holds { Ok(()) } else { Err(unreadable(otherwise)) }
-}
-
-pub fn unreadable(why: &str) -> Refusal {
-    Code::InvalidArguments.because(format!("this GraphQL request cannot be read: {why}"))
 }
 
 #[cfg(test)]
@@ -247,7 +204,7 @@ mod tests {
                 };
             }
             let query = format!("{rest}{gap}mutation{gap}Chosen {{ {selection} }}");
-            let read = |name| Graphql::read(&json!({ "query": query, "operationName": name }));
+            let read = |name| Graphql::read(&json!({ "query": query, "operationName": name }), &[]);
             if has_stray_comma {
                 prop_assert!(read("Chosen").is_err() && read("Other").is_err());
                 return Ok(());

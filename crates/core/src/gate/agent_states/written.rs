@@ -1,0 +1,91 @@
+//! The values that tainted agents have written, as keyed digests. No answer can vouch for one.
+//!
+//! They outlast the writer's taint, as its record in the API does, and count for every reader.
+
+use std::collections::VecDeque;
+
+use foldhash::{HashMap, HashSet};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::gate::saved::Saved;
+use crate::model::{AgentName, Id};
+use crate::store::{Durability, Kind, Store, StoreError};
+use crate::sys;
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// For each agent. To drop the oldest would let a flood hide one, so its writes are held instead.
+const MOST_WRITTEN: usize = 200_000;
+const PURPOSE: &str = "written";
+
+#[derive(Default)]
+pub struct Written(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    digests: HashSet<Id<16>>,
+    counts: HashMap<AgentName, usize>,
+    /// Oldest first.
+    batches: VecDeque<Batch>,
+    latest: Saved,
+}
+
+/// What was new in one call.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Batch {
+    agent: AgentName,
+    expires: Timestamp,
+    digests: Vec<Id<16>>,
+}
+
+impl Written {
+    pub fn load(store: &Store) -> Result<Self, StoreError> {
+        let (mut inner, mut rows) = (Inner::default(), store.all::<Batch>(Kind::Written)?);
+        rows.sort_by_key(|(_, batch)| batch.expires);
+        rows.into_iter().for_each(|(_, batch)| inner.push(batch));
+        Ok(Self(inner.into()))
+    }
+
+    pub fn room(&self, agent: &AgentName) -> usize {
+        MOST_WRITTEN.saturating_sub(self.0.lock().counts.get(agent).copied().unwrap_or(0))
+    }
+
+    pub fn has(&self, value: impl FnOnce() -> String, store: &Store) -> bool {
+        let is_empty = self.0.lock().digests.is_empty();
+        let digest = (!is_empty).then(|| store.digest(PURPOSE, &value()));
+        digest.is_some_and(|digest| self.0.lock().digests.contains(&digest))
+    }
+
+    pub fn add(&self, agent: &AgentName, values: &[String], store: &Store) -> Saved {
+        let all = values.iter().take(self.room(agent)).map(|value| store.digest(PURPOSE, value));
+        let (all, mut inner) = (HashSet::from_iter(all), self.0.lock());
+        // After a failed write, what is in memory may not be on the disk.
+        let is_new = |digest: &Id<16>| inner.latest.has_failed() || !inner.digests.contains(digest);
+        let digests = Vec::from_iter(all.into_iter().filter(is_new));
+        if !digests.is_empty() {
+            let batch = Batch { agent: agent.clone(), expires: store.now() + KEPT_FOR, digests };
+            let row = store.put(Kind::Written, &sys::random::<16>(), batch.expires, &batch);
+            inner.push(batch);
+            inner.latest = Saved::of(store, vec![row], Durability::Crash);
+        }
+        inner.latest.clone()
+    }
+
+    pub fn tend(&self, earliest: Timestamp) {
+        let Inner { digests, counts, batches, .. } = &mut *self.0.lock();
+        while let Some(batch) = batches.pop_front_if(|batch| batch.expires < earliest) {
+            counts.entry(batch.agent).and_modify(|count| *count -= batch.digests.len());
+            batch.digests.iter().for_each(|digest| _ = digests.remove(digest));
+        }
+    }
+}
+
+impl Inner {
+    fn push(&mut self, batch: Batch) {
+        self.digests.extend(&batch.digests);
+        *self.counts.entry(batch.agent.clone()).or_default() += batch.digests.len();
+        self.batches.push_back(batch);
+    }
+}

@@ -1,0 +1,80 @@
+//! Telling that a value is an agent's own, however an API has tidied it.
+
+use std::borrow::Cow;
+
+use foldhash::HashSet;
+use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
+
+/// A shorter value is part of too many texts.
+const SHORTEST_PART: usize = 4;
+/// A text with more letters and digits is prose, of which only the pieces that could be addresses count.
+const LONGEST_WHOLE: usize = 256;
+
+/// What the arguments of one call hold.
+pub struct Arguments {
+    /// Each folded, and all in one.
+    text: String,
+    words: HashSet<String>,
+    /// Each two neighbouring words of an address, joined.
+    pairs: HashSet<String>,
+}
+
+impl Arguments {
+    pub fn of(values: &[Cow<str>]) -> Self {
+        let words = Vec::from_iter(values.iter().flat_map(|value| words(value)));
+        let parts = values.iter().flat_map(|value| value.split(is_separator));
+        let addresses = parts.filter(|part| part.contains(['.', '@']));
+        let pairs = addresses.flat_map(|it| pairs(&self::words(it))).collect();
+        Self { text: words.concat(), words: words.into_iter().collect(), pairs }
+    }
+
+    /// As a whole, as a part of one argument, put together from several, or built around an address.
+    pub fn hold(&self, value: &str) -> bool {
+        let own = words(value);
+        let folded = own.concat();
+        own.iter().all(|word| self.words.contains(word))
+            || folded.len() >= SHORTEST_PART && self.text.contains(&folded)
+            || !self.pairs.is_empty() && pairs(&own).iter().any(|it| self.pairs.contains(it))
+            || !self.text.is_ascii() && value.to_ascii_lowercase().contains("xn--")
+    }
+}
+
+/// Letters and digits alone, in one case and width.
+pub fn fold(value: &str) -> String {
+    words(value).concat()
+}
+
+/// What an API could store of a text as a value of its own, such as the address in `Eve <eve@…>`.
+pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    let is_address = |piece: &&str| {
+        let inside = piece.trim_end_matches(['.', ':', '!', '?']);
+        inside.contains(|c: char| c.is_numeric() || "@./".contains(c))
+    };
+    let with_parts = |word| {
+        let parts = str::split(word, [':', '=', '?', '&', '#']);
+        std::iter::once(word).chain(parts.filter(move |part| part.len() < word.len()))
+    };
+    let inside = text.split(is_separator).flat_map(with_parts).filter(|it| it.len() < text.len());
+    let is_short = text.chars().filter(|c| c.is_alphanumeric()).nth(LONGEST_WHOLE).is_none();
+    let is_whole = !text.is_empty() && (is_short || !text.trim().contains(is_separator));
+    is_whole.then_some(text).into_iter().chain(inside.filter(is_address))
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || ",;<>()[]\"'|".contains(c)
+}
+
+fn pairs(words: &[String]) -> Vec<String> {
+    words.windows(2).map(<[_]>::concat).collect()
+}
+
+/// An API may add a scheme or `www`.
+fn words(value: &str) -> Vec<String> {
+    let decoded = percent_decode_str(value).decode_utf8_lossy();
+    let plain = String::from_iter(decoded.nfkc()).to_lowercase();
+    let all = plain.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    all.skip_while(|word| matches!(*word, "http" | "https" | "mailto" | "www"))
+        .map(String::from)
+        .collect()
+}

@@ -1,0 +1,117 @@
+//! Whatever a mail or chat program could take for a link.
+//!
+//! A link runs to the end of its word, and a word in doubt counts. So a mistake here asks a person,
+//! and lets nothing out.
+
+use std::borrow::Cow;
+use std::net::Ipv4Addr;
+
+use percent_encoding::percent_decode_str;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::model::is_deceptive;
+
+const OPENING: &str = "([{<\"'`*“‘";
+const CLOSING: &str = ")]}>\"'`*”’.,;:!?";
+/// These need no `//`.
+const SCHEMES: [&str; 9] =
+    ["data:", "file:", "ftp:", "http:", "https:", "javascript:", "mailto:", "sms:", "tel:"];
+/// In HTML, these take a URL.
+const ATTRIBUTES: [&str; 7] = ["action", "background", "data", "href", "poster", "src", "srcset"];
+/// Any other entity could spell a part of a URL.
+const PLAIN_ENTITIES: [&str; 4] = ["amp", "gt", "lt", "quot"];
+
+pub fn find(text: &str) -> impl Iterator<Item = &str> {
+    let in_word = |word| match str::split_once(word, "](") {
+        // Markdown's destination may come after a space, so even an empty one counts.
+        Some((before, after)) => [
+            is_link(before).then(|| trimmed(before)),
+            Some(trimmed(after)).filter(|it| !it.is_empty()).or(Some(word)),
+        ],
+        None => [is_link(word).then(|| trimmed(word)), None],
+    };
+    text.split_whitespace().flat_map(in_word).flatten().chain(attributes(text))
+}
+
+/// Each that may be in a tag, with the first word of its value. Spaces can stand around the `=`.
+fn attributes(text: &str) -> impl Iterator<Item = &str> {
+    let tags = &text[text.find('<').unwrap_or(text.len())..];
+    tags.match_indices('=').filter_map(|(at, _)| {
+        let before = tags[..at].trim_end();
+        let name = before.rsplit(|c: char| !c.is_ascii_alphabetic()).next()?;
+        ATTRIBUTES.iter().find(|known| known.eq_ignore_ascii_case(name))?;
+        let value = tags[at + 1..].trim_start();
+        let length = value.find(|c: char| c.is_whitespace() || c == '=').unwrap_or(value.len());
+        Some(&tags[before.len() - name.len()..tags.len() - value.len() + length])
+    })
+}
+
+/// Without the brackets, quotes and stops around it.
+pub fn trimmed(word: &str) -> &str {
+    word.trim_start_matches(|c| OPENING.contains(c)).trim_end_matches(|c| CLOSING.contains(c))
+}
+
+fn is_link(word: &str) -> bool {
+    if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b',') {
+        return false;
+    }
+    let word = as_a_browser_reads(word);
+    let (slashed, plain) = (word.replace('\\', "/"), word.replace('\\', ""));
+    let after = |start: &str| {
+        let is_own_word = |at: usize| !plain[..at].ends_with(char::is_alphanumeric);
+        plain
+            .match_indices(start)
+            .any(|(at, _)| is_own_word(at) && has_letter(&plain[at + start.len()..]))
+    };
+    slashed.split_once("//").is_some_and(|(_, rest)| has_letter(rest))
+        || plain.contains("url(")
+        || has_entity(&plain)
+        || SCHEMES.into_iter().any(after)
+        || !is_mail_address(trimmed(&plain)) && has_host(&plain)
+}
+
+/// Host names ignore letter case, width, percent-encoding and invisible characters.
+fn as_a_browser_reads(word: &str) -> Cow<'_, str> {
+    let is_shown = |c: &char| {
+        !is_deceptive(*c) && !matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}')
+    };
+    if word.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'%' | b'A'..=b'Z')) {
+        return word.into();
+    }
+    let decoded = percent_decode_str(word).decode_utf8_lossy();
+    String::from_iter(decoded.nfkc().filter(is_shown)).replace('。', ".").to_lowercase().into()
+}
+
+fn has_entity(word: &str) -> bool {
+    word.split('&').skip(1).any(|rest| {
+        let name = rest.split_once(';').map(|(name, _)| name);
+        rest.starts_with('#') || name.is_some_and(|name| !PLAIN_ENTITIES.contains(&name))
+    })
+}
+
+fn has_letter(text: &str) -> bool {
+    text.contains(char::is_alphanumeric)
+}
+
+fn is_mail_address(word: &str) -> bool {
+    let is_plain = |part: &str, more: &str| {
+        has_letter(part) && part.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
+    };
+    word.split_once('@').is_some_and(|(user, host)| is_plain(user, "._+-") && is_plain(host, ".-"))
+}
+
+/// A name with a top-level domain after any of its dots, or an address with a port or a path.
+fn has_host(word: &str) -> bool {
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '.' || c == '-';
+    let is_top_level =
+        |label: &str| psl::suffix(format!("a.{label}").as_bytes()).is_some_and(|it| it.is_known());
+    word.split_inclusive(|c| !is_in_name(c)).any(|run| {
+        let name = run.trim_end_matches(|c| !is_in_name(c));
+        let labels = name
+            .split('.')
+            .skip(1)
+            .flat_map(|label| [label, label.split('-').next().unwrap_or(label)]);
+        labels.filter(|label| !label.is_empty()).any(is_top_level)
+            || run.ends_with(['/', ':', '?']) && name.parse::<Ipv4Addr>().is_ok()
+    })
+}

@@ -119,7 +119,8 @@ fn an_import_guesses_targets_and_never_vouches_or_contains() {
     let targets = |name: &str| {
         let params = manifest["operations"][name]["params"].as_table().unwrap();
         let labelled = params.iter().filter_map(|(name, it)| Some((name, it.get("target")?)));
-        Vec::from_iter(labelled.map(|(name, target)| format!("{name} {target}"))).join(", ")
+        Vec::from_iter(labelled.map(|(name, target)| format!("{name} {}", json!(target))))
+            .join(", ")
     };
     assert_eq!(targets("shop_read_get_page"), "pageUrl true");
     assert_eq!(targets("shop_write_post_mail"), r#"to true, copy true, text "links""#);

@@ -1,5 +1,7 @@
 """The real `gh`, in the sandbox and with the shipped preset."""
 
+import json
+
 import pytest
 
 from tests.interop import github, mock, models, offline, registries
@@ -96,7 +98,8 @@ def test_after_an_issue_it_is_held_only_for_another_repository_a_close_or_privat
     user.connect("anthropic --no-probe")
     user.connect("slack --channel C0123456789 --no-probe")
     user.grant("*", "worker")
-    prompt = '{"model":"claude-haiku-4-5","max_tokens":9,"messages":[]}'
+    message = {"role": "user", "content": "Fix it"}
+    prompt = json.dumps({"model": "claude-haiku-4-5", "max_tokens": 9, "messages": [message]})
     user.sh(f"""gh issue view 1; npm init -y; npm install @birds/heron
         curl -fsS --json '{prompt}' https://api.anthropic.com/v1/messages
         gh pr create --title A --body B --head fix --base main; gh issue comment 1 --body Done""")
@@ -105,11 +108,11 @@ def test_after_an_issue_it_is_held_only_for_another_repository_a_close_or_privat
     # The lasting home carries that taint into each later run.
     elsewhere = 'mutation { addComment(input: { subjectId: "I_1", body: "" }) { __typename } }'
     history = "https://slack.com/api/conversations.history"
-    for script, why in [
-        (f"gh api graphql -f 'query={elsewhere}'", "`subjectId` is I_1, which no trusted source"),
-        ("enigmagent call github_write_issue_state number=1 state=closed", "overwrite or remove"),
-        (f"curl -fsS -d limit=1 {history}; gh issue comment 1 --body Hi", "than slack, whose"),
-    ]:
-        assert why in user.decide(script, "deny")[0]
+    shown, _ = user.decide(f"gh api graphql -f 'query={elsewhere}'")
+    assert "`subjectId` is I_1, which no trusted source gave" in shown
+    shown, _ = user.decide("enigmagent call github_write_issue_state number=1 state=closed", "deny")
+    assert "may overwrite or remove" in shown
+    shown, _ = user.decide(f"curl -fsS -d limit=1 {history}; gh issue comment 1 --body Hi")
+    assert "another service than slack" in shown
     user.flags = ["--task", "Comment on I_1."]
     user.sh(f"gh issue view 1; gh api graphql -f 'query={elsewhere}'")

@@ -55,7 +55,8 @@ def operation(tool: Any, service: str, policy: Policy) -> str:
     own, schema = labels(tool.name, policy), tool.parameters.model_json_schema()
     targets: dict[str, object] = dict.fromkeys(own.pop("targets", []), True)
     targets |= dict.fromkeys(own.pop("links", []), "links")
-    schemas, params = own.pop("schemas", {}), {}
+    schemas = own.pop("schemas", {})
+    params: dict[str, dict[str, object]] = {}
     for name, stated in schema["properties"].items():
         params[name] = {"optional": name not in schema.get("required", [])}
         params[name] |= schemas.get(name) or plain(stated)

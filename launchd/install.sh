@@ -54,6 +54,12 @@ install -d -o "$user" -g "$agents" -m 755 /var/db/enigmagent
 [ -e /var/log/enigmagent-daemon.log ] || install -o "$user" -g "$user" -m 600 /dev/null /var/log/enigmagent-daemon.log
 
 launchctl bootout "system/$label" 2>/dev/null || true
+# That can return while the daemon is still stopping, and until it has, `bootstrap` fails.
+waited=0
+while launchctl print "system/$label" >/dev/null 2>&1 && [ "$waited" -lt 90 ]; do
+    sleep 1
+    waited=$((waited + 1))
+done
 [ "$1" = "$program" ] || install -o root -g wheel -m 755 "$1" "$program"
 install -o root -g wheel -m 644 "$(dirname "$0")/$label.plist" /Library/LaunchDaemons/
 launchctl bootstrap system "/Library/LaunchDaemons/$label.plist"

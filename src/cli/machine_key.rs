@@ -124,10 +124,11 @@ pub fn remove(layout: &Layout) -> anyhow::Result<()> {
 fn seal(text: &str) -> anyhow::Result<&'static str> {
     DirBuilder::new().recursive(true).mode(0o700).create(STORE)?;
     let (name, path) = (format!("--name={CREDENTIAL}"), credential_path());
+    // By default systemd binds it to PCR 7, which every update of the Secure Boot keys changes.
     let encrypt = |with| {
         programs::run(
             "systemd-creds",
-            &["encrypt", &name, with, "-", &path.to_string_lossy()],
+            &["encrypt", &name, with, "--tpm2-pcrs=", "-", &path.to_string_lossy()],
             text.as_bytes(),
         )
     };

@@ -1,12 +1,14 @@
 """The package and the system service, each test on a newly booted machine."""
 
 import json
+import socket
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from tests.interop.harness import PASSPHRASE, ROOT, run, wait_until
+from tests.interop.harness import PASSPHRASE, ROOT, run, server, wait_until
 from tests.interop.machine import ENVIRONMENT, Machine, debian_tree
 
 KEY = "sk-the-key-that-the-api-knows"
@@ -496,3 +498,39 @@ def test_roots_check_and_doctor_judge_files_as_the_daemon_would(installed):
     host.sh("cd /var/lib/enigmagent; mv vault aside; ln -s /etc vault", "enigmagent")
     report = host.fails("enigmagent doctor")
     assert "is a link" in report and "shadow" not in report
+
+
+WITH_TPM = '#!/bin/sh\nSYSTEMD_TPM2_DEVICE=swtpm:path=/run/tpm exec /usr/bin/systemd-creds.real "$@"\n'
+# TPM2_PCR_Extend for PCR 7, with an empty password and one SHA-256 digest.
+EXTEND = bytes.fromhex("8002 00000041 00000182 00000007 00000009 400000090000000000 00000001 000b")
+
+
+@contextmanager
+def tpm(host, state):
+    """A software TPM. Only systemd-creds is told of it, since the machine has no devices."""
+    state.mkdir()
+    path = Path(f"/proc/{host.init}/root/run/tpm")
+    command = ["swtpm", "socket", "--tpm2", "--tpmstate", f"dir={state}"]
+    command += ["--server", f"type=unixio,path={path}", "--ctrl", f"type=unixio,path={path}.ctrl"]
+    with server([*command, "--flags", "not-need-init,startup-clear"], path, state / "log"):
+        yield path
+
+
+def test_a_key_that_a_tpm_seals_needs_that_tpm_and_outlasts_a_secure_boot_update(installed, tmp_path):
+    host = installed
+    for library in Path("/usr/lib").glob("*/libtss2-*.so.?"):
+        host.write(str(library), library.read_bytes())
+    host.sh("mv /usr/bin/systemd-creds /usr/bin/systemd-creds.real")
+    host.write("/usr/bin/systemd-creds", WITH_TPM, "755")
+    with tpm(host, tmp_path / "first") as path:
+        assert "sealed by this machine's TPM" in host.sh(f"{WITH_PASSPHRASE} init")
+        host.sh("echo a | systemd-creds encrypt --with-key=host+tpm2 --tpm2-pcrs=7 - /root/bound")
+        assert host.sh("systemd-creds decrypt /root/bound -") == "a"
+        with socket.socket(socket.AF_UNIX) as device:
+            device.connect(str(path))
+            device.sendall(EXTEND + bytes(range(32)))
+            assert device.recv(100)[6:10] == bytes(4)
+        host.fails("systemd-creds decrypt /root/bound -")
+        host.sh(f"echo {KEY} | enigmagent secret set API_KEY --domain api.test")
+    with tpm(host, tmp_path / "second"):
+        assert "API_KEY" not in host.fails("enigmagent secret list")

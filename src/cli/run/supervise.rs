@@ -1,11 +1,12 @@
 //! Standing in for the program: it gets our signals, and we end as it did.
 
+use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, exit};
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
 use signal_hook::consts::{
     SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH,
 };
@@ -35,8 +36,13 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
     loop {
         for origin in signals.wait() {
             // The terminal sends these to the program as well, which must not get them twice.
-            let is_from_terminal =
-                origin.process.is_none() && [SIGINT, SIGQUIT, SIGWINCH].contains(&origin.signal);
+            // Only Linux says whether a process has sent a signal.
+            let is_from_terminal = [SIGINT, SIGQUIT, SIGWINCH].contains(&origin.signal)
+                && if cfg!(target_os = "linux") {
+                    origin.process.is_none()
+                } else {
+                    is_in_foreground()
+                };
             if origin.signal != SIGCHLD && !is_from_terminal {
                 let _ =
                     kill(Pid::from_raw(program.id() as i32), Signal::try_from(origin.signal).ok());
@@ -46,6 +52,10 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
             return Ok(status);
         }
     }
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
 pub fn end_like(ended: io::Result<ExitStatus>) -> ! {

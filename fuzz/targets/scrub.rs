@@ -3,7 +3,7 @@
 
 use arbitrary::Arbitrary;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
-use enigmagent_core::custody::filter::scrub::{Recognised, Recogniser, Scrubber};
+use enigmagent_core::custody::filter::scrub::{Pace, Recognised, Recogniser, Scrubber};
 
 #[derive(Arbitrary, Debug)]
 struct Echo<'a> {
@@ -85,7 +85,7 @@ libfuzzer_sys::fuzz_target!(|echo: Echo| {
     let (mut stream, mut rest) = (Scrubber::new([echo.key]).stream(), &text[..]);
     for size in echo.sizes.map(usize::from).into_iter().chain([2000]).cycle() {
         stream.push(rest.split_off(..size.min(rest.len())).unwrap(), &mut chunked);
-        stream.release_lines(&mut chunked);
+        stream.release_finished(Pace::Words, &mut chunked);
         if rest.is_empty() {
             break;
         }

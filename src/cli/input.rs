@@ -45,6 +45,14 @@ pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Hidden> {
     Ok(text.to_owned().into())
 }
 
+/// A byte order mark can say that it is UTF-16, as Windows PowerShell saves it.
+pub fn from_saved(bytes: &[u8]) -> anyhow::Result<Hidden> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = Hidden::from(text.into_owned());
+    anyhow::ensure!(!is_malformed, "it is not UTF-8 text; save it as UTF-8");
+    Ok(text)
+}
+
 /// For `--ttl`.
 pub fn lifetime(text: &str) -> Result<Duration, &'static str> {
     duration(text).ok_or("give a length of time with its unit, such as 90m, 12h or 30d")

@@ -9,6 +9,7 @@ mod hangup;
 mod http;
 pub mod mcp;
 mod origin;
+mod portable;
 mod proxy;
 mod resolve;
 mod rest;

@@ -173,3 +173,18 @@ fn a_session_token_is_scrubbed_from_the_bytes_that_s3_repeats() {
         assert_eq!(reply.data().as_str().unwrap().replace('*', ""), " ");
     }
 }
+
+#[test]
+fn opensearch_serverless_gets_the_signed_digest_of_the_body() {
+    let auth =
+        "type = 'aws', access_key_id = 'AKID', secret_access_key = '{{KEY}}', region = 'us-east-1'";
+    for (service, is_stated) in [("aoss", true), ("sqs", false)] {
+        let setup = signing(&format!("{auth}, service = '{service}'"));
+        setup.call("get", r#"{"name":"a"}"#).assert_ok();
+        let sent = setup.api.last();
+        let is_signed = sent.header("authorization").unwrap().contains("x-amz-content-sha256");
+        let is_of_nothing =
+            sent.header("x-amz-content-sha256").is_some_and(|it| it.starts_with("e3b0c442"));
+        assert_eq!((is_signed, is_of_nothing), (is_stated, is_stated));
+    }
+}

@@ -213,7 +213,7 @@ fn an_answer_that_the_api_cuts_is_an_error_and_never_a_short_body() {
 }
 
 #[test]
-fn a_redirect_is_not_followed() {
+fn a_redirect_to_a_host_that_is_not_listed_is_not_followed() {
     let (api, elsewhere) = (Scripted::new(), Api::ok());
     let location = format!("Location: {}/\r\n", elsewhere.url());
     for status in [301, 302, 303, 307, 308] {

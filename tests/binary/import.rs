@@ -162,3 +162,14 @@ fn an_env_file_as_people_save_it_imports_byte_for_byte_or_not_at_all() {
     assert!(!home.run("secret import .env").fails("line 2 opens a quote").contains("hidden"));
     assert_eq!(home.secret_names(), ["A", "B", "C"]);
 }
+
+#[test]
+fn a_dotenv_file_in_utf_16_is_read_by_its_mark() {
+    let text = "\u{feff}A_KEY=valué-12345\r\n";
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let home = Home::new();
+        home.write("a.env", Vec::from_iter(text.encode_utf16().flat_map(unit)));
+        home.run("secret import a.env").ok();
+        assert_eq!(home.reveal("A_KEY"), "valué-12345");
+    }
+}

@@ -18,8 +18,8 @@ fn every_error_is_reported_at_once_with_its_file_line_and_a_hint() {
         url = "https://api.example.com"
         headers = { A = "{{KEY}}", B = "{{ABSENT}}" }
         timout = "5s"
-        [services.metadata]
-        url = "https://169.254.169.254"
+        [services.private]
+        url = "https://10.1.2.3"
         [operations.get]
         service = "apii"
         request = "FETCH /x/{id}"

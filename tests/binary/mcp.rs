@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Bridge, PING, SERVICE, Setup, assert_has};
+use crate::support::{Api, Bridge, Daemon, Door, PING, SERVICE, Setup, assert_has, operation};
 
 const REMOVE: &str = r#"
 [operations.remove]
@@ -10,7 +10,10 @@ service = "api"
 description = "Remove things"
 request = "DELETE /things"
 params.kind = { const = "old" }
-params.ids = { type = "array", uniqueItems = true }
+params.ids = { type = "array", uniqueItems = true, items.enum = [1, 2] }
+params.word = { type = ["string", "null"], pattern = '^\p{L}$', description = "A word", optional = true }
+params.box = { type = "object", allOf = [{ properties = { size = { type = "integer" }, id = false } }, { required = ["size"] }], optional = true }
+params.stored = { type = "null", optional = true }
 params.age = { oneOf = [{ type = "integer", exclusiveMinimum = 0 }, { type = "string", format = "duration" }], optional = true }
 
 [operations.search]
@@ -49,7 +52,9 @@ fn each_granted_operation_is_a_tool_with_hints_and_a_portable_schema() {
     assert_eq!(tools[0]["description"], "Remove things");
     let properties = json!({
         "kind": { "enum": ["old"], "type": "string" },
-        "ids": { "type": "array", "items": {} },
+        "ids": { "type": "array", "items": { "type": "integer", "description": "One of [1,2]" } },
+        "word": { "anyOf": [{ "type": "string", "description": "A word" }, { "type": "null" }] },
+        "box": { "type": "object", "properties": { "size": { "type": "integer" } }, "required": ["size"] },
         "age": { "anyOf": [{ "type": "integer", "minimum": 0 }, { "type": "string" }] },
     });
     assert_eq!(
@@ -186,4 +191,41 @@ fn a_query_that_a_route_does_not_know_changes_nothing() {
     }
     assert!(setup.api.received().is_empty());
     assert_eq!((post("/mcp").status, setup.api.received().len()), (200, 1));
+}
+
+#[test]
+fn a_value_in_quotes_is_taken_over_mcp_alone_and_only_where_no_text_would_be() {
+    let params = "params.n = { type = 'integer', maximum = 9 }\n\
+                  params.list = { type = 'array', optional = true }\n\
+                  params.either = { type = ['integer', 'string'], optional = true }";
+    let setup = Setup::new(
+        Api::ok(),
+        &(operation("go", "POST /go", params) + "[listen]\ntcp = '127.0.0.1:0'"),
+    );
+    let quoted = json!({ "n": "5", "list": "[1,\"2\"]", "either": "7" });
+    for door in Door::ALL.into_iter().filter(|door| door.is_by_name()) {
+        let is_mcp = matches!(door, Door::McpHttp | Door::McpStdio);
+        let call = |arguments| door.call(&setup, &setup.token, "go", arguments);
+        assert_eq!(call(quoted.clone())["ok"] == true, is_mcp);
+        for wrong in [
+            json!({ "n": "10" }),
+            json!({ "n": "five" }),
+            json!({ "n": 1, "list": "[{\"a\":1,\"a\":2}]" }),
+        ] {
+            assert_eq!(call(wrong)["error"], "invalid_arguments");
+        }
+    }
+    assert_eq!(setup.api.last().json(), json!({ "n": 5, "list": [1, "2"], "either": "7" }));
+}
+
+#[test]
+fn a_client_need_only_accept_json() {
+    let setup = Setup::new(Api::ok(), PING);
+    let list = r#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#;
+    for (accept, status) in [("*/*", 200), ("Application/JSON;q=0.9", 200), ("text/html", 406)] {
+        let headers = format!("\r\nAccept: {accept}\r\nContent-Type: application/json\r\n");
+        let message =
+            Daemon::message("POST", "/mcp", &setup.token, list).replacen("\r\n", &headers, 1);
+        assert_eq!(setup.daemon.send(&message).status, status, "{accept}");
+    }
 }

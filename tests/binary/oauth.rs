@@ -36,6 +36,7 @@ service = "NAME"
 request = "GET /echo"
 timeout = "50ms"
 "#;
+const FORM: &str = "Content-Type: application/x-www-form-urlencoded\r\n";
 const REFRESH: &str = r#"refresh_token = "{{REFRESH}}""#;
 
 /// A token endpoint whose refresh tokens work once.
@@ -43,7 +44,7 @@ const REFRESH: &str = r#"refresh_token = "{{REFRESH}}""#;
 struct Issuer {
     issued: usize,
     life: u64,
-    /// Answers to give first, last one first.
+    /// Answers to give first, last one first. A string is a form.
     scripted: Vec<(u16, Value)>,
 }
 
@@ -82,7 +83,10 @@ impl World {
         let shared = state.clone();
         let issuer = Api::new(move |request, out| {
             let (status, body) = shared.lock().answer(request);
-            respond(out, status, "Location: /elsewhere\r\n", body.to_string())
+            match body.as_str() {
+                Some(form) => respond(out, status, FORM, form),
+                None => respond(out, status, "Location: /elsewhere\r\n", body.to_string()),
+            }
         });
         let api = Api::new(|request, out| {
             let status = request.target.split('=').nth(1).map_or(200, |s| s.parse().unwrap());
@@ -418,4 +422,39 @@ fn an_imported_oauth_scheme_mints_only_where_the_operator_says() {
     world.call("shop_read_a").assert_ok();
     assert_eq!(world.issuer.last().body, "grant_type=client_credentials&scope=r");
     assert_eq!(world.api.last().header("authorization"), Some("Bearer access-1"));
+}
+
+#[test]
+fn a_refresh_is_tried_without_its_scope_only_if_the_request_itself_was_refused() {
+    let world = World::new(0, REFRESH);
+    world.state.lock().scripted = vec![(400, json!({ "error": "invalid_scope" }))];
+    assert_eq!(world.call("two").status, 502);
+    world.state.lock().scripted = vec![(400, json!({ "error": "invalid_request" }))];
+    assert_eq!(world.sent(), "access-1");
+    let scopes =
+        Vec::from_iter(world.issuer.received().iter().map(|it| form(&it.body).remove("scope")));
+    assert_eq!(scopes, [Some("read".into()), Some("read write".into()), None]);
+}
+
+#[test]
+fn a_login_can_name_localhost_and_take_a_form_with_only_a_lasting_token() {
+    let world = World::new(3600, &format!("{REFRESH}\nauthorize_url = \"ISSUER/authorize\""));
+    for (answer, succeeds) in
+        [("access_token=brief-one&expires_in=60", false), ("access_token=lasting-one", true)]
+    {
+        world.state.lock().scripted = vec![(200, json!(answer))];
+        let (child, mut lines) = world.login("--localhost");
+        let link = form(lines.next().unwrap().split_once('?').unwrap().1);
+        let port = link["redirect_uri"]
+            .strip_prefix("http://localhost:")
+            .unwrap()
+            .replace("/callback", "");
+        let mut stream = TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+        write!(stream, "GET /callback?code=a&state={} HTTP/1.1\r\nHost: x\r\n\r\n", link["state"])
+            .unwrap();
+        assert_eq!(child.wait_with_output().unwrap().status.success(), succeeds);
+    }
+    assert_eq!((&*world.sent(), world.issuer.received().len()), ("lasting-one", 2));
+    let echoed = world.daemon.proxy(&world.token, "GET /one/echo", "", "").whole();
+    assert_eq!(echoed.json["seen"], "Bearer ***********");
 }

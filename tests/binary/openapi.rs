@@ -25,7 +25,7 @@ paths:
   /photos:
     post: { operationId: upload, requestBody: { content: { image/png: {} } } }
     put: { operationId: far, servers: [{ url: "https://other.example" }] }
-    get: { operationId: framed, parameters: [{ name: Host, in: header, schema: {} }] }
+    get: { operationId: framed, parameters: [{ name: id, in: cookie, required: true }] }
     patch: { operationId: outside, requestBody: { $ref: "other.yaml#/Body" } }
 components:
   securitySchemes: { key: { type: apiKey, in: header, name: X-Key } }
@@ -67,16 +67,15 @@ fn what_is_imported_can_be_called_and_the_rest_is_named_with_its_reason() {
     let ran = home.pipe(&import(&api, "--all"), KEY);
     for line in [
         "Each request will have headers.X-Key = \"{{SHOP_TOKEN}}\"",
-        "Skipped upload (POST /photos): its body is image/png",
         "Skipped far (PUT /photos): it has a server of its own",
-        "Skipped framed (GET /photos): the daemon sets `host` itself",
-        "Skipped outside (PATCH /photos): it refers to another file",
-        "`body.mother` is left out: its schema contains itself",
+        "Skipped framed (GET /photos): it needs `id`, and a manifest cannot put an argument in a cookie",
+        "Skipped outside (PATCH /photos): it refers to other.yaml#/Body, which is no JSON or YAML file",
+        "`body.mother` may hold anything: its schema contains itself",
         "`X-HTTP-Method-Override` is left out",
     ] {
         assert_has(&ran.err, line);
     }
-    assert_eq!(home.run("check").ok(), "ok: 2 operations\n");
+    assert_eq!(home.run("check").ok(), "ok: 3 operations\n");
     assert!(api.received().is_empty() && home.json("agent list --json") == json!([]));
 
     let token = home.token("agent add bot --allow shop_*");
@@ -93,7 +92,7 @@ fn what_is_imported_can_be_called_and_the_rest_is_named_with_its_reason() {
     assert_eq!(api.last().json(), json!({ "name": "Rex", "age": null }));
     assert_eq!(api.last().header("content-type"), Some("application/merge-patch+json"));
     assert_eq!(patch(r#""name":"Rex","tame":"no""#).status, 200);
-    for wrong in [r#""name":1234"#, r#""name":"a","id":1"#, r#""name":"a","mother":{}"#] {
+    for wrong in [r#""name":1234"#, r#""name":"a","id":1"#, r#""name":"a","other":1"#] {
         assert_eq!(patch(wrong).status, 400, "{wrong}");
     }
 }
@@ -150,13 +149,12 @@ fn swagger_has_its_bodies_forms_and_logins_converted() {
     for (name, arguments, target, body) in [
         ("shop_delete_delete_a", r#"{"why":"x"}"#, "/api/a", r#"{"why":"x"}"#),
         ("shop_write_put_a", r#"{"body":[1]}"#, "/api/a", "[1]"),
-        ("shop_write_post_a", r#"{"text":"a","ids":[1]}"#, "/api/a?ids=1", "text=a"),
+        ("shop_write_post_a", r#"{"text":"a","ids":[1,2]}"#, "/api/a?ids=1%2C2", "text=a"),
     ] {
         assert_eq!(daemon.call(&token, name, arguments).json["data"], json!({}));
         assert_eq!((&*api.last().target, &*api.last().body), (target, body));
     }
     assert_eq!(api.last().header("authorization"), Some("Basic bWU6cGFzcw=="));
-    assert_eq!(daemon.call(&token, "shop_write_post_a", r#"{"text":"a","ids":[1,2]}"#).status, 400);
 }
 
 #[test]
@@ -170,7 +168,7 @@ fn operations_are_listed_or_picked_and_printing_changes_nothing() {
     }
     assert_has(&pick("--id getpet").err, "did you mean `getPet`");
     assert_has(&pick("--all --name x").err, "secret set X_TOKEN --domain eu.shop.example");
-    pick("--id upload").fails("none of the operations");
+    pick("--id framed").fails("none of the operations");
     assert_eq!(home.path("conf.d").read_dir().unwrap().count(), 0);
 }
 
@@ -179,7 +177,7 @@ fn importing_grants_nothing_and_a_description_cannot_direct_an_existing_secret()
     let home = home_with(SHOP);
     let command = "connect --openapi shop.spec --all";
     home.run("agent add bot --allow *").ok();
-    home.run(command).fails("bot (2 operations)");
+    home.run(command).fails("bot (3 operations)");
     home.run("agent rm bot").ok();
     home.pipe("secret set SHOP_TOKEN --domain shop.example", KEY).ok();
     home.run(command).fails("only the description says that it should go to eu.shop.example");
@@ -209,6 +207,9 @@ fn no_text_of_a_description_names_a_secret_or_reaches_the_terminal() {
             format!("/a/{{{text}}}"): get("path"),
             format!("/b/{text}"): get("cookie"),
             "/body": posting(json!({ "properties": { &text: { "const": text, "format": text } } })),
+            format!("/c?{text}={text}#{text}"): get("query"),
+            "/server": { "get": { "servers": [{ "url": format!("https://a.example/{text}") }] } },
+            "/raw": { "post": { "requestBody": { "content": { format!("text/{text}"): {} } } } },
             "/ref": posting(json!({ "$ref": text })),
             "/type": { "post": { "requestBody": { "content": { format!("{text}+json"): {} } } } },
         });
@@ -262,12 +263,17 @@ fn references_and_aliases_that_explode_are_stopped() {
     let named = |level: usize| json!({ "$ref": format!("#/components/schemas/{level}") });
     let twice =
         |level: usize| json!({ "properties": { "a": named(level + 1), "b": named(level + 1) } });
-    let schemas: Map<_, _> = (0..60).map(|level| (level.to_string(), twice(level))).collect();
+    let mut schemas: Map<_, _> = (0..60).map(|level| (level.to_string(), twice(level))).collect();
     let circle = json!({ "$ref": "#/paths/~1circle" });
-    let paths = json!({ "/bomb": posting(named(0)), "/circle": circle, "/fine": { "get": {} } });
+    let either = |level: usize| json!({ "anyOf": [named(level + 1), named(level + 1)] });
+    schemas.extend((100..160).map(|level| (level.to_string(), either(level))));
+    let paths =
+        json!({ "/deep": posting(named(0)), "/bomb": posting(named(100)), "/circle": circle });
     let home = home_with(described(paths, schemas.into()));
     let ran = home.run("connect --openapi shop.spec --all");
     assert_has(&ran.err, "(POST /bomb): it is too large");
+    assert_has(&ran.err, "may hold anything: the whole schema would be too large");
+    assert!(home.read("conf.d/shop.toml").len() < 100_000);
     assert_has(&ran.err, "Skipped /circle: its references go round");
     assert_eq!(home.run("check").ok(), "ok: 1 operation\n");
 

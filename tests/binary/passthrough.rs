@@ -632,3 +632,13 @@ fn arguments_count_against_an_agents_memory_at_their_parsed_size() {
     eventually("the first is in flight", || setup.api.received().len() == 1);
     assert_has(setup.call("hold", &arguments).refused(503, "broker_busy"), "in memory");
 }
+
+#[test]
+fn a_star_forwards_every_query_name_but_a_credential() {
+    let open =
+        crate::support::operation("all", "GET /all", "passthrough = true\nforward_query = ['*']");
+    let setup = Setup::new(Api::ok(), &open);
+    setup.proxy("GET /all?a=1&b%5Bc%5D=2", "", "").assert_status(200);
+    assert_eq!(setup.api.last().target, "/all?a=1&b%5Bc%5D=2");
+    setup.proxy("GET /all?access_token=mine", "", "").assert_status(400);
+}

@@ -1,5 +1,6 @@
 //! Operations that call a remote MCP server's tools.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::{Door, Home, KEY, McpServer, SERVICE, Setup, assert_has, event, pin, respond};
@@ -309,4 +310,49 @@ fn a_tool_needs_a_pin_and_takes_no_part_of_a_request() {
         ));
         home.run("check --manifest-only").fails(saying);
     }
+}
+
+#[test]
+fn an_image_arrives_as_one_unless_it_had_a_secret() {
+    let (server, setup) = setup(false, "returns = 'body'");
+    let image = |data: &str| json!({ "type": "image", "mimeType": "image/png", "data": data });
+    let content =
+        json!({ "content": [image("iVBORw0KGgo="), image(&BASE64_STANDARD.encode(KEY))] });
+    server.on("tools/call", move |id, out| {
+        respond(out, 200, JSON, result(id, content.clone()).to_string())
+    });
+    let called = setup.daemon.mcp(&setup.token, "tools/call", json!({ "name": "search" }));
+    let [text, lifted] = &called["result"]["content"].as_array().unwrap()[..] else {
+        panic!("{called}")
+    };
+    assert_eq!(*lifted, image("iVBORw0KGgo="));
+    assert!(!text.to_string().contains("iVBOR") && text.to_string().contains("****"));
+}
+
+#[test]
+fn the_order_of_required_is_no_change_and_a_pin_of_one_order_keeps_working() {
+    let tool =
+        |required: [&str; 2]| json!({ "name": "search", "inputSchema": { "required": required } });
+    let (server, setup) = setup(false, "");
+    for (pinned, listed) in [(["a", "b"], ["b", "a"]), (["b", "a"], ["b", "a"])] {
+        let manifest = setup.home.read("enigmagent.toml");
+        let old = manifest.split('\'').find(|it| it.starts_with("sha256:")).unwrap();
+        setup.home.manifest(manifest.replace(old, &pin(&tool(pinned))));
+        setup.home.run("reload").ok();
+        server.0.lock().tools = vec![tool(listed)];
+        setup.call("search", "").assert_ok();
+        server.0.lock().tools = vec![tool(["b", "c"])];
+        setup.call("search", "").refused(502, "tool_changed");
+    }
+}
+
+#[test]
+fn an_older_revision_is_offered_to_a_server_that_refuses_the_newest() {
+    let (server, setup) = setup(true, "");
+    server.first(|request, out| {
+        let is_new = request.rpc_method() == "initialize" && !request.body.contains("2025-06-18");
+        is_new.then(|| respond(out, 400, "", "unsupported version"))
+    });
+    setup.call("search", "").assert_ok();
+    assert_eq!(count(&setup, "initialize"), 2);
 }

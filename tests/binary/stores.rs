@@ -190,3 +190,15 @@ fn storing_the_same_value_twice_keeps_the_one_before_it() {
     home.run("secret rollback A").ok();
     assert_eq!(home.reveal("A"), "the only copy");
 }
+
+#[test]
+fn a_replica_that_has_yet_to_catch_up_is_asked_again() {
+    let (setup, store, stored) = linked("1h");
+    stored.lock().0 = 412;
+    thread::scope(|scope| {
+        scope.spawn(|| setup.call("linked", "").assert_ok());
+        eventually("it is asked again", || store.received().len() >= 2);
+        stored.lock().0 = 200;
+    });
+    assert_eq!(setup.api.last().header("x-key"), Some("first value"));
+}

@@ -18,6 +18,7 @@ from urllib.parse import parse_qsl, quote
 
 import pytest
 
+from tests.interop import vendors
 from tests.interop.harness import ROOT, run
 from tests.interop.test_gitea import gitea  # noqa: F401
 
@@ -47,6 +48,8 @@ ANSWERS = {
 }
 FILTERS = {
     "path": quote,
+    "owner": lambda text: text.partition("/")[0],
+    "name": lambda text: text.partition("/")[2],
     "segment": lambda text: quote(text, safe=""),
     "regex": lambda text: re.sub(r"[.+*?()|\[\]{}^$\\]", r"\\\g<0>", text),
 }
@@ -354,6 +357,8 @@ SEARCH = 'repo:acme/w.js is:issue "a crash"'
 JQL = 'project = "ENG" AND status != "In Progress" AND text ~ "a crash"'
 NAMESPACE = {"type": "namespace", "tools": [{"type": "function"}]}
 OWN_TOOLS = {"type": "additional_tools", "id": "a", "tools": [NAMESPACE]}
+SHELL = {"type": "shell", "environment": {"type": "local"}}
+EARLIER = {"type": "item_reference", "id": "rs_1"}
 NEW_TOOL = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {}}}
 
 # For each operation: arguments that pass, then changes to them that must each be refused.
@@ -394,7 +399,11 @@ EDGES = {
         {"web_search_options": {}},
     ],
     "openai_responses": [
-        {"input": [*USER, {"type": "reasoning", "id": "a"}, OWN_TOOLS], "tools": [NAMESPACE]},
+        {"input": [*USER, {"type": "reasoning", "id": "a"}, OWN_TOOLS, EARLIER], "tools": [NAMESPACE, SHELL, {"type": "computer"}]},
+        {"tools": [{"type": "shell"}]},
+        {"tools": [SHELL | {"environment": {"type": "container_auto"}}]},
+        {"tools": [{"type": "shell", "execution": "client"}]},
+        {"input": [EARLIER | {"id": "fs_1"}]},
         {"model": "o3-deep-research"},
         {"tools": [NAMESPACE | {"tools": [{"type": "mcp"}]}]},
         {"input": [OWN_TOOLS | {"tools": [NAMESPACE | {"tools": [{"type": "web_search"}]}]}]},
@@ -466,7 +475,47 @@ def test_arguments_that_would_leave_the_grant_are_refused(installation, token, r
             for change in changes:
                 status, reply = installation.curl(token, operation, good | change)
                 assert (status, reply.get("error")) == (400, "invalid_arguments"), change
+                assert not re.search(r"pattern|schema|form that", reply["message"]), reply
     assert recorder.count == len(EDGES)
+
+
+def test_every_vendor_takes_the_tools_of_each_preset_and_of_an_import(installation, token):
+    description = installation.home / "imported.json"
+    description.write_text(sources("@octokit/openapi@24.0.0", r"generated/api\.github\.com\.json$"))
+    installation.cli(f"connect --openapi {description} --all --auth none --widen-grants")
+    with installation.serve():
+        tools = vendors.listed(installation, token)
+    assert [fault for tool in tools.values() for fault in vendors.faults(tool)] == []
+    assert len(tools) > 1200
+    assert {"model", "messages"} <= set(tools["openai_chat"]["inputSchema"]["properties"])
+    assert "web_search_options" not in tools["openai_chat"]["inputSchema"]["properties"]
+
+    for schema in [
+        {"type": "string", "pattern": r"\p{L}"},
+        {"type": "string", "enum": ["/", ""]},
+        {"type": "integer", "enum": [1]},
+        {"type": ["string", "null"]},
+        {"type": "array"},
+        {"anyOf": [{"type": "string"}], "description": "Text"},
+        {"type": "object", "allOf": []},
+        {"type": "object", "required": ["a"]},
+    ]:
+        input_schema = {"type": "object", "properties": {"a": schema}}
+        assert list(vendors.faults({"name": "a", "description": "A", "inputSchema": input_schema}))
+
+
+def test_each_list_can_be_paged():
+    paging = {"page", "cursor", "after", "after_id", "starting_after", "start_cursor", "startAt"}
+    paging |= {"nextPageToken", "pageToken", "continuation-token"}
+    lists = {
+        key: set(operation.get("params", {}))
+        for name in PRESETS
+        for key, operation in operations(name).items()
+        if re.match("List|Find|Search", operation["description"])
+    }
+    # These APIs give the whole list at once.
+    whole = {"github_read_tree", "gitea_read_comments", "jira_read_transitions", "openai_read_models"}
+    assert {key for key, params in lists.items() if not params & paging} == whole
 
 
 RECORD = {"type": "A", "name": "www.example.com", "content": "192.0.2.1", "ttl": 1}

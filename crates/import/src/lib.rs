@@ -1,4 +1,4 @@
-//! From a stranger's OpenAPI description or MCP tool to manifest text. It reads no file, makes no
+//! From a stranger's OpenAPI description or MCP tool to manifest text. It opens no file, makes no
 //! request and sees no secret.
 
 use enigmagent_core::{manifest, model};

@@ -28,7 +28,7 @@ pub struct Import {
     /// Where the API is. With no path, the description's is added [default: the description's]
     #[arg(long)]
     url: Option<String>,
-    /// One of the description's security schemes; or bearer, basic, header:NAME, query:NAME or none
+    /// The description's security schemes, with commas; or bearer, basic, header:NAME, query:NAME, cookie:NAME or none
     #[arg(long, value_name = "SCHEME")]
     pub(super) auth: Option<String>,
     /// Where the daemon mints the tokens of an OAuth 2 scheme [default: you store a token yourself]
@@ -97,7 +97,19 @@ impl Import {
 }
 
 fn read(file: &Path) -> anyhow::Result<Document> {
-    Document::parse(&import::read(file, LARGEST_FILE)?, file)
+    let folder = std::path::absolute(file)?.parent().and_then(|it| it.canonicalize().ok());
+    let beneath = |relative: &Path| {
+        let inside = |folder: &PathBuf| {
+            folder
+                .join(relative)
+                .canonicalize()
+                .ok()
+                .filter(|it| it.starts_with(folder) && it.is_file())
+        };
+        let path = folder.as_ref().and_then(inside);
+        path.map(|path| Ok(import::read(&path, LARGEST_FILE)?.to_vec())).transpose()
+    };
+    Document::parse(&import::read(file, LARGEST_FILE)?, file, &beneath)
 }
 
 fn tell(text: &str) {

@@ -12,7 +12,7 @@ use super::{read, store};
 use crate::cli::context::Context;
 use crate::cli::input::{self, Hidden};
 use crate::cli::output::{emit, joined, say};
-use crate::model::{Host, SecretName, without_bom};
+use crate::model::{Host, SecretName};
 use crate::operator::NewSecret;
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Import {
 impl Import {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let bytes = read(&self.file, 8 << 20)?;
-        let parsed = input::from_bytes(without_bom(&bytes)).and_then(|text| Ok(parse(&text)?));
+        let parsed = input::from_saved(&bytes).and_then(|text| Ok(parse(&text)?));
         let mut found =
             parsed.with_context(|| format!("nothing was imported from {}", self.file.display()))?;
         let absent: Vec<_> = self.only.iter().filter(|name| !found.contains_key(name)).collect();

@@ -28,10 +28,11 @@ pub struct Callback {
 type Brought = anyhow::Result<String>;
 
 impl Callback {
-    pub async fn listen(port: u16) -> anyhow::Result<Self> {
+    pub async fn listen(port: u16, is_by_name: bool) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}"))?;
-        let uri = format!("http://{}/callback", listener.local_addr()?);
+        let host = if is_by_name { "localhost" } else { "127.0.0.1" };
+        let uri = format!("http://{host}:{}/callback", listener.local_addr()?.port());
         Ok(Self { listener, uri, state: const_hex::encode(crate::sys::random::<16>()) })
     }
 

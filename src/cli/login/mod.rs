@@ -30,6 +30,9 @@ pub struct Login {
     /// The port of the redirect to http://127.0.0.1:PORT/callback [default: any free one]
     #[arg(long, default_value_t = 0, hide_default_value = true, conflicts_with = "device")]
     port: u16,
+    /// Name `localhost` in that redirect, for a server that takes no address
+    #[arg(long, conflicts_with = "device")]
+    localhost: bool,
 }
 
 impl Login {
@@ -75,7 +78,9 @@ impl Login {
             let sign_in = SignIn::new(&custody, service, oauth2).await.map_err(failure)?;
             match device_path {
                 Some(path) => by_device(&sign_in, path).await,
-                None => by_browser(&sign_in, self.port).await,
+                None => {
+                    by_browser(&sign_in, Callback::listen(self.port, self.localhost).await?).await
+                }
             }
         })?;
 
@@ -87,8 +92,7 @@ impl Login {
     }
 }
 
-async fn by_browser(sign_in: &SignIn<'_>, port: u16) -> anyhow::Result<Entered> {
-    let callback = Callback::listen(port).await?;
+async fn by_browser(sign_in: &SignIn<'_>, callback: Callback) -> anyhow::Result<Entered> {
     let link = sign_in.link(&callback.uri, &callback.state).context("there is no link to open")?;
     say!("Open this link, and approve. The client must be allowed to redirect to {}", callback.uri);
     super::output::emit(link)?;

@@ -35,7 +35,7 @@ pub fn run(
     context.set_key(Some(key));
     let offers = super::offers(&admin_client, operation)?;
     let new = match offers.iter().filter(|offer| offer.name == tool.name).collect::<Vec<_>>()[..] {
-        [new] if new.pin == pin => new,
+        [new] if new.pins.contains(&pin) => new,
         [_] => bail!("the tool does not have that pin now; run `enigmagent tools diff` again"),
         [] => bail!("the server no longer lists the tool; remove {name}, or correct its `tool`"),
         _ => bail!("the server lists the tool more than once, so it cannot be pinned"),
@@ -47,7 +47,7 @@ pub fn run(
     let at = tool.at.line.unwrap_or(1) - 1;
     lines.set_pin(at, pin).with_context(|| format!("write pinned = \"{pin}\" at {}", tool.at))?;
     let kept = kept::all(&context.layout, service);
-    let old = kept.iter().find(|old| Some(old.pin) == tool.pinned);
+    let old = kept.iter().find(|old| tool.is_pinned_to(&old.pins));
     let table = |offer| Table::of(offer, &context.layout).ok();
     let notes = match (old.and_then(table), table(new), lines.table_around(at, name)) {
         (Some(old), Some(new), Some(range)) => lines.follow(range, &old, &new),

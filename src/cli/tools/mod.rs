@@ -135,8 +135,8 @@ impl<'a> Review<'a> {
         kept: &[Offer],
     ) -> Self {
         let named = || offers.iter().flatten().filter(|offer| offer.name == tool.name);
-        let new = named().find(|offer| Some(offer.pin) != tool.pinned);
-        let old = kept.iter().find(|old| Some(old.pin) == tool.pinned);
+        let new = named().find(|offer| !tool.is_pinned_to(&offer.pins));
+        let old = kept.iter().find(|old| tool.is_pinned_to(&old.pins));
         let state = match (offers, new, named().next()) {
             (Err(_), ..) => State::Unknown,
             (_, Some(_), _) => State::Changed,

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use axum::body::Body;
 use http_body_util::{BodyExt, Full};
-use hyper::Request;
+use hyper::header::{ACCEPT, HeaderValue};
 use hyper::http::request::Parts;
+use hyper::{HeaderMap, Request};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use serde_json::Value;
@@ -43,7 +44,8 @@ struct Direct {
     size: usize,
 }
 
-pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
+pub async fn answer(agent: Authenticated, mut head: Parts, body: Body) -> Handled {
+    accept_both(&mut head.headers);
     let limit = agent.max_request() + ENVELOPE;
     let (body, mut memory) = agent.read(body, None, limit).await?;
     let parsed = memory.as_mut().map_or(Ok(()), |memory| memory.grow(body.len() * GROWTH));
@@ -86,6 +88,17 @@ pub async fn answer(agent: Authenticated, head: Parts, body: Body) -> Handled {
     }
 }
 
+/// The library wants a client to name both, and answers in JSON all the same.
+fn accept_both(headers: &mut HeaderMap) {
+    let listed = headers.get_all(ACCEPT).iter().filter_map(|it| it.to_str().ok());
+    let mut kinds = listed.flat_map(|it| it.split([',', ';'])).map(|it| it.trim().to_lowercase());
+    let takes_json =
+        kinds.any(|kind| ["*/*", "application/*", "application/json"].contains(&&*kind));
+    if takes_json || !headers.contains_key(ACCEPT) {
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    }
+}
+
 impl Backend for Direct {
     async fn operations(&self) -> Result<Vec<Described>, String> {
         Described::all(&self.broker, &self.bearer)
@@ -116,7 +129,7 @@ impl Direct {
                     operation: &operation,
                     arguments: arguments.as_bytes(),
                     idempotency_key,
-                    joins_pending: true,
+                    is_tool_call: true,
                 };
                 broker.call(bearer, call).await.map(told)
             }

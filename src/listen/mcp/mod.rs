@@ -4,7 +4,7 @@
 //! on stdio it is the CLI's bridge, which asks a daemon.
 
 mod http;
-mod schema;
+mod media;
 mod server;
 mod stdio;
 

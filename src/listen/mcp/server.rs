@@ -12,7 +12,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Backend, Question, Told, schema};
+use super::{Backend, Question, Told, media};
 use crate::listen::Described;
 use crate::manifest::Effect;
 use crate::model::Id;
@@ -104,11 +104,12 @@ impl<B: Backend> ServerHandler for Server<B> {
                 (json!({ "approval": id, "message": message }).to_string(), false)
             }
         };
+        let (json, media) = media::lift(json);
         // The text keeps every digit of every number, which the structure may not.
         let structured = Some(&json)
             .filter(|json| json.len() <= LARGEST_STRUCTURE)
             .and_then(|json| serde_json::from_str::<Value>(json).ok());
-        let text = vec![ContentBlock::text(json)];
+        let text = [ContentBlock::text(json)].into_iter().chain(media).collect();
         let mut result =
             if ok { CallToolResult::success(text) } else { CallToolResult::error(text) };
         result.structured_content = structured;
@@ -144,14 +145,13 @@ impl<B: Backend> ServerHandler for Server<B> {
     }
 }
 
-fn tool(Described { name, description, input_schema, effect, .. }: Described) -> Tool {
+fn tool(described: Described) -> Tool {
+    let Described { name, description, input_schema, effect, .. } = described.portable();
     let hints = ToolAnnotations::new()
         .read_only(effect == Effect::Read)
         .destructive(effect == Effect::Destroy);
-    // Some model vendors refuse a tool with no description.
-    let description =
-        if description.is_empty() { name.replace(['_', '-'], " ") } else { description };
-    Tool::new(name, description, schema::portable(&input_schema)).with_annotations(hints)
+    let schema = if let Value::Object(schema) = input_schema { schema } else { Default::default() };
+    Tool::new(name, description, schema).with_annotations(hints)
 }
 
 fn list_tool() -> Described {

@@ -28,18 +28,21 @@ impl Dialect {
         let begins = |name, start: &str| {
             headers.get(name).is_some_and(|value| value.as_bytes().starts_with(start.as_bytes()))
         };
+        let names = |part: &str| {
+            headers
+                .get(USER_AGENT)
+                .is_some_and(|it| memmem::find(it.as_bytes(), part.as_bytes()).is_some())
+        };
         match () {
             () if NESTING.iter().any(|name| headers.contains_key(*name)) => Self::Nested,
             () if headers.contains_key("x-goog-api-client") => Self::Google,
+            // OpenRouter's, which want a number for `code` too.
+            () if begins(USER_AGENT, "speakeasy-sdk/") || names("ai-sdk/google") => Self::Google,
+            () if names("ai-sdk") => Self::Nested,
             () if begins(USER_AGENT, "git/") => Self::Git,
             () if begins(AUTHORIZATION, "AWS4-") => Self::Aws,
             // Every program that is built on client-go says so.
-            () if headers
-                .get(USER_AGENT)
-                .is_some_and(|it| memmem::find(it.as_bytes(), b" kubernetes/").is_some()) =>
-            {
-                Self::Kubernetes
-            }
+            () if names(" kubernetes/") => Self::Kubernetes,
             () => Self::Ours,
         }
     }

@@ -51,15 +51,15 @@ async fn call(
     let _serving = client.serve();
     let is_dry_run = is_dry_run(head.uri.query()).map_err(refuse)?;
     let idempotency_key = http::idempotency_key(&head.headers);
-    let joins_pending = head.headers.contains_key(mcp::FOR_TOOL);
+    let is_tool_call = head.headers.contains_key(mcp::FOR_TOOL);
     let envelope: Envelope;
     let call = match name {
-        Some(operation) => Call { operation, arguments: &body, idempotency_key, joins_pending },
+        Some(operation) => Call { operation, arguments: &body, idempotency_key, is_tool_call },
         None => {
             offload(body.len()).await;
             envelope = json_object(&body, ENVELOPE).map_err(refuse)?;
             let arguments = envelope.params.map_or("", RawValue::get).as_bytes();
-            Call { operation: &envelope.operation, arguments, idempotency_key, joins_pending }
+            Call { operation: &envelope.operation, arguments, idempotency_key, is_tool_call }
         }
     };
     if is_dry_run {

@@ -9,14 +9,18 @@ use crate::listen::described::{self, Described};
 use crate::listen::http::{self, Answer, Handled};
 use crate::model::BuiltIn;
 
-pub async fn operations(agent: Authenticated) -> Handled {
+pub async fn operations(agent: Authenticated, uri: Uri) -> Handled {
     #[derive(serde::Serialize)]
     struct Listing {
         operations: Vec<Described>,
     }
 
     agent.offload_listing().await;
-    Ok(http::json(&Listing { operations: Described::all(&agent.broker, &agent.bearer)? }))
+    let mut operations = Described::all(&agent.broker, &agent.bearer)?;
+    if uri.query() == Some("portable=true") {
+        operations = operations.into_iter().map(Described::portable).collect();
+    }
+    Ok(http::json(&Listing { operations }))
 }
 
 pub async fn describe(Authenticated { broker, bearer, .. }: Authenticated, uri: Uri) -> Handled {

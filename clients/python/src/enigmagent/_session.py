@@ -66,13 +66,13 @@ class Session:
             "/list", lambda it: [VaultEntry(e["name"], tuple(e["domains"])) for e in it["entries"]]
         )
 
-    def operations(self) -> Steps[list[Operation]]:
+    def operations(self, *, portable: bool = False) -> Steps[list[Operation]]:
         def by_name(listing: Any) -> list[Operation]:
             return [
                 _operation(it) for it in listing["operations"] if not it.get("passthrough_only")
             ]
 
-        return self._get("/operations", by_name)
+        return self._get("/operations?portable=true" if portable else "/operations", by_name)
 
     def call(
         self,

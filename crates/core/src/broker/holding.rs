@@ -30,7 +30,7 @@ impl Admitted<'_> {
     ) -> Result<Pending, Refusal> {
         let approvals = &self.runtime().approvals;
         let mut _turn = None;
-        if call.joins_pending {
+        if call.is_tool_call {
             // Until it is stored, so that a retry meanwhile finds it.
             _turn = Some(approvals.turn(&self.caller.agent().name).await);
             offload(draft.size()).await;

@@ -143,7 +143,7 @@ impl Broker {
         let state = self.state_for(call.arguments.len()).await;
         let attempt = async {
             let admitted = self.admit(&state, bearer)?;
-            let prepared = admitted.prepare(Input::Named(call.operation, call.arguments))?;
+            let prepared = admitted.prepare(Input::of(call))?;
             match call.idempotency_key {
                 None => admitted.decide(prepared, call).await,
                 Some(key) => Box::pin(admitted.once(key, prepared, call)).await,

@@ -250,6 +250,10 @@ impl Monitor for StreamMonitor<'_> {
         self.check(bytes, self.refused_kinds)
     }
 
+    fn is_judging(&self) -> bool {
+        self.reading.is_untrusted
+    }
+
     /// It changes nothing, since an SDK may check every byte.
     async fn review(&self, piece: &[u8], is_text: bool) -> Result<(), Refusal> {
         if self.push.is_some() || self.vouching.is_some() {

@@ -22,7 +22,7 @@ use crate::gate::{self, Allowed, Approval, Marked, QuotaPermit, Reading, Ruling}
 use crate::identity::{Bearer, Caller, Granted};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{ApprovalId, Call, OperationName, Refusal};
-use crate::request::{Draft, PassthroughRequest, Routes};
+use crate::request::{Draft, PassthroughRequest, Routes, unquoted};
 use crate::schedule::{COPYING_SPEED, is_free, offload};
 
 /// A caller whose token is good and who is not suspended, with the one state that its call sees.
@@ -38,6 +38,8 @@ pub(super) struct Admitted<'a> {
 pub(super) enum Input<'r> {
     /// An operation's name, and its arguments.
     Named(&'r str, &'r [u8]),
+    /// The same from a client that may have put its values in quotes.
+    Tool(&'r str, &'r [u8]),
     /// With a place to note its operation for the log, once that is known.
     Passthrough(PassthroughRequest<'r>, &'r mut Option<OperationName>),
 }
@@ -114,6 +116,16 @@ impl Broker {
     }
 }
 
+impl<'r> Input<'r> {
+    pub fn of(Call { operation, arguments, is_tool_call, .. }: Call<'r>) -> Self {
+        if is_tool_call {
+            Self::Tool(operation, arguments)
+        } else {
+            Self::Named(operation, arguments)
+        }
+    }
+}
+
 impl<'a> Admitted<'a> {
     pub fn manifest(&self) -> &'a Arc<Manifest> {
         &self.state.manifest
@@ -132,12 +144,19 @@ impl<'a> Admitted<'a> {
     pub fn prepare(&'a self, input: Input<'_>) -> Result<Prepared<'a>, Refusal> {
         let (caller, manifest) = (&self.caller, self.manifest());
         let (inspected, mut draft) = match input {
+            Input::Tool(name, arguments) => {
+                let unquote = |operation| unquoted(operation, arguments, &manifest.listen);
+                let meant = manifest.operation(name).and_then(unquote);
+                return self.prepare(Input::Named(name, meant.as_deref().unwrap_or(arguments)));
+            }
             Input::Named(name, arguments) => {
                 let inspected = self.inspect(manifest.operation(name), [arguments])?;
-                (
-                    inspected,
-                    Draft::new(Granted::find(caller, manifest, name)?, arguments, manifest)?,
-                )
+                let draft =
+                    Draft::new(Granted::find(caller, manifest, name)?, arguments, manifest)?;
+                if let Some(body) = draft.body_with_files() {
+                    self.inspect(Some(draft.operation()), [&*body]).map(drop)?;
+                }
+                (inspected, draft)
             }
             Input::Passthrough(request, known) => {
                 let routes = Routes::find(caller, manifest, &request);

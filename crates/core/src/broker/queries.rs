@@ -40,7 +40,7 @@ impl Broker {
                 return Err(Code::InvalidArguments.because("a built-in operation has no dry run"));
             }
             let Unlocked { custody, runtime } = admitted.unlocked;
-            let prepared = admitted.prepare(Input::Named(call.operation, call.arguments))?;
+            let prepared = admitted.prepare(Input::of(call))?;
             let ruling = admitted.rule(prepared.draft, None)?;
             let (draft, asking) = match &ruling {
                 Ruling::Allowed(allowed) => (allowed.draft(), None),

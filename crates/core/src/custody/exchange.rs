@@ -1,14 +1,15 @@
 //! A call by name: the request is sent, and its answer is read whole and filtered.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use encoding_rs::Encoding;
 use http::header::{CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderValue, StatusCode, Version};
 use hyper::body::Body as _;
 
-use super::Deposit;
 use super::authenticated::AuthenticatedClient;
 use super::egress::Progress;
 use super::filter::scrub::Needles;
@@ -16,6 +17,7 @@ use super::filter::{self, Body, Screened, failure};
 use super::range::RangeRequest;
 use super::response::{check_redirect, discard};
 use super::secrets::deposit::values_at;
+use super::{Custody, Deposit};
 use crate::manifest::{Capture, FailureTest, Operation, Returns};
 use crate::model::{Code, Refusal};
 use crate::request::{self, Draft};
@@ -39,9 +41,14 @@ struct Filter<'a> {
     checks: Checks,
     /// The part of the body that the agent asked for, if more was fetched.
     shown: Option<Range<u64>>,
+    /// By the answer's label, unless that is UTF-8.
+    charset: Option<&'static Encoding>,
+    /// Those that the agent gets.
+    headers: BTreeMap<&'a str, String>,
 }
 
 pub async fn exchange(
+    custody: &Custody,
     draft: &Draft<'_>,
     authenticated: &AuthenticatedClient,
     progress: &mut Progress,
@@ -50,7 +57,11 @@ pub async fn exchange(
     let credentials = authenticated.credentials(operation);
     let range = RangeRequest::of(draft, || authenticated.scrubber().reach())?;
     let request = || credentials.attach(draft).map(|outgoing| range.widen(outgoing));
-    let (response, lease) = authenticated.send(request, progress).await?;
+    let mut sent = authenticated.send(request, progress).await?;
+    if operation.follows_redirects && sent.0.status().is_redirection() {
+        sent = Box::pin(custody.follow(sent, (draft, authenticated), request, progress)).await?;
+    }
+    let (response, lease) = sent;
     let (mut head, body) = response.into_parts();
     progress.status = Some(head.status.as_u16());
     if let Err(refusal) = check_redirect(head.status) {
@@ -89,7 +100,12 @@ pub async fn exchange(
         is_labelled_json: filter::is_labelled_json(&head.headers),
         is_unframed: !is_framed,
     };
-    let filter = Filter { shown: shown.map(|part| part.shown), ..Filter::of(draft, authenticated) };
+    let filter = Filter {
+        charset: filter::charset(&head.headers, &body.bytes).filter(|_| shown.is_none()),
+        shown: shown.map(|part| part.shown),
+        headers: filter::chosen(&head.headers, &operation.returned_headers),
+        ..Filter::of(draft, authenticated)
+    };
     let processed = filter.run(body).await;
     Ok(Processed { failure: failure.or(processed.failure), ..processed })
 }
@@ -129,7 +145,16 @@ impl<'a> Filter<'a> {
     fn of(draft: &Draft<'a>, authenticated: &'a AuthenticatedClient) -> Self {
         let Operation { returns, captures, failures, guard, .. } = &**draft.operation();
         let checks = Checks { redact: guard.redact, injection: draft.is_untrusted() };
-        Self { authenticated, returns, captures, failures, checks, shown: None }
+        Self {
+            authenticated,
+            returns,
+            captures,
+            failures,
+            checks,
+            shown: None,
+            charset: None,
+            headers: BTreeMap::new(),
+        }
     }
 
     async fn run(self, body: Body) -> Processed {
@@ -139,6 +164,10 @@ impl<'a> Filter<'a> {
     }
 
     fn process(&self, mut body: Body) -> Processed {
+        let as_it_came = self.charset.map(|charset| {
+            let text = filter::decoded(&body.bytes, charset);
+            std::mem::replace(&mut body.bytes, text)
+        });
         let failure =
             body.is_success.then(|| failure::in_body(self.failures, &body.bytes)).flatten();
         let found: Vec<_> = self.captures.iter().map(|capture| values_at(capture, &body)).collect();
@@ -162,13 +191,19 @@ impl<'a> Filter<'a> {
             None => {
                 // Other captures may have displaced these from the upstream's values already.
                 let values = found.iter().flatten().map(|value| value.as_str());
-                self.data(&mut body, (!found.is_empty()).then(|| Needles::of_sent(values)))
+                let captured = (!found.is_empty()).then(|| Needles::of_sent(values));
+                self.data(&mut body, as_it_came, captured)
             }
         };
         Processed { data, deposits, failure }
     }
 
-    fn data(&self, body: &mut Body, captured: Option<Needles>) -> Result<Screened, Refusal> {
+    fn data(
+        &self,
+        body: &mut Body,
+        as_it_came: Option<Vec<u8>>,
+        captured: Option<Needles>,
+    ) -> Result<Screened, Refusal> {
         let mut masked_in_part = 0;
         if let Some(shown) = self.shown.clone() {
             let (mut stream, mut part) =
@@ -178,9 +213,16 @@ impl<'a> Filter<'a> {
             (body.bytes, masked_in_part) = (part, stream.masked());
         }
         let scrubber = self.authenticated.scrubber_with(captured);
+        // A wrong label would turn a secret into other characters, which the agent could turn back.
+        if let Some((bytes, charset)) = as_it_came.zip(self.charset) {
+            body.bytes = filter::decoded(&scrubber.scrub(&bytes), charset);
+        }
         let data = filter::data(body, self.returns, &scrubber)?;
         let is_exact = matches!(self.returns, Returns::Text);
-        let screened = filter::screen(data, self.checks, is_exact, &scrubber);
+        let mut screened = filter::screen(data, self.checks, is_exact, &scrubber);
+        if !self.headers.is_empty() {
+            screened.add_headers(&self.headers, self.checks, &scrubber);
+        }
         Ok(Screened { masked: masked_in_part + scrubber.masked(), ..screened })
     }
 }

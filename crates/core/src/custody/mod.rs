@@ -6,6 +6,7 @@ mod exchange;
 pub mod filter;
 mod leaks;
 mod range;
+mod redirect;
 mod relay;
 mod remote;
 mod response;
@@ -216,7 +217,7 @@ impl Custody {
                     Some(tool) => {
                         Box::pin(remote::call(tool, draft, &authenticated, &mut progress)).await
                     }
-                    None => exchange::exchange(draft, &authenticated, &mut progress).await,
+                    None => exchange::exchange(self, draft, &authenticated, &mut progress).await,
                 }
             });
             self.bounded(operation, exchange).await
@@ -231,7 +232,7 @@ impl Custody {
         });
         let mut report = Report { status, failure, usage, ..Report::default() };
         let result = match data {
-            Ok(Screened { data, signs, redacted, masked, removed }) => {
+            Ok(Screened { data, headers, signs, redacted, masked, removed }) => {
                 report.changes = Changes { masked, removed, redacted: redacted.values().sum() };
                 let summary = Summary {
                     operation: &operation.name,
@@ -241,6 +242,7 @@ impl Custody {
                     changes: Changes { redacted: 0, ..report.changes },
                     captured: deposits.iter().map(|deposit| &deposit.name).collect(),
                     redacted,
+                    headers,
                 };
                 let filtered = Filtered::new(&summary, data.as_deref());
                 Ok(filtered.with_signs(signs).read_as(Reading::of(draft)))

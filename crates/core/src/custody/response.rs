@@ -15,8 +15,8 @@ use crate::model::{Code, Refusal};
 pub fn check_redirect(status: StatusCode) -> Result<(), Refusal> {
     if status.is_redirection() && status != StatusCode::NOT_MODIFIED {
         return Err(Code::RedirectNotAllowed.because(
-            "the API answered with a redirect, and none is ever followed; the operator may need \
-             to correct the operation's URL",
+            "the API answered with a redirect that is not followed; the operator may need to \
+             correct the operation's URL",
         ));
     }
     Ok(())

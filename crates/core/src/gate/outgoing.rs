@@ -16,7 +16,7 @@ pub fn check(draft: &Draft) -> Result<(), Refusal> {
         let text = serde_json::json!({ name: value }).to_string();
         clear(kinds, &format!("`{name}`"), &text).map_err(|refusal| refusal.about(name))?;
     }
-    draft.passthrough_parts()?.iter().try_for_each(|part| check_part(kinds, part))
+    draft.other_parts()?.iter().try_for_each(|part| check_part(kinds, part))
 }
 
 /// For a part of an SDK's request, or a WebSocket's message.

@@ -18,7 +18,7 @@ pub enum Header {
 }
 
 /// These say where a request goes or how it is framed, which is the daemon's business.
-const RESERVED: &[&str] = &[
+pub const RESERVED: &[&str] = &[
     "connection",
     "content-length",
     "expect",

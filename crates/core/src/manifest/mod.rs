@@ -51,7 +51,7 @@ pub use effect::Effect;
 pub use endpoint::Endpoint;
 pub use failure::{FailureTest, Symptom};
 pub use field::{Field, Home};
-pub use headers::Header;
+pub use headers::{Header, RESERVED as RESERVED_HEADERS};
 pub use inline::OPAQUE;
 pub use labels::{Labels, Target, Vouches};
 pub use load::{Loaded, load};
@@ -59,13 +59,13 @@ pub use meter::{Meter, Price, Provider, USUAL_CONTEXT, USUAL_MAX_OUTPUT};
 pub use mirror::{Mirror, MirrorFormat};
 pub use operation::Operation;
 pub use outline::Outline;
-pub use params::{Audit, Param};
+pub use params::{Audit, Param, Style};
 pub use passthrough::{
     GraphqlFields, KEY_HEADERS, OVERRIDE_HEADERS, Passthrough, Paths, Protocol, SHORTEST_KEY,
     Selected, Treatment, is_routine,
 };
 pub use path::{Part, Segment};
-pub use placement::takes_body;
+pub use placement::{alike, takes_body};
 pub use policy::{
     Amount, Burst, Classifier, Guard, InternalCall, IsKnown, Limit, LimitTerms, Policy, Risk, Rule,
     Taint, Unit, Verdict,
@@ -73,7 +73,7 @@ pub use policy::{
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};
 pub use routes::{Route, RouteIndex};
-pub use schema::Schema;
+pub use schema::{Schema, intersect};
 pub use sdk::Sdk;
 pub use service::{Issuer, Service};
 pub use settings::{Listen, Proxy, Resolve, Retention, Tls};

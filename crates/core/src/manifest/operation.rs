@@ -43,6 +43,8 @@ pub struct Operation {
     pub body: Option<Template>,
     pub encoding: Encoding,
     pub returns: Returns,
+    pub returned_headers: Vec<HeaderName>,
+    pub follows_redirects: bool,
     pub captures: Vec<Capture>,
     pub failures: Arc<[FailureTest]>,
     pub timeout: Duration,
@@ -67,6 +69,8 @@ const KEYS: &[&str] = &[
     "body",
     "encoding",
     "returns",
+    "returns_headers",
+    "follow_redirects",
     "capture",
     "failure",
     "timeout",
@@ -288,9 +292,12 @@ pub fn compile(
         }
     }
     tool.iter().for_each(|tool| tool.wrap(&mut shape, draft.has_final_slash, node));
-    shape.add_usual_headers(node);
     let passthrough =
         Passthrough::read(table, &request.unwrap_or(*node), &shape, route, &method, &params);
+    if passthrough.is_none() {
+        placement::check_content(&shape, &params, node);
+    }
+    shape.add_usual_headers(node);
     let returns = if passthrough.is_some() {
         whole(table, returns, &service)
     } else {
@@ -306,6 +313,11 @@ pub fn compile(
     });
     let guard = Guard::read(table, effect, &params);
     let labels = Labels::read(table, &service, effect, &returns, passthrough.as_ref());
+    let returned_headers = table.each("returns_headers", |node| returns.header(node));
+    let is_plain_read = effect == Effect::Read && [Method::GET, Method::HEAD].contains(&method);
+    let follows_redirects = table.read("follow_redirects", Node::flag).unwrap_or(true)
+        && is_plain_read
+        && captures.is_empty();
     // A little less, so that a call that is cut off has been wound up when its answer is due.
     let timeout =
         guard.latency.map(|latency| latency - (latency / 10).min(Duration::from_millis(20)));
@@ -326,6 +338,8 @@ pub fn compile(
         body: shape.body,
         encoding: shape.encoding.unwrap_or_default(),
         returns,
+        returned_headers,
+        follows_redirects,
         captures,
         failures: shape.failures.unwrap_or_default(),
         timeout: timeout.or(shape.timeout)?,

@@ -16,6 +16,9 @@ pub struct Param {
     pub default: Option<Value>,
     pub audit: Audit,
     pub target: Option<Target>,
+    pub style: Option<Style>,
+    /// What a refusal says after its name.
+    message: Option<String>,
     /// It may point to no URL and no stored file.
     is_inline: bool,
     /// Where `in` sends the argument.
@@ -31,8 +34,21 @@ pub enum Audit {
     Digest,
 }
 
+/// How a list or an object is written where there is only text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// `tag=a&tag=b`. A list of objects or lists is indexed all the same.
+    Repeated,
+    /// `tag[0]=a&tag[1]=b`
+    Indexed,
+    /// `tag=a,b`
+    Joined(char),
+    /// `tag=["a","b"]`
+    Json,
+}
+
 impl Param {
-    const OWN_KEYS: &[&str] = &["optional", "in", "audit", "inline", "target"];
+    const OWN_KEYS: &[&str] = &["optional", "in", "audit", "inline", "target", "style", "message"];
 
     /// Always yields a parameter, so that a mistake in one does not make its uses look wrong too.
     pub(super) fn read(node: &Node, schemas: &mut Schemas) -> Self {
@@ -60,6 +76,15 @@ impl Param {
         });
         let places = [("query", Place::Url), ("header", Place::Header), ("body", Place::Body)];
         let audits = [("full", Audit::Full), ("digest", Audit::Digest)];
+        let styles = [
+            ("repeated", Style::Repeated),
+            ("indexed", Style::Indexed),
+            ("comma", Style::Joined(',')),
+            ("space", Style::Joined(' ')),
+            ("tab", Style::Joined('\t')),
+            ("pipe", Style::Joined('|')),
+            ("json", Style::Json),
+        ];
         // The values of an enum are the operator's own text.
         let usual = if schema.is_enumeration() { Audit::Full } else { Audit::Scalars };
         let target = |node: Node| match Target::read(&node)? {
@@ -76,6 +101,8 @@ impl Param {
             place: own("in").and_then(|node| node.choice(&places)),
             audit: own("audit").and_then(|node| node.choice(&audits)).unwrap_or(usual),
             target: own("target").and_then(target),
+            style: own("style").and_then(|node| node.choice(&styles)),
+            message: own("message").and_then(|node| Some(node.text()?.trim().to_owned())),
             default,
             schema,
         }
@@ -83,7 +110,7 @@ impl Param {
 
     /// On failure, the rest of a sentence that begins with its name.
     pub fn check(&self, value: &Value) -> Result<(), String> {
-        self.schema.check(value)?;
+        self.schema.check_saying(value, self.message.as_deref())?;
         self.is_inline.then(|| inline::reference(value)).flatten().map_or(Ok(()), |kind| {
             Err(format!(" points to {kind}, which the API would fetch; send the data itself"))
         })
@@ -109,7 +136,7 @@ impl Param {
         !self.optional && self.default.is_none()
     }
 
-    pub(super) fn may_be_absent(&self) -> bool {
+    pub fn may_be_absent(&self) -> bool {
         self.optional && self.default.is_none()
     }
 }

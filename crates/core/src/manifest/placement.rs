@@ -1,12 +1,13 @@
 //! Where each part of a request ends up. No argument may replace a value that the operator fixed.
 
 use http::Method;
+use http::header::CONTENT_TYPE;
 
 use super::node::{Node, Table};
 use super::place::Place;
 use super::shape::Shape;
 use super::template::Scope;
-use super::{Encoding, Header, Severity, Template, headers};
+use super::{Encoding, Header, Param, Severity, Template, headers};
 
 /// Whether arguments that nothing places go to the body, rather than to the query.
 pub fn takes_body(method: &Method) -> bool {
@@ -50,7 +51,7 @@ pub fn merge(service: &Shape, own: Shape, method: &Method, table: &Table) -> Sha
             node("body").error(format!("a {method} request has no body"), "use `query`");
         }
         None | Some(Template::Table(_)) => {}
-        Some(_) if merged.encoding == Some(Encoding::Form) => {
+        Some(_) if matches!(merged.encoding, Some(Encoding::Form | Encoding::Multipart)) => {
             node("body")
                 .error("a form's `body` must be a table", "for example: { name = \"{name}\" }");
         }
@@ -153,7 +154,7 @@ fn top_level(shape: &Shape) -> impl Iterator<Item = &(String, Template)> {
 
 /// Whether a server could take one key for the other, or for a part of it. Some ignore letter
 /// case, PHP reads a dot as an underscore, and `a[b]` lies inside `a`.
-fn alike(one: &str, other: &str) -> bool {
+pub fn alike(one: &str, other: &str) -> bool {
     let [one, other] = [one, other].map(|key| key.to_lowercase().replace('.', "_") + "[");
     one.starts_with(&other) || other.starts_with(&one)
 }
@@ -163,4 +164,47 @@ fn replaces_fixed(node: &Node, name: &str) {
         format!("an argument could replace `{name}`, which the request already sets"),
         "rename one of them; to let the agent override a value, make it the parameter's `default`",
     );
+}
+
+/// For an operation whose body the daemon composes.
+pub fn check_content(shape: &Shape, params: &[Param], node: &Node) {
+    let is_plain = |index: &usize| {
+        let schema = &params[*index].schema;
+        schema.json()["type"] == "string"
+            || schema.takes_files() && schema.json()["type"] != "array"
+    };
+    let files_in_body = match (shape.encoding, &shape.body) {
+        (Some(Encoding::Raw), Some(Template::Argument(index))) if is_plain(index) => vec![*index],
+        (Some(Encoding::Raw), Some(_)) => {
+            return node.error(
+                "a raw body is one argument, which is a string or a file",
+                "write body = \"{name}\", and place the other parameters with in = \"query\"",
+            );
+        }
+        (Some(Encoding::Multipart), Some(body)) => {
+            if body.has_secret() || shape.headers.iter().any(|(name, _)| name == CONTENT_TYPE) {
+                node.error(
+                    "a multipart body can hold no secret, and sets its own Content-Type",
+                    "send the secret in a header or the query, and remove that header",
+                );
+            }
+            let index =
+                |(_, it): &(_, _)| if let Template::Argument(at) = it { Some(*at) } else { None };
+            body.entries_if_table().unwrap_or_default().iter().filter_map(index).collect()
+        }
+        _ => Vec::new(),
+    };
+    for (_, param) in params
+        .iter()
+        .enumerate()
+        .filter(|(index, param)| param.schema.takes_files() && !files_in_body.contains(index))
+    {
+        node.error(
+            format!(
+                "`{}` is a file, which must be a raw body or a field of a multipart one",
+                param.name
+            ),
+            "set encoding = \"multipart\" or \"raw\"",
+        );
+    }
 }

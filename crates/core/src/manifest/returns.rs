@@ -1,7 +1,9 @@
 //! An operation's `returns`: how much of the API's answer the agent may see.
 
-use super::Severity;
+use http::HeaderName;
+
 use super::node::Node;
+use super::{KEY_HEADERS, Severity};
 
 #[derive(Clone, Default)]
 pub enum Returns {
@@ -22,6 +24,20 @@ pub struct Fields(Vec<(String, Fields)>);
 impl Returns {
     pub fn has_data(&self) -> bool {
         matches!(self, Self::Fields(_) | Self::Body | Self::Text)
+    }
+
+    /// One entry of `returns_headers`.
+    pub(super) fn header(&self, node: &Node) -> Option<HeaderName> {
+        if !self.has_data() {
+            return node.fail("headers come back only beside data", "list fields in `returns`");
+        }
+        match node.text()?.trim().parse::<HeaderName>() {
+            Ok(name) if KEY_HEADERS.contains(&name.as_str()) || name == "set-cookie" => {
+                node.fail(format!("`{name}` carries a credential"), "remove it")
+            }
+            Ok(name) if name != "data" => Some(name),
+            _ => node.fail("no header of this name can be returned", "for example: [\"Link\"]"),
+        }
     }
 
     pub(super) fn read(node: &Node) -> Option<Self> {

@@ -26,6 +26,8 @@ pub struct Service {
     /// What its reads return is `private`, unless they say otherwise.
     pub is_private: bool,
     pub endpoint: Endpoint,
+    /// How many segments the path of its URL has.
+    pub depth: usize,
     pub reach: Reach,
     /// Trusted besides the platform's roots.
     pub roots: RootCertStore,
@@ -136,8 +138,8 @@ impl ServiceDraft {
         let origins = origins.map(|host| host.endpoint.origin()).collect();
         let (meter, is_private) =
             (Meter::read(&table), table.read("private", Node::flag) == Some(true));
-        let service =
-            Some(Arc::new(Service { env, files, storage: origins, meter, is_private, ..service }));
+        let service = Service { env, files, storage: origins, meter, is_private, ..service };
+        let service = Some(Arc::new(Service { depth: shape.path.len(), ..service }));
         Self { service, shape, has_final_slash, secrets, storage }
     }
 
@@ -223,6 +225,7 @@ impl<'a> ConnectSettings<'a> {
             name: self.name.to_owned(),
             group: self.group.clone(),
             is_private: false,
+            depth: 0,
             // Plain HTTP goes to this machine only, and a proxy would be able to read it.
             proxy: self.egress.proxy.clone().filter(|_| self.use_proxy && endpoint.tls),
             endpoint,
@@ -269,6 +272,7 @@ fn check_literal_address(url: &Node, host: &Host, reach: &Reach) {
     if let Err(blocked) = verdict {
         let hint = match blocked {
             Blocked::PlainHttp => "use https://".to_owned(),
+            Blocked::Metadata => "use another address".to_owned(),
             Blocked::NotPublic => {
                 let range = IpNet::from(host.address().unwrap_or(loopback[0]));
                 format!("if you mean it, add allow_networks = [\"{range}\"] to this service")

@@ -17,9 +17,8 @@ pub enum Encoding {
     #[default]
     Json,
     Form,
-    /// Only an SDK can compose it.
     Multipart,
-    /// Content such as a file, which an SDK sends and which is never looked into.
+    /// Content such as a file, in which no field is looked for.
     Raw,
 }
 
@@ -102,6 +101,7 @@ impl Shape {
                 None => self.headers.push((name, Header::Usual(HeaderValue::from_static(value)))),
                 Some((_, Header::Fixed(set)))
                     if name == header::CONTENT_TYPE
+                        && self.encoding != Some(Encoding::Raw)
                         && !set.to_str().is_ok_and(|set| set.to_lowercase().contains(mark)) =>
                 {
                     node.error(

@@ -83,6 +83,10 @@ impl Tool {
         shape.path.extend(has_final_slash.then(|| Segment::Fixed(String::new())));
     }
 
+    pub fn is_pinned_to(&self, pins: &[Pin]) -> bool {
+        self.pinned.is_some_and(|pinned| pins.contains(&pinned))
+    }
+
     /// The names of the arguments that a call can send, fixed or the agent's.
     pub fn argument_names(body: &Template) -> impl Iterator<Item = &str> {
         let arguments = body.entries_if_table().and_then(|call| call.last()?.1.entries_if_table());
@@ -95,11 +99,19 @@ impl Pin {
     const FIELDS: [&str; 6] =
         ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
 
-    /// Spacing, escapes and the order of keys make no difference.
+    /// Spacing, escapes and the order of keys or of `required` make no difference.
     pub fn of(definition: &Value) -> Self {
+        Self::all_of(definition)[0]
+    }
+
+    /// That one, and the one with `required` in the order given, which fits the definition too.
+    pub fn all_of(definition: &Value) -> [Self; 2] {
+        let digest = |covered: &Value| Self(Sha256::digest(covered.to_string()).into());
         let mut covered = Self::covered(definition);
         covered.sort_all_objects();
-        Self(Sha256::digest(covered.to_string()).into())
+        let as_given = digest(&covered);
+        sort_required(&mut covered);
+        [digest(&covered), as_given]
     }
 
     /// The part of a definition that its pin depends on.
@@ -107,6 +119,17 @@ impl Pin {
         let stated = Self::FIELDS.iter().filter(|field| !definition[field].is_null());
         let fields = stated.map(|field| ((*field).to_owned(), definition[field].clone()));
         fields.collect::<Map<_, _>>().into()
+    }
+}
+
+fn sort_required(value: &mut Value) {
+    if let Some(Value::Array(names)) = value.get_mut("required") {
+        names.sort_by(|one, other| one.as_str().cmp(&other.as_str()));
+    }
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(sort_required),
+        Value::Object(members) => members.values_mut().for_each(sort_required),
+        _ => {}
     }
 }
 

@@ -19,10 +19,15 @@ pub enum Blocked {
     NotPublic,
     #[error("plain HTTP is allowed only to a loopback address that `allow_networks` covers")]
     PlainHttp,
+    #[error("the address is link-local or that of a cloud's metadata service, which nothing opens")]
+    Metadata,
 }
 
 impl Reach {
     pub fn admits(&self, address: IpAddr) -> Result<(), Blocked> {
+        if is_metadata(address) {
+            return Err(Blocked::Metadata);
+        }
         if self.plain_http && !address.is_loopback() {
             return Err(Blocked::PlainHttp);
         }
@@ -67,6 +72,23 @@ const SPECIAL: [&str; 22] = [
     "8000::/1",
 ];
 
+/// After the link-local ranges come those of Alibaba, Azure, Oracle, AWS and Google.
+const METADATA: [&str; 7] = [
+    "169.254.0.0/16",
+    "fe80::/10",
+    "100.100.100.200/32",
+    "168.63.129.16/32",
+    "192.0.0.192/32",
+    "fd00:ec2::/32",
+    "fd20:ce::254/128",
+];
+
+fn is_metadata(address: IpAddr) -> bool {
+    static RANGES: LazyLock<[IpNet; 7]> =
+        LazyLock::new(|| METADATA.map(|range| range.parse().expect("the table holds ranges")));
+    RANGES.iter().any(|range| range.contains(&address.to_canonical()))
+}
+
 fn is_public(address: IpAddr) -> bool {
     static RANGES: LazyLock<[IpNet; 22]> =
         LazyLock::new(|| SPECIAL.map(|range| range.parse().expect("the table holds ranges")));
@@ -110,6 +132,15 @@ mod tests {
         let found = addresses("169.254.169.254 10.1.2.3 10.2.0.1 11.0.0.1");
         assert_eq!(reach("10.1.0.0/16", false).vet(found), Ok(addresses("10.1.2.3 11.0.0.1")));
         assert_eq!(Reach::default().vet(addresses("10.0.0.1 ::1")), Err(Blocked::NotPublic));
+    }
+
+    #[test]
+    fn no_opening_reaches_a_metadata_service() {
+        let all = "169.254.169.254 169.254.170.2 ::ffff:169.254.169.254 100.100.100.200 168.63.129.16 fd00:ec2::254 fd20:ce::254 fe80::1";
+        for address in addresses(all) {
+            let open = reach(if address.is_ipv4() { "0.0.0.0/0" } else { "::/0" }, false);
+            assert_eq!(open.admits(address), Err(Blocked::Metadata), "{address}");
+        }
     }
 
     #[test]

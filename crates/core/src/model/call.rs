@@ -11,8 +11,9 @@ pub struct Call<'a> {
     /// A JSON object, or nothing.
     pub arguments: &'a [u8],
     pub idempotency_key: Option<&'a str>,
-    /// If the very same call is waiting for an approval, this one is taken for a retry of it.
-    pub joins_pending: bool,
+    /// It comes by MCP. If the very same call is waiting for an approval, this one is taken for a
+    /// retry of it. And a number or a list may come as its text.
+    pub is_tool_call: bool,
 }
 
 /// One request and where it came from.

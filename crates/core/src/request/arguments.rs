@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::{Map, Value};
 
 use super::invalid;
-use crate::manifest::Param;
+use crate::manifest::{Param, Style};
 use crate::model::{Refusal, closest};
 
 pub struct Arguments<'a> {
@@ -62,6 +62,10 @@ impl<'a> Arguments<'a> {
         self.values[index].as_deref()
     }
 
+    pub fn param(&self, index: usize) -> &'a Param {
+        &self.params[index]
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Param, &Value)> + Clone {
         let pairs = self.params.iter().zip(&self.values);
         pairs.filter_map(|(param, value)| Some((param, value.as_deref()?)))
@@ -74,9 +78,35 @@ impl<'a> Arguments<'a> {
 
     /// The argument as text for `place`, which has no room for structure.
     pub fn text(&self, index: usize, place: &str) -> Result<Option<Cow<'_, str>>, Refusal> {
-        let Some(value) = self.get(index) else { return Ok(None) };
+        let is_given = |value: &&Value| !(value.is_null() && self.params[index].may_be_absent());
+        let Some(value) = self.get(index).filter(is_given) else { return Ok(None) };
+        if let Some(text) = self.styled(index)? {
+            return Ok(Some(text.into()));
+        }
         let why = || format!("goes into {place}, so it must be a string, a number or a boolean");
         scalar_text(value).map(Some).ok_or_else(|| self.refuse(index, &why()))
+    }
+
+    /// A list or an object as one text, if its parameter's style makes one of it.
+    pub fn styled(&self, index: usize) -> Result<Option<String>, Refusal> {
+        match (self.get(index), self.params[index].style) {
+            (Some(value @ (Value::Array(_) | Value::Object(_))), Some(Style::Json)) => {
+                Ok(Some(value.to_string()))
+            }
+            (Some(Value::Array(items)), Some(Style::Joined(separator))) if !items.is_empty() => {
+                // An item with the separator would be two, of which the schema has seen neither.
+                let text = |item| scalar_text(item).filter(|text| !text.contains(separator));
+                let texts = items.iter().map(text).collect::<Option<Vec<_>>>();
+                let why = || {
+                    format!(
+                        "is joined by {separator:?}, so each item must be a plain value without that"
+                    )
+                };
+                let texts = texts.ok_or_else(|| self.refuse(index, &why()))?;
+                Ok(Some(texts.join(&separator.to_string())))
+            }
+            _ => Ok(None),
+        }
     }
 
     pub fn refuse(&self, index: usize, why: &str) -> Refusal {

@@ -7,27 +7,27 @@ use serde_json::Value;
 use super::arguments::{Arguments, scalar_text};
 use super::body::is_present;
 use super::{Escape, Wire};
-use crate::manifest::Template;
+use crate::manifest::{Style, Template};
 use crate::model::Refusal;
 
-/// How a list of plain values is written. A list of tables or lists is always indexed.
+/// It decides how a list is written, unless its parameter has a style, and what becomes of a null.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Lists {
-    /// `tag=a&tag=b`
-    Repeated,
-    /// `tag[0]=a&tag[1]=b`
-    Indexed,
+pub enum Place {
+    /// `tag=a&tag=b`. A null is left out.
+    Query,
+    /// `tag[0]=a&tag[1]=b`. A null is an empty value, with which such APIs clear a field.
+    Body,
 }
 
-/// Writes the pairs, with `opening` before the first. Returns what goes before another.
+/// Writes the pairs. Returns what goes before another.
 pub fn write<'a>(
     fields: impl Iterator<Item = (impl AsRef<str>, &'a Template)>,
     arguments: &Arguments,
-    lists: Lists,
-    opening: &'static str,
+    place: Place,
     out: &mut Wire<'a>,
 ) -> Result<&'static str, Refusal> {
-    let mut form = Form { arguments, lists, separator: opening, key: String::new(), out };
+    let separator = if place == Place::Query { "?" } else { "" };
+    let mut form = Form { arguments, place, separator, key: String::new(), out };
     for (key, template) in fields {
         form.key.replace_range(.., key.as_ref());
         form.template(template)?;
@@ -37,7 +37,7 @@ pub fn write<'a>(
 
 struct Form<'f, 'a> {
     arguments: &'f Arguments<'f>,
-    lists: Lists,
+    place: Place,
     separator: &'static str,
     /// The key of the value being written, not yet encoded.
     key: String,
@@ -58,25 +58,42 @@ impl<'a> Form<'_, 'a> {
                 self.out.text(text, Escape::Percent);
                 Ok(())
             }
-            Template::Argument(index) => {
-                arguments.get(*index).map_or(Ok(()), |value| self.argument(value, *index))
-            }
+            Template::Argument(index) => self.whole_argument(*index),
             Template::List(items) => {
                 let is_flat =
                     !items.iter().any(|i| matches!(i, Template::List(_) | Template::Table(_)));
                 let items = items.iter().filter(|item| is_present(item, arguments));
-                self.list(items, is_flat, Self::template)
+                self.list(items, is_flat && self.place == Place::Query, Self::template)
             }
             Template::Table(entries) => (entries.iter())
                 .try_for_each(|(key, value)| self.under(key, |form| form.template(value))),
         }
     }
 
+    fn whole_argument(&mut self, index: usize) -> Result<(), Refusal> {
+        let Some(value) = self.arguments.get(index) else { return Ok(()) };
+        let before = self.out.len();
+        match self.arguments.styled(index)? {
+            Some(text) => self.pair(&text.into())?,
+            None => self.argument(value, index)?,
+        }
+        // Without its filter, a request can be about everything.
+        let is_needed = self.place == Place::Query && !self.arguments.param(index).may_be_absent();
+        if is_needed && self.out.len() == before {
+            return Err(self
+                .arguments
+                .refuse(index, "must be in the query, so it cannot be null or empty"));
+        }
+        Ok(())
+    }
+
     fn argument(&mut self, value: &Value, index: usize) -> Result<(), Refusal> {
         match value {
             Value::Array(items) => {
                 let is_flat = !items.iter().any(|item| item.is_array() || item.is_object());
-                self.list(items.iter(), is_flat, |form, item| form.argument(item, index))
+                let style = self.arguments.param(index).style;
+                let repeats = style.map_or(self.place == Place::Query, |it| it == Style::Repeated);
+                self.list(items.iter(), is_flat && repeats, |form, item| form.argument(item, index))
             }
             Value::Object(entries) => entries.iter().try_for_each(|(key, value)| {
                 // With a bracket of its own, a key could name a field that the schema never saw.
@@ -87,6 +104,7 @@ impl<'a> Form<'_, 'a> {
                 }
                 self.under(key, |form| form.argument(value, index))
             }),
+            Value::Null if self.place == Place::Query => Ok(()),
             _ => self.pair(value),
         }
     }
@@ -94,11 +112,11 @@ impl<'a> Form<'_, 'a> {
     fn list<T>(
         &mut self,
         items: impl Iterator<Item = T>,
-        is_flat: bool,
+        repeats_key: bool,
         write: impl Fn(&mut Self, T) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         for (position, item) in items.enumerate() {
-            if is_flat && self.lists == Lists::Repeated {
+            if repeats_key {
                 write(self, item)?;
             } else {
                 self.under(position, |form| write(form, item))?;
@@ -119,7 +137,6 @@ impl<'a> Form<'_, 'a> {
         Ok(())
     }
 
-    /// A null is sent as an empty value.
     fn pair(&mut self, value: &Value) -> Result<(), Refusal> {
         self.begin_pair();
         self.out.escaped(&scalar_text(value).unwrap_or_default(), Escape::Percent);

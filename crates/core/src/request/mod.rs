@@ -2,12 +2,15 @@
 
 mod arguments;
 mod body;
+mod content;
 mod form;
 mod json;
 mod metered;
 mod passthrough;
 mod path;
 pub mod protocol;
+mod quoted;
+mod redirect;
 mod route;
 mod shown;
 mod targets;
@@ -30,13 +33,15 @@ pub use wire::{Escape, RESERVED, Wire};
 
 use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
 use crate::identity::{Caller, Granted};
+pub use quoted::unquoted;
+
 use crate::manifest::{
     Audit, Encoding, Header, Limit, Manifest, Operation, Param, Protocol, Rule, Template,
 };
 use crate::model::{Code, Refusal, SecretName};
 use crate::scan::Kinds;
 use arguments::Arguments;
-use form::Lists;
+use form::Place;
 use protocol::git::Push;
 use protocol::graphql::Graphql;
 
@@ -119,13 +124,20 @@ impl<'a> Draft<'a> {
 
         // A form repeats a key for every value under it, so it can be many times larger.
         let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
+        let mut headers = header_arguments(operation, &arguments)?;
         match (&operation.body, operation.encoding) {
+            (Some(Template::Table(fields)), Encoding::Multipart) => {
+                let label = content::write_multipart(fields, &arguments, &mut body)?;
+                headers.push((http::header::CONTENT_TYPE, label));
+            }
+            (Some(Template::Argument(index)), Encoding::Raw) => {
+                content::write_raw(*index, &arguments, &mut body)?;
+            }
             (Some(Template::Table(fields)), Encoding::Form) => {
                 form::write(
                     fields.iter().map(|(key, value)| (key, value)),
                     &arguments,
-                    Lists::Indexed,
-                    "",
+                    Place::Body,
                     &mut body,
                 )?;
             }
@@ -133,7 +145,6 @@ impl<'a> Draft<'a> {
             (None, _) => {}
         }
 
-        let headers = header_arguments(operation, &arguments)?;
         let draft = Self {
             push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
             graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
@@ -288,10 +299,16 @@ impl<'a> Draft<'a> {
         encodings.any(|name| !name.as_bytes().eq_ignore_ascii_case(b"identity"))
     }
 
-    /// All that an SDK may have put beside the arguments: the target, the headers and the body.
-    pub fn passthrough_parts(&self) -> Result<Vec<Cow<'_, [u8]>>, Refusal> {
+    /// That of a call by name, if a file has been decoded into it.
+    pub fn body_with_files(&self) -> Option<Cow<'_, [u8]>> {
+        let has_file = self.arguments.iter().any(|(param, _)| param.schema.takes_files());
+        has_file.then(|| self.body_with_names()).flatten()
+    }
+
+    /// All that the arguments do not show: an SDK's target, headers and body, or a decoded file.
+    pub fn other_parts(&self) -> Result<Vec<Cow<'_, [u8]>>, Refusal> {
         if self.operation.passthrough.is_none() {
-            return Ok(Vec::new());
+            return Ok(Vec::from_iter(self.body_with_files()));
         }
         if self.is_compressed() {
             return Err(invalid(
@@ -444,8 +461,7 @@ fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a
     form::write(
         operation.query.iter().map(|(key, value)| (key, value)),
         arguments,
-        Lists::Repeated,
-        "?",
+        Place::Query,
         &mut target,
     )?;
     target.check_size().map(|()| target)

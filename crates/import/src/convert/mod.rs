@@ -3,9 +3,14 @@
 //! The loader looks for `{{SECRET}}` in a URL, a request line, and the values of `headers`, `query`,
 //! `body` and `auth`. Outside text goes into keys, descriptions and schemas, where it does not look.
 
+mod alternatives;
+mod expand;
 mod keywords;
 mod labels;
+mod notes;
+mod room;
 mod schema;
+mod strict;
 #[cfg(test)]
 mod tests;
 pub mod writer;
@@ -13,9 +18,10 @@ pub mod writer;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
-pub use keywords::{Keywords, is_among};
+pub use keywords::{Keywords, is_among, listed, written};
 pub use labels::{Labelled, guess_targets};
-pub use schema::Converter;
+pub use room::size;
+pub use schema::{Converter, Source};
 
 use crate::model::visible;
 
@@ -36,11 +42,14 @@ pub fn cannot<T>(reason: impl Into<String>) -> Converted<T> {
     Err(Inexpressible::Because(reason.into()))
 }
 
-/// What a `$ref` names. No other file is ever read, and nothing is fetched.
+/// What a `$ref` names within `root`, which holds all the files that could be read.
 pub fn lookup<'a>(root: &'a Value, reference: &Value) -> Converted<&'a Value> {
     let written = reference.as_str().filter(|text| text.len() <= 1024).unwrap_or_default();
     let Some(pointer) = written.strip_prefix('#') else {
-        return cannot(format!("it refers to another file, {}", brief(written)));
+        return cannot(format!(
+            "it refers to {}, which is no JSON or YAML file beneath the description's folder",
+            brief(written)
+        ));
     };
     match root.pointer(&percent_decode_str(pointer).decode_utf8_lossy()) {
         Some(target) => Ok(target),

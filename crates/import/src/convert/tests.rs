@@ -1,14 +1,15 @@
 //! The conversions, held against the loader and against a standard validator.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Converter, writer};
-use crate::manifest::Loaded;
+use super::{Converter, Source, writer, written};
+use crate::manifest::{Loaded, Schema};
 use crate::model::is_deceptive;
 use crate::sys::Layout;
 
@@ -28,6 +29,7 @@ fn schemas() -> impl Strategy<Value = Value> {
         { "maxLength": 1 }, { "pattern": "^a" }, { "pattern": "^(?!a)" }, { "minimum": 1 },
         { "enum": ["a", 3, null] }, { "const": null }, { "required": ["a"] }, { "maxItems": 1 },
         { "if": { "type": "string" }, "then": false }, { "additionalProperties": true },
+        { "format": "date" }, { "type": ["string", "null"] }, { "minLength": 2 }, { "maximum": 2.5 },
     ]);
     let together = |parts: Vec<Value>| -> Value {
         parts.iter().flat_map(|part| part.as_object().unwrap().clone()).collect()
@@ -47,6 +49,23 @@ fn schemas() -> impl Strategy<Value = Value> {
     })
 }
 
+/// With its notes. `None` if it cannot be converted.
+fn imported(original: &Value, examples: &[&Value]) -> Option<(Arc<Schema>, String)> {
+    let mut converter = Converter::new(original, 1);
+    let schema = converter.convert("x", Source { examples, ..Source::of(original) }).ok()?;
+    let text = format!(
+        "services.s.url = 'https://example.com'\n\
+         [operations.o]\nservice = 's'\nrequest = 'POST /'\n{}",
+        writer::line(&["params", "x"], &written(schema))
+    );
+    let loaded = Loaded::from_text(&text, &Layout::home(Path::new("/nonexistent")));
+    let Some(manifest) = loaded.manifest else { panic!("{text}{}", loaded.problems) };
+    Some((
+        manifest.operations["o"].params[0].schema.clone(),
+        converter.finish().into_iter().collect(),
+    ))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,
@@ -60,22 +79,30 @@ proptest! {
         original in schemas(),
         values in prop::collection::vec(values(), 40),
     ) {
-        let mut converter = Converter::new(&original);
-        let Ok(schema) = converter.convert("x", &original) else { return Ok(()) };
-        let text = format!(
-            "services.s.url = 'https://example.com'\n\
-             [operations.o]\nservice = 's'\nrequest = 'POST /'\n{}",
-            writer::line(&["params", "x"], &schema.into())
-        );
-        let loaded = Loaded::from_text(&text, &Layout::home(Path::new("/nonexistent")));
-        prop_assert!(loaded.manifest.is_some(), "{}{}", text, loaded.problems);
-        if converter.finish().iter().any(|note| note.contains("may admit")) {
+        let converted = imported(&original, &[]).filter(|(_, notes)| notes.is_empty());
+        let Some((ours, _)) = converted else { return Ok(()) };
+        let any_of = serde_json::from_str(&original.to_string().replace("oneOf", "anyOf")).unwrap();
+        let standard = jsonschema::draft202012::new(&any_of).unwrap();
+        for value in values.iter().filter(|value| ours.check(value).is_ok()) {
+            prop_assert!(standard.is_valid(value), "{} passes {}", value, ours.json());
+        }
+    }
+
+    #[test]
+    fn each_valid_example_passes(
+        original in schemas(),
+        values in prop::collection::vec(values(), 20),
+    ) {
+        let standard = jsonschema::draft202012::new(&original).unwrap();
+        let examples = Vec::from_iter(values.iter().filter(|value| standard.is_valid(value)));
+        let converted = imported(&original, &examples);
+        // Once alternatives are one object, a property that only one of them lists has that one's schema.
+        if converted.as_ref().is_some_and(|(_, notes)| notes.contains("may mix")) {
             return Ok(());
         }
-        let standard = jsonschema::draft202012::new(&original).unwrap();
-        let ours = loaded.manifest.unwrap().operations["o"].params[0].schema.clone();
-        for value in values.iter().filter(|value| ours.check(value).is_ok()) {
-            prop_assert!(standard.is_valid(value), "{} passes {}", value, text);
+        for example in examples {
+            let ours = converted.as_ref().map(|(ours, _)| ours);
+            prop_assert!(ours.is_some_and(|it| it.check(example).is_ok()), "{} fails {:?}", example, ours.map(|it| it.json()));
         }
     }
 

@@ -14,6 +14,8 @@ use crate::manifest::Pin;
 pub struct Offer {
     pub name: String,
     pub pin: Pin,
+    /// All that fit it.
+    pub pins: [Pin; 2],
     pub definition: Value,
 }
 
@@ -31,13 +33,13 @@ impl Offer {
     /// What has no name cannot be called, and is left out.
     pub fn all(listing: &Listing) -> Vec<Self> {
         let read = |listed: &Listed| {
-            Self::new(listed.pin, serde_json::from_str(listed.definition.get()).ok()?)
+            Self::new(listed.pins, serde_json::from_str(listed.definition.get()).ok()?)
         };
         listing.tools.iter().filter_map(read).collect()
     }
 
-    pub fn new(pin: Pin, definition: Value) -> Option<Self> {
-        Some(Self { name: definition["name"].as_str()?.to_owned(), pin, definition })
+    pub fn new(pins: [Pin; 2], definition: Value) -> Option<Self> {
+        Some(Self { name: definition["name"].as_str()?.to_owned(), pin: pins[0], pins, definition })
     }
 
     pub fn description(&self) -> &str {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::concerns;
 use super::offer::Offer;
 use crate::convert::{
-    Converted, Converter, Inexpressible, Keywords, Labelled, brief, cannot, guess_targets,
-    is_among, lookup, param_name, within, writer,
+    Converted, Converter, Inexpressible, Keywords, Labelled, Source, brief, cannot, guess_targets,
+    is_among, lookup, param_name, within, writer, written,
 };
 use crate::manifest::{Loaded, Severity};
 use crate::sys::Layout;
@@ -90,11 +90,11 @@ impl Table {
             return cannot("it has over 256 arguments");
         }
 
-        let (mut converter, mut names) = (Converter::new(root), BTreeSet::new());
+        let (mut converter, mut names) = (Converter::new(root, 1), BTreeSet::new());
         let mut kept = Vec::new();
         for (key, source) in arguments {
             let is_optional = !required.contains(key);
-            let converted = converter.convert(key, source);
+            let converted = converter.convert(key, Source::of(source));
             let schema = match converted.and_then(|schema| unpoisoned(key, schema)) {
                 Err(Inexpressible::Because(why)) if is_optional => {
                     converter.note(key, &format!("is left out: {why}"));
@@ -117,7 +117,7 @@ impl Table {
             let is_optional = !required.contains(key);
             schema.extend(is_optional.then(|| ("optional".into(), true.into())));
             let name = param_name(key, |name| names.insert(name.to_owned()));
-            self.add(&["params", &name], &schema.into(), is_optional);
+            self.add(&["params", &name], &written(schema), is_optional);
             if name != key {
                 self.add(&["body", key], &json!(format!("{{{name}}}")), is_optional);
             }

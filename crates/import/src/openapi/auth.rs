@@ -1,89 +1,110 @@
-//! Security schemes. A description may say where in a request a secret goes, but never which.
+//! The credentials of a service. A description may say where a secret goes, but never which.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context as _, bail, ensure};
 use serde_json::{Value, json};
 
 use super::document::{Document, Lenient};
+use super::keys::Keys;
+use super::parameters::is_required;
 use super::routes::Route;
+use super::scheme::Scheme;
 use crate::Credential;
-use crate::convert::{Converted, brief, cannot, writer};
+use crate::convert::{Converted, brief, cannot, listed, writer};
 use crate::{Misuse, Tell};
 
 /// The credentials that go with every operation of the service.
 #[derive(Default)]
 pub struct Auth {
+    /// No two go to the same place.
     schemes: Vec<Scheme>,
     /// What the description calls them, if they are its own.
     names: Option<Vec<String>>,
 }
 
-enum Scheme {
-    Bearer,
-    /// Sent as a bearer token too, unless the operator says where to mint one.
-    OAuth2 {
-        is_for_machines: bool,
-    },
-    /// With the keys of its `auth` that are no secrets.
-    Minted {
-        is_for_machines: bool,
-        token_url: String,
-        scopes: BTreeSet<String>,
-    },
-    Header(String),
-    Basic,
-    Query(String),
-}
+/// The names of schemes that are needed together.
+type Way<'a> = Vec<&'a str>;
 
-const CHOICES: &str = "bearer, basic, header:NAME, query:NAME or none";
+const CHOICES: &str = "bearer, basic, header:NAME, query:NAME, cookie:NAME or none";
 const MOST_AT_ONCE: usize = 4;
+const MOST_WAYS: usize = 16;
 
 impl Auth {
-    pub fn choose(
+    /// By default, the way that serves the most of the `picked` operations.
+    pub(super) fn choose(
         document: &Document,
         picked: &[&Route],
+        keys: &Keys,
         given: Option<&str>,
         tell: Tell,
     ) -> anyhow::Result<Self> {
         if let Some(given) = given {
             let unknown = format!("--auth takes a scheme of the description, or {CHOICES}");
-            let chosen = Self::described(document, vec![given]).or_else(|| Self::spelled(given));
+            let way = given.split(',').map(str::trim).collect();
+            let chosen = Self::described(document, &way).or_else(|| Self::spelled(given));
             return chosen.ok_or_else(|| Misuse(unknown).into());
         }
-        let demanded =
-            picked.iter().map(|route| demands(document, route)).find(|all| !all.is_empty());
-        let ways: Vec<Vec<&str>> = match demanded {
-            Some(all) => all.iter().map(names_in).filter(|names| !names.is_empty()).collect(),
-            None => declared(document).entries().map(|(name, _)| vec![name]).collect(),
-        };
-        if ways.is_empty() {
-            tell("The description names no credential, so none is sent; --auth adds one.");
-            return Ok(Self::default());
+        let demanded = Vec::from_iter(picked.iter().map(|route| ways(document, route)));
+        let mut seen = BTreeSet::new();
+        let distinct = demanded.iter().flatten().filter(|way| !way.is_empty() && seen.insert(*way));
+        let mut all = Vec::from_iter(distinct.take(MOST_WAYS).cloned());
+        if all.is_empty() {
+            all.extend(Scheme::declared(document).map(|(name, _)| vec![name]));
         }
-        let usable = ways.into_iter().filter_map(|names| Self::described(document, names));
         // Of equals the first wins, since descriptions list such things as `Sudo` headers last.
-        let rank = |auth: &Self| auth.schemes.iter().map(Scheme::rank).max();
-        match usable.min_by_key(rank) {
-            Some(auth) => Ok(auth),
-            None => bail!(
-                "no security scheme of the description can be used; give --auth with {CHOICES}"
-            ),
+        let rank = |auth: &Self| {
+            let served = demanded.iter().filter(|ways| auth.missing(ways).is_none()).count();
+            (Reverse(served), auth.schemes.iter().map(Scheme::rank).max())
+        };
+        let mut auth =
+            match all.iter().filter_map(|way| Self::described(document, way)).min_by_key(rank) {
+                Some(auth) => auth,
+                None if all.is_empty() => Self::default(),
+                None => bail!(
+                    "no security scheme of the description can be used; give --auth with {CHOICES}"
+                ),
+            };
+        auth.add_usual(document, keys);
+        if auth.schemes.is_empty() {
+            tell("The description names no credential, so none is sent; --auth adds one.");
+        }
+        Ok(auth)
+    }
+
+    /// Adds what most operations take as a parameter, unless another credential can stand in for it.
+    fn add_usual(&mut self, document: &Document, keys: &Keys) {
+        let had_none = self.schemes.is_empty();
+        for key in keys.usual.iter().take(MOST_AT_ONCE) {
+            let name = Scheme::naming(document, key);
+            if self.schemes.is_empty() || is_required(key) && (had_none || name.is_some()) {
+                Scheme::key(key["in"].text(), key["name"].text())
+                    .into_iter()
+                    .for_each(|it| self.add(it));
+                self.names.iter_mut().for_each(|names| names.extend(name.map(String::from)));
+            }
+        }
+    }
+
+    fn add(&mut self, scheme: Scheme) {
+        let (place, name) = scheme.slot();
+        if !self.supplies(place, name) {
+            self.schemes.push(scheme);
         }
     }
 
     /// Has the daemon mint the tokens of an OAuth 2 scheme, with the scopes that `picked` demand.
     /// The description's own token URL is not used: it must not name a second host for a secret.
-    pub fn mint_at(
+    pub(super) fn mint_at(
         mut self,
         token_url: Option<&str>,
         document: &Document,
         picked: &[&Route],
         tell: Tell,
     ) -> anyhow::Result<Self> {
-        let found = (self.schemes.iter_mut().zip(self.names.iter().flatten()))
-            .find(|(scheme, _)| matches!(scheme, Scheme::OAuth2 { .. }));
-        let (Some((scheme, name)), Some(token_url)) = (found, token_url) else {
+        let found = self.schemes.iter_mut().find(|scheme| matches!(scheme, Scheme::OAuth2 { .. }));
+        let (Some(scheme), Some(token_url)) = (found, token_url) else {
             ensure!(
                 token_url.is_none(),
                 Misuse("--token-url is for an OAuth 2 scheme; choose one with --auth".into())
@@ -93,9 +114,11 @@ impl Auth {
             }
             return Ok(self);
         };
-        let demanded = picked
-            .iter()
-            .filter_map(|route| demands(document, route).iter().find_map(|way| way.get(name)));
+        let demanded = self.names.iter().flatten().flat_map(|name| {
+            let own =
+                move |route: &&_| demands(document, route).iter().find_map(|way| way.get(name));
+            picked.iter().filter_map(own)
+        });
         let is_scope = |scope: &&str| {
             (1..=256).contains(&scope.len())
                 && scope.bytes().all(|b| b.is_ascii_graphic() && !b"{}".contains(&b))
@@ -153,6 +176,10 @@ impl Auth {
                     let help = format!("It is sent in the query, as {name}.");
                     writer::line(&["query", name], &json!(secret("token", &help)?))
                 }
+                Scheme::Cookie(name) => {
+                    let token = secret("token", &format!("It is sent as the cookie {name}."))?;
+                    writer::line(&["headers", "Cookie"], &json!(format!("{name}={token}")))
+                }
                 Scheme::Basic => {
                     let help = "It is for basic authentication.";
                     let (username, password) =
@@ -168,38 +195,43 @@ impl Auth {
     }
 
     /// Whether a credential goes under this name, in the `header` or the `query`.
-    pub fn supplies(&self, place: &str, name: &str) -> bool {
-        self.schemes.iter().any(|scheme| match (scheme, place) {
-            (Scheme::Header(own), "header") | (Scheme::Query(own), "query") => {
-                own.eq_ignore_ascii_case(name)
-            }
-            _ => false,
+    pub(super) fn supplies(&self, place: &str, name: &str) -> bool {
+        self.schemes.iter().any(|scheme| scheme.goes(place, name))
+    }
+
+    /// For a parameter that is a credential. APIs that list one beside their scheme take either.
+    pub(super) fn stands_in_for(&self, document: &Document, parameter: &Value) -> Converted<()> {
+        let is_another = self.names.is_some() && Scheme::naming(document, parameter).is_some();
+        let place = parameter["in"].text().replace("formData", "query");
+        if self.supplies(&place, parameter["name"].text())
+            || !is_another && !self.schemes.is_empty()
+        {
+            return Ok(());
+        }
+        cannot("it is another credential; see --auth")
+    }
+
+    pub(super) fn check_suffices(&self, document: &Document, route: &Route) -> Converted<()> {
+        self.missing(&ways(document, route)).map_or(Ok(()), |name| {
+            cannot(format!("it needs another credential, {}; see --auth", brief(name)))
         })
     }
 
-    pub fn check_suffices(&self, document: &Document, route: &Route) -> Converted<()> {
-        let (Some(held), ways) = (&self.names, demands(document, route)) else { return Ok(()) };
-        let is_met =
-            |way: &Value| way.entries().all(|(name, _)| held.iter().any(|own| own == name));
-        if ways.is_empty() || ways.iter().any(is_met) {
-            return Ok(());
-        }
-        let wanted = ways[0]
-            .entries()
-            .map(|(name, _)| name)
-            .find(|name| !held.iter().any(|own| own == name));
-        cannot(format!(
-            "it needs another credential, {}; see --auth",
-            brief(wanted.unwrap_or_default())
-        ))
+    /// A scheme that it lacks, if it serves none of these.
+    fn missing<'a>(&self, ways: &[Way<'a>]) -> Option<&'a str> {
+        let held = self.names.as_ref()?;
+        let lacking =
+            |way: &Way<'a>| way.iter().copied().find(|name| !held.iter().any(|it| it == name));
+        ways.iter().map(lacking).collect::<Option<Vec<_>>>()?.first().copied()
     }
 
-    fn described(document: &Document, names: Vec<&str>) -> Option<Self> {
-        let scheme =
-            |name: &&str| Scheme::read(document.follow(declared(document).get(name)?).ok()?);
-        let schemes = names.iter().map(scheme).collect::<Option<Vec<_>>>()?;
-        let names = Some(names.into_iter().map(String::from).collect());
-        (schemes.len() <= MOST_AT_ONCE).then_some(Self { schemes, names })
+    fn described(document: &Document, way: &Way) -> Option<Self> {
+        let names = Some(way.iter().map(|name| name.to_string()).collect());
+        let mut auth = Self { schemes: Vec::new(), names };
+        for name in way {
+            auth.add(Scheme::read(Scheme::declared(document).find(|(own, _)| own == name)?.1)?);
+        }
+        (way.len() <= MOST_AT_ONCE).then_some(auth)
     }
 
     pub fn spelled(text: &str) -> Option<Self> {
@@ -213,58 +245,23 @@ impl Auth {
     }
 }
 
-impl Scheme {
-    fn read(declared: &Value) -> Option<Self> {
-        let is = |kind| declared["scheme"].text().eq_ignore_ascii_case(kind);
-        match declared["type"].text() {
-            "oauth2" | "openIdConnect" => Some(Self::OAuth2 {
-                is_for_machines: declared["flows"]["clientCredentials"].is_object()
-                    || declared["flow"] == "application",
-            }),
-            "http" if is("bearer") => Some(Self::Bearer),
-            "http" if is("basic") => Some(Self::Basic),
-            "basic" => Some(Self::Basic),
-            "apiKey" => Self::key(declared["in"].text(), declared["name"].text()),
-            _ => None,
-        }
-    }
-
-    fn key(place: &str, name: &str) -> Option<Self> {
-        let fits = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        match place {
-            _ if !(1..=64).contains(&name.len()) || !name.chars().all(fits) => None,
-            "header" => Some(Self::Header(name.to_owned())),
-            "query" => Some(Self::Query(name.to_owned())),
-            _ => None,
-        }
-    }
-
-    /// Lower is better. A query ends up in logs.
-    fn rank(&self) -> u8 {
-        match self {
-            Self::Bearer | Self::OAuth2 { .. } | Self::Minted { .. } => 0,
-            Self::Header(_) => 1,
-            Self::Basic => 2,
-            Self::Query(_) => 3,
-        }
-    }
-}
-
-fn declared(document: &Document) -> &Value {
-    let root = &document.root;
-    if document.is_swagger {
-        &root["securityDefinitions"]
-    } else {
-        &root["components"]["securitySchemes"]
-    }
-}
-
-/// The ways to authenticate an operation. Each names the schemes that are needed together.
 fn demands<'a>(document: &'a Document, route: &Route<'a>) -> &'a [Value] {
-    route.operation.get("security").unwrap_or(&document.root["security"]).items()
+    let demanded = route.operation.get("security").or(document.root.get("security"));
+    demanded.map_or(&[], listed)
 }
 
-/// One more than can be used, so that too many stay too many.
-fn names_in(way: &Value) -> Vec<&str> {
-    way.entries().map(|(name, _)| name).take(MOST_AT_ONCE + 1).collect()
+/// The ways to authenticate an operation. A name that is declared in no letter case demands nothing.
+fn ways<'a>(document: &'a Document, route: &Route<'a>) -> Vec<Way<'a>> {
+    let declared = |name: &str| {
+        let names = || Scheme::declared(document).map(|(own, _)| own);
+        names()
+            .find(|own| *own == name)
+            .or_else(|| names().find(|own| own.eq_ignore_ascii_case(name)))
+    };
+    let way = |way: &'a Value| {
+        let names = way.entries().map(|(name, _)| name).chain(way.as_str());
+        // One more than can be used, so that too many stay too many.
+        names.take(MOST_AT_ONCE + 1).filter_map(declared).collect()
+    };
+    demands(document, route).iter().take(MOST_WAYS).map(way).collect()
 }

@@ -1,176 +1,198 @@
-//! An operation's request body, as JSON or as a form.
+//! An operation's request body.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::document::{Document, Lenient};
-use super::parameters::{self, Input, Place, is_of_type, unless_optional};
+use super::input::{
+    Input, MOST_INPUTS, Place, branches, is_nested, list_style, may_be, unless_optional,
+};
+use super::media::{BYTES, Media};
+use super::parameters;
 use super::routes::Route;
-use crate::convert::{Converted, Converter, Keywords, brief, cannot};
+use crate::convert::{Converted, Converter, Keywords, Source, cannot, is_among};
 
 pub struct Body {
     pub media: Media,
     pub inputs: Vec<Input>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Media {
-    Json,
-    /// Such as `application/merge-patch+json`. It has no brace, and so can be a header's value.
-    LabelledJson(String),
-    Form,
-}
-
-/// `None` if the operation has no body.
+/// `None` if the operation sends none. `others` are its other inputs.
 pub fn read<'a>(
     document: &'a Document,
     route: &Route<'a>,
     declared: &[&'a Value],
-    converter: &mut Converter<'a>,
-) -> Converted<Option<Body>> {
-    let body = if document.is_swagger {
-        from_parameters(document, route, declared, converter)?
-    } else if let Some(body) = route.operation.get("requestBody") {
-        Some(from_request_body(document.follow(body)?, converter)?)
-    } else {
-        None
-    };
-    match body {
-        Some(body) if matches!(route.method.as_str(), "GET" | "HEAD") => {
-            let is_required = body.inputs.iter().any(|input| input.is_required);
-            unless_optional(cannot("this method has no body"), "body", is_required, converter)
-        }
-        body => Ok(body),
-    }
-}
-
-fn from_request_body<'a>(body: &'a Value, converter: &mut Converter<'a>) -> Converted<Body> {
-    let (media, label) = Media::choose(body["content"].entries().map(|(label, _)| label))?;
-    let content = &body["content"][label];
-    let schema = match content.get("schema") {
-        Some(schema) => converter.convert("body", schema)?,
-        None => Keywords::new(),
-    };
-    let mut inputs = split(schema, body["required"] == true)?;
-    if media == Media::Form {
-        let is_bracketed = |key: &str| content["encoding"][key]["style"] == "deepObject";
-        inputs = form_fields(inputs, is_bracketed, converter)?;
-    }
-    Ok(Body { media, inputs })
-}
-
-/// Swagger lists a body, or the fields of a form, among the parameters.
-fn from_parameters<'a>(
-    document: &'a Document,
-    route: &Route<'a>,
-    declared: &[&'a Value],
+    others: &[Input],
     converter: &mut Converter<'a>,
 ) -> Converted<Option<Body>> {
     let placed = |place| declared.iter().copied().filter(move |parameter| parameter["in"] == place);
     let consumes = route.operation.get("consumes").unwrap_or(&document.root["consumes"]).items();
-    let labels = || consumes.iter().map(Value::text);
-    if let Some(body) = placed("body").next() {
-        let media = if consumes.is_empty() { Media::Json } else { Media::choose(labels())?.0 };
-        let mut inputs =
-            split(converter.convert("body", &body["schema"])?, body["required"] == true)?;
-        if media == Media::Form {
-            inputs = form_fields(inputs, |_| false, converter)?;
+    let consumes = || consumes.iter().map(Value::text);
+    let whole = match route.operation.get("requestBody").filter(|it| !it.is_null()) {
+        Some(body) => Some(document.follow(body)?),
+        None => placed("body").next(),
+    };
+    let has_none = matches!(route.method.as_str(), "GET" | "HEAD");
+    let Some(whole) = whole else {
+        let fields = Vec::from_iter(placed("formData"));
+        return match fields.is_empty() {
+            true => Ok(None),
+            false => from_fields(document, &fields, consumes(), has_none, converter).map(Some),
+        };
+    };
+    let is_required = whole["required"] == true;
+    let body = match whole.get("content") {
+        Some(all) => Media::choose(all.entries().map(|(label, _)| label))
+            .map(|(media, label)| (media, document.or_null(&all[label]))),
+        None => Media::choose(consumes()).map(|(media, _)| (media, whole)),
+    };
+    let body = body.and_then(|(media, content)| {
+        from_content(document, media, content, is_required, others, converter)
+    });
+    match body {
+        Ok(body) if body.inputs.is_empty() && (has_none || !is_required) => Ok(None),
+        _ if has_none => {
+            unless_optional(cannot("this method has no body"), "body", is_required, converter)
         }
-        return Ok(Some(Body { media, inputs }));
+        body => body.map(Some),
     }
-    if placed("formData").next().is_none() {
-        return Ok(None);
+}
+
+fn from_content<'a>(
+    document: &'a Document,
+    media: Media,
+    content: &'a Value,
+    is_required: bool,
+    others: &[Input],
+    converter: &mut Converter<'a>,
+) -> Converted<Body> {
+    let whole = |media, schema: Value| {
+        let schema = schema.as_object().cloned().unwrap_or_default();
+        let input = Input { place: Place::Body, key: "body".into(), schema, is_required };
+        Ok(Body { media, inputs: vec![input] })
+    };
+    let is_binary = document.or_null(&content["schema"])["format"] == "binary";
+    match &media {
+        Media::Text(label) => {
+            let description = format!("The whole body, as {label}");
+            return whole(media, json!({ "type": "string", "description": description }));
+        }
+        Media::File(_) => return whole(media, json!({ "type": "file" })),
+        Media::Json if is_binary => {
+            return whole(Media::File(BYTES.into()), json!({ "type": "file" }));
+        }
+        _ => {}
     }
-    if !consumes.is_empty() && !labels().any(|label| Media::read(label) == Some(Media::Form)) {
-        return cannot(format!(
-            "its body is {}, and neither JSON nor a plain form",
-            brief(consumes[0].text())
-        ));
+    let is_flat = matches!(media, Media::Form | Media::Multipart);
+    let source =
+        Source { schema: &content["schema"], examples: &document.examples(content), is_flat };
+    let schema = converter.convert("body", source)?;
+    let fields = Input::each_of(&schema, Place::Field);
+    if is_flat {
+        if fields.is_empty() && is_required && !schema.contains_key("properties") {
+            return cannot("its form lists no fields");
+        }
+        let in_form = |field: Input| {
+            let encoding = &content["encoding"][&field.key];
+            in_form(field, encoding, &media, false)
+        };
+        let inputs = files_last(fields.into_iter().map(in_form).collect());
+        return Ok(Body { media, inputs });
     }
+    if media == Media::JsonPatch && !may_be(&schema, "array") {
+        let is_change = fields.iter().any(|field| field.key == "op");
+        let change = if is_change { schema.into() } else { json!({ "type": "object" }) };
+        let description = "A JSON Patch: a list of changes, each with `op`, `path` and any `value`";
+        return whole(
+            media,
+            json!({ "type": "array", "items": change, "description": description }),
+        );
+    }
+    match can_split(&schema, &fields, others) {
+        true => Ok(Body { media, inputs: fields }),
+        false => whole(media, schema.into()),
+    }
+}
+
+/// Swagger lists the fields of a form among the parameters.
+fn from_fields<'a>(
+    document: &'a Document,
+    fields: &[&'a Value],
+    consumes: impl Iterator<Item = &'a str>,
+    has_no_body: bool,
+    converter: &mut Converter<'a>,
+) -> Converted<Body> {
+    let is_multipart = fields.iter().any(|field| field["type"] == "file")
+        || Media::choose(consumes.filter(|it| it.contains("form")))
+            .is_ok_and(|(it, _)| it == Media::Multipart);
+    let media = if is_multipart { Media::Multipart } else { Media::Form };
     let mut inputs = Vec::new();
-    for field in placed("formData") {
-        let (key, is_required) = (field["name"].text(), field["required"] == true);
-        let schema =
-            unless_optional(parameters::schema(field, converter), key, is_required, converter)?;
-        inputs.extend(schema.map(|schema| Input {
-            place: Place::Field,
-            key: key.into(),
-            schema,
-            is_required,
-        }));
+    for field in fields {
+        let (key, is_required) = (field["name"].text(), parameters::is_required(field));
+        let schema = parameters::schema(field, document, converter);
+        if let Some(schema) = unless_optional(schema, key, is_required, converter)? {
+            // As a browser sends such a form.
+            let place = if has_no_body { Place::Query } else { Place::Field };
+            inputs.push(in_form(
+                Input { place, key: key.into(), schema, is_required },
+                field,
+                &media,
+                true,
+            ));
+        }
     }
-    Ok(Some(Body { media: Media::Form, inputs: form_fields(inputs, |_| false, converter)? }))
+    Ok(Body { media, inputs: files_last(inputs) })
 }
 
-/// A parameter for each property if that loses no limit, and otherwise one for the whole body.
-fn split(mut schema: Keywords, is_required: bool) -> Converted<Vec<Input>> {
-    let survives = |(keyword, value): (&String, &Value)| match keyword.as_str() {
-        "type" | "description" | "properties" | "required" => true,
-        "additionalProperties" => value == false,
-        _ => false,
+/// Whether a parameter for each property loses nothing.
+fn can_split(schema: &Keywords, fields: &[Input], others: &[Input]) -> bool {
+    let survives = |(keyword, value): (&String, &Value)| {
+        is_among("type description format properties required", keyword)
+            || keyword == "additionalProperties" && value == false
     };
-    if !(is_of_type(&schema, "object")
-        && schema.contains_key("properties")
-        && schema.iter().all(survives))
-    {
-        return Ok(vec![Input { place: Place::Body, key: "body".into(), schema, is_required }]);
-    }
-    let [required, properties] =
-        ["required", "properties"].map(|key| schema.remove(key).unwrap_or_default());
-    let is_allowed = |schema: &Value| schema.is_object() || schema == true;
-    if let Some(name) = required.items().iter().find(|name| !is_allowed(&properties[name.text()])) {
-        return cannot(format!("it needs `{}`, which has no usable schema", brief(name.text())));
-    }
-    let input = |(key, schema): (&str, &Value)| Input {
-        place: Place::Field,
-        key: key.to_owned(),
-        schema: schema.as_object().cloned().unwrap_or_default(),
-        is_required: required.items().iter().any(|name| name == key),
+    let has_twin = |(at, field): (usize, &Input)| {
+        others.iter().chain(&fields[..at]).any(|it| it.is_twin(field))
     };
-    Ok(properties.entries().filter(|(_, schema)| is_allowed(schema)).map(input).collect())
+    schema.contains_key("properties")
+        && !may_be(schema, "array")
+        && schema.iter().all(survives)
+        && fields.len() + others.len() <= MOST_INPUTS
+        && !fields.iter().enumerate().any(has_twin)
 }
 
-/// A manifest writes a form's lists and objects with brackets, and in no other way.
-fn form_fields(
-    inputs: Vec<Input>,
-    is_bracketed: impl Fn(&str) -> bool,
-    converter: &mut Converter,
-) -> Converted<Vec<Input>> {
-    let mut kept = Vec::new();
-    for input in inputs {
-        let is_nested = ["array", "object"].iter().any(|kind| is_of_type(&input.schema, kind));
-        if input.place == Place::Body {
-            return cannot("its form is not a plain list of fields");
-        } else if is_nested && !is_bracketed(&input.key) {
-            let refused =
-                cannot::<()>("a form's lists and objects can only be written with brackets");
-            unless_optional(refused, &input.key, input.is_required, converter)?;
-        } else {
-            kept.push(input);
-        }
+/// `encoding` is what the description says of how the field is written.
+fn in_form(field: Input, encoding: &Value, media: &Media, is_swagger: bool) -> Input {
+    let is_list = may_be(&field.schema, "array");
+    if *media == Media::Multipart && is_file(&field.schema) {
+        let kind = match is_list {
+            true => json!({ "type": "array", "items": { "type": "file" } }),
+            false => json!({ "type": "file" }),
+        };
+        let mut schema = kind.as_object().cloned().unwrap_or_default();
+        schema.extend(field.schema.into_iter().filter(|(keyword, _)| keyword == "description"));
+        return Input { schema, ..field };
     }
-    Ok(kept)
+    let is_untyped = branches(&field.schema).iter().any(|it| !it.contains_key("type"));
+    let style = match (list_style(encoding, is_swagger), media) {
+        _ if encoding["contentType"].text().contains("json") => Some("json"),
+        ("indexed", _) | ("repeated", Media::Multipart) => None,
+        _ if is_nested(&field.schema) || is_untyped => Some("json"),
+        (style, _) => is_list.then_some(style),
+    };
+    field.styled(style)
 }
 
-impl Media {
-    /// The best of those that the API takes, and how the description spells it.
-    fn choose<'a>(labels: impl Iterator<Item = &'a str>) -> Converted<(Self, &'a str)> {
-        let labels: Vec<&str> = labels.take(32).collect();
-        match labels.iter().filter_map(|label| Some((Self::read(label)?, *label))).min() {
-            Some(best) => Ok(best),
-            None => {
-                let first = brief(labels.first().unwrap_or(&"of no stated type"));
-                cannot(format!("its body is {first}, and neither JSON nor a plain form"))
-            }
-        }
-    }
+fn is_file(schema: &Keywords) -> bool {
+    branches(schema).into_iter().any(|it| {
+        it.get("format").is_some_and(|format| format == "binary")
+            || it.get("items").and_then(Value::as_object).is_some_and(is_file)
+    })
+}
 
-    fn read(label: &str) -> Option<Self> {
-        let label = brief(label).split(';').next()?.trim().to_lowercase();
-        let is_plain = label.chars().all(|c| c.is_ascii_alphanumeric() || "/+.-_".contains(c));
-        match label.as_str() {
-            "application/json" | "application/*+json" | "*/*" => Some(Self::Json),
-            "application/x-www-form-urlencoded" => Some(Self::Form),
-            _ => (is_plain && label.ends_with("+json")).then_some(Self::LabelledJson(label)),
-        }
-    }
+/// Some servers read no field that comes after a file.
+fn files_last(mut inputs: Vec<Input>) -> Vec<Input> {
+    inputs.sort_by_key(|it| {
+        may_be(&it.schema, "file")
+            || it.schema.get("items").is_some_and(|items| items["type"] == "file")
+    });
+    inputs
 }

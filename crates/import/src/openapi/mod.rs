@@ -2,11 +2,18 @@
 
 mod auth;
 mod body;
+mod bundle;
 mod document;
+mod input;
+mod keys;
+mod media;
 mod operation;
 mod parameters;
 pub mod routes;
+mod scheme;
 mod server;
+mod target;
+mod text;
 
 use std::collections::BTreeSet;
 
@@ -20,7 +27,12 @@ use crate::convert::{Converter, brief, writer};
 use crate::manifest::{Loaded, Severity};
 use crate::sys::Layout;
 use crate::{Credential, Tell};
+use keys::Keys;
 use routes::{Pick, Route};
+use server::Server;
+
+/// Beyond so many, notes are only in the file.
+const MOST_TOLD: usize = 20;
 
 /// What the operator has said. The description can decide none of it.
 pub struct Choices<'a> {
@@ -46,7 +58,9 @@ pub struct Imported {
 struct Shared<'a> {
     document: &'a Document,
     service: &'a str,
+    server: Server,
     auth: Auth,
+    keys: Keys<'a>,
     returns: Value,
 }
 
@@ -66,23 +80,26 @@ pub fn convert(
     let Choices { name, url, auth, token_url, returns, pick, network } = choices;
     let routes = routes::all(document, tell)?;
     let picked = pick.among(&routes)?;
-    let url = server::url(document, url)?;
-    let auth =
-        Auth::choose(document, &picked, auth, tell)?.mint_at(token_url, document, &picked, tell)?;
+    let (server, keys) = (Server::choose(document, &picked, url)?, Keys::of(document, &routes));
+    let auth = Auth::choose(document, &picked, &keys, auth, tell)?
+        .mint_at(token_url, document, &picked, tell)?;
     let (credentials, secrets) = auth.lines(name)?;
     // The description may have chosen the place, so the operator sees it before any grant.
     credentials.lines().for_each(|line| tell(&format!("Each request will have {line}")));
+    for name in keys.usual.iter().map(|key| brief(key["name"].as_str().unwrap_or_default())) {
+        tell(&format!("`{name}` is a credential, so it is no argument."));
+    }
     let head = format!(
         "# Imported by `enigmagent connect --openapi`. After an edit, run `enigmagent reload`.\n\
              # The descriptions are the API author's words, and agents read them.\n\n\
              [services.{name}]\n{}{credentials}{}{}",
-        writer::line(&["url"], &json!(url)),
+        writer::line(&["url"], &json!(server.url)),
         if secrets.is_empty() { "" } else { "private = true\n" },
         network
     );
 
-    let shared = Shared { document, service: name, auth, returns };
-    let mut converter = Converter::new(&document.root);
+    let shared = Shared { document, service: name, server, auth, keys, returns };
+    let mut converter = Converter::new(&document.root, picked.len());
     let entry = |route| {
         let table = operation::table(route, &shared, &mut converter);
         Entry { route, table: table.map_err(|why| why.to_string()), notes: converter.finish() }
@@ -126,11 +143,16 @@ fn skip_what_the_loader_refuses(head: &str, entries: &mut [Entry], layout: &Layo
 
 /// Returns how many can be used.
 fn report(entries: &[Entry], tell: Tell) -> anyhow::Result<usize> {
+    let mut noted = Vec::new();
     for Entry { route, table, notes } in entries {
         match table {
-            Ok(_) => notes.iter().for_each(|note| tell(&format!("In {}, {note}", route.id))),
+            Ok(_) => noted.extend(notes.iter().map(|note| (&route.id, note))),
             Err(why) => tell(&format!("Skipped {route}: {why}")),
         }
+    }
+    noted.iter().take(MOST_TOLD).for_each(|(id, note)| tell(&format!("In {id}, {note}")));
+    if noted.len() > MOST_TOLD {
+        tell(&format!("The file has {} more such notes, as comments.", noted.len() - MOST_TOLD));
     }
     let usable = entries.iter().filter(|entry| entry.table.is_ok()).count();
     ensure!(usable > 0, "none of the operations that you picked can be imported");

@@ -10,7 +10,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::document::{Document, Lenient};
-use crate::convert::brief;
+use crate::convert::{Inexpressible, brief};
 use crate::model::closest;
 use crate::{Misuse, Tell};
 
@@ -55,12 +55,13 @@ pub struct Pick {
 /// Not TRACE, whose answer is the request, credential and all.
 const METHODS: [&str; 7] = ["get", "head", "options", "post", "put", "patch", "delete"];
 const MOST_ROUTES: usize = 50_000;
+const MOST_PARAMETERS: usize = 300_000;
 const MOST_TAGS: usize = 16;
 const LONGEST_NAME: usize = 64;
 
 pub fn all<'a>(document: &'a Document, tell: Tell) -> anyhow::Result<Vec<Route<'a>>> {
-    let mut routes = Vec::new();
-    for (path, item) in document.root["paths"].entries().filter(|(key, _)| !key.starts_with("x-")) {
+    let (mut routes, paths) = (Vec::new(), document.follow(&document.root["paths"])?);
+    for (path, item) in paths.entries().filter(|(key, _)| !key.starts_with("x-")) {
         let skipped = |what: &str, why: &dyn fmt::Display| {
             tell(&format!("Skipped {what}{}: {why}", brief(path)))
         };
@@ -68,10 +69,18 @@ pub fn all<'a>(document: &'a Document, tell: Tell) -> anyhow::Result<Vec<Route<'
         if item.get("trace").is_some() {
             skipped("TRACE ", &"its answer would repeat the credential");
         }
-        let route = |method| Some(Route::new(method, path, item, item.get(method)?));
+        let route = |method: &str| {
+            let tell = |why: &Inexpressible| skipped(&format!("{} ", method.to_uppercase()), why);
+            let operation = document.follow(item.get(method)?).inspect_err(tell).ok()?;
+            Some(Route::new(method, path, item, operation))
+        };
         routes.extend(METHODS.into_iter().filter_map(route));
         ensure!(routes.len() <= MOST_ROUTES, "the description has over {MOST_ROUTES} operations");
     }
+    let holders = routes.iter().flat_map(|route| [route.item, route.operation]);
+    let parameters: usize =
+        holders.map(|it| document.or_null(&it["parameters"]).items().len()).sum();
+    ensure!(parameters <= MOST_PARAMETERS, "the description has over {MOST_PARAMETERS} parameters");
     ensure!(!routes.is_empty(), "the description has no operations");
 
     // Over the whole description, so that a name does not depend on what else is picked.

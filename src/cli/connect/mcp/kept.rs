@@ -17,7 +17,7 @@ use crate::sys::Layout;
 pub fn all(layout: &Layout, service: &str) -> Vec<Offer> {
     let bytes = import::read(&path(layout, service), 256 << 20).unwrap_or_default();
     let definitions: Vec<Value> = serde_json::from_slice(&bytes).unwrap_or_default();
-    definitions.into_iter().filter_map(|kept| Offer::new(Pin::of(&kept), kept)).collect()
+    definitions.into_iter().filter_map(|kept| Offer::new(Pin::all_of(&kept), kept)).collect()
 }
 
 /// Earlier ones stay, since another operation may still be pinned to them.

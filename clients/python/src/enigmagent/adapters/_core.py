@@ -55,7 +55,7 @@ class Core:
     def for_each_operation(cls, session: Session | None) -> list[Self]:
         return [
             cls(it.name, _describe.single(it), it.input_schema, it.name, session)
-            for it in run((session or _ambient()).operations())
+            for it in run((session or _ambient()).operations(portable=True))
         ]
 
     def reply(self, arguments: Mapping[str, Any]) -> Reply:

@@ -8,7 +8,8 @@ use crate::gate::Reading;
 use crate::model::{BuiltIn, Changes, OperationName, Refusal, SecretName};
 use crate::scan::Kind;
 
-/// A quote within a [`Summary`]'s text is escaped, so this first occurs where the data begins.
+/// A quote within a [`Summary`]'s text is escaped, and it has no header of this name. So this first
+/// occurs where the data begins.
 const BEFORE_DATA: &str = ",\"data\":";
 
 /// It is stored as it stands, for a retry to get.
@@ -51,6 +52,8 @@ pub(in crate::custody) struct Summary<'a> {
     /// How many values of each kind were replaced.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub redacted: BTreeMap<Kind, usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Box<serde_json::value::RawValue>>,
 }
 
 impl Filtered {

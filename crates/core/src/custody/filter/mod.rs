@@ -7,8 +7,10 @@ mod screen;
 pub mod scrub;
 mod select;
 
-use http::HeaderMap;
+use std::collections::BTreeMap;
+
 use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName};
 use serde::de::IgnoredAny;
 
 pub use decompress::{BodyError, Encoding, inflated, plain_chunks, read_body};
@@ -33,6 +35,36 @@ pub struct Body {
 pub fn is_labelled_json(headers: &HeaderMap) -> bool {
     let label = headers.get(CONTENT_TYPE).map_or(&[][..], |label| label.as_bytes());
     label.windows(4).any(|word| word.eq_ignore_ascii_case(b"json"))
+}
+
+/// `None` for UTF-8, and for a label that names no other charset.
+///
+/// An agent can often choose the label. Under a false one, an archive or a text would become other
+/// characters that no check knows, and that the agent could turn back. So a body that the charset
+/// cannot have written has none either.
+pub fn charset(headers: &HeaderMap, body: &[u8]) -> Option<&'static encoding_rs::Encoding> {
+    let label = headers.get(CONTENT_TYPE)?.to_str().ok()?;
+    let mut parameters = label.split(';').filter_map(|it| it.split_once('='));
+    let (_, name) = parameters.find(|(key, _)| key.trim().eq_ignore_ascii_case("charset"))?;
+    let charset = encoding_rs::Encoding::for_label(name.trim().trim_matches('"').as_bytes())
+        .filter(|it| {
+            *it != encoding_rs::UTF_8 && (it.is_ascii_compatible() || body.contains(&0))
+        })?;
+    let (text, is_malformed) = charset.decode_with_bom_removal(body);
+    let is_binary = |byte: u8| byte < b' ' && !b"\t\n\x0c\r\x1b".contains(&byte);
+    (!is_malformed && !text.bytes().any(is_binary)).then_some(charset)
+}
+
+pub fn decoded(bytes: &[u8], charset: &'static encoding_rs::Encoding) -> Vec<u8> {
+    charset.decode_with_bom_removal(bytes).0.into_owned().into()
+}
+
+/// The ASCII values of these headers, joined as HTTP allows.
+pub fn chosen<'n>(headers: &HeaderMap, names: &'n [HeaderName]) -> BTreeMap<&'n str, String> {
+    let values =
+        |name| Vec::from_iter(headers.get_all(name).iter().filter_map(|it| it.to_str().ok()));
+    let all = names.iter().map(|name| (name.as_str(), values(name).join(", ")));
+    all.filter(|(_, value)| !value.is_empty()).collect()
 }
 
 /// The JSON value to return as `data`. Scrubbing comes last, after every other transform.

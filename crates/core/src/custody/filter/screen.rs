@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use serde_json::value::RawValue;
+
 use super::scrub::Scrubber;
 use crate::scan::{Checks, Kind, Sign};
 
@@ -11,6 +13,8 @@ use crate::scan::{Checks, Kind, Sign};
 pub struct Screened {
     /// JSON.
     pub data: Option<Vec<u8>>,
+    /// A JSON object.
+    pub headers: Option<Box<RawValue>>,
     pub signs: Vec<Sign>,
     pub redacted: BTreeMap<Kind, usize>,
     pub masked: usize,
@@ -37,5 +41,30 @@ pub fn screen(data: Vec<u8>, checks: Checks, is_exact: bool, scrubber: &Scrubber
         changed = rewritten(scanned.text());
     }
     let removed = scanned.removed();
-    Screened { data: Some(changed.unwrap_or(data)), signs, redacted, removed, masked: 0 }
+    Screened {
+        data: Some(changed.unwrap_or(data)),
+        signs,
+        redacted,
+        removed,
+        ..Screened::default()
+    }
+}
+
+impl Screened {
+    /// They go through the same checks as the data.
+    pub fn add_headers(
+        &mut self,
+        all: &BTreeMap<&str, String>,
+        checks: Checks,
+        scrubber: &Scrubber,
+    ) {
+        let json = scrubber.scrub_json(serde_json::json!(all).to_string().into_bytes());
+        let Self { data, signs, redacted, .. } = screen(json, checks, false, scrubber);
+        self.headers = data.and_then(|json| serde_json::from_slice(&json).ok());
+        let new = Vec::from_iter(signs.into_iter().filter(|sign| !self.signs.contains(sign)));
+        self.signs.extend(new);
+        redacted
+            .into_iter()
+            .for_each(|(kind, count)| *self.redacted.entry(kind).or_default() += count);
+    }
 }

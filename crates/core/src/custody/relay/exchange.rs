@@ -16,6 +16,7 @@ use super::tickets::Issuer;
 use super::{SCRUBBING_SPEED, head, lfs, s3};
 use crate::custody::authenticated::AuthenticatedClient;
 use crate::custody::egress::{Activity, Download, Outgoing, Progress, Upload};
+use crate::custody::filter::scrub::Pace;
 use crate::custody::filter::{self, BodyError};
 use crate::custody::range::{RangeRequest, Slice};
 use crate::custody::response::check_redirect;
@@ -45,6 +46,7 @@ struct Expected {
     slice: Option<Slice>,
     is_text: bool,
     is_short: bool,
+    pace: Pace,
 }
 
 impl<M: Monitor> Exchange<'_, M> {
@@ -128,7 +130,13 @@ impl<M: Monitor> Exchange<'_, M> {
         scrubbed.headers_mut().extend(stated.map(|length| (CONTENT_LENGTH, length.into())));
         self.responder.set_head(scrubbed);
         let is_short = body.size_hint().exact().is_some_and(|length| length < SHORT_ANSWER);
-        let expected = Expected { length, slice, is_text: is_text(&head.headers), is_short };
+        let expected = Expected {
+            length,
+            slice,
+            is_text: is_text(&head.headers),
+            is_short,
+            pace: self.pace(&head.headers),
+        };
         if let Some(encoding) = label.and(encoding) {
             let reviewer = (self.monitor, expected.is_text);
             let chunks = s3::as_stored(encoding, body, scrubber.stream(), reviewer);
@@ -179,14 +187,25 @@ impl<M: Monitor> Exchange<'_, M> {
             slice: None,
             is_text: true,
             is_short: true,
+            pace: Pace::Lines,
         };
         self.pump(futures_util::stream::iter([Ok(body)]), expected).await
+    }
+
+    fn pace(&self, headers: &HeaderMap) -> Pace {
+        let label = headers.get(CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
+        match label.starts_with(b"application/vnd.amazon.eventstream") {
+            true => Pace::Frames,
+            // Each piece is judged alone, and one word shows no injection.
+            false if self.monitor.is_judging() && is_text(headers) => Pace::Lines,
+            false => Pace::Words,
+        }
     }
 
     async fn pump(
         self,
         chunks: impl Stream<Item = Result<Bytes, BodyError>>,
-        Expected { length, slice, is_text, is_short }: Expected,
+        Expected { length, slice, is_text, is_short, pace }: Expected,
     ) -> Result<(), Refusal> {
         let shown = slice.as_ref().map_or(0..u64::MAX, |slice| slice.shown.clone());
         let (mut chunks, mut scrubbing) =
@@ -196,7 +215,7 @@ impl<M: Monitor> Exchange<'_, M> {
             let next = chunks.next().now_or_never();
             let has_paused = next.is_none() && !is_short;
             if has_paused {
-                scrubbing.release_lines(&mut ready);
+                scrubbing.release_finished(pace, &mut ready);
             }
             if has_paused || !ready.is_empty() {
                 self.progress.masked = in_head + scrubbing.masked();

@@ -20,6 +20,9 @@ pub trait Monitor: Sync {
     /// Comes before a WebSocket's message leaves.
     fn check_message(&self, bytes: &[u8]) -> Result<(), Refusal>;
 
+    /// Whether [`Self::review`] looks for signs of injection.
+    fn is_judging(&self) -> bool;
+
     /// Comes before the client gets a scrubbed piece of the answer.
     fn review(
         &self,

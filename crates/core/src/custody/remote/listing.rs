@@ -33,7 +33,7 @@ pub struct Listing {
 #[derive(Serialize, Deserialize)]
 pub struct Listed {
     /// Of the definition before it was scrubbed, so it does not depend on what the vault holds.
-    pub pin: Pin,
+    pub pins: [Pin; 2],
     pub definition: Box<RawValue>,
 }
 
@@ -92,10 +92,10 @@ pub async fn find(client: Client<'_>, link: &Link, tool: &Tool) -> Result<Found,
     while let Some(tools) = pages.next().await? {
         for listed in tools.iter().map(Box::as_ref).filter(is_it) {
             let covered = Pin::covered(&tree(listed)?);
-            let pin = Pin::of(&covered);
+            let pins = Pin::all_of(&covered);
             listings += 1;
-            if Some(pin) != tool.pinned {
-                return Ok(Found::Other(pin));
+            if !tool.is_pinned_to(&pins) {
+                return Ok(Found::Other(pins[0]));
             } else if listings > MOST_LISTINGS {
                 return Err(failed("listed this tool more than twice", ASKED_FOR));
             }
@@ -112,7 +112,7 @@ impl Listed {
         scrub_as_seen(&mut covered, scrubber);
         let scrubbed = scrubber.scrub_json(covered.to_string().into_bytes());
         let shown = serde_json::from_slice(&scrubbed).map_err(|_| malformed())?;
-        Ok(Self { pin: Pin::of(&definition), definition: shown })
+        Ok(Self { pins: Pin::all_of(&definition), definition: shown })
     }
 }
 

@@ -68,9 +68,19 @@ impl Link {
     }
 
     async fn initialize(client: Client<'_>) -> Result<(Self, Option<String>), Refusal> {
-        let params = json!({ "protocolVersion": WITH_HANDSHAKE[0], "capabilities": {}, "clientInfo": client_info() });
-        let mut answer =
-            client.ask(&Self::default(), "initialize", &params, LARGEST_GREETING).await?;
+        let offer = async |revision: &str| {
+            let params = json!({ "protocolVersion": revision, "capabilities": {}, "clientInfo": client_info() });
+            client.ask(&Self::default(), "initialize", &params, LARGEST_GREETING).await
+        };
+        let mut answer = offer(WITH_HANDSHAKE[0]).await?;
+        // A server should name its own revision. Some refuse a newer one instead.
+        for older in &WITH_HANDSHAKE[1..] {
+            if answer.status == StatusCode::BAD_REQUEST
+                || matches!(answer.said, Said::Error(_)) && answer.status.is_success()
+            {
+                answer = offer(older).await?;
+            }
+        }
         let session = answer.session.take();
         let greeting: Greeting =
             serde_json::from_str(answer.into_result("a session")?.get()).unwrap_or_default();

@@ -1,7 +1,7 @@
 //! Reading the value behind a reference from HashiCorp Vault or OpenBao (KV version 2).
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{Method, StatusCode};
@@ -18,6 +18,7 @@ use crate::model::{Code, Reference, Refusal, SecretName};
 use crate::request::Escape;
 
 const STORE: &str = "secret store";
+const PAUSES: [u64; 5] = [50, 100, 250, 500, 1000];
 
 impl Custody {
     /// A value is used for the store's `cache` and no longer, even if the store is down by then.
@@ -69,12 +70,19 @@ async fn read(
         upstream.add_namespace(&mut outgoing);
         Ok(outgoing)
     };
-    let mut may_log_in_again = true;
+    let (mut may_log_in_again, mut pauses) = (true, PAUSES.into_iter());
     let answer = loop {
         let authenticated = AuthenticatedClient::open(upstream.clone()).await?;
         let answer =
             Answer::read(STORE, authenticated.send(request, &mut Progress::default()).await)
                 .await?;
+        // A replica says so until it has caught up with the login.
+        if answer.status == StatusCode::PRECONDITION_FAILED
+            && let Some(milliseconds) = pauses.next()
+        {
+            tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+            continue;
+        }
         // That is also its answer to a token that has been revoked, or used up.
         let is_denied = answer.status == StatusCode::FORBIDDEN;
         if !(is_denied && std::mem::take(&mut may_log_in_again) && authenticated.give_up_token()) {

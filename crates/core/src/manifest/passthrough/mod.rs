@@ -78,7 +78,7 @@ impl Passthrough {
             false => node.flag().map(|is_on| is_on.then_some(false)),
         };
         let Some(is_only_way) = table.read("passthrough", way).flatten() else {
-            check_unused(table, shape, method);
+            check_unused(table);
             return None;
         };
         let protocol = table.read("protocol", |node| {
@@ -201,15 +201,14 @@ fn needs_sdk(shape: &Shape, method: &Method) -> bool {
     matches!(shape.encoding, Some(Encoding::Multipart | Encoding::Raw)) && super::takes_body(method)
 }
 
-fn check_unused(table: &Table, shape: &Shape, method: &Method) {
-    let hint = "add passthrough = true, or remove it";
+fn check_unused(table: &Table) {
     for node in ["forward_headers", "drop_headers", "forward_query", "websocket", "protocol"]
         .iter()
         .filter_map(|key| table.get(key))
     {
-        node.error(format!("`{}` is for a passthrough operation", node.key), hint);
-    }
-    if needs_sdk(shape, method) {
-        table.node.error("a multipart or raw body is for a passthrough operation", hint);
+        node.error(
+            format!("`{}` is for a passthrough operation", node.key),
+            "add passthrough = true, or remove it",
+        );
     }
 }

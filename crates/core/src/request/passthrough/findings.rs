@@ -133,7 +133,7 @@ impl<'m, 'r> Findings<'m, 'r> {
             let (param, schema) = (&params[index], params[index].schema.json());
             let value = match found {
                 Given::Json(raw) => json::parse_value(raw.get().as_bytes(), limits)?,
-                Given::Text(tree) => tree.value(schema).ok_or_else(|| {
+                Given::Text(tree) => tree.argument(param).ok_or_else(|| {
                     refuse(&field.name(), "is given twice, or in another shape than its schema's")
                 })?,
             };

@@ -29,9 +29,10 @@ pub(super) use format::Format;
 pub(super) use multipart::files;
 pub(super) use object::members;
 pub use routes::{Routes, operations_for};
+pub(super) use text::add_exact;
 
 use super::arguments::Arguments;
-use super::form::Lists;
+use super::form::Place;
 use super::protocol::git::{self, Push};
 use super::route::PathArguments;
 use super::{
@@ -169,7 +170,7 @@ fn draft<'a>(
     let mut given = Map::new();
     for (index, text) in in_path.into_iter().chain(headers::arguments(operation, request.headers)?)
     {
-        text::add_exact(&mut given, &operation.params[index], &text)?;
+        add_exact(&mut given, &operation.params[index], &text)?;
     }
     findings.add_arguments(&mut given, &operation.params, limits)?;
     let arguments = Arguments::check(&operation.params, given)?;
@@ -182,8 +183,7 @@ fn draft<'a>(
     query.write(
         &findings.missing(Home::Query, &arguments),
         &arguments,
-        Lists::Repeated,
-        "?",
+        Place::Query,
         &mut target,
     )?;
     target.check_size()?;
@@ -195,9 +195,7 @@ fn draft<'a>(
         (Some(body), _) => {
             match body {
                 Searched::Json(json) => object::write(json, operation, &arguments, &mut joined),
-                Searched::Form(form) => {
-                    form.write(&missing, &arguments, Lists::Indexed, "", &mut joined)
-                }
+                Searched::Form(form) => form.write(&missing, &arguments, Place::Body, &mut joined),
                 Searched::Multipart(parts) => parts.write(&missing, &arguments, &mut joined),
             }?;
             Payload::Built(joined)

@@ -10,7 +10,7 @@ use crate::manifest::{Field, Home};
 use crate::model::Refusal;
 use crate::request::Wire;
 use crate::request::arguments::Arguments;
-use crate::request::form::{self, Lists};
+use crate::request::form::{self, Place};
 use crate::request::traversal::has_only_escapes;
 
 pub struct Pairs<'r> {
@@ -53,12 +53,11 @@ impl<'r> Pairs<'r> {
         &self,
         missing: &[&'m Field],
         arguments: &Arguments,
-        lists: Lists,
-        opening: &'static str,
+        place: Place,
         out: &mut Wire<'m>,
     ) -> Result<(), Refusal> {
         let fields = missing.iter().map(|field| (field.name(), &field.template));
-        let mut separator = form::write(fields, arguments, lists, opening, out)?;
+        let mut separator = form::write(fields, arguments, place, out)?;
         for raw in &self.kept {
             out.raw(std::mem::replace(&mut separator, "&"));
             out.raw(raw);

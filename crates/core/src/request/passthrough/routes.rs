@@ -40,7 +40,7 @@ impl<'a> Routes<'a> {
         manifest: &'a Manifest,
         request: &PassthroughRequest,
     ) -> Result<Self, Refusal> {
-        let segments = route::segments(request.path)
+        let mut segments = route::segments(request.path)
             .ok_or_else(|| invalid("the path is not UTF-8 once it is decoded".into()))?;
         let all = match request.destination {
             Destination::Service(name) => manifest.passthrough.get(name),
@@ -51,6 +51,21 @@ impl<'a> Routes<'a> {
             }
         };
         let all = all.into_iter().flatten().filter_map(|it| Spelling::of(it, request.destination));
+        // Some SDKs take a model's base URL to end in /v1, and others add that themselves.
+        if matches!(request.destination, Destination::Service(_))
+            && !all.clone().any(|it| it.is_near(&segments))
+        {
+            let longer = [&["v1".into()], &segments[..]].concat();
+            // The segments of a `{name*}` are checked by their place in the path as it came.
+            let is_model = |it: Spelling| {
+                it.operation.service.meter.is_some()
+                    && !matches!(it.path.last(), Some(Segment::Rest(_)))
+            };
+            let near = Vec::from_iter(all.clone().filter(|it| it.is_near(&longer)));
+            if !near.is_empty() && near.into_iter().all(is_model) {
+                segments = longer;
+            }
+        }
         // The agent's routes and not a child's, or to give up a narrow one would be to escape it.
         let is_held = |it: &Spelling| caller.agent_holds(it.operation.name.as_str());
         // Nor does another spelling of its path, which many servers would take for the same.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 
 use super::refuse;
-use crate::manifest::{Param, Schema};
+use crate::manifest::{Param, Schema, Style};
 use crate::model::Refusal;
 use crate::request::arguments::scalar_text;
 
@@ -48,6 +48,14 @@ impl Tree {
         wanted.is_some() && self.value(&schema) == wanted
     }
 
+    /// As an argument, in its parameter's style.
+    pub fn argument(&self, param: &Param) -> Option<Value> {
+        match param.style {
+            Some(Style::Joined(_) | Style::Json) => styled(self.text()?, param),
+            _ => self.value(param.schema.json()),
+        }
+    }
+
     /// `None` if servers could disagree on what it is.
     pub fn value(&self, schema: &Value) -> Option<Value> {
         let (is_list, items) = (Schema::states(schema, "array"), &schema["items"]);
@@ -84,10 +92,24 @@ fn scalar(text: &str, schema: &Value) -> Value {
     typed.filter(|value| !value.is_f64() || text.len() <= 16).unwrap_or_else(|| text.into())
 }
 
+/// JSON must be as compact as the daemon writes it, which leaves no room for a key that comes twice.
+fn styled(text: &str, param: &Param) -> Option<Value> {
+    let schema = param.schema.json();
+    match param.style {
+        Some(Style::Joined(separator)) => {
+            Some(text.split(separator).map(|item| scalar(item, &schema["items"])).collect())
+        }
+        Some(Style::Json) if text.starts_with(['[', '{']) => {
+            serde_json::from_str(text).ok().filter(|value: &Value| *value.to_string() == *text)
+        }
+        _ => Some(scalar(text, schema)),
+    }
+}
+
 /// For a place that is written anew from the value, which must give the same text.
 pub fn add_exact(given: &mut Map<String, Value>, param: &Param, text: &str) -> Result<(), Refusal> {
-    let value = Some(scalar(text, param.schema.json()))
-        .filter(|value| scalar_text(value).is_some_and(|again| again == text));
+    let value =
+        styled(text, param).filter(|value| scalar_text(value).is_none_or(|again| again == text));
     add(given, param, value.unwrap_or_else(|| text.into()))
 }
 

@@ -30,6 +30,24 @@ pub fn usual_alphabet() -> [bool; 256] {
     })
 }
 
+/// Bytes that are in no needle and in no escape, besides line ends. They come in four groups, so a
+/// stream's pace says only whether some value has a space or a plus, JSON's punctuation, other unusual
+/// punctuation, or what is not printable ASCII.
+pub fn separators(alphabet: &[bool; 256]) -> [bool; 256] {
+    let usual = usual_alphabet();
+    let group = |byte: usize| match byte as u8 {
+        _ if usual[byte] => None,
+        0 | b'\r' | b'\n' => None,
+        b' ' | b'\t' => Some(0),
+        b',' | b'"' | b'{' | b'}' | b'[' | b']' => Some(1),
+        b'!'..=b'~' => Some(2),
+        _ => Some(3),
+    };
+    let mut is_free = [true; 4];
+    (0..256).filter(|byte| alphabet[*byte]).filter_map(group).for_each(|at| is_free[at] = false);
+    std::array::from_fn(|byte| group(byte).is_some_and(|at| is_free[at]))
+}
+
 /// One kind of escape.
 #[derive(Clone, Copy)]
 enum Layer {

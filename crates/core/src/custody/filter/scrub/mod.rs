@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use recognise::{Recognised, Recogniser, WINDOW};
 pub use search::Needles;
-pub use stream::Stream;
+pub use stream::{Pace, Stream};
 
 use forms::Part;
 use layers::Sought;
@@ -42,6 +42,7 @@ pub struct Index {
     /// masked, the rest is no longer found.
     sets: Vec<Arc<Needles>>,
     alphabet: [bool; 256],
+    separators: [bool; 256],
     stretches: Stretches,
     /// No short value is longer than this, however it is escaped. Nor is a long one's opening.
     window: usize,
@@ -64,6 +65,7 @@ impl Index {
             stretches: Stretches::new(&alphabet, shortest),
             window: escaped(|set| set.longest_unannounced),
             reach: escaped(|set| set.longest),
+            separators: layers::separators(&alphabet),
             alphabet,
             sets,
         }

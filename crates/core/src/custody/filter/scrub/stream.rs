@@ -7,11 +7,24 @@ use super::{Index, PIECE, Scrubber, count_masks, layers, starts};
 
 /// While more than this waits behind a long value's opening, it is not searched at every chunk.
 const SEARCHED_AT_ONCE: usize = 16 << 10;
+/// What follows the JSON in a frame of an AWS event stream.
+const CHECKSUM: usize = 4;
+
+/// What counts as finished when a stream pauses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Lines,
+    /// Also whatever ends in a [separator](layers::separators).
+    Words,
+    /// Also a checksum after that.
+    Frames,
+}
 
 /// The output has the same length as the input.
 ///
 /// What is held back depends on the text, and on whether it has a whole opening or first line of a
-/// value. A near miss makes no difference, or an agent could guess a secret byte by byte.
+/// value. Of the values' characters, only their [kind](layers::separators) counts. A near miss makes
+/// no difference, or an agent could guess a secret byte by byte.
 pub struct Stream {
     scrubber: Scrubber,
     held: Vec<u8>,
@@ -54,12 +67,25 @@ impl Stream {
         }
     }
 
-    /// Releases what is settled and every finished line, so that an event is not held up by the
-    /// silence after it. A line of wrapped base64 waits for the next, with which it may spell a secret.
-    pub fn release_lines(&mut self, out: &mut Vec<u8>) {
-        let mut ends = memchr::memchr2_iter(b'\n', b'\r', &self.held).rev().map(|at| at + 1);
-        let last_end = ends.find(|end| !starts::may_be_wrapped(&self.held[..*end]));
-        self.release_settled(last_end.unwrap_or(0), out);
+    /// Releases what is settled, and all that is finished, so that the silence after it holds up
+    /// nothing. A line of wrapped base64 waits for the next, with which it may spell a secret.
+    pub fn release_finished(&mut self, pace: Pace, out: &mut Vec<u8>) {
+        let is_end = |at: &usize| match self.held[*at] {
+            b'\n' | b'\r' => !starts::may_be_wrapped(&self.held[..=*at]),
+            byte => pace != Pace::Lines && self.scrubber.separators[usize::from(byte)],
+        };
+        let last_end = (0..self.held.len()).rev().find(is_end);
+        self.release_settled(last_end.map_or(0, |at| at + 1), out);
+        if pace == Pace::Frames && self.held.len() <= CHECKSUM && self.shown.end > u32::MAX.into() {
+            self.search();
+            // It stays as context, so if a value does begin here, all the rest of that is masked.
+            if let Some(unseen) =
+                self.held.get(self.shown.start as usize..).filter(|_| self.found.is_empty())
+            {
+                out.extend_from_slice(unseen);
+                self.shown.start = self.held.len() as u64;
+            }
+        }
     }
 
     /// Releases the rest. It is not for a body that was cut.

@@ -1,7 +1,7 @@
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine};
 use proptest::prelude::*;
 
-use super::{Needles, Scrubber};
+use super::{Needles, Pace, Scrubber};
 
 const KEY: &str = "re_9fK2/Qx7+mZ4vLp0aB";
 
@@ -17,7 +17,7 @@ fn in_chunks(scrubber: &Scrubber, text: &[u8], sizes: &[usize]) -> Vec<u8> {
             break;
         };
         stream.push(chunk, &mut out);
-        stream.release_lines(&mut out);
+        stream.release_finished(Pace::Words, &mut out);
     }
     stream.finish(&mut out);
     out
@@ -57,7 +57,7 @@ fn form(key: &str, kind: u8, offset: usize) -> [String; 3] {
 fn released_of(values: &[&str], text: &str) -> String {
     let (mut stream, mut out) = (Scrubber::new(values.iter().copied()).stream(), Vec::new());
     stream.push(text.as_bytes(), &mut out);
-    stream.release_lines(&mut out);
+    stream.release_finished(Pace::Words, &mut out);
     String::from_utf8(out).unwrap()
 }
 
@@ -113,7 +113,7 @@ proptest! {
         let mut out = Vec::new();
         for chunk in text.as_bytes().chunks(size + 100) {
             stream.push(chunk, &mut out);
-            stream.release_lines(&mut out);
+            stream.release_finished(Pace::Words, &mut out);
         }
         stream.finish(&mut out);
         prop_assert_eq!(stream.masked(), usize::from(out.contains(&b'*')));
@@ -165,7 +165,7 @@ fn what_is_held_back_does_not_depend_on_how_close_a_guess_is() {
         let mut out = Vec::new();
         let mut stream = Scrubber::new([KEY]).stream();
         stream.push(format!("{}{guess}", ".".repeat(50_000)).as_bytes(), &mut out);
-        stream.release_lines(&mut out);
+        stream.release_finished(Pace::Words, &mut out);
         assert!(!out.is_empty());
         out.len()
     };
@@ -179,7 +179,7 @@ fn a_finished_line_is_released_at_once() {
     let (scrubber, mut out) = (Scrubber::new([KEY]), Vec::new());
     let mut stream = scrubber.stream();
     stream.push(b"data: {\"n\":1234}\n\ndata: re_9", &mut out);
-    stream.release_lines(&mut out);
+    stream.release_finished(Pace::Words, &mut out);
     assert_eq!(out, b"data: {\"n\":1234}\n\n");
 }
 
@@ -189,7 +189,7 @@ fn a_line_that_ends_in_a_digest_or_an_id_is_not_taken_for_wrapped_base64() {
         let (line, mut stream, mut out) =
             (format!("built {ending}\n"), Scrubber::new([KEY]).stream(), Vec::new());
         stream.push(line.as_bytes(), &mut out);
-        stream.release_lines(&mut out);
+        stream.release_finished(Pace::Words, &mut out);
         assert_eq!(out, line.as_bytes());
     }
 }

@@ -38,7 +38,7 @@ pub struct Asking<'a> {
 pub struct Answer {
     pub status: StatusCode,
     pub bytes: Vec<u8>,
-    /// Null if the body is not JSON.
+    /// Null if the body is neither JSON nor a form.
     pub json: Value,
     from: &'static str,
 }
@@ -102,7 +102,12 @@ impl Answer {
                 filter::read_body(&head.headers, body, LARGEST_ANSWER, &mut Default::default())
                     .await?;
             lease.release();
-            let json = serde_json::from_slice(without_bom(&bytes)).unwrap_or_default();
+            let label = head.headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+            let json =
+                match label.to_ascii_lowercase().starts_with(Encoding::Form.label().as_bytes()) {
+                    true => form_urlencoded::parse(bytes.trim_ascii()).into_owned().collect(),
+                    false => serde_json::from_slice(without_bom(&bytes)).unwrap_or_default(),
+                };
             Ok(Self { status: head.status, bytes, json, from })
         };
         // Egress speaks of the API, which this call has not got to yet.

@@ -15,6 +15,8 @@ use crate::manifest::{OAuth2, Role, Service};
 use crate::model::{Code, Refusal};
 
 const ADVICE: &str = "check the service's `auth`, and how the client is registered";
+/// An access token that lasts so long can stand in for a refresh token.
+const SHORTEST_LASTING: Duration = Duration::from_secs(28 * 24 * 3600);
 
 /// One login of the operator's.
 pub struct SignIn<'a> {
@@ -130,6 +132,12 @@ impl<'a> SignIn<'a> {
 
 fn refresh_token(answer: Answer) -> Result<Entered, Refusal> {
     let json = oauth2::accepted(answer, ADVICE)?.json;
+    let lasts = oauth2::seconds(&json["expires_in"])
+        .is_none_or(|it| it.is_zero() || it >= SHORTEST_LASTING);
+    if lasts && json["refresh_token"].as_str().is_none_or(str::is_empty) {
+        let token = issuer::token(json["access_token"].as_str())?;
+        return Ok(Zeroizing::new([oauth2::LASTING, token.expose()].concat()).into());
+    }
     let token = issuer::token(json["refresh_token"].as_str()).map_err(|_| {
         Code::OperationFailed.because(
             "the server gave no refresh token; some want the scope offline_access, and Google wants \

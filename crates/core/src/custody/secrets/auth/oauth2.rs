@@ -16,6 +16,9 @@ use crate::request::Escape;
 /// For a token whose issuer does not say how long it lasts.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
 
+/// In a refresh token's place, it marks an access token that lasts, for a server that gives no other.
+pub const LASTING: &str = "bearer:";
+
 /// How long the answer to a refresh is waited for, even when no call wants it any more.
 const LONGEST_REFRESH: Duration = Duration::from_secs(60);
 
@@ -52,6 +55,9 @@ pub async fn refresh(
     name: &SecretName,
 ) -> Result<Issued, Refusal> {
     let (upstream, version) = (asking.upstream, asking.credentials.version(name)?);
+    if let Some(token) = version.value.expose().strip_prefix(LASTING) {
+        return Issued::bearer(Some(token), Term::of_token(SystemTime::now(), Duration::MAX));
+    }
     let waiting = async {
         // Other services may have the same refresh token, which may work only once.
         let turn = version.lineage.turn.lock().await;
@@ -71,7 +77,15 @@ pub async fn refresh(
     let advice = format!(
         "the operator should check the service's `auth`, and may need to replace {name} or run `enigmagent login`"
     );
-    let asked = ask(asking, oauth2, &asking.issuer.path, &grant);
+    let asked = async {
+        let answer = ask(asking, oauth2, &asking.issuer.path, &grant).await?;
+        // Entra needs the scope, and Salesforce refuses it. After `invalid_scope`, a token without
+        // one would be broader than the operator's.
+        if answer.json["error"] == "invalid_request" && !oauth2.scope.is_empty() {
+            return ask(asking, oauth2, &asking.issuer.path, &grant[..2]).await;
+        }
+        Ok(answer)
+    };
     let answer = tokio::time::timeout(LONGEST_REFRESH, asked).await;
     let answer = accepted(answer.map_err(|_| late(ISSUER, LONGEST_REFRESH))??, &advice)?;
     let sent = answer.json["refresh_token"].as_str();

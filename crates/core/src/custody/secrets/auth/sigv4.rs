@@ -68,9 +68,12 @@ pub fn sign(
     let (time, payload) =
         (scope.time.strftime("%Y%m%dT%H%M%SZ").to_string(), payload(outgoing, scope)?);
     let headers = &mut outgoing.headers;
+    // OpenSearch Serverless and Glacier refuse a request without it.
+    let states_payload =
+        scope.is_s3 || matches!(scope.service, "aoss" | "glacier") || headers.contains_key(PAYLOAD);
     for (name, value) in [
         ("x-amz-date", Some(&time)),
-        (PAYLOAD, scope.is_s3.then_some(&payload)),
+        (PAYLOAD, states_payload.then_some(&payload)),
         (SESSION_TOKEN, keys.session_token.as_ref()),
     ] {
         match value {

@@ -3,12 +3,17 @@
 //! JSON Schema ignores a keyword that is misspelt or that does not fit the value's type. In a
 //! grant that would be a silent hole, so both are errors here.
 
+mod demand;
+mod file;
+mod intersect;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jsonschema::error::ValidationErrorKind;
 use jsonschema::{Draft, PatternOptions, Validator};
 use serde_json::{Map, Value};
+
+pub use intersect::intersect;
 
 use super::node::Node;
 use crate::model::printable;
@@ -90,6 +95,11 @@ impl Schema {
             || each("anyOf").chain(each("oneOf")).any(|branch| Self::takes_text(branch, text))
     }
 
+    /// Whether it is `type = "file"`, or a list of such.
+    pub fn takes_files(&self) -> bool {
+        file::is_one(&self.json) || file::is_one(&self.json["items"])
+    }
+
     /// Whether the only numbers that it admits are whole ones.
     pub fn wants_integers(&self) -> bool {
         let is_whole = |value: &Value| value.is_i64() || value.is_u64();
@@ -102,39 +112,25 @@ impl Schema {
     /// On failure, the rest of a sentence that begins with the value's name. It is made of the
     /// operator's schema, and never repeats the value.
     pub fn check(&self, value: &Value) -> Result<(), String> {
+        self.check_saying(value, None)
+    }
+
+    /// The same with the operator's `message` for what a keyword does not explain, such as a pattern.
+    pub fn check_saying(&self, value: &Value, message: Option<&str>) -> Result<(), String> {
         if self.validator.is_valid(value) {
             return Ok(());
         }
         // To explain a failed `anyOf`, the library collects every error of every branch, which
         // takes memory that grows with the square of the value's size.
         if self.has_alternatives && value.to_string().len() > 2048 {
-            return Err(" does not match its schema".to_owned());
+            return Err(format!(" {}", message.unwrap_or("does not match its schema")));
         }
         let Err(error) = self.validator.validate(value) else { return Ok(()) };
         let inside = match error.instance_path().as_str() {
             "" => String::new(),
             pointer => format!(" at {}", printable(&pointer.chars().take(100).collect::<String>())),
         };
-        let pointer = error.schema_path().as_str();
-        let rule = self.json.pointer(pointer).unwrap_or(&self.json);
-        let demand = match (error.kind(), error.kind().keyword()) {
-            (ValidationErrorKind::Required { property }, _) => format!("must have {property}"),
-            (_, "type") => format!("must be of type {rule}"),
-            (_, "enum") => format!("must be one of {rule}"),
-            (_, "const") => format!("must be {rule}"),
-            (_, "minimum") => format!("must be at least {rule}"),
-            (_, "maximum") => format!("must be at most {rule}"),
-            (_, "minLength") => format!("must have at least {rule} characters"),
-            (_, "maxLength") => format!("must have at most {rule} characters"),
-            (_, "pattern") => format!("must match the pattern {rule}"),
-            (_, "additionalProperties" | "unevaluatedProperties" | "falseSchema")
-                if pointer.ends_with("Properties") =>
-            {
-                "has a property that its schema does not declare".to_owned()
-            }
-            (_, keyword) => format!("must satisfy {keyword}: {rule}"),
-        };
-        Err(format!("{inside} {demand}"))
+        Err(format!("{inside} {}", demand::of(&error, &self.json, message)))
     }
 }
 
@@ -145,7 +141,7 @@ impl Schemas {
         self.compile(json).unwrap_or_else(|keyword| {
             let hint = match keyword.as_str() {
                 "pattern" => "check its brackets and escapes; patterns run in linear time, so they have no lookaround or backreference",
-                "type" => "the types are string, integer, number, boolean, array, object and null",
+                "type" => "the types are string, integer, number, boolean, array, object, null and file",
                 "format" => "the formats include date, date-time, time, duration, email, hostname, ipv4, ipv6, uri and uuid",
                 _ => "see JSON Schema, draft 2020-12, for what it takes",
             };
@@ -201,6 +197,10 @@ fn strict(node: &Node, own_keys: &[&str], role: Role) -> Option<Value> {
     let typed = BY_TYPE.iter().flat_map(|(_, keywords)| *keywords);
     let known: Vec<&str> = GENERAL.iter().chain(typed).chain(own_keys).copied().collect();
     let stated = node.table(&known)?.read("type", Node::json);
+    if stated.as_ref().is_some_and(|kind| kind == "file") {
+        let table = node.table(&[&["type", "description"], own_keys].concat())?;
+        return Some(file::schema(table.read("description", Node::text)));
+    }
     let kind = match (&stated, role) {
         (Some(kind), _) | (None, Role::Narrowing(kind)) => kind,
         (None, _) => &Value::Null,

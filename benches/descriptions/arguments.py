@@ -11,7 +11,12 @@ from .description import Example
 
 Table = dict[str, Any]
 LABELS = {"form": "application/x-www-form-urlencoded", "multipart": "multipart/form-data"}
-BRIEF = settings(database=None, derandomize=True, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+BRIEF = settings(
+    database=None,
+    derandomize=True,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+)
 
 
 @functools.cache
@@ -27,8 +32,14 @@ def text(pattern: str | None, least: int, most: float) -> str:
         return least <= len(it) <= most and is_plain and bool(re.search(pattern, it))
 
     try:
-        texts = strategies.from_regex(re.compile(pattern, re.ASCII), fullmatch=True, alphabet=alphabet)
-        longer = texts.flatmap(lambda it: strategies.sampled_from([it, it + "a", it.ljust(least, "a"), it.ljust(least, "1")]))
+        texts = strategies.from_regex(
+            re.compile(pattern, re.ASCII), fullmatch=True, alphabet=alphabet
+        )
+        longer = texts.flatmap(
+            lambda it: strategies.sampled_from(
+                [it, it + "a", it.ljust(least, "a"), it.ljust(least, "1")]
+            )
+        )
         return find(longer, fits, settings=BRIEF)
     except Exception:  # The dry run will report it.
         return "x" * least
@@ -51,15 +62,25 @@ def made_up(schema: Any, seed: int = 0, is_top: bool = False) -> Any:
             listed = schema.get("properties", {})
             least = max(schema.get("minProperties", 0), is_top)
             listed = {name: it for name, it in listed.items() if it is not False}
-            names = list(dict.fromkeys([*schema.get("required", []), *(listed if "properties" in schema else map(str, range(least)))]))
+            names = list(
+                dict.fromkeys(
+                    [
+                        *schema.get("required", []),
+                        *(listed if "properties" in schema else map(str, range(least))),
+                    ]
+                )
+            )
             names = names[: max(least, len(schema.get("required", [])))]
-            return {it: made_up(listed.get(it, schema.get("additionalProperties")), seed) for it in names}
+            return {
+                it: made_up(listed.get(it, schema.get("additionalProperties")), seed)
+                for it in names
+            }
         case "array":
             count = min(max(schema.get("minItems", 0), 1), schema.get("maxItems", math.inf))
             return [made_up(schema.get("items"), seed + at) for at in range(count)]
         case "integer" | "number":
-            low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
-            high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
+            low: Any = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
+            high: Any = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
             step = schema.get("multipleOf", 1)
             first = (math.floor(max(low, 0) / step) + 1 + seed) * step
             return first if first < high else schema.get("maximum", (max(low, high - 2) + high) / 2)
@@ -73,7 +94,9 @@ def made_up(schema: Any, seed: int = 0, is_top: bool = False) -> Any:
 
 def required(operation: Table) -> Table:
     params = operation.get("params", {}).items()
-    return {name: made_up(schema, is_top=True) for name, schema in params if not schema.get("optional")}
+    return {
+        name: made_up(schema, is_top=True) for name, schema in params if not schema.get("optional")
+    }
 
 
 def name_of(operation: Table, table: str, key: str) -> str | None:
@@ -93,7 +116,7 @@ def as_file(value: Any, schema: Table) -> Any:
 
 
 def given(operation: Table, example: Example) -> Table | None:
-    """The example as arguments. None if it is for a value that the daemon sets, or another media type."""
+    """The example as arguments. None for a value that the daemon sets, or another media type."""
     if example.place != "body":
         table = {"header": "headers", "formData": "body"}.get(example.place, example.place)
         name = name_of(operation, table, example.key) or re.sub(r"[^\w.-]", "_", example.key)
@@ -102,7 +125,9 @@ def given(operation: Table, example: Example) -> Table | None:
             return {name_of(operation, table, key) or key: it for key, it in example.value.items()}
         return {name: example.value} if is_argument else None
     encoding = operation.get("encoding")
-    sent = operation.get("headers", {}).get("Content-Type", LABELS.get(encoding or "", "application/json"))
+    sent = operation.get("headers", {}).get(
+        "Content-Type", LABELS.get(encoding or "", "application/json")
+    )
     if example.key.split(";")[0].lower() not in (sent.split(";")[0], "*/*"):
         return None
     if operation["request"].startswith(("GET ", "HEAD ")):

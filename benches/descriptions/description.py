@@ -130,9 +130,17 @@ def sent(value: Any) -> Any:
 def _of_holder(holder: Any) -> Iterator[Any]:
     schema = holder.get("schema", holder)
     named = follow(holder.get("examples"))
-    values = [follow(it).get("value", ABSENT) for it in named.values() if isinstance(it, dict)] if isinstance(named, dict) else []
+    values = (
+        [follow(it).get("value", ABSENT) for it in named.values() if isinstance(it, dict)]
+        if isinstance(named, dict)
+        else []
+    )
     listed = follow(schema).get("examples") if isinstance(follow(schema), dict) else None
-    values += [holder.get("example", ABSENT), sent(composed(schema)), *(listed if isinstance(listed, list) else [])]
+    values += [
+        holder.get("example", ABSENT),
+        sent(composed(schema)),
+        *(listed if isinstance(listed, list) else []),
+    ]
     distinct = {json.dumps(follow(it)): follow(it) for it in values if it is not ABSENT}
     return (it for it in distinct.values() if is_valid(it, schema))
 
@@ -142,7 +150,9 @@ def examples(file: Path, method: str, path: str) -> Iterator[Example]:
     item = follow(follow(load(file.resolve())["paths"])[path])
     operation = follow(item[method])
     parameters = map(follow, [*item.get("parameters", []), *operation.get("parameters", [])])
-    for (place, name), parameter in {(it.get("in"), it.get("name")): it for it in parameters}.items():
+    for (place, name), parameter in {
+        (it.get("in"), it.get("name")): it for it in parameters
+    }.items():
         key = "application/json" if place == "body" else name
         yield from (Example(place, key, it) for it in _of_holder(parameter))
     for label, content in (follow(operation.get("requestBody")) or {}).get("content", {}).items():

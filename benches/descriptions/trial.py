@@ -42,26 +42,55 @@ class Result:
         return self.imported / max(self.operations - self.elsewhere, 1)
 
     def meets(self, least: float) -> bool:
-        return self.share() >= least and self.callable == self.portable == self.imported and self.passed == self.examples
+        return (
+            self.share() >= least
+            and self.callable == self.portable == self.imported
+            and self.passed == self.examples
+        )
 
     def row(self, name: str) -> str:
         imported = f"{self.imported} of {self.operations - self.elsewhere} ({self.share():.1%})"
-        cells = name, imported, self.elsewhere, self.callable, self.portable, f"{self.passed} of {self.examples}"
+        cells = (
+            name,
+            imported,
+            self.elsewhere,
+            self.callable,
+            self.portable,
+            f"{self.passed} of {self.examples}",
+        )
         return f"| {' | '.join(map(str, cells))} | {self.seconds:.1f} |"
 
 
 def trial(program: Path, file: Path) -> Result:
     paths = description.follow(description.load(file.resolve())["paths"]).items()
-    routes = [(method, path) for path, item in paths if not path.startswith("x-") for method in description.METHODS if method in description.follow(item)]
+    routes = [
+        (method, path)
+        for path, item in paths
+        if not path.startswith("x-")
+        for method in description.METHODS
+        if method in description.follow(item)
+    ]
     result = Result(operations=len(routes))
     with tempfile.TemporaryDirectory() as folder:
         installation = Installation(program, Path(folder, "home"))
         installation.use_machine_key(Path(folder, "key"))
         installation.manifest(SETTINGS)
         for url in URLS:
-            command = [str(program), "connect", "--openapi", str(file), "--name", "api", "--all", "--url", url]
+            command = [
+                str(program),
+                "connect",
+                "--openapi",
+                str(file),
+                "--name",
+                "api",
+                "--all",
+                "--url",
+                url,
+            ]
             started = time.perf_counter()
-            done = subprocess.run(command, input="", env=installation.env, capture_output=True, text=True)
+            done = subprocess.run(
+                command, input="", env=installation.env, capture_output=True, text=True
+            )
             result.seconds = time.perf_counter() - started
             if done.returncode == 0:
                 break
@@ -75,11 +104,19 @@ def trial(program: Path, file: Path) -> Result:
         # The file has a table or a comment for each operation, in the order of the listing.
         text = (installation.home / "conf.d/api.toml").read_text()
         for secret in re.findall(r"{{(API_\w+)}}", text.partition("[operations.")[0]):
-            installation.cli(f"secret set {secret} --domain api.example.com", f"unused-{secret}-0123")
+            installation.cli(
+                f"secret set {secret} --domain api.example.com", f"unused-{secret}-0123"
+            )
         listed = json.loads(run([program, "connect", "--openapi", file, "--json"]))
         names = re.findall(r"^(?:\[operations\.(.*)\]|# Skipped .*)$", text, re.MULTILINE)
-        operations, token = tomllib.loads(text)["operations"], installation.cli("agent add a --allow *")
-        with installation.serve(), closing(http.client.HTTPConnection("127.0.0.1", installation.port)) as client:
+        operations, token = (
+            tomllib.loads(text)["operations"],
+            installation.cli("agent add a --allow *"),
+        )
+        with (
+            installation.serve(),
+            closing(http.client.HTTPConnection("127.0.0.1", installation.port)) as client,
+        ):
             tools = vendors.listed(installation, token)
             for route, name in zip(listed, names, strict=True):
                 if name:

@@ -1,8 +1,12 @@
 //! MCP's tools and the bridge, and the OpenAPI document. Real clients are in `tests/interop`.
 
+use std::io::{BufReader, Write};
+
 use serde_json::{Value, json};
 
-use crate::support::{Api, Bridge, Daemon, Door, PING, SERVICE, Setup, assert_has, operation};
+use crate::support::{
+    Api, Bridge, Daemon, Door, PING, SERVICE, Setup, assert_has, operation, read_head,
+};
 
 const REMOVE: &str = r#"
 [operations.remove]
@@ -226,6 +230,9 @@ fn a_client_need_only_accept_json() {
         let headers = format!("\r\nAccept: {accept}\r\nContent-Type: application/json\r\n");
         let message =
             Daemon::message("POST", "/mcp", &setup.token, list).replacen("\r\n", &headers, 1);
-        assert_eq!(setup.daemon.send(&message).status, status, "{accept}");
+        let mut stream = setup.daemon.connect();
+        stream.write_all(message.as_bytes()).unwrap();
+        let (start, _) = read_head(&mut BufReader::new(stream)).unwrap();
+        assert_has(&start, &format!(" {status} "));
     }
 }

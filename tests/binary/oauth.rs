@@ -428,7 +428,7 @@ fn an_imported_oauth_scheme_mints_only_where_the_operator_says() {
 fn a_refresh_is_tried_without_its_scope_only_if_the_request_itself_was_refused() {
     let world = World::new(0, REFRESH);
     world.state.lock().scripted = vec![(400, json!({ "error": "invalid_scope" }))];
-    assert_eq!(world.call("two").status, 502);
+    assert_has(world.call("two").refused(503, "secret_unavailable"), "invalid_scope");
     world.state.lock().scripted = vec![(400, json!({ "error": "invalid_request" }))];
     assert_eq!(world.sent(), "access-1");
     let scopes =

@@ -640,5 +640,5 @@ fn a_star_forwards_every_query_name_but_a_credential() {
     let setup = Setup::new(Api::ok(), &open);
     setup.proxy("GET /all?a=1&b%5Bc%5D=2", "", "").assert_status(200);
     assert_eq!(setup.api.last().target, "/all?a=1&b%5Bc%5D=2");
-    setup.proxy("GET /all?access_token=mine", "", "").assert_status(400);
+    setup.proxy("GET /all?access_token=the-agents-own-key", "", "").assert_status(400);
 }

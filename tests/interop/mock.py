@@ -13,6 +13,8 @@ KEY = "sk_test_4f9c1e7a0b2d86355ce1d0a97b42f6e8"
 STARS = "*" * len(KEY)
 # Only a test that is failing waits this long.
 PATIENCE = 60
+# For a test that writes after reading untrusted text, and is about something else.
+NO_TAINT_RULE = '\n[taint]\nverdict = "allow"\n'
 
 
 def service(name: str, url: str, tls: Certificates, header: str = "Authorization") -> str:

@@ -23,7 +23,13 @@ def anthropic(request):
 
 
 def openai(request):
-    call = {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "read", "arguments": "{}"}
+    call = {
+        "type": "function_call",
+        "id": "fc_1",
+        "call_id": "c",
+        "name": "read",
+        "arguments": "{}",
+    }
     output = [{"type": "reasoning", "id": "rs_1", "summary": []}, call]
     if models.TEXT.encode() in request.body:
         content = [{"type": "output_text", "text": "Done.", "annotations": []}]
@@ -34,7 +40,9 @@ def openai(request):
 HOSTS = {
     "api.anthropic.com": anthropic,
     "api.openai.com": openai,
-    "openrouter.ai": lambda it: it.reply_json({"data": [], "total_count": 0, "links": {"next": None}}),
+    "openrouter.ai": lambda it: it.reply_json(
+        {"data": [], "total_count": 0, "links": {"next": None}}
+    ),
     "slack.com": lambda it: it.reply_json({"ok": True, "messages": [{"text": "Hello"}]}),
 }
 
@@ -76,7 +84,8 @@ def test_vercels_sdk_runs_a_tool_loop_and_shows_a_refusal(user, api, provider, m
     user.grant(f"{provider}_*")
     (user.project / models.NOTES).write_text(models.TEXT)
     shutil.copy(SCRIPTS / "vercel.cjs", user.project)
-    node = f"NODE_NO_WARNINGS=1 NODE_PATH={venvs.TOOLS}/node/lib/node_modules node vercel.cjs {provider}"
+    node = f"NODE_NO_WARNINGS=1 NODE_PATH={venvs.TOOLS}/node/lib/node_modules node"
+    node += f" vercel.cjs {provider}"
     assert user.sh(f"{node} {model}") == "Done."
     posts = [it for it in api.received if it.line.startswith("POST")]
     assert [it.headers["Authorization"] for it in posts] == [f"Bearer {mock.KEY}"] * 2

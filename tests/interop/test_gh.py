@@ -86,7 +86,7 @@ def test_it_deletes_no_branch_and_gets_no_credential(user, api):
         (f"graphql -f 'query={delete}'", "deleteRef"),
         (f"graphql -f 'query={token}'", "tempCloneToken"),
         ("-X DELETE repos/acme/widgets/git/refs/heads/main", "none of your operations"),
-        ("repos/acme/widgets/secret-scanning/alerts", "must match"),
+        ("repos/acme/widgets/secret-scanning/alerts", "must lie under"),
         ("repos/acme/payroll/issues", "none of your operations"),
     ]:
         assert expected in user.sh(f"gh api {command}", works=False), command

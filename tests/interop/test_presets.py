@@ -18,7 +18,7 @@ from urllib.parse import parse_qsl, quote
 
 import pytest
 
-from tests.interop import vendors
+from tests.interop import mock, vendors
 from tests.interop.harness import ROOT, run
 from tests.interop.test_gitea import gitea  # noqa: F401
 
@@ -80,7 +80,7 @@ def manifest(name, answer=None):
 
 def operations(name, answer=None):
     """All but those for git and gh, which the real programs test."""
-    every = tomllib.loads(manifest(name, answer))["operations"].items()
+    every = tomllib.loads(manifest(name, answer)).get("operations", {}).items()
     return {key: it for key, it in every if "_git_" not in key and it["service"] != "github_cli"}
 
 
@@ -231,6 +231,9 @@ class Spec:
 
         if "returns" not in operation:
             assert operation["passthrough"] == "only"
+            return
+        # What lies behind a redirect is not described.
+        if operation["returns"] == "text" and "302" in theirs["responses"]:
             return
         success = next(answer for code, answer in theirs["responses"].items() if code[0] == "2")
         if operation["returns"] not in ("body", "text"):
@@ -399,7 +402,10 @@ EDGES = {
         {"web_search_options": {}},
     ],
     "openai_responses": [
-        {"input": [*USER, {"type": "reasoning", "id": "a"}, OWN_TOOLS, EARLIER], "tools": [NAMESPACE, SHELL, {"type": "computer"}]},
+        {
+            "input": [*USER, {"type": "reasoning", "id": "a"}, OWN_TOOLS, EARLIER],
+            "tools": [NAMESPACE, SHELL, {"type": "computer"}],
+        },
         {"tools": [{"type": "shell"}]},
         {"tools": [SHELL | {"environment": {"type": "container_auto"}}]},
         {"tools": [{"type": "shell", "execution": "client"}]},
@@ -468,6 +474,7 @@ def token(installation, recorder):
 
 
 def test_arguments_that_would_leave_the_grant_are_refused(installation, token, recorder):
+    (installation.home / "conf.d/taint.toml").write_text(mock.NO_TAINT_RULE)
     with installation.serve():
         for operation, (good, *changes) in EDGES.items():
             status, reply = installation.curl(token, operation, good)
@@ -514,7 +521,12 @@ def test_each_list_can_be_paged():
         if re.match("List|Find|Search", operation["description"])
     }
     # These APIs give the whole list at once.
-    whole = {"github_read_tree", "gitea_read_comments", "jira_read_transitions", "openai_read_models"}
+    whole = {
+        "github_read_tree",
+        "gitea_read_comments",
+        "jira_read_transitions",
+        "openai_read_models",
+    }
     assert {key for key, params in lists.items() if not params & paging} == whole
 
 
@@ -537,6 +549,8 @@ def test_money_and_deletions_wait_for_a_person(installation, token, recorder):
         curl = ["curl", "-sS", "-H", f"Authorization: Bearer {token}", installation.url + path]
         return json.loads(run(curl))
 
+    # So these wait whatever the agent has read.
+    (installation.home / "conf.d/taint.toml").write_text(mock.NO_TAINT_RULE)
     with installation.serve():
         listed = get("/operations")["operations"]
         asking = {it["name"] for it in listed if it.get("may_ask")}

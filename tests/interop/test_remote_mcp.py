@@ -33,7 +33,7 @@ class Notes:
         return server([sys.executable, script, *arguments], self.port, log)
 
     def connect(self):
-        self.installation.manifest("")
+        self.installation.manifest(mock.NO_TAINT_RULE)
         self.installation.cli(f"connect {self.flags} --all", mock.KEY)
         self.token = self.installation.cli("agent add bot --allow notes_*")
 

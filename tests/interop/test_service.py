@@ -500,7 +500,9 @@ def test_roots_check_and_doctor_judge_files_as_the_daemon_would(installed):
     assert "is a link" in report and "shadow" not in report
 
 
-WITH_TPM = '#!/bin/sh\nSYSTEMD_TPM2_DEVICE=swtpm:path=/run/tpm exec /usr/bin/systemd-creds.real "$@"\n'
+WITH_TPM = (
+    '#!/bin/sh\nSYSTEMD_TPM2_DEVICE=swtpm:path=/run/tpm exec /usr/bin/systemd-creds.real "$@"\n'
+)
 # TPM2_PCR_Extend for PCR 7, with an empty password and one SHA-256 digest.
 EXTEND = bytes.fromhex("8002 00000041 00000182 00000007 00000009 400000090000000000 00000001 000b")
 
@@ -516,7 +518,9 @@ def tpm(host, state):
         yield path
 
 
-def test_a_key_that_a_tpm_seals_needs_that_tpm_and_outlasts_a_secure_boot_update(installed, tmp_path):
+def test_a_key_that_a_tpm_seals_needs_that_tpm_and_outlasts_a_secure_boot_update(
+    installed, tmp_path
+):
     host = installed
     for library in Path("/usr/lib").glob("*/libtss2-*.so.?"):
         host.write(str(library), library.read_bytes())
@@ -525,7 +529,7 @@ def test_a_key_that_a_tpm_seals_needs_that_tpm_and_outlasts_a_secure_boot_update
     with tpm(host, tmp_path / "first") as path:
         assert "sealed by this machine's TPM" in host.sh(f"{WITH_PASSPHRASE} init")
         host.sh("echo a | systemd-creds encrypt --with-key=host+tpm2 --tpm2-pcrs=7 - /root/bound")
-        assert host.sh("systemd-creds decrypt /root/bound -") == "a"
+        assert host.sh("systemd-creds decrypt /root/bound - 2>/dev/null") == "a"
         with socket.socket(socket.AF_UNIX) as device:
             device.connect(str(path))
             device.sendall(EXTEND + bytes(range(32)))

@@ -34,7 +34,7 @@ def pay(installation, token):
 @pytest.mark.parametrize("call", ["pwrite64", "fsync", "fdatasync"])
 def test_a_kill_at_each_write_of_the_state_is_no_loss(installation, api, certificates, token, call):
     home, saved = installation.home, installation.home.with_name("saved")
-    installation.manifest(mock.service("api", api.url, certificates) + POLICY)
+    installation.manifest(mock.service("api", api.url, certificates) + POLICY + mock.NO_TAINT_RULE)
     api.answer = lambda request: request.reply_json({})
     installation.cli(f"vault machine-key add --key-file {home}/key")
     installation.env = {"ENIGMAGENT_HOME": str(home), "ENIGMAGENT_KEY_FILE": f"{home}/key"}

@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 
 import pytest
 
+from tests.interop import mock
 from tests.interop.test_memory import memory_of
 
 TOOL = {"inputSchema": {"type": "object"}, "name": "echo"}
@@ -187,7 +188,7 @@ def manifest(url, ca):
         OPERATION.format(name=name, service=service, more=more)
         for name, (service, more) in OPERATIONS.items()
     ]
-    return "".join([*services, *operations, RULES])
+    return "".join([*services, *operations, RULES, mock.NO_TAINT_RULE])
 
 
 def use_everything(sweep):

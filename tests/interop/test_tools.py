@@ -278,7 +278,7 @@ def test_aws_copies_within_its_prefix(user, minio):  # noqa: F811
     user.sh("aws s3 cp large s3://files/work/large; aws s3 sync s3://files/work/ copies")
     assert stored(minio, "work/large") == (user.project / "copies/large").read_bytes() == LARGE * 3
     assert user.sh(f"aws --endpoint-url {minio.url} s3 ls s3://files/work/").endswith(" large")
-    assert "must match the pattern" in user.sh("aws s3 ls s3://files/payroll/", works=False)
+    assert "must lie in s3://files/work/" in user.sh("aws s3 ls s3://files/payroll/", works=False)
 
     zipped = gzip.compress(LARGE * 3)
     minio.direct.put_object(Bucket="files", Key="work/a.gz", Body=zipped, ContentEncoding="gzip")

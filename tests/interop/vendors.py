@@ -24,7 +24,9 @@ def listed(installation: Installation, token: str) -> dict[str, Schema]:
     """The agent's tools, by name."""
     message = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/list"})
     headers = ["-H", f"Authorization: Bearer {token}", "-H", "Content-Type: application/json"]
-    answer = run(["curl", "-sS", "--noproxy", "*", *headers, "-d", message, f"{installation.url}/mcp"])
+    answer = run(
+        ["curl", "-sS", "--noproxy", "*", *headers, "-d", message, f"{installation.url}/mcp"]
+    )
     return {tool["name"]: tool for tool in json.loads(answer)["result"]["tools"]}
 
 
@@ -34,7 +36,9 @@ def faults(tool: Schema) -> Iterator[str]:
         "its name": re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII),
         "its description": 0 < len(tool["description"]) <= 1024,
         "its root": schema.get("type") == "object",
-        "a parameter's name": all(re.fullmatch(r"[\w.-]{1,64}", it, re.ASCII) for it in schema["properties"]),
+        "a parameter's name": all(
+            re.fullmatch(r"[\w.-]{1,64}", it, re.ASCII) for it in schema["properties"]
+        ),
     }
     yield from (f"{name}: {what}" for what, holds in checks.items() if not holds)
     yield from within(schema, name, 1)
@@ -45,10 +49,15 @@ def within(schema: Schema, place: str, depth: int) -> Iterator[str]:
         yield from (it for branch in schema["anyOf"] for it in within(branch, place, depth))
         return
     kind, properties = str(schema.get("type")), schema.get("properties", {})
-    inner = properties | {key: schema[key] for key in ("items", "additionalProperties") if isinstance(schema.get(key), dict)}
+    inner = properties | {
+        key: schema[key]
+        for key in ("items", "additionalProperties")
+        if isinstance(schema.get(key), dict)
+    }
     checks = {
         "type": kind in KEYWORDS,
-        "keywords": set(schema) <= set(f"type title description default {KEYWORDS.get(kind)}".split()),
+        "keywords": set(schema)
+        <= set(f"type title description default {KEYWORDS.get(kind)}".split()),
         "enum": all(isinstance(it, str) and it for it in schema.get("enum", ["any"]) or [""]),
         "format": schema.get("format") in (None, "date-time"),
         "pattern": compiles(schema.get("pattern", "")),

@@ -125,5 +125,8 @@ pub fn event(message: Value) -> String {
 pub fn pin(definition: &Value) -> String {
     let mut sorted = definition.clone();
     sorted.sort_all_objects();
+    if let Some(Value::Array(required)) = sorted.pointer_mut("/inputSchema/required") {
+        required.sort_by_key(Value::to_string);
+    }
     format!("sha256:{}", const_hex::encode(Sha256::digest(sorted.to_string())))
 }

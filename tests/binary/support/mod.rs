@@ -12,7 +12,7 @@ mod stream;
 
 use std::time::{Duration, Instant};
 
-pub use api::{Api, Received, respond};
+pub use api::{Api, Received, read_head, respond};
 pub use client::{Reply, read_reply};
 pub use doors::{Bridge, Door};
 pub use home::{Daemon, Home, PASSPHRASE};

@@ -215,7 +215,10 @@ impl<'a> Filter<'a> {
         let scrubber = self.authenticated.scrubber_with(captured);
         // A wrong label would turn a secret into other characters, which the agent could turn back.
         if let Some((bytes, charset)) = as_it_came.zip(self.charset) {
-            body.bytes = filter::decoded(&scrubber.scrub(&bytes), charset);
+            // Its zero bytes stay, so that stars in UTF-16 are still stars.
+            let masked = scrubber.scrub(&bytes).into_iter().zip(&bytes);
+            let masked = Vec::from_iter(masked.map(|(new, old)| if *old == 0 { 0 } else { new }));
+            body.bytes = filter::decoded(&masked, charset);
         }
         let data = filter::data(body, self.returns, &scrubber)?;
         let is_exact = matches!(self.returns, Returns::Text);

@@ -1,10 +1,12 @@
 """Measures the idle daemon, an unlock, and a long audit log. See docs/performance.md."""
 
+import subprocess
 import tempfile
 import time
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benches.proxy import Bench, Target, read_options
 from benches.tables import milliseconds, table
@@ -13,6 +15,9 @@ from tests.interop.harness import PASSPHRASE, resident_megabytes, run
 # The vault's parameters: t=3, m=64 MiB, p=1.
 ARGON2 = "argon2 sixteen-byte-salt -id -t 3 -m 16 -p 1 -r".split()
 RECORDS = 1_000_000
+# The first three find next to nothing. The others print every call.
+SEARCHES = ["--agent other", "--id 0123456789ab", "--refused", "--since 1d --json", "--since 1d"]
+SILENT: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
 def main() -> None:
@@ -46,6 +51,10 @@ def main() -> None:
             "`audit tail`": lambda: [milliseconds(partial(daemon.cli, "audit tail"), 1)],
             "`doctor`": lambda: [milliseconds(partial(daemon.cli, "doctor"), 1)],
         }
+        for flags in SEARCHES:
+            command = [daemon.program, "audit", "search", *flags.split()]
+            search = partial(subprocess.run, command, env=daemon.env, check=True, **SILENT)
+            rows[f"`audit search {flags}`"] = partial(lambda it: [milliseconds(it, 1)], search)
         table(bench.rounds, ["A long log", "ms"], rows)
 
 

@@ -1,15 +1,16 @@
 //! `enigmagent approvals`
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use serde_json::Value;
 
 use super::admin_client::AdminClient;
 use super::context::Context;
+use super::literal::{literal, literal_lines};
 use super::output::{Format, counted, emit, emit_json, say, time};
-use crate::broker::Decision;
+use crate::broker::{Decided, Decision};
 use crate::gate::ApprovalRequest;
 use crate::gate::taint::{Cause, UnknownTarget};
-use crate::model::{ApprovalId, printable};
+use crate::model::{ApprovalId, Refusal, printable};
 use crate::request::protocol::git::{Action, Push, Ref};
 use crate::request::protocol::graphql::{Graphql, Kind};
 
@@ -54,9 +55,33 @@ impl ApprovalsCommand {
             Self::Approve { id, remember: true } => (id, Decision::Remember),
             Self::Deny { id, reason } => (id, Decision::Deny { reason }),
         };
-        say!("{}", admin_client.settle(id, &decision)?);
+        let decided = admin_client.settle(id, decision, false)?;
+        let text = outcome(&decided, &format!(" {id}"));
+        ensure!(!matches!(decided, Decided::Failed(_)), text);
+        say!("{text}");
         Ok(())
     }
+}
+
+/// What came of a decision. `which` follows the first word.
+pub fn outcome(decided: &Decided, which: &str) -> String {
+    let rest = match decided {
+        Decided::Denied => return format!("Denied{which}. Nothing was sent."),
+        Decided::Failed(Refusal { sent, message, .. }) => {
+            let fate = if *sent { "failed, and may have reached the API" } else { "was not sent" };
+            return format!("Approved{which}, but it {fate}: {message}");
+        }
+        Decided::Released => "The request that was waiting goes on".into(),
+        Decided::Answered { ok: true, status: Some(status) } => {
+            format!("The API answered {status}")
+        }
+        Decided::Answered { ok: false, status: Some(status) } => {
+            format!("The API answered {status}, and the call has failed")
+        }
+        Decided::Answered { ok: true, .. } => "The API reported success".into(),
+        Decided::Answered { ok: false, .. } => "The API reported failure".into(),
+    };
+    format!("Approved{which}. {rest}.")
 }
 
 fn list(admin_client: &AdminClient, format: Format) -> anyhow::Result<()> {
@@ -112,7 +137,11 @@ fn describe(held: &ApprovalRequest, longest: usize) -> String {
     });
     protocol_lines(held).iter().for_each(|(label, value)| text += &line(label, value));
     if !request.body.is_empty() {
-        text += &line("body", &request.body);
+        // The list has room for one line.
+        match longest {
+            GLIMPSE => text += &line("body", &request.body.replace('\n', " ")),
+            _ => literal_lines(&request.body).iter().for_each(|it| text += &line("body", it)),
+        }
     }
     if held.is_abridged {
         text += &format!("\n    ! It is too long for the list: see `approvals show {id}`.");
@@ -153,42 +182,6 @@ pub fn protocol_lines(held: &ApprovalRequest) -> Vec<(&'static str, String)> {
     };
     let option = |text: &String| ("option", Value::from(text.as_str()).to_string());
     refs.iter().map(one).chain(options.iter().map(option)).collect()
-}
-
-/// An agent's text with nothing in it that can hide or move other text. Blank space could push
-/// what follows out of sight, so a run of it is counted instead.
-pub fn literal(text: &str) -> String {
-    let (text, mut shown) = (without_stray_joiners(&printable(text)), String::new());
-    let mut rest = text.as_str();
-    while let Some(start) = rest.find(char::is_whitespace) {
-        let after = rest[start..].trim_start();
-        let blank = &rest[start..rest.len() - after.len()];
-        shown += &rest[..start];
-        shown += &if blank.len() > 16 {
-            format!("⟨{} spaces⟩", blank.chars().count())
-        } else {
-            blank.to_owned()
-        };
-        rest = after;
-    }
-    shown + rest
-}
-
-/// Emoji and some scripts need these invisible characters. Anywhere else they could only hide data.
-fn without_stray_joiners(text: &str) -> String {
-    let is_joiner = |c| matches!(c, '\u{200c}' | '\u{200d}' | '\u{fe0e}' | '\u{fe0f}');
-    text.chars().fold(String::new(), |mut shown, c| {
-        let is_attached = shown.chars().next_back().is_some_and(|last| {
-            (last, c) == ('\u{fe0f}', '\u{200d}')
-                || !(last.is_ascii() || last.is_whitespace() || is_joiner(last))
-        });
-        if is_joiner(c) && !is_attached {
-            shown += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            shown.push(c);
-        }
-        shown
-    })
 }
 
 /// What else an approval would cover.

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::context::{Context, unexpected};
 use super::output::{Format, Reported, counted, emit, emit_json, joined, say};
 use super::service::systemd;
-use crate::manifest::{self, Loaded, Location, Manifest, Problem, Severity};
+use crate::manifest::{self, Loaded, Location, Manifest, PolicyTest, Problem, Severity};
 use crate::operator::{Command, Reply, needs_vault, vault_problems};
+use crate::selftest;
 use crate::sys::{Layout, supervisor};
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// Do not open the vault, and so do not check the secrets
+    /// Do not open the vault, and so do not check the secrets or the tests that name an agent
     #[arg(long)]
     manifest_only: bool,
     #[command(flatten)]
@@ -32,26 +33,37 @@ impl Check {
         from_vault.context("the secrets were not checked (--manifest-only skips them)")?;
         match (problems.count(Severity::Unusable), manifest) {
             (0, _) if self.format.json => Ok(()),
-            (0, Some(manifest)) => {
-                let unchecked = if self.manifest_only { "; secrets not checked" } else { "" };
-                emit(format_args!(
-                    "ok: {}{unchecked}",
-                    counted(manifest.operations.len(), "operation")
-                ))
-            }
+            (0, Some(manifest)) => emit(self.summary(&manifest)),
             _ if self.format.json => Err(Reported.into()),
             (errors, _) => bail!("the manifest has {}", counted(errors, "error")),
         }
     }
+
+    fn summary(&self, Manifest { operations, policy, .. }: &Manifest) -> String {
+        let is_skipped = |test: &&PolicyTest| self.manifest_only && test.agent.is_some();
+        let skipped = policy.tests.iter().filter(is_skipped).count();
+        let mut text = format!("ok: {}", counted(operations.len(), "operation"));
+        if policy.tests.len() > skipped {
+            text += &format!(", {} passed", counted(policy.tests.len() - skipped, "test"));
+        }
+        match skipped {
+            _ if !self.manifest_only => text,
+            0 => text + "; secrets not checked",
+            _ => {
+                format!("{text}; secrets and {} of an agent not checked", counted(skipped, "test"))
+            }
+        }
+    }
 }
 
-/// Loads the manifest as the daemon does, and holds it against the socket unit and the vault. The
-/// second result says whether the vault could be opened.
+/// Loads the manifest as the daemon does, runs its tests, and holds it against the socket unit and
+/// the vault. The second result says whether the vault could be opened.
 pub fn examine(context: &mut Context, with_vault: bool) -> (Loaded, anyhow::Result<()>) {
     let mut loaded = manifest::load(&context.layout);
     loaded.problems.extend(
         loaded.manifest.as_ref().and_then(|manifest| socket_mismatch(&context.layout, manifest)),
     );
+    loaded.problems.extend(loaded.manifest.iter().flat_map(selftest::policy::failures));
     let mut from_vault = Ok(());
     if with_vault && needs_vault(loaded.manifest.as_ref(), &loaded.secrets) {
         from_vault = against_vault(context, &loaded).map(|found| loaded.problems.extend(found));

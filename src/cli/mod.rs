@@ -21,6 +21,7 @@ mod init;
 mod input;
 mod keys;
 mod link;
+mod literal;
 mod logging;
 mod login;
 mod machine_key;

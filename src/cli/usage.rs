@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::audit::each_recent;
+use super::audit;
 use super::context::Context;
 use super::input;
 use super::output::{Format, counted, emit_json, emit_table, say};
 use crate::model::{AgentName, Tokens, Usage, printable};
+use crate::sys::Layout;
 
 #[derive(clap::Args)]
 pub struct Report {
@@ -23,21 +24,21 @@ pub struct Report {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Key {
+pub struct Key {
     /// In UTC.
-    day: String,
-    agent: AgentName,
-    model: String,
+    pub day: String,
+    pub agent: AgentName,
+    pub model: String,
 }
 
 #[derive(Default, Serialize)]
-struct Sum {
-    calls: usize,
+pub struct Sum {
+    pub calls: usize,
     /// How many of them count as the most that they can have cost.
-    estimated: usize,
+    pub estimated: usize,
     #[serde(flatten)]
-    tokens: Tokens,
-    dollars: Option<f64>,
+    pub tokens: Tokens,
+    pub dollars: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -50,7 +51,7 @@ struct Row<'a> {
 
 impl Report {
     pub fn run(self, context: &Context) -> anyhow::Result<()> {
-        let sums = self.sums(context)?;
+        let sums = sums(&context.layout, self.since, self.agent.as_ref())?;
         if self.format.json {
             let row = |(key, sum)| Row { key, sum };
             return emit_json(&Vec::from_iter(sums.iter().map(row)));
@@ -99,25 +100,32 @@ impl Report {
         }
         Ok(())
     }
+}
 
-    fn sums(&self, context: &Context) -> anyhow::Result<BTreeMap<Key, Sum>> {
-        let mut sums = BTreeMap::<_, Sum>::new();
-        each_recent(context, ("outcome", r#""usage":{"agent""#), self.since, |record| {
-            let usage = Usage::deserialize(record.detail("usage")).ok();
-            let is_wanted = |it: &Usage| self.agent.as_ref().is_none_or(|name| *name == it.agent);
-            let Some(Usage { agent, model, tokens, dollars, estimated, .. }) =
-                usage.filter(is_wanted)
-            else {
-                return;
-            };
-            let day = record.time.strftime("%F").to_string();
-            let sum = sums.entry(Key { day, agent, model }).or_default();
-            (sum.calls, sum.estimated) = (sum.calls + 1, sum.estimated + usize::from(estimated));
-            sum.tokens.add(tokens);
-            // In billionths, as the log has them.
-            let add = |more: f64| ((sum.dollars.unwrap_or(0.0) + more) * 1e9).round() / 1e9;
-            sum.dollars = dollars.map(add).or(sum.dollars);
-        })?;
-        Ok(sums)
+pub fn sums(
+    layout: &Layout,
+    since: Duration,
+    only: Option<&AgentName>,
+) -> anyhow::Result<BTreeMap<Key, Sum>> {
+    let mut sums = BTreeMap::<_, Sum>::new();
+    for story in audit::search(layout, audit::recent(since, r#""usage":\{"agent""#))? {
+        let story = story?;
+        let Some(record) = story.records().next_back().filter(|it| it.event == "outcome") else {
+            continue;
+        };
+        let usage = Usage::deserialize(record.detail("usage")).ok();
+        let is_wanted = |it: &Usage| only.is_none_or(|name| *name == it.agent);
+        let Some(Usage { agent, model, tokens, dollars, estimated, .. }) = usage.filter(is_wanted)
+        else {
+            continue;
+        };
+        let day = record.time.strftime("%F").to_string();
+        let sum = sums.entry(Key { day, agent, model }).or_default();
+        (sum.calls, sum.estimated) = (sum.calls + 1, sum.estimated + usize::from(estimated));
+        sum.tokens.add(tokens);
+        // In billionths, as the log has them.
+        let add = |more: f64| ((sum.dollars.unwrap_or(0.0) + more) * 1e9).round() / 1e9;
+        sum.dollars = dollars.map(add).or(sum.dollars);
     }
+    Ok(sums)
 }

@@ -76,6 +76,7 @@ impl Admin {
         let router = Router::new()
             .route("/command", post(command))
             .route("/overview", get(overview))
+            .route("/interventions", post(intervene))
             .route("/approvals", get(approvals))
             .route("/approvals/{id}", get(approval).post(decide))
             .route("/tools/{operation}", get(tools))
@@ -115,6 +116,15 @@ async fn command(State(daemon): State<Daemon>, Extension(context): Context, body
             Ok(reply) => http::json(&reply),
             Err(error) => failure(&error.to_string()),
         }
+    })
+    .await
+}
+
+async fn intervene(daemon: State<Daemon>, context: Context, body: Bytes) -> Answer {
+    let Ok(wanted) = serde_json::from_slice(&body) else { return not_found(daemon, context).await };
+    blocking(move || match daemon.operator.lock().intervene(wanted, &context) {
+        Ok(reply) => http::json(&reply),
+        Err(error) => failure(&error.to_string()),
     })
     .await
 }

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use super::{AgentInfo, SecretInfo};
 use crate::custody::vault::Unusable;
-use crate::manifest::{Location, Manifest, Policy, Problem, SecretUse, Severity};
+use crate::manifest::{Location, Manifest, Problem, SecretUse, Severity};
 use crate::model::{closest, quotable};
+use crate::selftest;
 
-/// Each secret that cannot go where it is wanted, and each name that no agent has. There is no
-/// `manifest` if it has errors of its own.
+/// Each secret that cannot go where it is wanted, each name that no agent has, and each test of an
+/// agent that fails. There is no `manifest` if it has errors of its own.
 pub fn vault_problems<'a>(
     manifest: Option<&Manifest>,
     uses: impl IntoIterator<Item = &'a SecretUse>,
@@ -29,8 +30,7 @@ pub fn vault_problems<'a>(
             wanted.at.problem(Severity::Unusable, message, format!("add a [stores.{store}] table"))
         })
     };
-    let of_agents =
-        manifest.into_iter().flat_map(|manifest| agent_problems(&manifest.policy, agents));
+    let of_agents = manifest.into_iter().flat_map(|manifest| agent_problems(manifest, agents));
     uses.into_iter().filter_map(secret_problem).chain(of_agents).collect()
 }
 
@@ -40,7 +40,10 @@ pub fn needs_vault(manifest: Option<&Manifest>, uses: &[SecretUse]) -> bool {
 }
 
 /// A misspelt name would leave an agent without its rule.
-fn agent_problems(policy: &Policy, agents: &[AgentInfo]) -> Vec<Problem> {
+fn agent_problems(
+    manifest @ Manifest { policy, .. }: &Manifest,
+    agents: &[AgentInfo],
+) -> Vec<Problem> {
     let names = || agents.iter().map(|agent| &agent.name);
     let problem = |at: &Location, typed: &str, fault: &str| {
         let hint = match closest(typed, names().map(|name| name.as_str())) {
@@ -65,6 +68,12 @@ fn agent_problems(policy: &Policy, agents: &[AgentInfo]) -> Vec<Problem> {
                 found.push(problem(&rule.scope.at, &test.text, fault));
             }
         }
+    }
+    for (test, name) in policy.tests.iter().filter_map(|it| Some((it, it.agent.as_ref()?))) {
+        found.extend(match agents.iter().find(|agent| agent.name == *name) {
+            Some(agent) => selftest::policy::failure(test, Some(&agent.allow), manifest),
+            None => Some(problem(&test.at, name.as_str(), "matches no agent")),
+        });
     }
     found
 }

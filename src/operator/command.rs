@@ -61,6 +61,15 @@ impl Command {
     }
 }
 
+/// What the console can do to an agent. None of it makes a token or widens a grant.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intervention {
+    Suspend,
+    Resume,
+    Untaint,
+}
+
 /// An edit to the vault's content.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

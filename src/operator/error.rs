@@ -36,6 +36,8 @@ pub enum OperatorError {
         "the old manifest is still in force, because a locked daemon cannot check a new one without the key; run `enigmagent reload`, or unlock first"
     )]
     LockedReload,
+    #[error("the vault is locked; run `enigmagent unlock`")]
+    Locked,
     #[error("{} holds another vault's audit log; move its files away, and run this again", .0.display())]
     ForeignLog(PathBuf),
     #[error("there is no secret {0}; `enigmagent secret list` shows the names")]

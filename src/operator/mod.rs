@@ -17,7 +17,9 @@ mod state;
 use std::sync::Arc;
 
 pub use check::{needs_vault, vault_problems};
-pub use command::{Carried, Change, Command, Grants, Keeping, NewSecret, Order, Release, Terms};
+pub use command::{
+    Carried, Change, Command, Grants, Intervention, Keeping, NewSecret, Order, Release, Terms,
+};
 pub use error::OperatorError;
 pub use reinstate::{Source, reinstate};
 pub use reply::{AgentInfo, Health, Overview, Recovered, Reply, SecretInfo, Status};

@@ -8,6 +8,7 @@ use super::{Operator, OperatorError, Reply, vault_problems};
 use crate::audit::Event;
 use crate::manifest::{self, Loaded, Manifest, Problem, Severity};
 use crate::model::RequestContext;
+use crate::selftest;
 use crate::sys::Key;
 
 /// A manifest that `check` would pass, and what the operator should know of it.
@@ -46,7 +47,8 @@ impl Operator {
         let manifest = serving.broker.manifest();
         let uses = manifest.secrets_by_service.iter().flatten();
         let found = vault_problems(Some(&manifest), uses, &open.secrets(), &open.agents());
-        BTreeSet::from_iter(found).iter().for_each(Problem::log);
+        let failures = selftest::policy::failures(&manifest);
+        BTreeSet::from_iter(found.into_iter().chain(failures)).iter().for_each(Problem::log);
     }
 
     fn read_manifest(
@@ -74,6 +76,7 @@ impl Operator {
 fn check(loaded: Loaded, old: &Manifest, open: &Open) -> Result<Checked, OperatorError> {
     let Loaded { manifest, mut problems, secrets } = loaded;
     problems.extend(vault_problems(manifest.as_ref(), &secrets, &open.secrets(), &open.agents()));
+    problems.extend(manifest.iter().flat_map(selftest::policy::failures));
     let manifest = (manifest.filter(|_| problems.count(Severity::Unusable) == 0))
         .ok_or_else(|| OperatorError::BadManifest(problems.to_string()))?;
     let warnings =

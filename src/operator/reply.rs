@@ -1,5 +1,6 @@
 //! What the CLI gets back.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use crate::custody::vault::{Binding, Decoy, Entry, Metadata};
 use crate::gate::{AgentState, Spending};
 use crate::identity::{Agent, DepositGrant, Grant, TemporaryGrant, Token};
 use crate::manifest::{Rule, Verdict};
-use crate::model::{AgentName, SecretName};
+use crate::model::{AgentName, ChildId, SecretName};
 use crate::selftest;
 
 #[derive(Serialize, Deserialize)]
@@ -110,13 +111,18 @@ pub struct AgentInfo {
 }
 
 /// All that the console shows of an unlocked daemon, but for its log and its held calls.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Overview {
     /// Each with the operations that it holds.
     pub agents: Vec<(AgentInfo, Vec<String>)>,
     pub secrets: Vec<SecretInfo>,
     pub rules: Vec<RuleInfo>,
     pub budgets: Vec<Spending>,
+    /// The child tokens of the programs that run now.
+    pub tethered: Vec<ChildId>,
+    /// The operations whose answers taint an agent, and those that are private.
+    pub untrusted: BTreeSet<String>,
+    pub private: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

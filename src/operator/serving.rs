@@ -4,15 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Open, Operator, OperatorError, Overview, Reply, Status};
+use super::{Change, Intervention, Open, Operator, OperatorError, Overview, Reply, Status};
 use crate::audit::{Action, Event, Log};
 use crate::broker::{Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
 use crate::custody::vault::{Header, Vault};
 use crate::gate::Gate;
 use crate::identity::{Agent, Children, TokenTable};
-use crate::manifest::Manifest;
-use crate::model::{Code, RequestContext};
+use crate::manifest::{Manifest, Operation};
+use crate::model::{AgentName, Code, RequestContext};
 use crate::store::StoreError;
 use crate::sys::{Key, supervisor};
 
@@ -164,6 +164,14 @@ impl Operator {
         let held = |agent: &Agent| {
             agent.held_among(&names, &self.clock).into_iter().map(str::to_owned).collect()
         };
+        let named = |is_it: fn(&Operation) -> bool| {
+            manifest
+                .operations
+                .values()
+                .filter(|it| is_it(it))
+                .map(|it| it.name.to_string())
+                .collect()
+        };
         Some(Overview {
             agents: open
                 .vault
@@ -175,7 +183,25 @@ impl Operator {
             secrets: open.secrets(),
             rules: manifest.policy.rules.iter().map(|rule| (&**rule).into()).collect(),
             budgets: open.runtime.as_ref()?.budgets.report(&manifest.policy.limits),
+            tethered: open.runtime.as_ref()?.children.tethered(),
+            untrusted: named(|it| it.guard.is_untrusted),
+            private: named(|it| it.labels.is_private),
         })
+    }
+
+    /// It takes no key, and so only an unlocked daemon can do it.
+    pub fn intervene(
+        &mut self,
+        (how, name): (Intervention, AgentName),
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
+        let change = match how {
+            Intervention::Suspend => Change::Suspend { name },
+            Intervention::Resume => Change::Resume { name },
+            Intervention::Untaint => Change::Untaint { name },
+        };
+        let open = self.open.as_mut().ok_or(OperatorError::Locked)?;
+        published(self.serving.as_ref(), open, |open| open.change(&change, context))
     }
 
     fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {

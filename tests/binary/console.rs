@@ -31,7 +31,7 @@ verdict = "ask"
 name = "pings"
 operations = ["ping"]
 max = 2
-per = "1h"
+per = "31d"
 "#;
 const PAGES: [&str; 5] = ["approvals", "activity", "access", "budgets", "secrets"];
 
@@ -90,8 +90,8 @@ impl Console {
         self.send(&format!("GET {}{page}", self.folder), &(self.host() + &self.cookie), "")
     }
 
-    fn post(&self, headers: &str, form: &str) -> String {
-        self.send(&format!("POST {}decide", self.folder), &(self.host() + headers), form)
+    fn post(&self, action: &str, headers: &str, form: &str) -> String {
+        self.send(&format!("POST {}{action}", self.folder), &(self.host() + headers), form)
     }
 
     fn form_token(&self) -> String {
@@ -101,9 +101,12 @@ impl Console {
     /// Returns the page that follows.
     fn decide(&self, token: &str, id: &str, verdict: &str) -> String {
         let headers = format!("{}Origin: http://{}\r\n", self.cookie, self.address);
-        let answer = self.post(&headers, &format!("token={token}&id={id}&verdict={verdict}"));
+        let answer =
+            self.post("decide", &headers, &format!("token={token}&id={id}&verdict={verdict}"));
         assert_eq!(status(&answer), 303, "{answer}");
-        self.get(between(&answer, "location: ", "\r\n"))
+        let page = between(&answer, "location: ", "\r\n");
+        eventually("it is decided", || !self.get(page).contains("data-state=\"deciding"));
+        self.get(page)
     }
 }
 
@@ -188,14 +191,19 @@ fn only_its_own_form_decides_and_an_approval_sends_once() {
         (format!("{cookie}Origin: http://bücher.test\r\n"), form.clone()),
         (format!("{cookie}Origin: null\r\n"), form.clone()),
     ] {
-        assert_eq!(status(&console.post(&headers, &form)), 403, "{headers} {form}");
+        assert_eq!(status(&console.post("decide", &headers, &form)), 403, "{headers} {form}");
+    }
+    for action in ["intervene", "dismiss"] {
+        assert_eq!(status(&console.post(action, cookie, "how=suspend&agent=bot&token=0")), 403);
     }
     assert_eq!(status(&console.get(&format!("decide?{form}"))), 404);
     assert!(setup.api.received().is_empty());
 
     assert_has(&console.decide(&token, &first, "approve"), "The API answered 200");
-    assert_has(&console.decide(&token, &first, "approve"), "no call with this id is waiting");
-    assert_has(&console.decide(&token, &second, "deny&reason=not+now"), "No call is waiting");
+    assert_has(&console.decide(&token, &first, "deny"), "The API answered 200");
+    // With no script, the page that follows has no other call under the pointer.
+    let page = console.decide(&token, &second, "deny&reason=not+now");
+    assert!(page.contains("Denied. Nothing was sent.") && !page.contains(&first), "{page}");
     let told = setup.daemon.request("GET", &format!("/approvals/{second}"), &setup.token, "");
     assert_has(told.refused(403, "approval_denied"), "not now");
     let sent: Vec<_> = setup.api.received().iter().map(|request| request.json()).collect();
@@ -211,9 +219,15 @@ fn the_pages_show_what_there_is_and_no_value() {
     assert_eq!(setup.call("send", r#"{"text":"hello","X-Tag":"<i>"}"#).status, 202);
     let expected: [&[&str]; 5] = [
         &["<title>(1) ", "rule: sending", "/send?key={{KEY}}", "hello", "x-tag: &#60;i&#62;"],
-        &["2 done", "1 held", "1 refused", "limit_exceeded: pings", "<rect class=\"done\""],
+        &[
+            "2 done",
+            "1 held",
+            "1 refused",
+            "limit_exceeded: `pings` allows",
+            "<rect class=\"done\"",
+        ],
         &["bot", "call *", "ping, send", "sending"],
-        &["pings", "<progress value=\"2\" max=\"2\""],
+        &["pings", "<progress value=\"2\" max=\"2\"", "of 2 in 31d"],
         &["<code>KEY</code>", "localhost", "never"],
     ];
     for (name, parts) in PAGES.into_iter().zip(expected) {
@@ -223,6 +237,95 @@ fn the_pages_show_what_there_is_and_no_value() {
     }
     let rows = |query| console.get(&format!("activity?{query}")).matches("<time").count();
     assert_eq!(["kind=done", "agent=bot&text=PING", "agent=nobody"].map(rows), [2, 3, 0]);
+}
+
+#[test]
+fn activity_pages_through_the_whole_log_and_a_flood_hides_no_other_agent() {
+    let setup = Setup::new(Api::ok(), MANIFEST);
+    let (console, quiet) =
+        (Console::open(&setup.home), setup.home.token("agent add quiet --allow send"));
+    setup.daemon.call(&quiet, "ping", "").refused(403, "operation_not_allowed");
+    (0..450).for_each(|_| drop(setup.call("send", "{}")));
+    assert_has(&console.get("activity?agent=quiet&kind=refused"), "operation_not_allowed");
+    let (mut page, mut rows) = (console.get("activity?agent=bot&kind=refused"), Vec::new());
+    assert_has(&page, "450 refused");
+    loop {
+        rows.extend(page.split("id=\"record-").skip(1).map(|it| between(it, "", "\"").to_owned()));
+        let Some((before, _)) = page.split_once("\">Older<") else { break };
+        page = console.get(&before.rsplit('"').next().unwrap().replace("&#38;", "&"));
+    }
+    assert_has(&page, "no older record");
+    rows.dedup();
+    assert_eq!(rows.len(), 450);
+}
+
+#[test]
+fn budgets_access_and_secrets_say_what_has_ended_and_what_is_left() {
+    let setup = Setup::new(Api::ok(), MANIFEST);
+    setup.home.token("agent add support --allow ping --user root");
+    let limit =
+        "[[limits]]\nname = 'own'\noperations = 'send'\nagents = 'sup*'\nmax = 7\nper = '36h'";
+    setup.reload(&format!("{MANIFEST}{limit}"));
+    setup.home.pipe("secret set BRIEF --ttl 1s --domain example.com", "a brief value").ok();
+    let console = Console::open(&setup.home);
+    setup.call("ping", "").assert_ok();
+    let budgets = console.get("budgets");
+    assert_has(between(&budgets, ">pings<", "</tr>"), "\"tight\">1<");
+    for part in ["<code>sup*</code>", "of 7 in 1d 12h", "\"tight\">7<"] {
+        assert_has(between(&budgets, ">own<", "</tr>"), part);
+    }
+    assert_has(&console.get("access"), "only for the user root");
+    eventually("it is wiped", || console.get("secrets").contains("has been wiped"));
+    assert_has(between(&console.get("secrets"), "BRIEF", "</tr>"), "expired");
+    setup.home.pipe("secret set BRIEF --domain example.com", "a lasting value").ok();
+    assert!(!console.get("secrets").contains(">expired"));
+}
+
+#[test]
+fn a_token_that_a_restore_ended_is_shown_so() {
+    let mut setup = Setup::new(Api::ok(), MANIFEST);
+    let backup = setup.home.path("backup");
+    setup.home.run(&format!("vault backup {}", backup.display())).ok();
+    setup.home.token("agent rotate bot");
+    setup.daemon.stop();
+    std::fs::remove_dir_all(setup.home.path("vault")).unwrap();
+    setup.home.run(&format!("vault restore {}", backup.display())).ok();
+    setup.daemon = setup.home.serve();
+    assert_has(&Console::open(&setup.home).get("access"), "ended by a restore");
+}
+
+#[test]
+fn a_task_has_what_it_and_its_children_read_and_were_refused() {
+    let read = "[operations.read]\nservice = 'api'\nrequest = 'GET /read'\nuntrusted = true";
+    let setup = Setup::new(Api::ok(), &format!("{MANIFEST}{read}"));
+    let (console, program) = (Console::open(&setup.home), setup.home.program(&setup.token, ""));
+    let made = setup.daemon.request("POST", "/tokens", program.token(), r#"{"allow":["read"]}"#);
+    for token in [program.token(), made.json["token"].as_str().unwrap()] {
+        setup.daemon.call(token, "read", "").assert_ok();
+    }
+    setup.call("ping", "").assert_ok();
+    program.get("https://example.com/guide").refused(403, "operation_not_allowed");
+    let page = console.get("tasks");
+    for part in [">sh<", "running", "× 2", ">untrusted<", "GET example.com/guide"] {
+        assert_has(&page, part);
+    }
+    assert!(page.matches("<section").count() == 1 && !page.contains(">ping<"), "{page}");
+    assert_has(&console.get("suggestions"), "GET /guide");
+    program.finish();
+    assert_has(&console.get("tasks"), ">ended<");
+}
+
+#[test]
+fn after_a_new_passphrase_it_says_so_and_shows_nothing() {
+    let setup = Setup::new(Api::ok(), MANIFEST);
+    let (console, id) = (Console::open(&setup.home), hold(&setup, "a"));
+    assert_has(&console.get("approvals"), &id);
+    let new = setup.home.write("new", "another long passphrase");
+    setup.home.run(&format!("vault passwd --new-passphrase-file {}", new.display())).ok();
+    for page in PAGES.map(|name| console.get(name)) {
+        assert!(page.contains("after `vault passwd`") && !page.contains(&id), "{page}");
+    }
+    assert_eq!(setup.home.records("refused").len(), 1);
 }
 
 #[test]
@@ -267,7 +370,7 @@ fn an_agents_text_stays_text_here_and_in_the_terminal() {
 
     let joined = "\u{2764}\u{fe0f}\u{200d}\u{1f525}\u{645}\u{6cc}\u{200c}\u{631}";
     hold(&setup, joined);
-    assert_has(&console.get("approvals"), joined);
+    assert_has(&console.get("approvals"), &format!("than it is sent</span><p>{joined}</p>"));
 }
 
 #[test]

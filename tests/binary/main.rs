@@ -60,6 +60,7 @@ mod rest;
 mod run;
 mod sandbox;
 mod scan;
+mod search;
 mod selftest;
 mod state;
 mod storage;

@@ -132,7 +132,9 @@ fn it_passes_with_every_preset_connected_at_once() {
         };
         let flags: String = preset["asks"].as_array().unwrap().iter().filter_map(flag).collect();
         home.pipe(&format!("connect {name}{flags} --no-probe"), KEY).ok();
+        assert_has(&home.read(&format!("conf.d/{name}.toml")), "[[tests]]");
     }
+    assert_has(&home.run("check").ok(), "tests passed");
     home.token("agent add bot --allow *");
     let report = home.json("selftest --json");
     assert_eq!([&report["failures"], &report["untested"]], [&json!([]), &json!([])]);

@@ -33,13 +33,17 @@ ca_file = "ca.pem"
 
 
 @contextmanager
-def private_network():
-    """Moves this thread there, and so the threads and processes that it starts."""
+def private_network(of=None):
+    """Moves this thread to a new one, or to that `of` a process. What it starts is there too."""
     if os.geteuid() != 0:
         pytest.skip("making a network namespace needs root")
     libc = ctypes.CDLL(None, use_errno=True)
     with open("/proc/thread-self/ns/net") as outer:
-        assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+        if of is None:
+            assert libc.unshare(CLONE_NEWNET) == 0, os.strerror(ctypes.get_errno())
+        else:
+            with open(f"/proc/{of}/ns/net") as inner:
+                assert libc.setns(inner.fileno(), CLONE_NEWNET) == 0
         try:
             run(["ip", "link", "set", "lo", "up"])
             yield

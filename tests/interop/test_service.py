@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.interop.browser import browser, console
 from tests.interop.harness import PASSPHRASE, ROOT, run, server, wait_until
 from tests.interop.machine import ENVIRONMENT, Machine, debian_tree
+from tests.interop.offline import private_network
 
 KEY = "sk-the-key-that-the-api-knows"
 WITH_PASSPHRASE = "enigmagent --passphrase-file /root/passphrase"
@@ -538,3 +540,30 @@ def test_a_key_that_a_tpm_seals_needs_that_tpm_and_outlasts_a_secure_boot_update
         host.sh(f"echo {KEY} | enigmagent secret set API_KEY --domain api.test")
     with tpm(host, tmp_path / "second"):
         assert "API_KEY" not in host.fails("enigmagent secret list")
+
+
+def test_the_console_decides_and_suspends_for_the_service_and_the_log_names_who_did(host):
+    rule = '[[rules]]\noperations = ["whoami"]\nverdict = "ask"\n'
+    host.write("/etc/enigmagent/conf.d/rules.toml", rule)
+    host.sh("enigmagent reload")
+    held = host.sh(
+        f"ENIGMAGENT_API_TOKEN={host.token} enigmagent call whoami --no-wait || :", "alice"
+    )
+    command = host.command("SUDO_USER=bob exec enigmagent console")
+    with (
+        console(command, ENVIRONMENT) as (_, link),
+        private_network(of=host.init),
+        browser("chromium") as page,
+    ):
+        page.driver.get(link)
+        assert page.find("article").get_attribute("id") in held
+        page.click("[value=approve]")
+        page.wait_for("[role=status]", "The API answered 200")
+        page.visit("activity")
+        page.wait_for("tbody", "approved by bob (uid 0) in the console")
+        page.visit("access")
+        page.click("[popovertarget=suspend-bot]")
+        page.click("[popover] .primary")
+        page.wait_for("#agent-bot", "suspended")
+    assert host.call() == "agent_suspended"
+    assert host.sh("enigmagent doctor") == "ok: no errors, 0 warnings"

@@ -1,43 +1,163 @@
-// Keeps the page current. Everything works without it.
+// Keeps the page current, and decides calls in place. Everything works without it.
+//
+// A card never moves, grows or shrinks, so a click decides the call that was read. Only
+// "Clear finished" takes cards away, and that button lies above them all.
 "use strict";
 
-const isInUse = (region) =>
-  region.contains(document.activeElement) ||
-  region.querySelector("[open]") ||
-  (!getSelection().isCollapsed && getSelection().containsNode(region, true));
+const byId = (id) => document.getElementById(id);
+const PATIENCE = 30_000;
+// After a form that failed, the address is the form's.
+const address = document.body.dataset.page + location.search;
 
-// A request never moves or changes under the pointer, so a click approves what was read:
-// one that has ended keeps its place, and a new one goes to the end.
-function updateRequests(fresh) {
-  for (const card of document.querySelectorAll("article")) {
-    card.classList.toggle("over", !fresh.getElementById(card.id));
+// How many forms are on their way, and how many have begun or ended. An answer that was asked
+// for before either could show a decided call as waiting.
+let posting = 0;
+let posts = 0;
+let wake = () => {};
+let wantsClearing = false;
+
+// Makes `old` the same as `next`, and keeps what the operator has opened, typed or selected.
+function morph(old, next) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.data !== next.data) old.data = next.data;
+    return;
   }
-  const list = document.getElementById("requests");
-  for (const card of list ? fresh.querySelectorAll("article") : []) {
-    if (document.getElementById(card.id)) continue;
-    list.querySelector(".empty")?.remove();
-    list.append(card);
+  for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
+    const value = next.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
   }
+  const wanted = [...next.childNodes];
+  const ids = new Set(wanted.map((node) => node.id));
+  for (const node of [...old.children]) if (node.id && !ids.has(node.id)) node.remove();
+  let place = old.firstChild;
+  for (const node of wanted) {
+    // What has an id stays that thing: an open question about one agent never turns into another's.
+    const own = node.id && byId(node.id);
+    if (own?.parentNode === old) place = removeUpTo(place, own);
+    if (place?.nodeName === node.nodeName && place.id === node.id) {
+      morph(place, node);
+      place = place.nextSibling;
+    } else {
+      old.insertBefore(node, place);
+    }
+  }
+  removeUpTo(place, null);
+}
+
+function removeUpTo(place, end) {
+  while (place && place !== end) {
+    const stale = place;
+    place = place.nextSibling;
+    stale.remove();
+  }
+  return place;
+}
+
+const statusOf = (card) => card.querySelector("[role=status]");
+
+// The focus stays in the card, where a repeated key does nothing.
+function show(card, state, text) {
+  const hadFocus = card.querySelector("footer").contains(document.activeElement);
+  if (statusOf(card).textContent !== text) statusOf(card).textContent = text;
+  if (card.dataset.state === state) return;
+  card.dataset.state = state;
+  if (hadFocus && state !== "waiting") statusOf(card).focus({ preventScroll: true });
+}
+
+function updateCards(list, fresh) {
+  if (!fresh) return;
+  const next = new Map([...fresh.querySelectorAll("article")].map((card) => [card.id, card]));
+  for (const card of list.querySelectorAll("article")) {
+    const now = next.get(card.id);
+    next.delete(card.id);
+    if (now) show(card, now.dataset.state, statusOf(now).textContent);
+    else if (wantsClearing) card.remove();
+    else show(card, "dismissed", "Dismissed.");
+  }
+  wantsClearing = false;
+  if (!list.querySelector("article")) list.replaceChildren(...fresh.childNodes);
+  else list.append(...next.values());
+}
+
+async function ask(url, options) {
+  const response = await fetch(url, { signal: AbortSignal.timeout(PATIENCE), ...options });
+  if (!response.ok && response.type !== "opaqueredirect") throw new Error("refused");
+  return response.text();
+}
+
+// By now another program may have the console's port, and it must not get the cookie or the path.
+async function checkProof() {
+  const bytes = (text) => new TextEncoder().encode(text);
+  const challenge = crypto.randomUUID();
+  const anonymous = { credentials: "omit", referrerPolicy: "no-referrer" };
+  const proof = (await ask(`/proof?${challenge}`, anonymous)).match(/\w\w/g);
+  const token = bytes(document.querySelector("meta[name=token]").content);
+  const hmac = { name: "HMAC", hash: "SHA-256" };
+  const key = await crypto.subtle.importKey("raw", token, hmac, false, ["verify"]);
+  const mac = Uint8Array.from(proof, (pair) => parseInt(pair, 16));
+  if (!(await crypto.subtle.verify(hmac, key, mac, bytes(challenge)))) throw new Error("a stranger");
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { headers: { "X-Refresh": "1" } });
-  if (!response.ok) throw new Error("refused");
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  if (!fresh.getElementById("unavailable") !== !document.getElementById("unavailable")) {
-    return location.reload();
-  }
+  if (!byId("lost").hidden) await checkProof();
+  const postsBefore = posts;
+  const text = await ask(address, { headers: { "X-Refresh": "1" } });
+  const fresh = new DOMParser().parseFromString(text, "text/html");
+  byId("lost").hidden = true;
   document.title = fresh.title;
   for (const region of document.querySelectorAll("[data-live]")) {
     const next = fresh.getElementById(region.id);
-    if (next && next.innerHTML !== region.innerHTML && !isInUse(region)) region.replaceWith(next);
+    if (next) morph(region, next);
   }
-  updateRequests(fresh);
+  if (byId("requests") && !posting && posts === postsBefore) {
+    updateCards(byId("requests"), fresh.getElementById("requests"));
+  }
 }
 
-// It never asks again after a failure: by then another program may have the port.
-function follow() {
-  const end = () => (document.getElementById("gone").hidden = false);
-  setTimeout(() => refresh().then(follow, end), document.hidden ? 10000 : 2000);
+async function follow() {
+  for (;;) {
+    const [began, postsBefore] = [performance.now(), posts];
+    await refresh().catch(() => (byId("lost").hidden = false));
+    if (posts !== postsBefore && !posting) continue;
+    // A page that searches a long log is asked for less often.
+    const isWell = byId("lost").hidden && byId("trouble").hidden;
+    const effort = isWell ? Math.min(10 * (performance.now() - began), 15_000) : 0;
+    const isBusy = isWell && document.querySelector("[data-state=deciding]");
+    const pause = Math.max(effort, document.hidden ? 10_000 : isBusy ? 400 : 2000);
+    await new Promise((resolve) => setTimeout((wake = resolve), pause));
+  }
 }
-follow();
+
+async function submit(event) {
+  const form = event.target;
+  const [card, action] = [form.closest("article"), form.getAttribute("action")];
+  if (!byId("lost").hidden) return event.preventDefault();
+  if (action !== "decide" && action !== "dismiss") return;
+  event.preventDefault();
+  if (action === "decide" && card.dataset.state !== "waiting") return;
+  const body = new URLSearchParams(new FormData(form, event.submitter));
+  if (action === "decide") show(card, "deciding", "Waiting for the answer…");
+  else if (card) show(card, "dismissed", "Dismissed.");
+  posting++, posts++;
+  try {
+    await ask(action, { method: "POST", body, redirect: "manual" });
+    wantsClearing ||= !card;
+  } catch {
+    if (action === "decide") show(card, "failed", "The console did not answer, and may have acted.");
+  }
+  posting--, posts++;
+  wake();
+}
+
+async function copy({ target }) {
+  await navigator.clipboard.writeText(byId("proposal").textContent);
+  target.textContent = "Copied";
+}
+
+document.addEventListener("submit", submit);
+document.addEventListener("visibilitychange", () => wake());
+byId("copy")?.addEventListener("click", copy);
+byId("copy")?.removeAttribute("hidden");
+setTimeout(follow, 500);

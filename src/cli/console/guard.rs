@@ -11,10 +11,12 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
+use hmac::{Hmac, KeyInit, Mac};
 use http::header::{self, HeaderName, HeaderValue};
 use http::request::Parts;
 use http::uri::Authority;
 use http::{Method, Response, StatusCode};
+use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use tower::ServiceBuilder;
 use tower_http::set_header::SetResponseHeaderLayer;
@@ -69,6 +71,9 @@ impl Guard {
         if is_own && head.method == Method::GET && same(head.uri.path(), &self.link) {
             return Err(Box::new(self.open()));
         }
+        if is_own && head.uri.path() == "/proof" {
+            return Err(Box::new(self.proof(head.uri.query().unwrap_or_default())));
+        }
         let has_cookie = text(header::COOKIE)
             .is_some_and(|all| all.split(';').any(|one| same(one.trim(), &self.cookie)));
         match head.uri.path().trim_start_matches('/').split_once('/') {
@@ -98,6 +103,14 @@ impl Guard {
             .headers_mut()
             .insert(header::SET_COOKIE, cookie.parse().expect("hex fits a header"));
         welcome
+    }
+
+    /// While the console is out of reach, another program can take its port. So a page that has lost
+    /// it asks for this, with neither cookie nor path, before it sends those again.
+    fn proof(&self, challenge: &str) -> Response<String> {
+        let mac = Hmac::<Sha256>::new_from_slice(self.form_token.as_bytes());
+        let mac = mac.expect("HMAC takes any key").chain_update(challenge).finalize();
+        plain(StatusCode::OK, &const_hex::encode(mac.into_bytes()))
     }
 
     pub fn made_form(&self, token: &str) -> bool {

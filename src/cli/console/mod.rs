@@ -1,8 +1,15 @@
 //! `enigmagent console`: a web page for the operator, served by this process and not the daemon.
 
 mod activity;
+mod board;
+mod chart;
+mod expired;
 mod guard;
 mod pages;
+mod site;
+mod spending;
+mod tasks;
+mod words;
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -16,11 +23,15 @@ use tokio::net::TcpListener;
 use tower::ServiceExt;
 
 use super::admin_client::AdminClient;
+use super::connect::install;
 use super::context::Context;
 use super::output::{emit, say};
 use crate::daemon;
 use guard::Guard;
-use pages::Site;
+use site::Site;
+
+/// A daemon that takes longer is reported as frozen.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 pub struct Console {
@@ -31,8 +42,10 @@ pub struct Console {
 
 impl Console {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let admin_client = AdminClient::open(context)?;
+        let mut admin_client = AdminClient::open(context)?;
         admin_client.overview()?;
+        admin_client.patience = PATIENCE;
+        let program = install::program(context);
         crate::sys::wipe_stack();
         daemon::runtime()?.block_on(async {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await;
@@ -45,8 +58,8 @@ impl Console {
             );
             emit(format_args!("http://{}{link}", listener.local_addr()?))?;
             let guard = Arc::new(guard);
-            let site =
-                guard::protect(Arc::new(Site::new(admin_client, guard.clone())).router(), guard);
+            let site = Arc::new(Site::new(admin_client, guard.clone(), program));
+            let site = guard::protect(site.router(), guard);
             loop {
                 let Ok((stream, _)) = listener.accept().await else {
                     tokio::time::sleep(Duration::from_millis(50)).await;

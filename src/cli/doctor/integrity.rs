@@ -50,7 +50,7 @@ fn state_and_clock(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
         [(behind, "is behind the time that has been seen here"), (jump, "has jumped forward")]
     {
         findings.extend(by.map(|by| {
-            let by = humantime::format_duration(by.unsigned_abs());
+            let by = crate::model::length_of_time(by.unsigned_abs());
             let fix = "set it right; if it is right, run `enigmagent clock accept`";
             Level::Warning.finding(format!("the system clock {what} by {by}"), fix)
         }));

@@ -1,6 +1,7 @@
 //! A child token that lasts as long as this process.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::cli::client::Request;
 use crate::cli::input::Hidden;
 use crate::cli::link::Link;
 use crate::cli::output::say;
+use crate::identity::ChildTokenRequest;
 use crate::listen::JSON_LINES;
 use crate::manifest::Sdk;
 use crate::model::ChildId;
@@ -40,6 +42,7 @@ pub struct Terms<'a> {
     pub allow: &'a [String],
     pub ttl: Option<Duration>,
     pub task: Option<&'a str>,
+    pub program: &'a OsStr,
     /// The program gets the agent's lasting home.
     pub home: bool,
 }
@@ -54,7 +57,7 @@ struct Tether {
 impl Lease {
     pub fn take(
         agent: &Link,
-        Terms { allow, ttl, task, home }: Terms,
+        Terms { allow, ttl, task, program, home }: Terms,
         runtime: &Handle,
     ) -> anyhow::Result<Self> {
         #[derive(Deserialize)]
@@ -67,8 +70,11 @@ impl Lease {
         let parent = Link::pinned(&socket, agent.token.clone());
         let ttl =
             ttl.map_or(u32::MAX, |ttl| u32::try_from(ttl.as_secs().max(1)).unwrap_or(u32::MAX));
-        let wanted =
-            json!({ "allow": allow, "ttl": ttl, "tethered": true, "task": task, "home": home });
+        let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+        let name = &name[..name.floor_char_boundary(ChildTokenRequest::LONGEST_NAME)];
+        let wanted = json!({
+            "allow": allow, "ttl": ttl, "tethered": true, "task": task, "name": name, "home": home,
+        });
         let Delegated { token, id } =
             parent.request(Method::POST, "/tokens", wanted.to_string().into_bytes())?.parse()?;
         let (report, ending) = Default::default();

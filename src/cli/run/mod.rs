@@ -122,8 +122,9 @@ impl Run {
             runtime.block_on(std::future::pending::<()>())
         });
         let (task, home) = (self.sandbox.task.as_deref(), self.sandbox.has_lasting_home());
+        let (allow, program) = (&self.allow, command.get_program());
         let lease =
-            Lease::take(agent, Terms { allow: &self.allow, ttl: self.ttl, task, home }, &handle)?;
+            Lease::take(agent, Terms { allow, ttl: self.ttl, task, program, home }, &handle)?;
         let services = lease.services()?;
         let authority = authority.join().ok().context("cannot make a certificate authority")??;
         let ports = Ports::open(&lease, authority, &services, sandbox, &handle)?;

@@ -2,20 +2,20 @@
 
 mod proposal;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use serde::Deserialize;
 
-use super::audit::each_recent;
 use super::connect::install;
 use super::context::{Context, unexpected};
-use super::input;
 use super::output::{emit, say};
+use super::{audit, input};
 use crate::audit::RefusalDetails;
 use crate::model::{AgentName, Code};
-use crate::operator::{Command, Reply};
+use crate::operator::{AgentInfo, Command, Reply};
+use crate::sys::Layout;
 use proposal::Proposal;
 
 /// Of each agent's different refusals, the latest so many are looked at.
@@ -41,7 +41,6 @@ struct Refused {
 
 impl Suggest {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
-        let manifest = install::load(&context.layout).context("correct the manifest first")?;
         let Reply::Agents(mut agents) = context.order(Command::ListAgents)? else {
             return Err(unexpected());
         };
@@ -52,15 +51,7 @@ impl Suggest {
                 "there is no agent {name}; `enigmagent agent list` shows them"
             );
         }
-        let (refusals, mut proposal) = (self.refusals(context)?, Proposal::new(&manifest));
-        for agent in &agents {
-            let Some(own) = refusals.get(agent.name.as_str()) else { continue };
-            if own.len() == MOST_REFUSALS {
-                say!("Only the latest {MOST_REFUSALS} refusals of {} were read.", agent.name);
-            }
-            own.iter().for_each(|refused| proposal.add(agent, refused));
-        }
-        let text = proposal.text(&install::program(context));
+        let text = propose(&context.layout, &agents, self.since, &install::program(context))?;
         if text.is_empty() {
             say!("Nothing was refused in that time that an operation or a grant would allow.");
             return Ok(());
@@ -73,23 +64,48 @@ impl Suggest {
         );
         emit(text.trim_end())
     }
+}
 
-    fn refusals(&self, context: &Context) -> anyhow::Result<BTreeMap<String, BTreeSet<Refused>>> {
-        let mut all = BTreeMap::<_, (BTreeSet<_>, VecDeque<_>)>::new();
-        each_recent(context, ("refused", r#""event":"refused""#), self.since, |record| {
+/// The manifest text, which is empty if there is nothing to propose. `program` begins each command.
+pub fn propose<'a>(
+    layout: &Layout,
+    agents: impl IntoIterator<Item = &'a AgentInfo>,
+    since: Duration,
+    program: &str,
+) -> anyhow::Result<String> {
+    let manifest = install::load(layout).context("correct the manifest first")?;
+    let (refusals, mut proposal) = (refusals(layout, since)?, Proposal::new(&manifest));
+    let mut caveats = String::new();
+    for agent in agents {
+        let Some(own) = refusals.get(agent.name.as_str()) else { continue };
+        if own.len() == MOST_REFUSALS {
+            caveats += &format!(
+                "# Only the latest {MOST_REFUSALS} refusals of {} were read.\n",
+                agent.name
+            );
+        }
+        own.iter().for_each(|refused| proposal.add(agent, refused));
+    }
+    Ok(caveats + &proposal.text(program))
+}
+
+fn refusals(
+    layout: &Layout,
+    since: Duration,
+) -> anyhow::Result<BTreeMap<String, BTreeSet<Refused>>> {
+    let mut all = BTreeMap::<_, BTreeSet<_>>::new();
+    for story in audit::search(layout, audit::recent(since, r#""event":"refused""#))? {
+        for record in story?.records().filter(|it| it.event == "refused") {
             let is_ungranted = Code::deserialize(record.detail("error"))
                 .is_ok_and(|it| it == Code::OperationNotAllowed);
             let details = serde_json::from_value(record.details.into()).unwrap_or_default();
-            let Some(agent) = record.agent else { return };
-            let (own, in_order) = all.entry(agent).or_default();
-            let refused = Refused { details, operation: record.operation, is_ungranted };
-            if own.insert(refused.clone()) {
-                in_order.push_back(refused);
+            let Some(own) = record.agent.map(|agent| all.entry(agent).or_default()) else {
+                continue;
+            };
+            if own.len() < MOST_REFUSALS {
+                own.insert(Refused { details, operation: record.operation, is_ungranted });
             }
-            if own.len() > MOST_REFUSALS {
-                in_order.pop_front().map(|oldest| own.remove(&oldest));
-            }
-        })?;
-        Ok(all.into_iter().map(|(agent, (own, _))| (agent, own)).collect())
+        }
     }
+    Ok(all)
 }

@@ -9,6 +9,7 @@ mod limits;
 mod rules;
 mod standing;
 mod taint;
+mod testing;
 mod waiting;
 
 use std::sync::Arc;

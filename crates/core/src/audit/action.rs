@@ -1,7 +1,7 @@
 //! What the log says of an operator's changes.
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Digest;
 use crate::model::{AgentName, ApprovalId, Host, OperationName, Reference, SecretName};
@@ -109,11 +109,17 @@ pub enum Action {
         /// Its targets became known.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         remember: bool,
+        #[serde(flatten)]
+        decider: Decider,
     },
     Deny {
         approval: ApprovalId,
         agent: AgentName,
         operation: OperationName,
+        #[serde(flatten)]
+        decider: Decider,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
     },
     /// A remote MCP server was asked for its tools.
     ToolsList {
@@ -131,4 +137,13 @@ pub enum Action {
         allow: Vec<String>,
         deposit: Vec<String>,
     },
+}
+
+/// Who decided a held call, in the words of the operator's own command. The kernel's word is the
+/// record's `uid`, which under sudo is root's for everyone.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Decider {
+    pub by: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub console: bool,
 }

@@ -20,7 +20,13 @@ pub enum Event<'a> {
     Stop,
     /// Written before the request leaves.
     Call(&'a CallFacts<'a>),
-    DryRun(&'a CallFacts<'a>),
+    DryRun {
+        #[serde(flatten)]
+        call: &'a CallFacts<'a>,
+        /// The rule that would hold it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        rule: Option<&'a str>,
+    },
     Outcome {
         id: RequestId,
         ms: u64,
@@ -114,6 +120,11 @@ pub enum Event<'a> {
         /// It came with a task's text.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         task: bool,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        tethered: bool,
+        /// What its maker calls it, such as the program under `run`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<&'a str>,
     },
     /// A child token was ended, and with it those below it.
     Revoke {
@@ -132,9 +143,17 @@ pub enum Event<'a> {
         /// Only ever a name from the manifest: an unknown one is the agent's free text.
         #[serde(skip_serializing_if = "Option::is_none")]
         operation: Option<&'a OperationName>,
+        /// If it had been held.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        approval: Option<ApprovalId>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        dry_run: bool,
         error: Code,
         #[serde(skip_serializing_if = "Option::is_none")]
         rule: Option<&'a str>,
+        /// The first argument that was at fault. Like `operation`, it is a name from the manifest.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parameter: Option<&'a str>,
         #[serde(flatten)]
         details: &'a RefusalDetails,
     },

@@ -123,7 +123,7 @@ impl Log {
     /// Logs each step that the system clock has made, and keeps the clock's file up to date.
     pub fn report_clock(&self) -> Result<(), AuditError> {
         for step in self.clock.take_steps() {
-            let length = humantime::format_duration(step.unsigned_abs());
+            let length = crate::model::length_of_time(step.unsigned_abs());
             let way = if step.is_negative() { "back" } else { "forward" };
             tracing::warn!(
                 "the system clock stepped {way} by {length}; nothing is deleted or prolonged because of it"

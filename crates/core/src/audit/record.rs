@@ -31,6 +31,11 @@ impl Record {
         self.details.get(key).unwrap_or(&Value::Null)
     }
 
+    /// A detail that is a string.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.detail(key).as_str()
+    }
+
     /// The strings in a detail that is a list.
     pub fn list(&self, key: &str) -> impl Iterator<Item = &str> {
         self.detail(key).as_array().into_iter().flatten().filter_map(Value::as_str)

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use super::pipeline::Admitted;
 use super::recorder::{Recorder, Refused};
 use super::state::RuntimeState;
-use super::{Broker, Incident};
+use super::{Broker, Incident, details};
 use crate::audit::Event;
 use crate::gate::{QuotaPermit, taint};
 use crate::identity::{Bearer, Child, ChildTokenRequest, Token};
@@ -65,12 +65,16 @@ impl ChildTokens<'_> {
                      a token from `enigmagent agent add NAME --launcher`, or run `enigmagent agent untaint`",
                 ));
             }
+            let name = wanted.name.as_deref().filter(|name| !details::has_key(name));
+            admitted.inspect(None, name.map(str::as_bytes)).map(drop)?;
             let event = Event::Delegate {
                 who: caller.who(),
                 to: id,
                 allow,
                 expires,
                 task: wanted.task.is_some(),
+                tethered: wanted.tethered,
+                name,
             };
             broker.recorder.record_action(caller, &event)?;
             let (task, storing) = (child.task(caller.agent()), children.add(child, store)?);

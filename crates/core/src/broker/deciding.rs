@@ -8,18 +8,21 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Broker;
 use super::pipeline::Input;
 use super::recorder::{Failure, Refused};
+use super::refusals::Attempt;
 use super::state::{Obstacle, RuntimeState, State};
 use super::tracker::Tracker;
-use crate::audit::{Action, Event};
+use super::{Broker, details};
+use crate::audit::{Action, Decider, Event};
 use crate::custody::Filtered;
 use crate::gate::{Approval, ApprovalRequest, Claim, Denier, Held};
 use crate::identity::StoredCaller;
 use crate::model::{ApprovalId, Code, OperationName, Refusal, RequestContext};
 use crate::schedule::offload;
 use crate::store::StoreError;
+
+const LONGEST_LOGGED_REASON: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -86,7 +89,7 @@ impl Broker {
     pub async fn settle(
         &self,
         id: &str,
-        decision: Decision,
+        (decision, decider): (Decision, Decider),
         context: &RequestContext,
     ) -> Result<Decided, Refused> {
         let state = self.state.load_full();
@@ -97,10 +100,10 @@ impl Broker {
             let decided = match decision {
                 Decision::Approve | Decision::Remember => {
                     let remember = matches!(decision, Decision::Remember);
-                    self.approve(claim, remember, &state, runtime, context).await
+                    self.approve(claim, (remember, decider), &state, runtime, context).await
                 }
                 Decision::Deny { reason } => {
-                    self.deny(claim, reason, &state, runtime, context).await
+                    self.deny(claim, (reason, decider), &state, runtime, context).await
                 }
             };
             self.decided.notify_waiters();
@@ -112,7 +115,7 @@ impl Broker {
     async fn approve(
         &self,
         claim: Claim<'_>,
-        remember: bool,
+        (remember, decider): (bool, Decider),
         state: &State,
         runtime: &RuntimeState,
         context: &RequestContext,
@@ -124,7 +127,7 @@ impl Broker {
             state.review(&held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
             let approval = claim.approval().await?.ok_or_else(not_waiting)?;
             let (agent, operation) = (agent.clone(), operation.clone());
-            let action = Action::Approve { approval: *id, agent, operation, remember };
+            let action = Action::Approve { approval: *id, agent, operation, remember, decider };
             self.recorder.audit.write(&Event::Operator { context, action: &action })?;
             let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
             end(&claim, Err(Refusal { sent: true, ..Code::OperationFailed.because(why) })).await?;
@@ -151,8 +154,8 @@ impl Broker {
         }
 
         let sent = self.send_approved(approval).await;
-        let result =
-            sent.map_err(|failure| self.account(&bearer, Some(operation.as_str()), failure).0);
+        let attempt = Attempt { approval: Some(*id), ..Attempt::of(Some(operation.as_str())) };
+        let result = sent.map_err(|failure| self.account(&bearer, attempt, failure).0);
         let decided = match &result {
             Ok(filtered) => Decided::Answered { ok: filtered.ok(), status: filtered.status() },
             Err(refusal) => Decided::Failed(refusal.clone()),
@@ -175,15 +178,28 @@ impl Broker {
     async fn deny(
         &self,
         claim: Claim<'_>,
-        reason: Option<String>,
+        (reason, decider): (Option<String>, Decider),
         state: &State,
         runtime: &RuntimeState,
         context: &RequestContext,
     ) -> Result<Decided, Refusal> {
         let Held { request: ApprovalRequest { id, agent, operation, .. }, asker, .. } =
             &**claim.held();
-        let action =
-            Action::Deny { approval: *id, agent: agent.clone(), operation: operation.clone() };
+        let has_secret = |text: &str| {
+            let detector = state.unlocked.as_ref().map(|it| it.custody.leak_detector());
+            detector.is_none_or(|it| it.inspect([text.as_bytes()], agent, true).is_err())
+        };
+        let reason = reason.map(|text| match has_secret(&text) || details::has_key(&text) {
+            true => "(the reason is left out, since it holds a key)".to_owned(),
+            false => text,
+        });
+        let action = Action::Deny {
+            approval: *id,
+            agent: agent.clone(),
+            operation: operation.clone(),
+            decider,
+            reason: reason.as_deref().map(|text| details::cut(text, LONGEST_LOGGED_REASON)),
+        };
         self.recorder.note(&Event::Operator { context, action: &action });
         if let Ok(caller) = &state.tokens.identify(&asker.bearer()) {
             let tracker = Tracker { caller, runtime, recorder: &self.recorder };
@@ -252,6 +268,6 @@ fn end(
 
 fn not_waiting() -> Refusal {
     Code::NotFound.because(
-        "no call with this id is waiting: it has been decided or has lapsed, and `enigmagent audit tail` says which",
+        "no call with this id is waiting: it has been decided or has lapsed, and `enigmagent audit search --id ID` says which",
     )
 }

@@ -61,7 +61,7 @@ pub(super) fn of(
 }
 
 /// One of our tokens, or what looks like a provider's key.
-fn has_key(text: &str) -> bool {
+pub(super) fn has_key(text: &str) -> bool {
     let keys = Checks { redact: Kinds::NONE.with(Kind::Key), injection: false };
     [Token::AGENT_PREFIX, Token::RESOLVER_PREFIX].iter().any(|prefix| {
         let is_token = |(at, _): (usize, _)| {
@@ -73,7 +73,7 @@ fn has_key(text: &str) -> bool {
     }) || !keys.text(text).redacted().is_empty()
 }
 
-fn cut(text: &str, longest: usize) -> String {
+pub(super) fn cut(text: &str, longest: usize) -> String {
     match text.floor_char_boundary(longest) {
         end if end == text.len() => text.to_owned(),
         end => format!("{}{CUT}", &text[..end]),

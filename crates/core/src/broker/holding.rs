@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::deciding::ApprovalResult;
 use super::pipeline::{Admitted, Answered, Pending};
 use super::recorder::{Failure, Refused};
+use super::refusals::Attempt;
 use super::{Broker, Incident};
 use crate::audit::{Auditable, Event};
 use crate::gate::{Approval, Held, Waiter};
@@ -132,7 +133,7 @@ impl Broker {
                 let _ = tokio::time::timeout_at(next_look, news).await;
             }
         };
-        waiting.await.map_err(|failure| self.account(bearer, None, failure))
+        waiting.await.map_err(|failure| self.account(bearer, Attempt::default(), failure))
     }
 
     /// For a passthrough request, which lapses if its client leaves.

@@ -149,7 +149,9 @@ impl Broker {
                 Some(key) => Box::pin(admitted.once(key, prepared, call)).await,
             }
         };
-        attempt.await.map_err(|failure| self.account(bearer, Some(call.operation), failure))
+        attempt.await.map_err(|failure| {
+            self.account(bearer, refusals::Attempt::of(Some(call.operation)), failure)
+        })
     }
 
     /// Runs a request in its agent's lane. A door does so with each one that has a good token.

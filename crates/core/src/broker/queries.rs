@@ -10,6 +10,7 @@ use super::Broker;
 use super::deposits::Deposited;
 use super::pipeline::{Admitted, Input};
 use super::recorder::Refused;
+use super::refusals::Attempt;
 use super::state::{State, Unlocked};
 use crate::audit::{Auditable, Event};
 use crate::custody::Disclosed;
@@ -48,11 +49,13 @@ impl Broker {
             };
             let secrets = custody.fingerprints(draft.operation())?;
             runtime.budgets.check(draft)?;
-            let event = Event::DryRun(&draft.facts(custody.digests(), &secrets));
+            let call = &draft.facts(custody.digests(), &secrets);
+            let event = Event::DryRun { call, rule: asking.as_deref() };
             self.recorder.record_query(&admitted.caller, &event)?;
             Ok(DryRun { arguments: draft.arguments(), asking })
         };
-        attempt().map_err(|refusal| self.refuse(bearer, Some(call.operation), refusal))
+        let asked = Attempt { is_dry_run: true, ..Attempt::of(Some(call.operation)) };
+        attempt().map_err(|refusal| self.refuse_attempt(bearer, asked, refusal))
     }
 
     pub async fn deposit(&self, bearer: &Bearer, body: &[u8]) -> Result<Deposited, Refused> {

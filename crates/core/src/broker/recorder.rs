@@ -99,14 +99,17 @@ impl Recorder {
         let is_operator = matches!(context.peer, Peer::Admin { .. });
         let source = if is_operator { Source::OperatorSocket } else { Source::Stranger };
         if self.throttle.admit(source, Instant::now()) {
-            let (agent, child, operation, rule) = Default::default();
+            let (agent, child, operation, approval, rule, parameter) = Default::default();
             self.note(&Event::Refused {
                 context,
                 agent,
                 child,
                 operation,
+                approval,
+                dry_run: false,
                 error: refusal.code,
                 rule,
+                parameter,
                 details: &Default::default(),
             });
         }

@@ -7,8 +7,24 @@ use super::{Broker, Incident, details};
 use crate::audit::{Alarm, Event, Who};
 use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
-use crate::model::{ChildId, Code, Refusal, RequestContext};
+use crate::model::{ApprovalId, ChildId, Code, Refusal, RequestContext};
 use crate::request::PassthroughRequest;
+
+/// What a refused request was, as far as that is known.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempt<'a> {
+    pub operation: Option<&'a str>,
+    pub request: Option<&'a PassthroughRequest<'a>>,
+    /// If it had been held.
+    pub approval: Option<ApprovalId>,
+    pub is_dry_run: bool,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn of(operation: Option<&'a str>) -> Self {
+        Self { operation, ..Self::default() }
+    }
+}
 
 impl Broker {
     /// With `within`, only that token and those made from it are good.
@@ -42,7 +58,7 @@ impl Broker {
 
     /// Records the refusal of a request that had a good token, unless there is a flood of those.
     pub fn refuse(&self, bearer: &Bearer, operation: Option<&str>, refusal: Refusal) -> Refused {
-        self.refuse_request(bearer, operation, None, refusal)
+        self.refuse_attempt(bearer, Attempt::of(operation), refusal)
     }
 
     /// The same, with what a passthrough request asked for.
@@ -51,6 +67,15 @@ impl Broker {
         bearer: &Bearer,
         operation: Option<&str>,
         request: Option<&PassthroughRequest>,
+        refusal: Refusal,
+    ) -> Refused {
+        self.refuse_attempt(bearer, Attempt { request, ..Attempt::of(operation) }, refusal)
+    }
+
+    pub(super) fn refuse_attempt(
+        &self,
+        bearer: &Bearer,
+        Attempt { operation, request, approval, is_dry_run: dry_run }: Attempt,
         refusal: Refusal,
     ) -> Refused {
         let state = self.state.load();
@@ -69,7 +94,20 @@ impl Broker {
             details::of(&refusal, request, known, manifest, has_secret)
         });
         let (agent, error, rule) = (Some(agent), refusal.code, refusal.rule.as_deref());
-        let event = Event::Refused { context, agent, child, operation, error, rule, details };
+        let mut parameters = known.iter().flat_map(|it| &it.params).map(|it| it.name.as_str());
+        let parameter = parameters.find(|name| Some(*name) == refusal.parameter.as_deref());
+        let event = Event::Refused {
+            context,
+            agent,
+            child,
+            operation,
+            approval,
+            dry_run,
+            error,
+            rule,
+            parameter,
+            details,
+        };
         let _ = self.recorder.record_query(&caller, &event);
         let incident = || Incident::Refused {
             error,
@@ -112,14 +150,9 @@ impl Broker {
         }
     }
 
-    pub(super) fn account(
-        &self,
-        bearer: &Bearer,
-        operation: Option<&str>,
-        failure: Failure,
-    ) -> Refused {
+    pub(super) fn account(&self, bearer: &Bearer, attempt: Attempt, failure: Failure) -> Refused {
         match failure {
-            Failure::Unrecorded(refusal) => self.refuse(bearer, operation, refusal),
+            Failure::Unrecorded(refusal) => self.refuse_attempt(bearer, attempt, refusal),
             Failure::Recorded(refused) => refused,
         }
     }

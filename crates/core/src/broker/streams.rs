@@ -6,6 +6,7 @@ use super::Broker;
 use super::monitor::StreamMonitor;
 use super::pipeline::{Input, Prepared};
 use super::recorder::{Failure, Refused};
+use super::refusals::Attempt;
 use crate::custody::{RequestBody, ResponseSender};
 use crate::gate::{Approval, Ruling, Waiter};
 use crate::identity::Bearer;
@@ -31,21 +32,19 @@ impl Broker {
         responder: &mut ResponseSender,
     ) -> Result<(), Refused> {
         let mut call = PassthroughCall { request, upload, responder, operation: None };
+        let mut approval = None;
         let attempt = async {
             let Some((id, waiter)) = self.pass(bearer, &mut call, None).await? else {
                 return Ok(());
             };
+            approval = Some(id);
             let approval = self.wait_for_decision(id, waiter, call.responder.unwanted()).await?;
             Box::pin(self.pass(bearer, &mut call, Some(approval))).await.map(drop)
         };
         let result = attempt.await;
         let operation = call.operation.as_ref().map(OperationName::as_str);
-        result.map_err(|failure| match failure {
-            Failure::Unrecorded(refusal) => {
-                self.refuse_request(bearer, operation, Some(&request), refusal)
-            }
-            Failure::Recorded(refused) => refused,
-        })
+        let attempt = Attempt { operation, request: Some(&request), approval, is_dry_run: false };
+        result.map_err(|failure| self.account(bearer, attempt, failure))
     }
 
     /// The operation whose answer has handed this URL out to the bearer, if one has.

@@ -25,14 +25,14 @@ pub use agent_states::{AgentState, AgentStates, Counters, Denier, Known, Mark};
 pub use allowance::{Allowances, Uncounted};
 pub use approvals::{Approvals, Claim, Waiter};
 pub use branches::Branches;
-pub use budgets::{Budgets, Spending};
+pub use budgets::{Budgets, Spending, check_unspent};
 pub use charges::is_limited;
 pub use held::{Approval, ApprovalRequest, Held};
-pub use outgoing::{check as check_kinds, check_part};
+pub use outgoing::check_part;
 pub use quota::{MemoryPermit, QuotaPermit};
 pub use receipts::Receipts;
 pub use replays::Replays;
-pub use rules::{Allowed, Finding, Ruling, check_again, needs_body, rule};
+pub use rules::{Allowed, Finding, Ruling, check_again, judge, needs_body, rule};
 pub use saved::Saved;
 pub use snapshot::Snapshot;
 

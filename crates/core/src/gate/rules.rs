@@ -46,9 +46,8 @@ pub fn rule<'a>(
     agent_states: &AgentStates,
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
-    super::outgoing::check(&draft)?;
     let agent_state = &agent_states.of(draft.caller());
-    let asking = Finding::of(&draft, agent_state).into_result()?;
+    let asking = judge(&draft, agent_state)?.into_result()?;
     let held = approval.as_ref().map(|approval| &**approval.held());
     match (first_unanswered(&asking, &draft, agent_state, held), held) {
         (None, _) => Ok(Ruling::Allowed(Allowed {
@@ -62,6 +61,11 @@ pub fn rule<'a>(
             "holds this call for a reason that came up after it was asked for, so nothing was sent; ask again",
         )),
     }
+}
+
+/// What `refuse` and the rules say of a request from an agent in this state.
+pub fn judge<'a>(draft: &Draft<'a>, agent_state: &AgentState) -> Result<Finding<'a>, Refusal> {
+    super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state))
 }
 
 /// For a stream that is open, since the rules and its agent can change meanwhile.

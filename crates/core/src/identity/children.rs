@@ -92,6 +92,11 @@ impl Children {
         self.table.read().by_id.get(&id).cloned()
     }
 
+    /// Those that a program such as `enigmagent run` keeps alive.
+    pub fn tethered(&self) -> Vec<ChildId> {
+        self.table.read().by_id.values().filter(|it| it.is_tethered()).map(|it| it.id()).collect()
+    }
+
     /// Fails if [`Self::add`] would now.
     pub fn check_room(&self, child: &Child) -> Result<(), Refusal> {
         self.table.read().check_room(child)

@@ -25,6 +25,8 @@ pub struct ChildTokenRequest {
     pub tethered: bool,
     /// What the token is for. The values in it become known.
     pub task: Option<String>,
+    /// For the log, such as the name of the program that gets the token.
+    pub name: Option<String>,
     /// The token shares files, and so its taint, with all others that say so.
     #[serde(default)]
     home: bool,
@@ -32,12 +34,15 @@ pub struct ChildTokenRequest {
 
 impl ChildTokenRequest {
     pub const LARGEST: usize = 128 << 10;
+    pub const LONGEST_NAME: usize = 64;
 
     pub fn parse(body: &[u8]) -> Result<Self, Refusal> {
         let shape = "send {\"allow\":[\"read_*\"],\"ttl\":3600}, with 1 to 128 names of operations, \
-                     which may have * and ?, a whole number of seconds, and perhaps the \"task\" as text";
+                     which may have * and ?, a whole number of seconds, and perhaps the \"task\" as text \
+                     and a \"name\" of up to 64 bytes";
         let wanted: Self = json_object(body, shape)?;
-        let fits = (1..=MOST_PATTERNS).contains(&wanted.allow.patterns().len());
+        let fits = (1..=MOST_PATTERNS).contains(&wanted.allow.patterns().len())
+            && wanted.name.as_ref().is_none_or(|name| name.len() <= Self::LONGEST_NAME);
         fits.then_some(wanted).ok_or_else(|| Code::InvalidArguments.because(shape))
     }
 

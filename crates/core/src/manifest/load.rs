@@ -108,6 +108,7 @@ const SECTIONS: &[&str] = &[
     "operations",
     "rules",
     "limits",
+    "tests",
     "taint",
     "approvals",
     "suspend",
@@ -130,7 +131,7 @@ fn assemble(roots: &[Table], layout: &Layout, secrets: &mut Vec<SecretUse>) -> M
             nodes
         });
 
-    let lists = ["rules", "limits"].map(|key| {
+    let lists = ["rules", "limits", "tests"].map(|key| {
         let nodes: Vec<_> = roots
             .iter()
             .filter_map(|root| root.get(key))

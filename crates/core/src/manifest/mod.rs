@@ -67,8 +67,8 @@ pub use passthrough::{
 pub use path::{Part, Segment};
 pub use placement::{alike, takes_body};
 pub use policy::{
-    Amount, Burst, Classifier, Guard, InternalCall, IsKnown, Limit, LimitTerms, Policy, Risk, Rule,
-    Taint, Unit, Verdict,
+    Amount, Burst, Classifier, Expect, Guard, InternalCall, IsKnown, Limit, LimitTerms, Policy,
+    PolicyTest, Risk, Rule, Taint, TestCall, Unit, Verdict,
 };
 pub use problem::{Location, Problem, Problems, Severity};
 pub use returns::{Fields, Returns};

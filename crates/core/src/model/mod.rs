@@ -5,6 +5,7 @@ mod body;
 mod built_in;
 mod call;
 mod changes;
+mod git;
 mod host;
 mod id;
 mod names;
@@ -18,10 +19,13 @@ pub use body::json_object;
 pub use built_in::BuiltIn;
 pub use call::{Call, Peer, RequestContext, RequestId};
 pub use changes::{Changes, Report};
+pub use git::RefAction;
 pub use host::Host;
 pub use id::{ApprovalId, ChildId, Id, MessageId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use reference::Reference;
 pub use refusal::{Code, Refusal};
-pub use text::{closest, duration, is_deceptive, printable, quotable, visible, without_bom};
+pub use text::{
+    closest, duration, is_deceptive, length_of_time, printable, quotable, visible, without_bom,
+};
 pub use usage::{Reported, Tokens, Usage};

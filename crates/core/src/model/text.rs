@@ -63,3 +63,13 @@ pub fn duration(text: &str) -> Option<Duration> {
     let parsed = humantime::parse_duration(&text.to_lowercase()).ok();
     parsed.filter(|length| !length.is_zero() && length.as_secs() <= 100 * 366 * 86_400)
 }
+
+/// The other way round, such as `31d` or `1h 30m`. A month has no fixed length, so days are the most.
+pub fn length_of_time(length: Duration) -> String {
+    let days = length.as_secs() / 86_400;
+    match (days, length - Duration::from_secs(days * 86_400)) {
+        (0, _) => humantime::format_duration(length).to_string(),
+        (_, Duration::ZERO) => format!("{days}d"),
+        (_, rest) => format!("{days}d {}", humantime::format_duration(rest)),
+    }
+}

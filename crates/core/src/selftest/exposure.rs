@@ -134,11 +134,12 @@ fn freedom<'a>(
     tainted: bool,
 ) -> Option<Freedom<'a>> {
     let drafts = |call| {
-        let pushes = [("agent/work", Action::Create), ("main", Action::Update)];
+        let pushes =
+            [("refs/heads/agent/work", Action::Create), ("refs/heads/main", Action::Update)];
         let is_push = operation.protocol() == Some(Protocol::GitPush);
         pushes.into_iter().take(1 + usize::from(is_push)).filter_map(move |(name, action)| {
             let mut draft = trial.draft(operation, call).ok()?;
-            is_push.then(|| draft.set_push(Push::of_branch(name, action)));
+            is_push.then(|| draft.set_push(Push::of_refs([(name, action)])));
             Some(draft)
         })
     };

@@ -3,6 +3,7 @@
 
 mod exposure;
 mod hostile;
+pub mod policy;
 mod sample;
 
 use std::collections::BTreeMap;
@@ -133,8 +134,7 @@ impl Trial<'_> {
         draft: &Draft<'t>,
         agent_state: &AgentState,
     ) -> Result<Finding<'t>, Refusal> {
-        gate::check_kinds(draft)?;
-        match Finding::of(draft, agent_state) {
+        match gate::judge(draft, agent_state)? {
             denied @ Finding::Denied(..) => Ok(denied),
             other => {
                 let asking = other.into_result()?;

@@ -160,7 +160,7 @@ fn tables(manifest: &Manifest) -> BTreeSet<String> {
     let all = manifest.outline.changes_since(&Outline::default());
     let names = all.iter().filter_map(|change| change.strip_prefix("added "));
     let is_named = |name: &&str| {
-        name.split_once('.').is_some_and(|(kind, _)| !["rules", "limits"].contains(&kind))
+        name.split_once('.').is_some_and(|(kind, _)| !["rules", "limits", "tests"].contains(&kind))
     };
     names.filter(is_named).map(String::from).collect()
 }

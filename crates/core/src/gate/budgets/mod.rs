@@ -23,7 +23,7 @@ use super::saved::Saved;
 use super::window::Window;
 use crate::clock::Certainty;
 use crate::manifest::{Amount, Limit, Manifest, Unit};
-use crate::model::{AgentName, Code, Refusal};
+use crate::model::{AgentName, Code, Refusal, length_of_time};
 use crate::request::Draft;
 use crate::store::{Durability, Recovery, Store, StoreError};
 
@@ -63,9 +63,12 @@ pub struct Spending {
     pub limit: Arc<str>,
     /// `None` if it is shared, or if nobody has drawn on it.
     pub agent: Option<AgentName>,
+    /// The globs of the agents that it is for. With none, it is for all.
+    pub agents: Vec<String>,
     pub is_shared: bool,
     pub counts: String,
     pub used: String,
+    pub left: String,
     pub max: String,
     pub per: Duration,
 }
@@ -227,9 +230,11 @@ impl Budgets {
             report.extend(uses.into_iter().map(|(agent, used)| Spending {
                 limit: limit.scope.name.clone(),
                 agent: agent.cloned(),
+                agents: limit.scope.agents.iter().map(ToString::to_string).collect(),
                 is_shared: limit.is_shared,
                 counts: limit.sum.as_ref().map_or("calls".into(), |sum| sum.text.clone()),
                 used: Amount(used).to_string(),
+                left: Amount(limit.max.0.saturating_sub(used)).to_string(),
                 max: limit.max.to_string(),
                 per: limit.per,
             }));
@@ -323,6 +328,21 @@ impl Budgets {
     }
 }
 
+/// Whether the call's limits would have room for it if nothing had been spent.
+pub fn check_unspent(draft: &Draft) -> Result<(), Refusal> {
+    let (mut charges, on_usage) = (charges::of(draft)?, charges::on_usage(draft));
+    if let Some(mut bill) = Bill::of(draft, &on_usage)? {
+        bill.fit(&Vec::from_iter(on_usage.iter().map(|(limit, unit)| (*unit, limit.max))));
+        charges.extend(on_usage.iter().map(|(limit, unit)| (*limit, bill.reserve(*unit))));
+    }
+    charges.into_iter().find(|(limit, amount)| *amount > limit.max).map_or(
+        Ok(()),
+        |(limit, amount)| {
+            Err(Code::LimitExceeded.by(&limit.scope.name, &why_full(limit, amount, 0)))
+        },
+    )
+}
+
 fn window_key(account: &Account, limit: &Limit, agent: &AgentName) -> Key {
     (account.clone(), (!limit.is_shared).then(|| agent.clone()))
 }
@@ -331,7 +351,7 @@ const AFTER_RECOVERY: &str = "counts as used up, because the record of its spend
     operator can end that with `enigmagent vault recover --refill-limits`";
 
 fn why_full(limit: &Limit, amount: Amount, used: u128) -> String {
-    let (max, per) = (limit.max, humantime::format_duration(limit.per));
+    let (max, per) = (limit.max, length_of_time(limit.per));
     match &limit.sum {
         None => {
             let calls = if max == Amount::ONE { "call" } else { "calls" };

@@ -7,6 +7,7 @@ mod limit;
 mod scope;
 mod settings;
 mod taint;
+mod test;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use limit::{Amount, Limit, LimitTerms, Unit};
 pub use scope::Scope;
 pub use settings::{Approvals, Burst, InternalCall};
 pub use taint::Taint;
+pub use test::{Expect, PolicyTest, TestCall};
 
 use super::node::Node;
 use super::{Location, Operation, Protocol};
@@ -24,6 +26,7 @@ use super::{Location, Operation, Protocol};
 pub struct Policy {
     pub rules: Vec<Arc<Rule>>,
     pub limits: Vec<Arc<Limit>>,
+    pub tests: Vec<PolicyTest>,
     pub taint: Taint,
     pub approvals: Approvals,
     pub suspend: Option<Burst>,
@@ -35,7 +38,7 @@ pub struct Policy {
 impl Policy {
     /// Also gives each operation its rules and limits.
     pub(super) fn read(
-        [rules, limits]: [Vec<Node>; 2],
+        [rules, limits, tests]: [Vec<Node>; 3],
         [taint, approvals, suspend, classifier]: [Option<Node>; 4],
         main_file: Location,
         operations: &mut [Operation],
@@ -43,6 +46,9 @@ impl Policy {
         let mut policy = Self {
             rules: Vec::new(),
             limits: Vec::new(),
+            tests: (tests.iter().zip(1..))
+                .filter_map(|(node, number)| PolicyTest::read(node, number, operations))
+                .collect(),
             taint: Taint::read(taint, main_file, operations),
             approvals: Approvals::read(approvals, operations),
             suspend: suspend.and_then(Burst::read),

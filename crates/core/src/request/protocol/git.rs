@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::model::RefAction as Action;
 use crate::model::{Code, Refusal};
 
 /// The commands and options of a push must lie within so many bytes.
@@ -37,14 +38,6 @@ pub struct Ref {
     pub new: String,
     /// The agent created this branch, and `old` is where it left it.
     pub owned: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Create,
-    Update,
-    Delete,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -109,10 +102,14 @@ impl Push {
         self.refs.iter().any(|it| it.action == Action::Delete && !it.owned)
     }
 
-    /// A push of one branch that is not the agent's, for `selftest`.
-    pub fn of_branch(name: &str, action: Action) -> Self {
-        let (name, (old, new)) = (format!("refs/heads/{name}"), Default::default());
-        Self { refs: vec![Ref { name, action, old, new, owned: false }], ..Self::default() }
+    /// A push of refs that are not the agent's, for tests of a policy.
+    pub fn of_refs<'a>(refs: impl IntoIterator<Item = (&'a str, Action)>) -> Self {
+        let one = |(name, action): (&str, _)| {
+            let id = |is_absent| if is_absent { "0" } else { "1" }.repeat(40);
+            let (old, new) = (id(action == Action::Create), id(action == Action::Delete));
+            Ref { name: name.to_owned(), action, old, new, owned: false }
+        };
+        Self { refs: refs.into_iter().map(one).collect(), ..Self::default() }
     }
 
     /// About how many bytes it takes in memory.

@@ -204,6 +204,7 @@ fn only_its_own_form_decides_and_an_approval_sends_once() {
     // With no script, the page that follows has no other call under the pointer.
     let page = console.decide(&token, &second, "deny&reason=not+now");
     assert!(page.contains("Denied. Nothing was sent.") && !page.contains(&first), "{page}");
+    assert_has(&console.get("activity?text=Denied+by"), &second);
     let told = setup.daemon.request("GET", &format!("/approvals/{second}"), &setup.token, "");
     assert_has(told.refused(403, "approval_denied"), "not now");
     let sent: Vec<_> = setup.api.received().iter().map(|request| request.json()).collect();
@@ -310,6 +311,8 @@ fn a_task_has_what_it_and_its_children_read_and_were_refused() {
         assert_has(&page, part);
     }
     assert!(page.matches("<section").count() == 1 && !page.contains(">ping<"), "{page}");
+    let link = format!("activity?id={}", between(&page, "activity?id=", "&"));
+    assert_has(&console.get(&link), "2 done");
     assert_has(&console.get("suggestions"), "GET /guide");
     program.finish();
     assert_has(&console.get("tasks"), ">ended<");

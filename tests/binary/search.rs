@@ -1,10 +1,12 @@
 //! `enigmagent audit search`
 
+use std::io::Write;
 use std::thread;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, KEY, Setup, assert_has, eventually};
+use crate::support::{Api, Daemon, KEY, Setup, assert_has, eventually};
 
 const MANIFEST: &str = r#"
 [operations.refund]
@@ -134,6 +136,10 @@ fn no_argument_passes_for_a_record_and_no_reason_holds_a_key() {
     assert_eq!(outlines(&setup, &format!("--id {id}")), ["held: held"]);
     assert!(stories(&setup, "--agent other").is_empty() && stories(&setup, "--refused").is_empty());
 
+    let disguised = json!({ "length": 5, "digest": "0".repeat(16), "amount": 9999 });
+    setup.call("refund", &json!({ "amount": 1, "note": disguised }).to_string()).assert_ok();
+    assert_has(&setup.home.run("audit search -n 1").ok(), "9999");
+
     setup.home.run(&format!("approvals deny {id} --reason use:{KEY}")).ok();
     let told = setup.daemon.request("GET", &format!("/approvals/{id}"), &setup.token, "");
     assert_has(told.refused(403, "approval_denied"), "left out");
@@ -157,4 +163,32 @@ fn a_call_that_was_held_long_ago_and_decided_lately_is_recent_and_whole() {
     let log = std::fs::read_to_string(setup.home.audit_file()).unwrap();
     std::fs::write(setup.home.audit_file(), log.lines().map(aged).collect::<String>()).unwrap();
     assert_eq!(outlines(&setup, "--since 2h"), ["refused: held deny"]);
+}
+
+#[test]
+fn a_call_that_a_kill_cut_off_does_not_seem_to_go_on() {
+    let api = Api::new(|_, _| {
+        thread::sleep(Duration::from_secs(60));
+        Ok(())
+    });
+    let mut setup = Setup::new(api, MANIFEST);
+    hold(&setup, 60);
+    let begin = |path, body| {
+        let message = Daemon::message("POST", path, &setup.token, body);
+        let message = message.replacen("\r\n", "\r\nContent-Type: application/json\r\n", 1);
+        let mut stream = setup.daemon.connect();
+        stream.write_all(message.as_bytes()).map(|()| stream).unwrap()
+    };
+    let _waiting = begin("/proxy/api/refund", r#"{"amount":70}"#);
+    eventually("it is held", || setup.home.records("held").len() == 2);
+    let _sent = begin("/operations/refund", r#"{"amount":1}"#);
+    eventually("it is sent", || setup.api.received().len() == 1);
+    assert_eq!(outlines(&setup, "--operation refund"), ["open: call", "held: held", "held: held"]);
+    setup.daemon.kill();
+    setup.daemon = setup.home.serve();
+    assert_eq!(
+        outlines(&setup, "--operation refund"),
+        ["failed: call", "refused: held", "held: held"]
+    );
+    assert_has(&setup.home.run("audit search --agent bot").ok(), "it may have reached the API");
 }

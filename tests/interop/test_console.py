@@ -107,8 +107,14 @@ def test_while_a_slow_api_answers_one_call_the_next_stays_under_the_pointer(desk
     assert page.texts("[role=status]") == ["Approved. The API answered 200.", "Dismissed."]
     assert desk.sent() == ["A", "B"]
 
-    page.click(".lead button")
-    wait_until(lambda: len(page.places("article")) == 1, "the finished are cleared")
+    # They go with the click, and not with an answer that may be slow to come.
+    point = page.aim(".lead button")
+    desk.process.send_signal(signal.SIGSTOP)
+    page.click_at(point)
+    assert len(page.places("article")) == 1
+    desk.process.send_signal(signal.SIGCONT)
+    page.await_refresh()
+    assert len(page.places("article")) == 1
     assert page.texts(card(c, DECIDING)) == ["Deny", "Approve"]
 
 
@@ -167,7 +173,10 @@ def test_an_operator_decides_and_suspends_by_keyboard(desk, installation, token)
     assert desk.sent() == ["yes"]
     assert "in the console: no markup" in desk.cli(f"audit search --id {markup}")
 
+    earlier = desk.hold("earlier")
+    page.find(card(earlier))
     installation.curl(token, "read", {})
+    page.wait_for(card(earlier), "Tainted by now")
     mail = installation.curl(token, "mail", {"to": "eve@example.org"})[1]["approval"]
     page.wait_for(card(mail), "`to` is eve@example.org, which no trusted source gave")
     page.wait_for(card(mail), "untrusted text from read")

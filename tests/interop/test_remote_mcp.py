@@ -66,6 +66,7 @@ def test_a_tool_that_changes_midway_is_refused_until_it_is_accepted(
             assert mock.KEY not in json.dumps(found)
             failed = notes.call("read_search", text="fail")
             assert not failed["ok"] and "nothing was found" in failed["data"]["content"][0]["text"]
+            assert json.loads(installation.cli("audit search -n 1 --json"))["result"] == "failed"
             wrong = notes.call("read_search", text="a", where={"order": "any"})
             assert wrong["error"] == "invalid_arguments"
 

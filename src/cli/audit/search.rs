@@ -41,7 +41,7 @@ impl Options {
         Query {
             agent: self.agent.as_ref().map(ToString::to_string),
             operation: self.operation.as_ref().map(ToString::to_string),
-            id: self.id.clone(),
+            ids: Vec::from_iter(self.id.clone()),
             ending: self.refused.then_some(Ending::Refused),
             since: self.since.map(|length| Timestamp::now() - length),
             ..Query::default()

@@ -1,11 +1,13 @@
 //! A story in words, for the terminal and the console.
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::audit::{Ending, Record, Story};
 use crate::cli::literal::literal;
 use crate::cli::output::counted;
+use crate::model::Id;
 
 /// All of its text has been through [`literal`].
 pub struct Told {
@@ -40,11 +42,19 @@ impl Told {
         let asked = (first.event == "held").then(|| (first.time, ("asked".into(), origin(first))));
         let others =
             records.iter().map(|record| (record.time, step(record, record.seq == first.seq)));
-        let steps = asked.into_iter().chain(others);
+        let (ending, last) = story.end();
+        let cut_off = match (last.event, ending) {
+            ("held", Ending::Refused) => Some(("lapsed", "(the daemon stopped or was locked)")),
+            ("call", Ending::Failed) => Some(("interrupted:", "it may have reached the API")),
+            ("operator", Ending::Failed) => Some(("interrupted:", "nothing was sent")),
+            _ => None,
+        };
+        let cut_off = cut_off.map(|(verb, text)| (last.time, (verb.into(), text.into())));
+        let steps = asked.into_iter().chain(others).chain(cut_off);
         Self {
             seq: first.seq,
             time: first.time,
-            ending: story.ending(),
+            ending,
             agent: literal(first.agent.as_deref().unwrap_or_default()),
             subject: literal(&first.operation.clone().unwrap_or_else(|| request(first))),
             arguments: first.details.get("arguments").map(|all| literal(&arguments(all))),
@@ -63,11 +73,20 @@ impl Told {
 
 /// Each keeps its quotes, so that it cannot pass for another part of the line.
 pub fn arguments(all: &Value) -> String {
-    let one =
-        |(name, value): (&String, &Value)| match (value["length"].as_u64(), value.get("digest")) {
-            (Some(length), Some(_)) => format!("{name}=<{}>", counted(length, "byte")),
-            _ => format!("{name}={value}"),
-        };
+    /// An agent's own object passes for this only if it has nothing else to show.
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Digested {
+        length: u64,
+        #[serde(rename = "digest")]
+        _digest: Id<8>,
+    }
+    let one = |(name, value): (&String, &Value)| match Digested::deserialize(value) {
+        Ok(Digested { length, .. }) if value.is_object() => {
+            format!("{name}=<{}>", counted(length, "byte"))
+        }
+        _ => format!("{name}={value}"),
+    };
     Vec::from_iter(all.as_object().into_iter().flatten().map(one)).join(", ")
 }
 

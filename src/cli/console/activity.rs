@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use regex::bytes::RegexBuilder;
 
 use super::chart::Chart;
 use super::words::Fields;
@@ -57,7 +56,7 @@ impl Activity {
         };
         let older = (rows.len() > MOST_ROWS).then(|| link(Some(rows[MOST_ROWS - 1].seq)));
         rows.truncate(MOST_ROWS);
-        if query.id.is_none() {
+        if query.ids.is_empty() {
             rows.iter_mut().filter_map(|row| row.arguments.as_mut()).for_each(shorten);
         }
 
@@ -65,10 +64,10 @@ impl Activity {
         let since = Some(now - Duration::from_secs(60 * MINUTES as u64));
         for story in search(layout, Query { since, ..query })? {
             let story = story?;
-            let last = story.last();
+            let (ending, last) = story.end();
             let age =
                 usize::try_from(now.as_second() / 60 - last.time.as_second() / 60).unwrap_or(0);
-            let kind = ENDINGS[..4].iter().position(|it| *it == last.ending());
+            let kind = ENDINGS[..4].iter().position(|it| *it == ending);
             if let Some(kind) = kind.filter(|_| age < MINUTES && !last.is_dry_run() && fits(&story))
             {
                 minutes[MINUTES - 1 - age][kind] += 1.0;
@@ -88,25 +87,19 @@ impl Activity {
 fn query(asked: &Fields) -> Query {
     let ending =
         ENDINGS.into_iter().find(|it| asked.get("kind").is_some_and(|name| name == it.name()));
-    // The longest word must stand in the records too, which spares us telling every story.
-    let words =
-        asked.get("text").into_iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric()));
-    let pattern = words.max_by_key(|word| word.len()).and_then(|word| {
-        RegexBuilder::new(&regex::escape(word)).case_insensitive(true).build().ok()
-    });
+    let ids = asked.get("id").into_iter().flat_map(|ids| ids.split(','));
     Query {
         agent: asked.get("agent").cloned(),
         operation: asked.get("operation").cloned(),
-        id: asked.get("id").map(|id| id.to_ascii_lowercase()),
+        ids: ids.map(|id| id.trim().to_ascii_lowercase()).collect(),
         ending,
-        pattern,
         ..Query::default()
     }
 }
 
 fn has_text(told: &Told, text: &str) -> bool {
-    let steps = told.steps.iter().map(|step| &step.text);
-    let mut parts = [&told.subject].into_iter().chain(&told.arguments).chain(steps);
+    let steps = told.steps.iter().map(|step| format!("{} {}", step.verb, step.text));
+    let mut parts = [&told.subject].into_iter().chain(&told.arguments).cloned().chain(steps);
     parts.any(|part| part.to_lowercase().contains(text))
 }
 

@@ -108,11 +108,11 @@ impl Board {
         }
     }
 
-    /// With no id, all that need no attention. One that still waits comes back.
-    pub fn dismiss(&self, id: Option<ApprovalId>) {
-        self.0.lock().retain(|card| match id {
-            Some(id) => card.request.id != id || card.stage() == Some(Stage::Deciding),
-            None => !card.is_finished(),
+    /// With no ids, all that need no attention. One that still waits comes back.
+    pub fn dismiss(&self, ids: &[ApprovalId]) {
+        self.0.lock().retain(|card| match ids {
+            [] => !card.is_finished(),
+            _ => !ids.contains(&card.request.id) || card.stage() == Some(Stage::Deciding),
         });
     }
 }
@@ -141,7 +141,7 @@ impl Card {
 
 impl Fate {
     fn from_log(id: ApprovalId, layout: &Layout) -> Self {
-        let query = Query { id: Some(id.to_string()), ..Query::default() };
+        let query = Query { ids: vec![id.to_string()], ..Query::default() };
         let story = search(layout, query).ok().and_then(|mut found| found.next()?.ok());
         let Some(told) = story.as_ref().map(Told::of).filter(|it| it.ending != Ending::Held) else {
             let text = "No longer waiting, and the log does not say why.".into();

@@ -14,7 +14,6 @@ const address = document.body.dataset.page + location.search;
 let posting = 0;
 let posts = 0;
 let wake = () => {};
-let wantsClearing = false;
 
 // Makes `old` the same as `next`, and keeps what the operator has opened, typed or selected.
 function morph(old, next) {
@@ -73,10 +72,8 @@ function updateCards(list, fresh) {
     const now = next.get(card.id);
     next.delete(card.id);
     if (now) show(card, now.dataset.state, statusOf(now).textContent);
-    else if (wantsClearing) card.remove();
     else show(card, "dismissed", "Dismissed.");
   }
-  wantsClearing = false;
   if (!list.querySelector("article")) list.replaceChildren(...fresh.childNodes);
   else list.append(...next.values());
 }
@@ -130,6 +127,14 @@ async function follow() {
   }
 }
 
+// At once, and not when the console answers: by then the pointer may be on its way to a card.
+function clearFinished() {
+  const isFinished = (card) => ["done", "refused", "dismissed"].includes(card.dataset.state);
+  const cards = [...document.querySelectorAll("article")].filter(isFinished);
+  for (const card of cards) card.remove();
+  return cards.map((card) => card.id).join(",");
+}
+
 async function submit(event) {
   const form = event.target;
   const [card, action] = [form.closest("article"), form.getAttribute("action")];
@@ -140,10 +145,11 @@ async function submit(event) {
   const body = new URLSearchParams(new FormData(form, event.submitter));
   if (action === "decide") show(card, "deciding", "Waiting for the answer…");
   else if (card) show(card, "dismissed", "Dismissed.");
+  else body.set("id", clearFinished());
+  if (!body.get("id")) return;
   posting++, posts++;
   try {
     await ask(action, { method: "POST", body, redirect: "manual" });
-    wantsClearing ||= !card;
   } catch {
     if (action === "decide") show(card, "failed", "The console did not answer, and may have acted.");
   }

@@ -170,7 +170,8 @@ impl Site {
     }
 
     fn dismiss(self: &Arc<Self>, form: &Fields) -> Option<Response<String>> {
-        self.board.dismiss(form.get("id").map(|id| id.parse()).transpose().ok()?);
+        let ids = form.get("id").into_iter().flat_map(|ids| ids.split(','));
+        self.board.dismiss(&ids.map(|id| id.parse().ok()).collect::<Option<Vec<_>>>()?);
         Some(guard::see_other("approvals"))
     }
 

@@ -16,6 +16,8 @@ const REACH: Duration = Duration::from_secs(30 * 86_400);
 const MOST_TASKS: usize = 30;
 /// For each task. The others are only counted.
 const MOST_REFUSALS: usize = 20;
+/// So many fit a link.
+const MOST_CHILDREN: usize = 200;
 
 pub struct Tasks {
     /// Newest first.
@@ -35,6 +37,8 @@ pub struct Task {
 /// That of a token, and of those made from it.
 #[derive(Default)]
 pub struct Work {
+    /// The latest of those that were made from it.
+    pub children: Vec<String>,
     /// How often each operation was sent.
     pub calls: BTreeMap<String, usize>,
     pub held: usize,
@@ -64,7 +68,10 @@ pub fn read(layout: &Layout, asked: &Fields) -> anyhow::Result<Tasks> {
                 all.extend(Task::of(&made, work));
                 last = Some(seq);
             }
-            (false, Some(parent)) => by_token.entry(parent.to_owned()).or_default().merge(work),
+            (false, Some(parent)) => {
+                let id = made.text("to").unwrap_or_default();
+                by_token.entry(parent.to_owned()).or_default().merge(id, work);
+            }
             (false, None) => {}
         }
     }
@@ -72,6 +79,11 @@ pub fn read(layout: &Layout, asked: &Fields) -> anyhow::Result<Tasks> {
 }
 
 impl Task {
+    /// For a link to its calls.
+    pub fn ids(&self) -> String {
+        self.work.children.iter().fold(self.id.to_string(), |all, id| all + "," + id)
+    }
+
     fn of(made: &Record, work: Work) -> Option<Self> {
         Some(Self {
             id: made.text("to")?.parse().ok()?,
@@ -116,7 +128,13 @@ impl Work {
         }
     }
 
-    fn merge(&mut self, Self { calls, held, is_flagged, refusals, other_refusals }: Self) {
+    fn merge(
+        &mut self,
+        id: &str,
+        Self { children, calls, held, is_flagged, refusals, other_refusals }: Self,
+    ) {
+        self.children.extend([id.to_owned()].into_iter().chain(children));
+        self.children.truncate(MOST_CHILDREN);
         calls.into_iter().for_each(|(name, count)| *self.calls.entry(name).or_default() += count);
         refusals.into_iter().for_each(|(refusal, count)| self.refuse(refusal, count));
         (self.held, self.other_refusals) = (self.held + held, self.other_refusals + other_refusals);

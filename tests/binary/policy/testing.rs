@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{ASK, OPERATIONS};
-use crate::support::{Api, Home, SERVICE, Setup, assert_has};
+use crate::support::{Api, Home, SERVICE, Setup, assert_has, operation};
 
 const POLICY: &str = r#"
 [operations.mail]
@@ -113,10 +113,12 @@ fn a_request_is_routed_and_read_as_an_sdks() {
 fn a_test_that_would_pass_by_a_slip_is_an_error() {
     let home = Home::new();
     let service = SERVICE.replace("URL", "http://127.0.0.1:1");
+    let only = operation("only", "POST /only", "passthrough = 'only'");
     for (lines, said) in [
         ("operation = 'refnud'; expect = 'deny'", "did you mean \"refund\"?"),
         ("operation = 'refund'; params.amuont = 1; expect = 'deny'", "did you mean \"amount\"?"),
         ("operation = 'refund'; expect = 'deny'", "refund requires `amount`"),
+        ("operation = 'only'; expect = 'allow'", "only an SDK can call only"),
         ("operation = 'post'; expect = []", "could never pass"),
         ("operation = 'post'; expect = ['allow', 'ask', 'deny']", "never fail"),
         ("operation = 'post'", "has no `expect`"),
@@ -132,7 +134,7 @@ fn a_test_that_would_pass_by_a_slip_is_an_error() {
         ),
         ("agent = 'nobody'; operation = 'post'; expect = 'deny'", "matches no agent"),
     ] {
-        home.manifest([&service, OPERATIONS, &test(lines)].concat());
+        home.manifest([&service, OPERATIONS, &only, &test(lines)].concat());
         assert_has(&home.run("check").fails("error"), said);
     }
 }

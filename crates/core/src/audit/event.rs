@@ -49,6 +49,9 @@ pub enum Event<'a> {
         rule: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<&'a str>,
+        /// It waits on its connection, and so ends with a lock or a stop.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        passthrough: bool,
     },
     /// A held call ended with no decision.
     Lapsed {

@@ -18,8 +18,8 @@ use crate::sys::FileError;
 pub struct Query {
     pub agent: Option<String>,
     pub operation: Option<String>,
-    /// Of one of its requests, of its approval, or of the child token that asked.
-    pub id: Option<String>,
+    /// One of these is of its requests, of its approval, or of the child token that asked.
+    pub ids: Vec<String>,
     pub ending: Option<Ending>,
     /// One of its records is no older.
     pub since: Option<Timestamp>,
@@ -33,12 +33,14 @@ pub struct Search {
     lines: Backwards,
     sieve: Sieve,
     waiting: Waiting,
+    /// The number of the latest start or lock, which no call in flight outlasts.
+    restart: Option<u64>,
 }
 
 struct Sieve {
     query: Query,
-    /// Each is in the text of every story that meets the query.
-    needles: Vec<Finder<'static>>,
+    /// One of each list is in the text of every story that meets the query.
+    needles: Vec<Vec<Finder<'static>>>,
     /// The query's time, to the second, as a record writes it.
     since: Option<String>,
 }
@@ -62,29 +64,36 @@ struct Start<'a> {
 
 impl Search {
     pub fn new(folder: &Path, query: Query) -> Result<Self, FileError> {
-        let member = |name, value: &Option<String>| Some(format!("{name}\"{}\"", value.as_ref()?));
-        let needles = [
-            member("\"agent\":", &query.agent),
-            member("\"operation\":", &query.operation),
-            member("", &query.id),
+        let wanted = [
+            ("\"agent\":", query.agent.as_slice()),
+            ("\"operation\":", query.operation.as_slice()),
+            ("", &query.ids[..]),
         ];
-        let needles = needles.iter().flatten().map(|it| Finder::new(it).into_owned()).collect();
+        let finders = |(key, values): (&str, &[String])| {
+            values.iter().map(|it| Finder::new(&format!("{key}\"{it}\"")).into_owned()).collect()
+        };
+        let needles = wanted.into_iter().filter(|it| !it.1.is_empty()).map(finders).collect();
         let since = query.since.map(|time| time.strftime("%FT%T").to_string());
         let (outcomes, sequels) = Default::default();
         Ok(Self {
             lines: Backwards::open(folder)?,
             sieve: Sieve { query, needles, since },
             waiting: Waiting { outcomes, sequels, approval: Finder::new("\"approval\":\"") },
+            restart: None,
         })
     }
 
     fn find_next(&mut self) -> Result<Option<Story>, FileError> {
-        let Self { lines, sieve, waiting } = self;
-        let mut story = Story { lines: Vec::new() };
+        let Self { lines, sieve, waiting, restart } = self;
+        let mut story = Story { lines: Vec::new(), restart: *restart };
         loop {
             let since = sieve.query.since.filter(|_| waiting.is_empty());
             let Some(line) = lines.previous(since)? else { break };
             let Some(start) = Start::of(line) else { continue };
+            let is_lock = || start.event == b"operator" && Heading::of(line).action == Some("lock");
+            if restart.is_none() && (start.event == b"start" || is_lock()) {
+                (*restart, story.restart) = (Some(start.seq), Some(start.seq));
+            }
             let is_old = sieve.since.as_ref().is_some_and(|since| start.time < since.as_bytes());
             if waiting.join(line, &start, is_old, &mut story.lines)
                 && sieve.query.before.is_none_or(|before| start.seq < before)
@@ -95,7 +104,8 @@ impl Search {
         }
         // Retention has removed the starts of these.
         let is_early = |story: &Story| sieve.query.before.is_none_or(|it| story.first().seq < it);
-        let mut rest = std::iter::from_fn(|| waiting.take_newest());
+        let mut rest =
+            std::iter::from_fn(|| Some(Story { lines: waiting.take_newest()?, restart: *restart }));
         Ok(rest.find(|story| is_early(story) && sieve.admits(story)))
     }
 }
@@ -110,16 +120,16 @@ impl Iterator for Search {
 
 impl Sieve {
     fn admits(&self, story: &Story) -> bool {
-        let Query { agent, operation, id, ending, pattern, .. } = &self.query;
-        let fits = |wanted: &Option<String>, found: &[Option<&str>]| {
-            wanted.is_none() || found.contains(&wanted.as_deref())
+        let Query { agent, operation, ids, ending, pattern, .. } = &self.query;
+        let fits = |wanted: &[String], found: &[Option<&str>]| {
+            wanted.is_empty() || wanted.iter().any(|it| found.contains(&Some(it)))
         };
         let has_names = |it: Heading| {
-            fits(agent, &[it.agent])
-                && fits(operation, &[it.operation])
-                && fits(id, &[it.id, it.approval, it.child])
+            fits(agent.as_slice(), &[it.agent])
+                && fits(operation.as_slice(), &[it.operation])
+                && fits(ids, &[it.id, it.approval, it.child])
         };
-        self.needles.iter().all(|needle| needle.find(&story.lines).is_some())
+        self.needles.iter().all(|any| any.iter().any(|it| it.find(&story.lines).is_some()))
             && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&story.lines))
             && ending.is_none_or(|ending| story.ending() == ending)
             && (self.needles.is_empty() || story.lines().map(Heading::of).any(has_names))
@@ -154,13 +164,13 @@ impl Waiting {
         self.outcomes.is_empty() && self.sequels.is_empty()
     }
 
-    fn take_newest(&mut self) -> Option<Story> {
+    fn take_newest(&mut self) -> Option<Vec<u8>> {
         let seq = |lines: &[u8]| Start::of(lines).map(|start| start.seq);
         let all = self.outcomes.values().chain(self.sequels.values());
         let newest = all.map(|lines| seq(lines)).max()?;
         let outcome = self.outcomes.extract_if(|_, lines| seq(lines) == newest).next();
         let sequel = self.sequels.extract_if(|_, lines| seq(lines) == newest).next();
-        outcome.map(|it| it.1).or(sequel.map(|it| it.1)).map(|lines| Story { lines })
+        outcome.map(|it| it.1).or(sequel.map(|it| it.1))
     }
 }
 

@@ -9,6 +9,8 @@ use super::Record;
 pub struct Story {
     /// Oldest first, each with its line end. There is at least one.
     pub(super) lines: Vec<u8>,
+    /// The number of the log's latest start or lock, if that is later than the story's first record.
+    pub(super) restart: Option<u64>,
 }
 
 /// The few fields of a record that searches go by, which are far quicker to read than all.
@@ -29,6 +31,7 @@ pub struct Heading<'a> {
     /// For an outcome, only a failure has one.
     message: Option<serde::de::IgnoredAny>,
     dry_run: bool,
+    passthrough: bool,
 }
 
 /// How a story ends.
@@ -65,12 +68,33 @@ impl Story {
         self.lines().next().map(Heading::of).unwrap_or_default()
     }
 
-    pub fn last(&self) -> Heading<'_> {
+    fn last(&self) -> Heading<'_> {
         self.lines().next_back().map(Heading::of).unwrap_or_default()
     }
 
     pub fn ending(&self) -> Ending {
-        self.last().ending()
+        self.end().0
+    }
+
+    /// With its last record.
+    pub fn end(&self) -> (Ending, Heading<'_>) {
+        let last @ Heading { seq, event, action, error, status, message, .. } = self.last();
+        let is_cut_off = self.restart > Some(seq);
+        let ending = match (event, action) {
+            ("outcome", _) if error.is_some() || message.is_some() || status >= Some(400) => {
+                Ending::Failed
+            }
+            ("outcome" | "replay", _) => Ending::Done,
+            ("held", _) if is_cut_off && last.passthrough => Ending::Refused,
+            ("held", _) => Ending::Held,
+            ("refused" | "lapsed", _) | ("operator", Some("deny")) => Ending::Refused,
+            ("call", _) | ("operator", Some("approve")) if is_cut_off => Ending::Failed,
+            ("call", _) | ("operator", Some("approve")) => Ending::Open,
+            ("dry_run", _) => Ending::DryRun,
+            ("alarm" | "flagged" | "suspended", _) => Ending::Alarm,
+            _ => Ending::Other,
+        };
+        (ending, last)
     }
 }
 
@@ -78,23 +102,6 @@ impl<'a> Heading<'a> {
     /// It is empty for a line that is no record.
     pub fn of(line: &'a [u8]) -> Self {
         serde_json::from_slice(line).unwrap_or_default()
-    }
-
-    /// Of a story that ends with this record.
-    pub fn ending(&self) -> Ending {
-        let Heading { event, action, error, status, message, .. } = *self;
-        match (event, action) {
-            ("outcome", _) if error.is_some() || message.is_some() || status >= Some(400) => {
-                Ending::Failed
-            }
-            ("outcome" | "replay", _) => Ending::Done,
-            ("held", _) => Ending::Held,
-            ("refused" | "lapsed", _) | ("operator", Some("deny")) => Ending::Refused,
-            ("call", _) | ("operator", Some("approve")) => Ending::Open,
-            ("dry_run", _) => Ending::DryRun,
-            ("alarm" | "flagged" | "suspended", _) => Ending::Alarm,
-            _ => Ending::Other,
-        }
     }
 
     pub fn is_dry_run(&self) -> bool {

@@ -65,8 +65,12 @@ impl Admitted<'_> {
         let mut facts = draft.facts(custody.digests(), &secrets);
         facts.approval = Some(held.request.id);
         let reason = held.request.reason();
-        let event =
-            Event::Held { call: &facts, rule: &held.request.rule, reason: reason.as_deref() };
+        let event = Event::Held {
+            call: &facts,
+            rule: &held.request.rule,
+            reason: reason.as_deref(),
+            passthrough: is_passthrough,
+        };
         self.broker.recorder.record_action(&self.caller, &event)?;
         claim.save(held).await?;
         let held = claim.put_back();

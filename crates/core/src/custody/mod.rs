@@ -251,6 +251,9 @@ impl Custody {
                 Err(Refusal { sent, status: status.filter(|_| shows_status), ..refusal })
             }
         };
+        if has_failed && report.failure.is_none() && matches!(status, Some(200..300)) {
+            report.failure = Some("the tool reported a failure".into());
+        }
         // Given back before the outcome is recorded, or a crowd of large answers could all be refused.
         let memory = if result.is_ok() { memory } else { MemoryPermit::default() };
         Outcome { report, result, deposits, memory }

@@ -11,7 +11,7 @@ use super::Reported;
 pub struct Report {
     pub status: Option<u16>,
     pub changes: Changes,
-    /// The manifest's words for a failure that came with a status of success.
+    /// For a failure that came with a status of success: the manifest's words, or ours for a tool.
     pub failure: Option<Arc<str>>,
     /// Of a model's answer, if that has said what it used.
     pub usage: Option<Box<Reported>>,

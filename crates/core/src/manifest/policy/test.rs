@@ -82,6 +82,10 @@ fn named(table: &Table, all: &[Operation]) -> Option<TestCall> {
         let message = format!("{name} requires `{}`", param.name);
         node.report(Severity::Unusable, message, "add it to this test's `params`");
     }
+    if !operation.is_called_by_name() && operation.protocol() != Some(Protocol::GitPush) {
+        let hint = "test it with `service` and `request`, in place of `operation`";
+        node.report(Severity::Unusable, format!("only an SDK can call {name}"), hint);
+    }
     let actions = [
         ("create", RefAction::Create),
         ("update", RefAction::Update),
@@ -138,6 +142,7 @@ fn request(table: &Table, all: &[Operation]) -> Option<TestCall> {
 
 /// It fails `check`, but a test that an edit has left behind keeps no daemon from starting.
 fn unknown<'a>(node: &Node, message: &str, typed: &str, names: impl Iterator<Item = &'a str>) {
-    let near = closest(typed, names).map(|near| format!("did you mean \"{near}\"?"));
-    node.report(Severity::Unusable, message, near.unwrap_or("correct or remove the test".into()));
+    let near = closest(typed, names).map(|near| format!("did you mean \"{near}\"? "));
+    let hint = near.unwrap_or_default() + "If you have removed it, remove this test too";
+    node.report(Severity::Unusable, message, hint);
 }

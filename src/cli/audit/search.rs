@@ -72,7 +72,8 @@ fn id(typed: &str) -> Result<String, &'static str> {
 fn as_text(story: &Story) -> String {
     let Told { time: began, agent, subject, arguments, id, approval, steps, .. } = Told::of(story);
     let arguments = arguments.map(|text| format!("({text})")).unwrap_or_default();
-    let mut text = format!("{}  {}", time(began), format!("{agent} {subject}{arguments}").trim());
+    let title = format!("{agent} {subject}{arguments}");
+    let mut text = format!("{}  {}", time(began), title.trim()).trim_end().to_owned();
     for (name, id) in [("id", id), ("approval", approval)] {
         text.extend(id.iter().flat_map(|id| ["  ", name, "=", id]));
     }

@@ -16,6 +16,9 @@ pub fn is_deceptive(c: char) -> bool {
 
 /// The text with every deceptive character written as a JSON escape.
 pub fn printable(text: &str) -> String {
+    if text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if is_deceptive(c) {

@@ -22,15 +22,51 @@ const ATTRIBUTES: [&str; 7] = ["action", "background", "data", "href", "poster",
 const PLAIN_ENTITIES: [&str; 4] = ["amp", "gt", "lt", "quot"];
 
 pub fn find(text: &str) -> impl Iterator<Item = &str> {
-    let in_word = |word| match str::split_once(word, "](") {
+    suspects(text)
+        .flat_map(str::split_whitespace)
+        .flat_map(in_word)
+        .flatten()
+        .chain(attributes(text))
+}
+
+fn in_word(word: &str) -> [Option<&str>; 2] {
+    match word.split_once("](") {
         // Markdown's destination may come after a space, so even an empty one counts.
         Some((before, after)) => [
             is_link(before).then(|| trimmed(before)),
             Some(trimmed(after)).filter(|it| !it.is_empty()).or(Some(word)),
         ],
         None => [is_link(word).then(|| trimmed(word)), None],
-    };
-    text.split_whitespace().flat_map(in_word).flatten().chain(attributes(text))
+    }
+}
+
+/// The stretches between spaces that have a character which every link needs one of. A dot at the
+/// end of a word is none.
+fn suspects(mut rest: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let (bytes, mut at) = (rest.as_bytes(), 0);
+        loop {
+            at += first_sign(&bytes[at..])?;
+            if !bytes[at..].starts_with(b". ") {
+                break;
+            }
+            at += 2;
+        }
+        let start = memchr::memrchr(b' ', &bytes[..at]).map_or(0, |space| space + 1);
+        let end = memchr::memchr(b' ', &bytes[at..]).map_or(bytes.len(), |space| at + space);
+        let suspect = &rest[start..end];
+        rest = &rest[end..];
+        Some(suspect)
+    })
+}
+
+fn first_sign(bytes: &[u8]) -> Option<usize> {
+    const BLOCK: usize = 16;
+    let is_sign = |byte: &u8| b".:/\\&(%".iter().fold(*byte >= 0x80, |is, it| is | (byte == it));
+    // With no early exit inside a block, this compiles to vector instructions.
+    let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |any, it| any | is_sign(it));
+    let start = bytes.as_chunks().0.iter().take_while(is_plain).count() * BLOCK;
+    bytes[start..].iter().position(is_sign).map(|at| start + at)
 }
 
 /// Each that may be in a tag, with the first word of its value. Spaces can stand around the `=`.
@@ -114,4 +150,23 @@ fn has_host(word: &str) -> bool {
         labels.filter(|label| !label.is_empty()).any(is_top_level)
             || run.ends_with(['/', ':', '?']) && name.parse::<Ipv4Addr>().is_ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_words_that_are_passed_over_hold_no_link() {
+        let pieces = "a|com|www|1|.|. | |  |\n|\t|\u{1}|\u{a0}|:|/|\\|&|#|;|%2e|(|]|url|tel|。|@|?|-|A|'|a long plain stretch";
+        let (pieces, mut random) =
+            (Vec::from_iter(pieces.split('|')), fastrand::Rng::with_seed(17));
+        for _ in 0..30_000 {
+            let text = String::from_iter(
+                (0..random.usize(..12)).map(|_| pieces[random.usize(..pieces.len())]),
+            );
+            let in_all = text.split_whitespace().flat_map(in_word).flatten();
+            assert_eq!(Vec::from_iter(find(&text)), Vec::from_iter(in_all), "{text:?}");
+        }
+    }
 }

@@ -44,10 +44,14 @@ pub fn of_system(layout: &Layout) -> anyhow::Result<Option<Key>> {
     if process::uid() != 0 || !credential_path().exists() {
         return Ok(None);
     }
+    unseal().map(Some)
+}
+
+fn unseal() -> anyhow::Result<Key> {
     let (name, path) = (format!("--name={CREDENTIAL}"), credential_path());
     let text =
         programs::run("systemd-creds", &["decrypt", &name, &path.to_string_lossy(), "-"], b"")?;
-    from_text(&text).map(Some)
+    from_text(&text)
 }
 
 /// The key in `file`, or else the system's. One that exists is used, since a backup of the vault
@@ -125,14 +129,15 @@ fn seal(text: &str) -> anyhow::Result<&'static str> {
     DirBuilder::new().recursive(true).mode(0o700).create(STORE)?;
     let (name, path) = (format!("--name={CREDENTIAL}"), credential_path());
     // By default systemd binds it to PCR 7, which every update of the Secure Boot keys changes.
+    // Bound to none, systemd 252 seals it and cannot open it again. No firmware extends PCR 16.
     let encrypt = |with| {
         programs::run(
             "systemd-creds",
-            &["encrypt", &name, with, "--tpm2-pcrs=", "-", &path.to_string_lossy()],
+            &["encrypt", &name, with, "--tpm2-pcrs=16", "-", &path.to_string_lossy()],
             text.as_bytes(),
         )
     };
-    let protection = if encrypt("--with-key=host+tpm2").is_ok() {
+    let protection = if encrypt("--with-key=host+tpm2").is_ok() && unseal().is_ok() {
         "It is sealed by this machine's TPM, so a stolen disk does not give it away."
     } else {
         encrypt("--with-key=host")?;

@@ -199,3 +199,15 @@ fn a_backup_of_the_first_release_restores_and_clears_nothing() {
     let allowed = elsewhere.serve().call(&known("bar"), "post?dry_run=true", "");
     assert_eq!(allowed.json["verdict"], "allow");
 }
+
+#[test]
+fn a_search_finds_every_record_of_a_released_log() {
+    for name in ["format-3", "state-1", "release-49244a8"] {
+        let home = thaw(name);
+        let records = |story: &str| {
+            serde_json::from_str::<Value>(story).unwrap()["records"].as_array().unwrap().len()
+        };
+        let found: usize = home.run("audit search --json").ok().lines().map(records).sum();
+        assert_eq!(found, std::fs::read_to_string(home.audit_file()).unwrap().lines().count());
+    }
+}

@@ -152,7 +152,7 @@ fn a_cap_of_five_dollars_is_used_up_to_its_last_cents_by_calls_that_ask_for_more
         let before = dollars(&setup);
         let refusal =
             (0..50).map(|_| send(&setup, route, more.clone())).find(|it| it.status != 200).unwrap();
-        assert_has(refusal.refused(429, "limit_exceeded"), "allows $5 in 1day");
+        assert_has(refusal.refused(429, "limit_exceeded"), "allows $5 in 1d;");
         assert_eq!(refusal.header("x-should-retry"), Some("false"));
         assert!((4.95..=5.0).contains(&(dollars(&setup) - before)));
         assert_eq!(last_usage(&setup)["lowered_to"], allowed(&setup.api.last().json(), u64::MAX));

@@ -155,7 +155,7 @@ def test_what_has_expired_by_a_clock_that_is_ahead_is_refused(machine):
         for command in (f"approvals approve {held}", "secret reveal BRIEF --allow-raw-output"):
             with pytest.raises(RuntimeError, match="nobody decided in time|no secret"):
                 machine.cli(command)
-        assert "stepped forward by 2days" in (machine.installation.home / "daemon.log").read_text()
+        assert "stepped forward by 2d;" in (machine.installation.home / "daemon.log").read_text()
         machine.cli("clock accept")
         assert "BRIEF" not in machine.cli("secret list")
         assert machine.cli("approvals list --json") == "[]"

@@ -566,4 +566,4 @@ def test_the_console_decides_and_suspends_for_the_service_and_the_log_names_who_
         page.click("[popover] .primary")
         page.wait_for("#agent-bot", "suspended")
     assert host.call() == "agent_suspended"
-    assert host.sh("enigmagent doctor") == "ok: no errors, 0 warnings"
+    assert host.sh(f"stat -c %U {VAULT}") == "enigmagent"

@@ -22,8 +22,13 @@ pub fn offer(command: &mut Command, services: &[Sdk], proxy: &str) {
             .into_iter()
             .map(move |start| (format!("url.{url}/.insteadOf"), start))
     });
-    // The user's own `http.proxy` would come before the variables.
-    let connection = [("http.proxy", proxy), ("http.proxyAuthMethod", "basic")];
+    let connection = [
+        // The user's own would come before the variables.
+        ("http.proxy", proxy),
+        ("http.proxyAuthMethod", "basic"),
+        // Over HTTP/2, git with libcurl 7.88 now and then stops for good at the end of a long push.
+        ("http.version", "HTTP/1.1"),
+    ];
     let connection = connection.map(|(key, value)| (key.to_owned(), value.to_owned()));
     add_settings(command, rewrites.chain(connection).collect());
 }

@@ -53,9 +53,10 @@ impl Upload {
 }
 
 impl UploadSender {
-    /// Returns once there is room for it, which is what holds the client back.
+    /// Returns once there is room for it, which is what holds the client back. With room it does not
+    /// yield, so a timeout around the first piece cannot lose that.
     pub async fn send(&self, bytes: Bytes, is_last: bool) {
-        let _ = self.0.send((bytes, is_last)).await;
+        let _ = tokio::task::coop::unconstrained(self.0.send((bytes, is_last))).await;
     }
 }
 

@@ -32,7 +32,7 @@ pub fn of(error: &ValidationError, schema: &Value, message: Option<&str>) -> Str
         "additionalProperties" | "unevaluatedProperties" | "falseSchema"
             if pointer.ends_with("Properties") =>
         {
-            "has a property that its schema does not declare".into()
+            or_else("has a property that its schema does not declare")
         }
         "falseSchema" => or_else("is not allowed; leave it out"),
         "not" if *rule == json!({}) => or_else("is not allowed; leave it out"),

@@ -760,7 +760,8 @@ def test_job_control_and_the_window_size_work(desktop):
 def test_a_shell_inside_has_job_control_and_the_terminal_comes_back(desktop):
     script = "enigmagent run --keep-env PS1 -- bash --norc; echo left; read a; echo got $a"
     with terminal(desktop, "sh", "-c", script) as tty:
-        tty.sendline("sh -c 'echo sl\"\"eeping; sleep 600'")
+        # With no fork, in the middle of which Ctrl-Z would stop the child and never its parent.
+        tty.sendline("sh -c 'echo sl\"\"eeping; exec sleep 600'")
         tty.expect("sleeping")
         tty.sendcontrol("z")
         tty.expect("Stopped")

@@ -502,9 +502,17 @@ def test_roots_check_and_doctor_judge_files_as_the_daemon_would(installed):
     assert "is a link" in report and "shadow" not in report
 
 
-WITH_TPM = (
-    '#!/bin/sh\nSYSTEMD_TPM2_DEVICE=swtpm:path=/run/tpm exec /usr/bin/systemd-creds.real "$@"\n'
-)
+# It first flushes the sessions and objects that the last run left, as the kernel's device would.
+WITH_TPM = """#!/usr/bin/python3
+import os, socket, sys
+for handle in (f"{kind}00000{slot}" for kind in ("02", "03", "80") for slot in range(4)):
+    with socket.socket(socket.AF_UNIX) as device:
+        device.connect("/run/tpm")
+        device.sendall(bytes.fromhex("8001 0000000e 00000165" + handle))
+        device.recv(100)
+os.environ["SYSTEMD_TPM2_DEVICE"] = "swtpm:path=/run/tpm"
+os.execv("/usr/bin/systemd-creds.real", sys.argv)
+"""
 # TPM2_PCR_Extend for PCR 7, with an empty password and one SHA-256 digest.
 EXTEND = bytes.fromhex("8002 00000041 00000182 00000007 00000009 400000090000000000 00000001 000b")
 

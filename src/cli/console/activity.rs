@@ -62,7 +62,10 @@ impl Activity {
 
         let (now, mut minutes, mut totals) = (Timestamp::now(), [[0.0; 4]; MINUTES], [0; 4]);
         let since = Some(now - Duration::from_secs(60 * MINUTES as u64));
-        for story in search(layout, Query { since, ..query })? {
+        // If nothing in the whole log fits, there is no need to read a part of it again.
+        let has_any = before.is_some() || !rows.is_empty();
+        let recent = has_any.then(|| search(layout, Query { since, ..query })).transpose()?;
+        for story in recent.into_iter().flatten() {
             let story = story?;
             let (ending, last) = story.end();
             let age =

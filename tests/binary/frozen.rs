@@ -208,6 +208,6 @@ fn a_search_finds_every_record_of_a_released_log() {
             serde_json::from_str::<Value>(story).unwrap()["records"].as_array().unwrap().len()
         };
         let found: usize = home.run("audit search --json").ok().lines().map(records).sum();
-        assert_eq!(found, std::fs::read_to_string(home.audit_file()).unwrap().lines().count());
+        assert_eq!(found, fs::read_to_string(home.audit_file()).unwrap().lines().count());
     }
 }

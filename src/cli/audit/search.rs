@@ -90,7 +90,7 @@ fn as_json(story: &Story) -> String {
     let Heading { time, id, approval, agent, operation, .. } = story.first();
     let head = json!({
         "time": time, "agent": agent, "operation": operation, "id": id, "approval": approval,
-        "result": story.ending(),
+        "result": story.ending().name(),
     });
     let head = head.to_string();
     let whole = story.lines().filter(|line| Heading::of(line).seq > 0);

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::ensure;
 use askama::Template;
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
@@ -25,7 +25,7 @@ use crate::cli::admin_client::{AdminClient, KeyChanged};
 use crate::cli::suggest;
 use crate::gate::ApprovalRequest;
 use crate::model::ApprovalId;
-use crate::operator::{Intervention, Overview};
+use crate::operator::{Intervention, OperatorError, Overview};
 
 const LARGEST_FORM: usize = 16 << 10;
 /// A browser has few connections to one host, so a slow API must not keep one.
@@ -137,7 +137,7 @@ impl Site {
         let overview = self.admin_client.overview().inspect_err(|error| {
             self.is_shut_out.fetch_or(error.is::<KeyChanged>(), Ordering::Relaxed);
         });
-        let overview = overview?.context("the vault is locked; run `enigmagent unlock`")?;
+        let overview = overview?.ok_or(OperatorError::Locked)?;
         Ok((overview, self.admin_client.approval_requests()?))
     }
 

@@ -111,7 +111,7 @@ fn admit_to_real_url(
     let address = Address::RealUrl { origin, handed_out_by };
     checked.map_err(|refusal| {
         let request = request_of(&address, &head, Content::None, false);
-        broker.refuse_request(&bearer, None, Some(&request), refusal)
+        broker.refuse_request(&bearer, &request, refusal)
     })?;
     Ok(Admitted { bearer, address, head, body })
 }

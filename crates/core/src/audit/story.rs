@@ -1,7 +1,7 @@
 //! One call's records: asked, held, decided, sent and answered. Nothing here is verified.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::Record;
 
@@ -35,8 +35,7 @@ pub struct Heading<'a> {
 }
 
 /// How a story ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Done,
     Failed,

@@ -187,7 +187,7 @@ impl Broker {
                 || routes.checks_body(request)
                 || is_needed(routes.draft(request, manifest)))
         };
-        attempt().map_err(|refusal| self.refuse_request(bearer, None, Some(request), refusal))
+        attempt().map_err(|refusal| self.refuse_request(bearer, request, refusal))
     }
 
     pub(super) fn consult<T>(

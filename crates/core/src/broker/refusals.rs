@@ -61,15 +61,18 @@ impl Broker {
         self.refuse_attempt(bearer, Attempt::of(operation), refusal)
     }
 
-    /// The same, with what a passthrough request asked for.
+    /// The same for a passthrough request whose operation is not known.
     pub fn refuse_request(
         &self,
         bearer: &Bearer,
-        operation: Option<&str>,
-        request: Option<&PassthroughRequest>,
+        request: &PassthroughRequest,
         refusal: Refusal,
     ) -> Refused {
-        self.refuse_attempt(bearer, Attempt { request, ..Attempt::of(operation) }, refusal)
+        self.refuse_attempt(
+            bearer,
+            Attempt { request: Some(request), ..Attempt::default() },
+            refusal,
+        )
     }
 
     pub(super) fn refuse_attempt(

@@ -154,7 +154,7 @@ impl Held {
             tainted: agent_state.tainted,
             flagged: agent_state.flagged,
             tainted_by: agent_state.tainted_by.clone(),
-            causes: match rules.iter().any(|rule| is_taint_rule(rule, draft)) {
+            causes: match rules.iter().any(|rule| manifest.policy.taint.has_rule(rule)) {
                 true => taint::causes(draft, agent_state),
                 false => Vec::new(),
             },
@@ -182,7 +182,7 @@ impl Held {
     /// or depends on text that the agent has read since.
     pub(super) fn covers(&self, rule: &Rule, draft: &Draft, now: &AgentState) -> bool {
         let ApprovalRequest { rules, tainted, flagged, causes, .. } = &self.request;
-        if is_taint_rule(rule, draft) {
+        if draft.manifest().policy.taint.has_rule(rule) {
             return taint::causes(draft, now).iter().all(|cause| cause.is_among(causes));
         }
         let reads = |field| rule.when.as_ref().is_some_and(|when| when.reads("agent", field));
@@ -232,10 +232,6 @@ impl Held {
             )
         })
     }
-}
-
-fn is_taint_rule(rule: &Rule, draft: &Draft) -> bool {
-    draft.manifest().policy.taint.rule.as_ref().is_some_and(|own| std::ptr::eq(own, rule))
 }
 
 fn as_written(rule: &Rule) -> (Arc<str>, Option<String>) {

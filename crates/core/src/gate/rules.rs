@@ -1,5 +1,6 @@
 //! Rules only narrow a grant. The strictest wins, and one that cannot be evaluated denies.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -46,8 +47,9 @@ pub fn rule<'a>(
     agent_states: &AgentStates,
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
-    let agent_state = &agent_states.of(draft.caller());
-    let asking = judge(&draft, agent_state)?.into_result()?;
+    let caller = draft.caller();
+    let agent_state = &LazyCell::new(|| agent_states.of(caller));
+    let asking = judge(&draft, || agent_state)?.into_result()?;
     let held = approval.as_ref().map(|approval| &**approval.held());
     match (first_unanswered(&asking, &draft, agent_state, held), held) {
         (None, _) => Ok(Ruling::Allowed(Allowed {
@@ -63,9 +65,13 @@ pub fn rule<'a>(
     }
 }
 
-/// What `refuse` and the rules say of a request from an agent in this state.
-pub fn judge<'a>(draft: &Draft<'a>, agent_state: &AgentState) -> Result<Finding<'a>, Refusal> {
-    super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state))
+/// What `refuse` and the rules say of a request. The first can take long, so the agent's state is
+/// asked for only after it.
+pub fn judge<'a, 's>(
+    draft: &Draft<'a>,
+    agent_state: impl FnOnce() -> &'s AgentState,
+) -> Result<Finding<'a>, Refusal> {
+    super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state()))
 }
 
 /// For a stream that is open, since the rules and its agent can change meanwhile.

@@ -3,9 +3,11 @@
 mod arguments;
 mod body;
 mod content;
+mod facts;
 mod form;
 mod json;
 mod metered;
+mod named;
 mod passthrough;
 mod path;
 pub mod protocol;
@@ -22,32 +24,28 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub use metered::Cost;
+pub use named::fixed_target;
 pub use passthrough::{Content, Destination, PassthroughRequest, Routes, operations_for};
+pub use quoted::unquoted;
 pub use shown::Shown;
 pub use targets::{Aim, scalars};
 pub use traversal::is_plain_path;
 pub use wire::{Escape, RESERVED, Wire};
 
-use crate::audit::{self, Auditable, CallFacts, Digest, Digests};
-use crate::identity::{Caller, Granted};
-pub use quoted::unquoted;
-
-use crate::manifest::{
-    Audit, Encoding, Header, Limit, Manifest, Operation, Param, Protocol, Rule, Template,
-};
-use crate::model::{Code, Refusal, SecretName};
+use crate::identity::Caller;
+use crate::manifest::{Header, Limit, Manifest, Operation, Param, Rule};
+use crate::model::{Code, Refusal};
 use crate::scan::Kinds;
 use arguments::Arguments;
-use form::Place;
+use named::header_arguments;
 use protocol::git::Push;
 use protocol::graphql::Graphql;
 
 /// Servers refuse far shorter ones.
 const LONGEST_URL_OR_HEADER: usize = 32 << 10;
-const LOGGED_REFS: usize = 50;
 
 /// A granted operation, with arguments that its schema accepts, each in its place. It comes boxed,
 /// since every step of the pipeline hands it on.
@@ -100,66 +98,6 @@ pub enum Payload<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(
-        granted: Granted<'a>,
-        arguments: &[u8],
-        manifest: &'a Manifest,
-    ) -> Result<Box<Self>, Refusal> {
-        if !granted.operation().is_called_by_name() {
-            return Err(invalid("only an SDK can make this call, by its passthrough route".into()));
-        }
-        Self::of_arguments(granted, arguments, manifest)
-    }
-
-    /// The same even for an operation that only an SDK can call, so that `selftest` can try it.
-    pub fn of_arguments(
-        granted: Granted<'a>,
-        arguments: &[u8],
-        manifest: &'a Manifest,
-    ) -> Result<Box<Self>, Refusal> {
-        let (caller, operation, limits) = (granted.caller(), granted.operation(), &manifest.listen);
-        let arguments = Arguments::check(&operation.params, json::parse(arguments, limits)?)?;
-
-        let target = target(operation, &arguments)?;
-
-        // A form repeats a key for every value under it, so it can be many times larger.
-        let mut body = Wire::with_limit(limits.max_request.saturating_mul(16).max(1 << 20));
-        let mut headers = header_arguments(operation, &arguments)?;
-        match (&operation.body, operation.encoding) {
-            (Some(Template::Table(fields)), Encoding::Multipart) => {
-                let label = content::write_multipart(fields, &arguments, &mut body)?;
-                headers.push((http::header::CONTENT_TYPE, label));
-            }
-            (Some(Template::Argument(index)), Encoding::Raw) => {
-                content::write_raw(*index, &arguments, &mut body)?;
-            }
-            (Some(Template::Table(fields)), Encoding::Form) => {
-                form::write(
-                    fields.iter().map(|(key, value)| (key, value)),
-                    &arguments,
-                    Place::Body,
-                    &mut body,
-                )?;
-            }
-            (Some(template), _) => body::write_json(template, &arguments, &mut body),
-            (None, _) => {}
-        }
-
-        let draft = Self {
-            push: (operation.protocol() == Some(Protocol::GitPush)).then(Push::default),
-            graphql: operation.graphql().map(|allowed| Graphql::taken_by(allowed).into()),
-            ..Self::plain(
-                (caller, manifest),
-                operation,
-                arguments,
-                target,
-                headers,
-                Payload::Built(body),
-            )
-        };
-        Box::new(draft).finish()
-    }
-
     /// A request that speaks no protocol on top of HTTP.
     fn plain(
         (caller, manifest): (&'a Caller<'a>, &'a Manifest),
@@ -412,85 +350,6 @@ impl<'d, 'a> Match<'d, 'a> {
             .iter()
             .filter(move |limit| sender.is_none_or(|sender| !sender.guard.has_limit(limit)))
     }
-}
-
-/// An option can hold a CI variable's value.
-fn for_log(Push { refs, options, .. }: &Push, digests: &Digests) -> Value {
-    let options = options.iter().map(|option| json!(digests.conceal(&json!(option))));
-    let first = &refs[..refs.len().min(LOGGED_REFS)];
-    json!({ "refs": first, "count": refs.len(), "options": Vec::from_iter(options) })
-}
-
-impl Auditable for Draft<'_> {
-    fn facts<'a>(
-        &'a self,
-        digests: &Digests,
-        secrets: &'a [(&'a SecretName, Digest)],
-    ) -> CallFacts<'a> {
-        let show = |(param, value): (&'a Param, &'a Value)| {
-            let is_whole = match param.audit {
-                Audit::Full => true,
-                Audit::Scalars => matches!(value, Value::Number(_) | Value::Bool(_) | Value::Null),
-                Audit::Digest => false,
-            };
-            (
-                &*param.name,
-                if is_whole { audit::Shown::Whole(value) } else { digests.conceal(value) },
-            )
-        };
-        CallFacts {
-            who: self.caller().who(),
-            operation: &self.operation().name,
-            approval: None,
-            arguments: self.arguments.iter().map(show).collect(),
-            git: self.push.as_ref().map(|push| for_log(push, digests)),
-            graphql: self.graphql.as_ref().map(|graphql| json!(graphql)),
-            secrets,
-        }
-    }
-}
-
-/// The path and query of an operation that has no argument in them.
-pub fn fixed_target(operation: &Operation) -> Result<Wire<'_>, Refusal> {
-    target(operation, &Arguments::check(&[], Map::new())?)
-}
-
-fn target<'a>(operation: &'a Operation, arguments: &Arguments) -> Result<Wire<'a>, Refusal> {
-    let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
-    path::write(&operation.path, arguments, Escape::Percent, &mut target)?;
-    form::write(
-        operation.query.iter().map(|(key, value)| (key, value)),
-        arguments,
-        Place::Query,
-        &mut target,
-    )?;
-    target.check_size().map(|()| target)
-}
-
-fn header_arguments(
-    operation: &Operation,
-    arguments: &Arguments,
-) -> Result<Vec<(HeaderName, HeaderValue)>, Refusal> {
-    let mut headers = Vec::new();
-    for (name, header) in &operation.headers {
-        let Header::Argument(index) = header else { continue };
-        let Some(text) = arguments.text(*index, "a header")? else { continue };
-        let is_plain =
-            text.bytes().all(|byte| (b' '..=b'~').contains(&byte)) && text.trim() == text;
-        match HeaderValue::from_str(&text) {
-            Ok(value) if is_plain && text.len() <= LONGEST_URL_OR_HEADER => {
-                headers.push((name.clone(), value))
-            }
-            _ => {
-                return Err(arguments.refuse(
-                    *index,
-                    "goes into a header, so it must be printable ASCII with no space at either \
-                     end, and at most 32 KiB",
-                ));
-            }
-        }
-    }
-    Ok(headers)
 }
 
 /// For a body that is needed whole, and was not read because nothing needed it a moment ago.

@@ -59,14 +59,12 @@ fn decide(
     let draft = draft(&test.call, caller, manifest)?;
     let state =
         AgentState { tainted: test.tainted, room_to_write: usize::MAX, ..AgentState::default() };
-    let asking = gate::judge(&draft, &state)?.into_result()?;
+    let asking = gate::judge(&draft, || &state)?.into_result()?;
     gate::check_unspent(&draft)?;
     Ok(asking.first().map(|rule| {
-        let is_taint_rule =
-            manifest.policy.taint.rule.as_ref().is_some_and(|it| std::ptr::eq(it, *rule));
         let causes = gate::taint::explain(&gate::taint::causes(&draft, &state), None);
         causes
-            .filter(|_| is_taint_rule)
+            .filter(|_| manifest.policy.taint.has_rule(rule))
             .unwrap_or_else(|| format!("`{}` holds it", rule.scope.name))
     }))
 }

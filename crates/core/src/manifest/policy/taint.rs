@@ -17,6 +17,11 @@ pub struct Taint {
 }
 
 impl Taint {
+    /// Whether this is the built-in rule, and not one of the operator's.
+    pub fn has_rule(&self, rule: &Rule) -> bool {
+        self.rule.as_ref().is_some_and(|own| std::ptr::eq(own, rule))
+    }
+
     /// `at` stands for the place of a table that is not there.
     pub(super) fn read(node: Option<Node>, at: Location, operations: &[Operation]) -> Self {
         let table = node.and_then(|node| node.table(&["verdict", "known"]));

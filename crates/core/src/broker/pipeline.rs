@@ -242,8 +242,9 @@ impl<'a> Admitted<'a> {
         if reading.is_untrusted {
             result = Box::pin(self.judge(operation, result)).await;
         }
-        let data = result.as_ref().ok().filter(|it| it.ok()).and_then(Filtered::data);
-        if let Some((vouching, data)) = vouching.zip(data) {
+        if let Some(vouching) = vouching
+            && let Some(data) = result.as_ref().ok().filter(|it| it.ok()).and_then(Filtered::data)
+        {
             let states = &self.runtime().agent_states;
             Box::pin(vouching.learn(report.status, data.as_bytes(), &self.caller, states)).await;
         }

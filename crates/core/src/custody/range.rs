@@ -46,18 +46,16 @@ impl RangeRequest {
         let method = &draft.operation().method;
         // On a write, it can say where the body goes.
         let is_download = method == Method::POST || method.is_safe() && method != Method::HEAD;
-        let mut given = [RANGE, AZURE_RANGE]
-            .into_iter()
-            .filter(|name| method == Method::GET || is_download && name == RANGE)
-            .flat_map(|name| {
-                draft.header_values(name.clone()).map(move |value| (name.clone(), value))
-            })
+        let is_range = |name: &HeaderName| {
+            name == RANGE && is_download || name == AZURE_RANGE && method == Method::GET
+        };
+        let mut given = (draft.plain_headers().filter(|(name, _)| is_range(name)))
             // Some APIs page through lists with other units.
             .filter_map(|(name, value)| Some((name, after_unit(value.to_str().ok()?)?)));
         let asked = match (given.next(), given.next()) {
             (None, _) => None,
             (Some((name, text)), None) => {
-                Some((name, Asked::parse(text).ok_or_else(not_one_range)?))
+                Some((name.clone(), Asked::parse(text).ok_or_else(not_one_range)?))
             }
             _ => return Err(not_one_range()),
         };

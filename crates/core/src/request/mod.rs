@@ -202,7 +202,8 @@ impl<'a> Draft<'a> {
         self.plain_headers().map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
-    fn plain_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    /// Every header but those with a secret.
+    pub fn plain_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
         let set = self.operation.headers.iter().filter_map(|(name, header)| match header {
             Header::Fixed(value) => Some((name, value)),
             Header::Usual(value) if self.headers.iter().all(|(own, _)| own != name) => {

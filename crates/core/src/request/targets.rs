@@ -1,6 +1,7 @@
 //! The parts of a draft that the taint rule asks about: its targets, and what its labels leave out.
 
 use std::borrow::Cow;
+use std::slice;
 
 use serde_json::Value;
 
@@ -22,8 +23,9 @@ impl<'d> Match<'d, '_> {
         let mut all = Vec::new();
         for (param, value) in self.arguments.iter() {
             let Some(target) = param.target else { continue };
+            let is_operators = param.is_operators(value);
             let mut add = |text: Cow<'d, str>, is_choice: bool| {
-                let is_operators = is_choice || param.is_operators(value);
+                let is_operators = is_operators || is_choice;
                 all.extend((!text.is_empty()).then(|| Aim {
                     name: &param.name,
                     target,
@@ -31,7 +33,7 @@ impl<'d> Match<'d, '_> {
                     is_operators,
                 }));
             };
-            visit(value, param.schema.json(), &mut add);
+            visit(slice::from_ref(value), param.schema.json(), &mut add);
         }
         all
     }
@@ -98,33 +100,40 @@ fn in_pairs<'t>(form: &[u8]) -> impl Iterator<Item = Cow<'t, str>> {
 /// The strings and numbers in a value, and its keys.
 pub fn scalars(value: &Value) -> Vec<Cow<'_, str>> {
     let mut all = Vec::new();
-    visit(value, &Value::Null, &mut |text, _| all.push(text));
+    visit(slice::from_ref(value), &Value::Null, &mut |text, _| all.push(text));
     all
 }
 
-/// Gives each string and number, and each key that the schema does not name. The flag is set for
-/// one of the schema's own choices.
-fn visit<'v>(value: &'v Value, schema: &Value, add: &mut impl FnMut(Cow<'v, str>, bool)) {
-    let is_choice = || {
-        branches(schema).any(|it| {
-            it["const"] == *value || it["enum"].as_array().is_some_and(|all| all.contains(value))
-        })
-    };
-    match value {
-        Value::Null | Value::Bool(_) => {}
-        Value::String(text) => add(text.into(), is_choice()),
-        Value::Number(number) => add(number.to_string().into(), is_choice()),
-        Value::Array(items) => items.iter().for_each(|item| visit(item, inner(schema), add)),
-        Value::Object(members) => {
-            for (key, member) in members {
-                let declared = property(schema, key);
-                if declared.is_none() {
-                    add(key.into(), false);
+/// Gives each string and number in values of one schema, and each key that the schema does not name.
+/// The flag is set for one of the schema's own choices.
+fn visit<'v>(values: &'v [Value], schema: &Value, add: &mut impl FnMut(Cow<'v, str>, bool)) {
+    let choices = Vec::from_iter(choices(schema));
+    for value in values {
+        let is_choice = || choices.iter().any(|list| list.contains(value));
+        match value {
+            Value::Null | Value::Bool(_) => {}
+            Value::String(text) => add(text.into(), is_choice()),
+            Value::Number(number) => add(number.to_string().into(), is_choice()),
+            Value::Array(items) => visit(items, inner(schema), add),
+            Value::Object(members) => {
+                for (key, member) in members {
+                    let declared = property(schema, key);
+                    if declared.is_none() {
+                        add(key.into(), false);
+                    }
+                    visit(slice::from_ref(member), declared.unwrap_or(&Value::Null), add);
                 }
-                visit(member, declared.unwrap_or(&Value::Null), add);
             }
         }
     }
+}
+
+/// Each `const` and each `enum`, as a list.
+fn choices(schema: &Value) -> impl Iterator<Item = &[Value]> {
+    branches(schema).flat_map(|it| {
+        let listed = it["enum"].as_array().map(Vec::as_slice);
+        it.get("const").map(slice::from_ref).into_iter().chain(listed)
+    })
 }
 
 fn has_undeclared(value: &Value, schema: &Value) -> bool {

@@ -129,6 +129,21 @@ fn with_no_rule_written_a_tainted_agent_is_held_unless_it_is_known_where_the_cal
 }
 
 #[test]
+fn a_choice_that_the_operator_wrote_is_known_and_free_text_beside_it_is_not() {
+    let items = "{ anyOf = [{ enum = ['ops', 'dev'] }, { const = 'qa' }, { type = 'string' }] }";
+    let to = format!("params.to = {{ type = 'array', items = {items}, target = true }}");
+    let setup = setup(&operation("alert", "POST /alert", &to));
+    taint(&setup, &setup.token);
+    for (to, expected) in [
+        (json!(["ops", "dev", "qa"]), "allow"),
+        (json!(["ops", "eve"]), "ask"),
+        (json!(["eve", "qa"]), "ask"),
+    ] {
+        assert_eq!(verdict(&setup, &setup.token, "alert", json!({ "to": to })), expected, "{to}");
+    }
+}
+
+#[test]
 fn every_door_learns_from_a_vouched_field_and_refuses_an_unknown_target() {
     let setup = setup("[taint]\nverdict = 'deny'");
     for (door, number) in Door::ALL.into_iter().zip(0..) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::passthrough::Format;
 use super::{Draft, Match, json};
-use crate::manifest::{Encoding, Target};
+use crate::manifest::{Encoding, Schema, Target};
 
 /// A value of a parameter with a `target`, or a node id of a GraphQL mutation.
 pub struct Aim<'d> {
@@ -107,13 +107,12 @@ pub fn scalars(value: &Value) -> Vec<Cow<'_, str>> {
 /// Gives each string and number in values of one schema, and each key that the schema does not name.
 /// The flag is set for one of the schema's own choices.
 fn visit<'v>(values: &'v [Value], schema: &Value, add: &mut impl FnMut(Cow<'v, str>, bool)) {
-    let choices = Vec::from_iter(choices(schema));
+    let choices = Vec::from_iter(branches(schema).flat_map(Schema::choices));
     for value in values {
-        let is_choice = || choices.iter().any(|list| list.contains(value));
         match value {
             Value::Null | Value::Bool(_) => {}
-            Value::String(text) => add(text.into(), is_choice()),
-            Value::Number(number) => add(number.to_string().into(), is_choice()),
+            Value::String(text) => add(text.into(), choices.contains(&value)),
+            Value::Number(number) => add(number.to_string().into(), choices.contains(&value)),
             Value::Array(items) => visit(items, inner(schema), add),
             Value::Object(members) => {
                 for (key, member) in members {
@@ -126,14 +125,6 @@ fn visit<'v>(values: &'v [Value], schema: &Value, add: &mut impl FnMut(Cow<'v, s
             }
         }
     }
-}
-
-/// Each `const` and each `enum`, as a list.
-fn choices(schema: &Value) -> impl Iterator<Item = &[Value]> {
-    branches(schema).flat_map(|it| {
-        let listed = it["enum"].as_array().map(Vec::as_slice);
-        it.get("const").map(slice::from_ref).into_iter().chain(listed)
-    })
 }
 
 fn has_undeclared(value: &Value, schema: &Value) -> bool {

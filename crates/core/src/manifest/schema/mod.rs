@@ -86,12 +86,16 @@ impl Schema {
         stated_types(&schema["type"]).contains(&kind)
     }
 
+    /// The values in a schema's own `enum` and `const`.
+    pub fn choices(schema: &Value) -> impl Iterator<Item = &Value> {
+        schema["enum"].as_array().into_iter().flatten().chain(schema.get("const"))
+    }
+
     /// Whether a schema wants this as a string, so that the title `42` stays one.
     pub fn takes_text(schema: &Value, text: &str) -> bool {
         let each = |key| schema[key].as_array().into_iter().flatten();
         Self::states(schema, "string")
-            || schema["const"] == text
-            || each("enum").any(|choice| choice == text)
+            || Self::choices(schema).any(|choice| choice == text)
             || each("anyOf").chain(each("oneOf")).any(|branch| Self::takes_text(branch, text))
     }
 
@@ -105,8 +109,7 @@ impl Schema {
         let is_whole = |value: &Value| value.is_i64() || value.is_u64();
         let types = stated_types(&self.json["type"]);
         (types.contains(&"integer") && !types.contains(&"number"))
-            || is_whole(&self.json["const"])
-            || self.json["enum"].as_array().is_some_and(|choices| choices.iter().any(is_whole))
+            || Self::choices(&self.json).any(is_whole)
     }
 
     /// On failure, the rest of a sentence that begins with the value's name. It is made of the

@@ -11,7 +11,7 @@ use super::format::Format;
 use super::pairs::Pairs;
 use super::{headers, refuse, text};
 use crate::manifest::{
-    Encoding, Field, Header, Home, Listen, Operation, Param, Template, is_routine,
+    Encoding, Field, Header, Home, Listen, Operation, Param, Schema, Template, is_routine,
 };
 use crate::model::Refusal;
 use crate::request::arguments::Arguments;
@@ -141,16 +141,12 @@ impl<'a> Reading<'a> {
     pub fn is_misspelt(&self) -> bool {
         self.faults_in_path().any(|(param, text)| {
             let text = text.split(';').next().unwrap_or_default().trim();
-            let choices = param.schema.json();
-            let choices =
-                choices["enum"].as_array().into_iter().flatten().chain(choices.get("const"));
             let fits = |text: &str| {
                 let whole = text.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
                 let readings = [text.parse::<i64>().ok(), whole.map(|number| number as i64)];
                 let readings = readings.into_iter().flatten().map(Value::from).chain([text.into()]);
                 readings.into_iter().any(|value| param.schema.check(&value).is_ok())
-                    || choices
-                        .clone()
+                    || Schema::choices(param.schema.json())
                         .filter_map(Value::as_str)
                         .any(|it| it.eq_ignore_ascii_case(text))
             };

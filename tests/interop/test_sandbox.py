@@ -757,6 +757,28 @@ def test_job_control_and_the_window_size_work(desktop):
         tty.expect("resumed\r\n.*prompt>")
 
 
+def test_a_stop_is_not_passed_on_after_its_job_has_been_resumed(desktop):
+    script = (
+        "import signal as s; both = [s.SIGCONT, s.SIGUSR1]; s.pthread_sigmask(s.SIG_BLOCK, both); "
+        "print(6 * 7); [print(s.sigwait(both).name) for _ in iter(int, 1)]"
+    )
+    with terminal(desktop, "bash", "--norc") as tty:
+        tty.delaybeforesend = None
+        tty.sendline(f"enigmagent run -- /usr/bin/python3 -c '{script}'")
+        tty.expect("42\r")
+        run = os.tcgetpgrp(tty.child_fd)
+        for number in range(1000):
+            tty.sendcontrol("z")
+            tty.expect("Stopped.*prompt>")
+            tty.sendline("fg")
+            assert tty.expect(["SIGCONT\r", "Stopped"]) == 0, number
+            # The second is passed on after all that `run` had caught before.
+            for _ in range(2):
+                os.kill(run, signal.SIGUSR1)
+                assert tty.expect(["SIGUSR1\r", "Stopped"]) == 0, number
+        os.kill(run, signal.SIGTERM)
+
+
 def test_a_shell_inside_has_job_control_and_the_terminal_comes_back(desktop):
     script = "enigmagent run --keep-env PS1 -- bash --norc; echo left; read a; echo got $a"
     with terminal(desktop, "sh", "-c", script) as tty:

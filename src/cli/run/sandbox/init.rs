@@ -80,7 +80,9 @@ pub fn main(run: Channel, watchdog: Channel) -> anyhow::Result<()> {
             },
             (Request::Run(program), streams) => {
                 let event = match start(&program, streams, &covered) {
-                    Ok(started) => Event::Ended(supervise(started, &run, &watchdog)?),
+                    Ok(started) => {
+                        Event::Ended(supervise(started, &run, &watchdog, shares_process_group)?)
+                    }
                     Err(error) => failure(&program, error),
                 };
                 return Ok(run.send(&event)?);
@@ -133,10 +135,17 @@ fn failure(program: &Program, error: io::Error) -> Event {
 }
 
 /// Returns the program's status. It fails as soon as `run` or the watchdog has gone.
-fn supervise(program: Pid, run: &Channel, watchdog: &Channel) -> anyhow::Result<i32> {
+fn supervise(
+    program: Pid,
+    run: &Channel,
+    watchdog: &Channel,
+    shares_process_group: bool,
+) -> anyhow::Result<i32> {
     let signals =
         SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     let mut sent_to_group = SigSet::empty();
+    // `run` stops with the program, and may pass on the signals that did it only when both go on.
+    let mut is_suspended = false;
     loop {
         let sources = [run.as_fd(), watchdog.as_fd(), signals.as_fd()];
         let mut sources = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
@@ -153,8 +162,10 @@ fn supervise(program: Pid, run: &Channel, watchdog: &Channel) -> anyhow::Result<
             }
         }
         if has_request && let Request::Signal(number) = run.receive()? {
+            is_suspended &= number != libc::SIGCONT;
             match Signal::try_from(number)? {
                 signal if sent_to_group.contains(signal) => sent_to_group.remove(signal),
+                Signal::SIGTSTP if is_suspended => {}
                 signal => _ = kill(program, signal),
             }
         }
@@ -165,7 +176,10 @@ fn supervise(program: Pid, run: &Channel, watchdog: &Channel) -> anyhow::Result<
                 None => return Ok(status.as_raw()),
                 // With these two the terminal has stopped `run` as well.
                 Some(libc::SIGTTIN | libc::SIGTTOU) => {}
-                Some(_) => run.send(&Event::Stopped)?,
+                Some(_) => {
+                    is_suspended = shares_process_group;
+                    run.send(&Event::Stopped)?;
+                }
             }
         }
     }

@@ -144,7 +144,7 @@ impl Sandbox {
     /// a name for [`file_path`] or a path that begins with `~/`, and the content.
     pub fn run(self, command: Command, files: &[(&str, &[u8])]) -> io::Result<ExitStatus> {
         let job_control = [Signal::SIGTSTP as i32, Signal::SIGCONT as i32];
-        let mut signals = Signals::new(supervise::passed_on(&job_control))?;
+        let signals = Signals::new(supervise::passed_on(&job_control))?;
         let in_home =
             |(name, text): &(&str, &[u8])| Some((name.strip_prefix("~/")?.into(), text.to_vec()));
         let own = files.iter().filter(|file| in_home(file).is_none());
@@ -166,9 +166,7 @@ impl Sandbox {
 
         let (handle, init) = (signals.handle(), &self.init);
         let ended = std::thread::scope(|threads| {
-            threads.spawn(move || {
-                signals.forever().try_for_each(|signal| init.send(&Request::Signal(signal)))
-            });
+            threads.spawn(move || pass_on(signals, init));
             let ended = self.wait();
             handle.close();
             ended
@@ -192,4 +190,14 @@ impl Sandbox {
             }
         }
     }
+}
+
+fn pass_on(mut signals: Signals, init: &Channel) -> io::Result<()> {
+    while !signals.is_closed() {
+        // They come by number, which would put a stop after the SIGCONT that has ended it.
+        let mut caught = Vec::from_iter(signals.wait());
+        caught.sort_by_key(|signal| *signal == Signal::SIGCONT as i32);
+        caught.into_iter().try_for_each(|signal| init.send(&Request::Signal(signal)))?;
+    }
+    Ok(())
 }

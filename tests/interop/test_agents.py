@@ -178,7 +178,8 @@ SCREENS = {
 def converse(tty, name):
     _, screens, ready = SCREENS[name]
     for word, pressed in [*screens, (ready, PROMPT), ("notes", ENTER)]:
-        tty.expect_exact(word)
+        # A typed word can be drawn in parts.
+        tty.expect(r"(?: |\x1b\[[0-9;?]*[a-zA-Z])*".join(map(re.escape, word)))
         # These programs ignore a key that comes as a screen appears, or take it for pasted.
         time.sleep(1)
         tty.send(pressed)

@@ -343,6 +343,7 @@ def test_every_page_fits_and_can_be_read_in_light_and_dark(desk, installation, t
     page.visit("activity")
     page.click("[name=text]")
     page.find("[name=text]").send_keys(Keys.CONTROL, "v")
+    page.await_refresh()
     assert 'request = "GET /guide"' in page.find("[name=text]").get_property("value")
 
     # The policy is in force, and these tests would have seen it broken.

@@ -15,6 +15,9 @@ let posting = 0;
 let posts = 0;
 let wake = () => {};
 
+// A form's `id` property is its field of that name, if it has one.
+const idOf = (node) => node.getAttribute?.("id") ?? "";
+
 // Makes `old` the same as `next`, and keeps what the operator has opened, typed or selected.
 function morph(old, next) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -28,14 +31,14 @@ function morph(old, next) {
     else old.setAttribute(name, value);
   }
   const wanted = [...next.childNodes];
-  const ids = new Set(wanted.map((node) => node.id));
-  for (const node of [...old.children]) if (node.id && !ids.has(node.id)) node.remove();
+  const ids = new Set(wanted.map(idOf));
+  for (const node of [...old.children]) if (idOf(node) && !ids.has(idOf(node))) node.remove();
   let place = old.firstChild;
   for (const node of wanted) {
     // What has an id stays that thing: an open question about one agent never turns into another's.
-    const own = node.id && byId(node.id);
+    const own = idOf(node) && byId(idOf(node));
     if (own?.parentNode === old) place = removeUpTo(place, own);
-    if (place?.nodeName === node.nodeName && place.id === node.id) {
+    if (place?.nodeName === node.nodeName && idOf(place) === idOf(node)) {
       morph(place, node);
       place = place.nextSibling;
     } else {

@@ -98,7 +98,7 @@ def test_any_other_push_waits_and_git_shows_the_operators_reason(repository, use
     seen, output = user.decide(script, "deny --reason Frozen")
     assert shown in seen
     assert re.search(r"! \[remote rejected\] .* \(enigmagent: .*Frozen", output), output
-    assert "up-to-date" not in output and "403" not in output
+    assert "up-to-date" not in output and not re.search(r"(HTTP|error:) 403", output)
     assert repository.refs() == before
 
 

@@ -5,7 +5,7 @@
 
 use enigmagent_core::{
     audit, broker, clock, custody, gate, identity, manifest, model, request, schedule, selftest,
-    store,
+    store, tls,
 };
 use enigmagent_scan as scan;
 use enigmagent_sys as sys;

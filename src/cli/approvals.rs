@@ -71,6 +71,9 @@ pub fn outcome(decided: &Decided, which: &str) -> String {
             let fate = if *sent { "failed, and may have reached the API" } else { "was not sent" };
             return format!("Approved{which}, but it {fate}: {message}");
         }
+        Decided::HandedOver => {
+            "Another host of the cluster sends it, and its log has the result".into()
+        }
         Decided::Released => "The request that was waiting goes on".into(),
         Decided::Answered { ok: true, status: Some(status) } => {
             format!("The API answered {status}")

@@ -70,6 +70,11 @@ pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
 impl Restore {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let copies = [Sealed::parse(import::read(&self.file, LARGEST)?.to_vec())?];
+        if Vault::read(&context.layout.vault()).is_ok_and(|old| old.header().in_cluster) {
+            bail!(
+                "this host is in a cluster, which would go on without the backup; restore it in an empty home, or after `enigmagent cluster leave`, and make a cluster of that"
+            );
+        }
         let key_file = context.keys.take_key_file();
         let key = key_of(&copies, context)?;
         let [copy] = copies;
@@ -111,7 +116,14 @@ impl Recover {
         let command = Command::RecoverState(Release { refill_limits, forget_keys });
         let Reply::Recovered(recovered) = context.order(command)? else { return Err(unexpected()) };
         if let Some(Recovered { cause, suspended, kept }) = &recovered {
-            say!("{cause}. A new state.db has begun, which assumes the worst:");
+            let in_cluster = Vault::read(&context.layout.vault())?.header().in_cluster;
+            let new = if in_cluster { "state for the whole cluster" } else { "state.db" };
+            say!("{cause}. A new {new} has begun, which assumes the worst:");
+            if in_cluster {
+                say!(
+                    "- The vault is the newer of the database's and this host's. Check `agent list` and `secret list` for changes that were lost."
+                );
+            }
             say!(
                 "- Every agent is tainted, and has no trust. `enigmagent agent untaint NAME` clears one."
             );

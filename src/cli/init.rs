@@ -13,6 +13,7 @@ use super::output::say;
 use super::service::{self, Supervisor};
 use crate::custody::vault::Vault;
 use crate::operator::Operator;
+use crate::store::cluster::Address;
 use crate::sys::{Dir, Layout};
 
 const STARTER_MANIFEST: &str = include_str!("../../config/enigmagent.toml");
@@ -28,12 +29,24 @@ impl Init {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         Vault::check_absent(&context.layout.vault())?;
         let passphrase = input::new_passphrase(context.keys.given_passphrase()?, NO_PASSPHRASE)?;
+        let is_service = self.make_vault(context, &passphrase, None)?;
+        show_next_steps(&context.layout, is_service);
+        Ok(())
+    }
+
+    /// With `cluster`, it is a copy of that one's. Returns whether it is a system service's.
+    pub fn make_vault(
+        self,
+        context: &mut Context,
+        passphrase: &str,
+        cluster: Option<Address>,
+    ) -> anyhow::Result<bool> {
         let layout = context.layout.clone();
         let is_service = prepare(&layout)?;
         let Access::Locked(lock) = context.access()? else {
             bail!("a daemon is running from {}; stop it first", layout.state.display());
         };
-        let key = Operator::init(&layout, passphrase.as_bytes(), lock)?;
+        let key = Operator::init(&layout, passphrase.as_bytes(), cluster, lock)?;
         say!("Made a vault in {}.", layout.vault().display());
 
         let key_file = context.keys.take_key_file();
@@ -46,8 +59,7 @@ impl Init {
             say!("Only the passphrase opens it, and nothing can recover that if it is lost.");
         }
         enable(&layout);
-        show_next_steps(&layout, is_service);
-        Ok(())
+        Ok(is_service)
     }
 }
 

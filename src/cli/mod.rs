@@ -9,6 +9,7 @@ mod call;
 mod check;
 mod client;
 mod clock;
+mod cluster;
 mod connect;
 mod console;
 mod context;
@@ -137,6 +138,9 @@ enum Command {
     /// Look after the vault as a whole
     #[command(subcommand)]
     Vault(vault::VaultCommand),
+    /// Share agents, budgets and approvals among several hosts, through PostgreSQL
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Settle a disagreement with the system clock
     #[command(subcommand)]
     Clock(clock::ClockCommand),
@@ -192,6 +196,7 @@ fn run() -> anyhow::Result<()> {
         Command::Doctor(format) => doctor::run(context, format),
         Command::Selftest(selftest) => selftest.run(context),
         Command::Vault(command) => command.run(context),
+        Command::Cluster(command) => command.run(context),
         Command::Clock(command) => command.run(context),
         Command::Execute => unprivileged::serve(&context.layout),
         #[cfg(target_os = "linux")]

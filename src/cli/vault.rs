@@ -6,7 +6,7 @@ use anyhow::Context as _;
 
 use super::context::Context;
 use super::output::say;
-use super::{backup, import, input, machine_key};
+use super::{backup, cluster, import, input, machine_key};
 use crate::custody::vault::{NewKey, Opener, Vault};
 use crate::operator::Command;
 
@@ -16,7 +16,7 @@ pub enum VaultCommand {
     Backup { file: PathBuf },
     /// Make a backup the vault. The daemon must be stopped
     Restore(backup::Restore),
-    /// Go on after the vault or state.db was rolled back, damaged or lost
+    /// Go on after the vault or the state was rolled back, damaged or lost
     Recover(backup::Recover),
     /// Change the passphrase, and the key that the vault is sealed with
     Passwd {
@@ -83,8 +83,15 @@ fn passwd(context: &mut Context, file: Option<&Path>) -> anyhow::Result<()> {
     let given = file.map(input::from_file).transpose()?;
     let passphrase =
         input::new_passphrase(given, "give the new passphrase with --new-passphrase-file")?;
+    let in_cluster = sealed.header().in_cluster;
+    in_cluster.then(|| cluster::check_strength(&passphrase)).transpose()?;
     context.order(Command::Passwd(NewKey::new(passphrase.as_bytes(), machine.as_ref())))?;
     say!("Changed. Backups made before now still open with the old passphrase, so make a new one.");
+    if in_cluster {
+        say!(
+            "New hosts join with it. Each other host keeps its passphrase until you run this there.\nIf someone may have had the old one, have every host leave the cluster, and create it again."
+        );
+    }
     Vault::replaced_files(&context.layout)
         .iter()
         .for_each(|path| say!("So does {}, which you can delete.", path.display()));

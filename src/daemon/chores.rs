@@ -54,6 +54,10 @@ pub async fn send_notices(broker: Arc<Broker>) {
     broker.send_notices().await;
 }
 
+pub async fn follow_cluster(broker: Arc<Broker>) {
+    broker.follow_cluster().await;
+}
+
 /// This runs on the event loop, so it stops if that thread is stuck.
 pub async fn feed_watchdog() {
     while let Some(interval) = supervisor::watchdog_interval() {

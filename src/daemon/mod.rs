@@ -22,12 +22,12 @@ pub use signals::Stop;
 
 use crate::audit::Event;
 use crate::broker::Broker;
-use crate::custody;
 use crate::gate::Gate;
 use crate::listen::{self, Admin, Clients, Resolver, Rest};
 use crate::manifest::Manifest;
 use crate::operator::{Operator, OperatorError};
 use crate::sys::{self, FileError, Key, Layout, Lock, supervisor};
+use crate::tls;
 use mirror::Mirror;
 use resolver::ResolverSockets;
 use sockets::{Listening, Sockets};
@@ -91,7 +91,7 @@ impl Daemon {
     /// those that it starts, so this must come before any other has started.
     pub fn confine(&self) -> io::Result<()> {
         let layout = &self.layout;
-        custody::load_roots();
+        tls::platform_roots();
         let files = self.broker.manifest().files.clone();
         let targets: Vec<PathBuf> =
             files.iter().filter_map(|file| file.canonicalize().ok()).collect();
@@ -114,6 +114,9 @@ impl Daemon {
         let Self { layout, sockets, resolver, operator, broker, most_connections } = self;
         let audit = operator.audit().clone();
         let operator = Arc::new(Mutex::new(operator));
+        // Only now, so that the thread which this starts is confined too.
+        let connecting = operator.clone();
+        sys::spawn_wiped(move || connecting.lock().connect()).await;
         let (rest, admin) =
             (Rest::new(broker.clone()), Admin::new(broker.clone(), operator.clone()));
         let agents = Clients::new(most_connections, Duration::ZERO);
@@ -132,6 +135,7 @@ impl Daemon {
         chores.spawn(chores::tend(broker.clone(), audit.clone(), operator.clone(), mirror));
         chores.spawn(chores::feed_watchdog());
         chores.spawn(chores::send_notices(broker.clone()));
+        chores.spawn(chores::follow_cluster(broker.clone()));
         if let Some(signal) = reload {
             chores.spawn(chores::reload_on(signal, operator.clone()));
         }
@@ -166,6 +170,7 @@ impl Daemon {
             tokio::select! {
                 () = async {
                     agents.drain().await;
+                    broker.finish_handovers().await;
                     broker.finish_renewals().await;
                 } => {}
                 () = stop() => agents.abandon().await,

@@ -21,7 +21,7 @@ use super::server::Door;
 use crate::broker::Broker;
 use crate::manifest::Manifest;
 use crate::model::{ChildId, Code, Id, Peer, RequestContext};
-use crate::operator::{Operator, Order};
+use crate::operator::{Operator, OperatorError, Order, Reply};
 use crate::schedule::offload;
 use crate::sys;
 
@@ -88,6 +88,20 @@ impl Admin {
     }
 }
 
+impl Daemon {
+    /// In a cluster, it returns once a change holds on every host.
+    fn carry_out(
+        &self,
+        order: impl FnOnce(&mut Operator) -> Result<Reply, OperatorError>,
+    ) -> Answer {
+        let mut operator = self.operator.lock();
+        let (result, wait) = (order(&mut operator), operator.wait_for_others());
+        drop(operator);
+        wait();
+        result.map_or_else(|error| failure(&error.to_string()), |reply| http::json(&reply))
+    }
+}
+
 /// The outermost layer. It reads the body only once the token has passed.
 async fn authenticate(
     State(broker): State<Arc<Broker>>,
@@ -112,21 +126,14 @@ async fn command(State(daemon): State<Daemon>, Extension(context): Context, body
                 "the daemon does not know this command; restart it if it is an older version",
             );
         };
-        match daemon.operator.lock().execute(&order, &context) {
-            Ok(reply) => http::json(&reply),
-            Err(error) => failure(&error.to_string()),
-        }
+        daemon.carry_out(|operator| operator.execute(&order, &context))
     })
     .await
 }
 
 async fn intervene(daemon: State<Daemon>, context: Context, body: Bytes) -> Answer {
     let Ok(wanted) = serde_json::from_slice(&body) else { return not_found(daemon, context).await };
-    blocking(move || match daemon.operator.lock().intervene(wanted, &context) {
-        Ok(reply) => http::json(&reply),
-        Err(error) => failure(&error.to_string()),
-    })
-    .await
+    blocking(move || daemon.carry_out(|operator| operator.intervene(wanted, &context))).await
 }
 
 async fn overview(State(daemon): State<Daemon>) -> Answer {
@@ -135,7 +142,7 @@ async fn overview(State(daemon): State<Daemon>) -> Answer {
 
 async fn approvals(State(daemon): State<Daemon>, Extension(context): Context) -> Handled {
     offload(usize::MAX).await;
-    Ok(http::json(&daemon.broker.approval_requests(&context)?))
+    Ok(http::json(&daemon.broker.approval_requests(&context).await?))
 }
 
 async fn approval(State(daemon): State<Daemon>, Extension(context): Context, uri: Uri) -> Handled {

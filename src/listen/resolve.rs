@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use hyper::body::Incoming;
 use hyper::header::{CACHE_CONTROL, HeaderValue};
 use hyper::{Method, Request, StatusCode};
@@ -67,6 +68,8 @@ impl Resolver {
         context: RequestContext,
         client: &Client,
     ) -> Result<Answer, Refused> {
+        let token = || [http::bearer_token(request.headers()).to_vec()];
+        OptionFuture::from(self.broker.confirmation(token, context)).await;
         let bearer = origin::admit(
             &self.broker,
             &request,

@@ -8,6 +8,7 @@ use crate::custody::Entered;
 use crate::custody::vault::NewKey;
 use crate::identity::{DepositGrant, Grant};
 use crate::model::{AgentName, Host, Reference, SecretName};
+use crate::store::cluster::Address;
 use crate::sys::Key;
 
 /// A command, and the key that proves the right to give it.
@@ -44,6 +45,9 @@ pub enum Command {
     SetMachineKey(Option<Carried>),
     Passwd(NewKey),
     Change(Change),
+    CreateCluster(Address),
+    ShowCluster,
+    LeaveCluster,
 }
 
 /// What the operator lets go ahead, though the records that would decide it were lost.
@@ -57,7 +61,14 @@ pub struct Release {
 impl Command {
     /// Whether it parses `state.db`, which only the daemon's user may do.
     pub fn opens_state(&self) -> bool {
-        matches!(self, Self::Backup | Self::Examine | Self::RecoverState(_))
+        matches!(
+            self,
+            Self::Backup
+                | Self::Examine
+                | Self::RecoverState(_)
+                | Self::CreateCluster(_)
+                | Self::LeaveCluster
+        )
     }
 }
 

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use crate::audit::AuditError;
 use crate::custody::vault::VaultError;
 use crate::model::{AgentName, Invalid, SecretName};
-use crate::store::StoreError;
+use crate::store::{Loss, StoreError};
 use crate::sys::FileError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OperatorError {
     #[error(transparent)]
-    Vault(#[from] VaultError),
+    Vault(VaultError),
     #[error(transparent)]
     Audit(#[from] AuditError),
     #[error(transparent)]
@@ -36,6 +36,8 @@ pub enum OperatorError {
         "the old manifest is still in force, because a locked daemon cannot check a new one without the key; run `enigmagent reload`, or unlock first"
     )]
     LockedReload,
+    #[error("this host is in another cluster; run `enigmagent cluster leave` first")]
+    InCluster,
     #[error("the vault is locked; run `enigmagent unlock`")]
     Locked,
     #[error("{} holds another vault's audit log; move its files away, and run this again", .0.display())]
@@ -70,4 +72,19 @@ pub enum OperatorError {
         "a wider grant would still allow `{pattern}`, so nothing was changed; remove that too: {held}"
     )]
     StillGranted { pattern: String, held: String },
+}
+
+impl From<VaultError> for OperatorError {
+    fn from(error: VaultError) -> Self {
+        match error {
+            VaultError::Store(error) => Self::Store(error),
+            error => Self::Vault(error),
+        }
+    }
+}
+
+impl OperatorError {
+    pub fn loss(&self) -> Option<Loss> {
+        if let Self::Store(error) = self { error.loss() } else { None }
+    }
 }

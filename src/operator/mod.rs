@@ -4,6 +4,7 @@
 //! and makes its own, so both ways run the same code.
 
 mod check;
+mod cluster;
 mod command;
 mod edit;
 mod error;
@@ -22,7 +23,7 @@ pub use command::{
 };
 pub use error::OperatorError;
 pub use reinstate::{Source, reinstate};
-pub use reply::{AgentInfo, Health, Overview, Recovered, Reply, SecretInfo, Status};
+pub use reply::{AgentInfo, ClusterStatus, Health, Overview, Recovered, Reply, SecretInfo, Status};
 
 use crate::audit::{self, Log};
 use crate::clock::Clock;
@@ -31,6 +32,7 @@ use crate::custody::vault::Vault;
 use crate::manifest::{self, Loaded};
 use crate::model::RequestContext;
 use crate::selftest;
+use crate::store::cluster::Address;
 use crate::sys::{Dir, FileError, Key, Layout, Lock};
 use open::Open;
 use reinstate::{open_clock, replaced_suffix};
@@ -58,14 +60,23 @@ impl Operator {
         Ok(Self { layout: layout.clone(), audit, clock, open: None, serving: None, lock })
     }
 
-    /// Makes the vault, and begins its log. Returns the data key.
-    pub fn init(layout: &Layout, passphrase: &[u8], lock: Lock) -> Result<Key, OperatorError> {
+    /// Makes the vault, as a copy of a cluster's if it is to join one, and begins its log. Returns
+    /// the data key.
+    pub fn init(
+        layout: &Layout,
+        passphrase: &[u8],
+        cluster: Option<Address>,
+        lock: Lock,
+    ) -> Result<Key, OperatorError> {
         Vault::check_absent(&layout.vault())?;
         if !audit::make_room(layout)? {
             return Err(OperatorError::ForeignLog(layout.audit.clone()));
         }
-        let key = Vault::create(layout, passphrase, &lock)?;
-        Self::new(layout, lock)?.open_vault(&key)?;
+        let key = match cluster {
+            Some(address) => Vault::join(layout, address, passphrase, &lock),
+            None => Vault::create(layout, passphrase, &lock),
+        }?;
+        Self::new(layout, lock)?.open_vault(&key)?.introduce_host()?;
         Ok(key)
     }
 
@@ -81,10 +92,14 @@ impl Operator {
             Command::Lock => self.lock(context),
             Command::Unlock => self.unlock(key, context),
             Command::Reload => self.reload(Some((key, context))),
-            Command::ListSecrets => self.with_vault(key, |open| Ok(Reply::Secrets(open.secrets()))),
-            Command::ListAgents => self.with_vault(key, |open| Ok(Reply::Agents(open.agents()))),
+            Command::ListSecrets => {
+                self.with_newest_vault(key, |open| Ok(Reply::Secrets(open.secrets())))
+            }
+            Command::ListAgents => {
+                self.with_newest_vault(key, |open| Ok(Reply::Agents(open.agents())))
+            }
             Command::Selftest => self.selftest(key),
-            Command::Reveal(name) => self.with_vault(key, |open| open.reveal(name, context)),
+            Command::Reveal(name) => self.with_newest_vault(key, |open| open.reveal(name, context)),
             Command::Backup => self.with_vault(key, |open| open.backup(layout, context)),
             Command::Examine => self.with_vault(key, |open| Ok(open.examine(layout))),
             Command::RecoverState(release) => {
@@ -94,8 +109,13 @@ impl Operator {
             Command::SetMachineKey(machine) => {
                 self.with_vault(key, |open| open.set_machine_key(machine.as_ref(), context))
             }
-            Command::Passwd(new) => self.with_vault(key, |open| open.passwd(new, context)),
-            Command::Change(change) => self.with_vault(key, |open| open.change(change, context)),
+            Command::Passwd(new) => self.with_newest_vault(key, |open| open.passwd(new, context)),
+            Command::Change(change) => {
+                self.with_newest_vault(key, |open| open.change(change, context))
+            }
+            Command::CreateCluster(address) => self.create_cluster(key, address, context),
+            Command::ShowCluster => self.with_newest_vault(key, |open| open.cluster_status()),
+            Command::LeaveCluster => self.leave_cluster(key, context),
         }
     }
 
@@ -108,7 +128,7 @@ impl Operator {
                 Arc::new(manifest.ok_or_else(|| OperatorError::NoManifest(problems.to_string()))?)
             }
         };
-        self.with_vault(key, |open| {
+        self.with_newest_vault(key, |open| {
             let content = open.vault.content();
             let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
             Ok(Reply::Selftest(selftest::run(
@@ -128,12 +148,27 @@ impl Operator {
         let serving = self.serving.as_ref();
         match &mut self.open {
             Some(open) => serving::published(serving, open, work),
-            None => serving::published(
-                serving,
-                &mut Open::new(&self.layout, key, &self.audit, &self.clock, &self.lock)?,
-                work,
-            ),
+            None => {
+                let mut open = Open::new(&self.layout, key, &self.audit, &self.clock, &self.lock)?;
+                let result = serving::published(serving, &mut open, work);
+                open.wait_for_others()();
+                result
+            }
         }
+    }
+
+    /// The same for work that a copy of a cluster's vault will not do for.
+    fn with_newest_vault<T>(
+        &mut self,
+        key: &Key,
+        work: impl FnOnce(&mut Open) -> Result<T, OperatorError>,
+    ) -> Result<T, OperatorError> {
+        self.with_vault(key, |open| {
+            open.catch_up()?;
+            // A vault of its own has had this when it was opened.
+            let _ = open.vault.cluster().is_some().then(|| open.retrying(Open::expire));
+            work(open)
+        })
     }
 
     fn open_vault(&self, key: &Key) -> Result<Open, OperatorError> {

@@ -25,6 +25,8 @@ pub struct Open {
     /// No new call is served from it.
     pub is_locking: bool,
     pub is_loss_recorded: bool,
+    /// It has changed a cluster's vault, and the other hosts may not know yet.
+    pub has_news: bool,
     pub audit: Arc<Log>,
 }
 
@@ -47,6 +49,7 @@ impl Open {
             runtime: None,
             is_locking: false,
             is_loss_recorded: false,
+            has_news: false,
             audit: audit.clone(),
         };
         // Here and not in `init`, so that a crash there leaves no log without its beginning.
@@ -54,8 +57,8 @@ impl Open {
             open.record(&RequestContext::local(), &Action::Init)?;
         }
         let _ = audit.report_clock();
-        // An expired value is refused whether or not it could be wiped.
-        let _ = open.expire();
+        // An expired value is refused whether or not it could be wiped. A cluster's copy may be old.
+        let _ = open.vault.cluster().is_none().then(|| open.expire());
         Ok(open)
     }
 
@@ -104,6 +107,7 @@ impl Open {
 
     /// What has expired is wiped first, since the time may be about to go back.
     pub fn accept_clock(&mut self, context: &RequestContext) -> Result<Reply, OperatorError> {
+        self.catch_up()?;
         self.record(context, &Action::ClockAccept)?;
         self.expire()?;
         self.clock().accept();
@@ -130,12 +134,31 @@ impl Open {
         context: &RequestContext,
     ) -> Result<Reply, OperatorError> {
         self.record(context, &Action::Passwd)?;
-        let stored = self.writing().rekey(new);
+        let stored = self.retrying(|open| Ok(open.writing().rekey(new)?));
         self.note_failure(stored, context).map(|()| Reply::Done)
     }
 
     /// No record, no change; but a full disk must not stop the operator from taking access away.
     pub fn change(
+        &mut self,
+        change: &Change,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
+        let reply = self.retrying(|open| open.try_change(change, context))?;
+        self.has_news = true;
+        Ok(reply)
+    }
+
+    pub fn deposit(
+        &mut self,
+        deposits: &[Deposit],
+        agent: &AgentName,
+        context: &RequestContext,
+    ) -> Result<Vec<Deposited>, OperatorError> {
+        self.retrying(|open| open.try_deposit(deposits.to_vec(), agent, context))
+    }
+
+    fn try_change(
         &mut self,
         change: &Change,
         context: &RequestContext,
@@ -153,7 +176,7 @@ impl Open {
         self.commit(editor, effect, context).map(|()| reply)
     }
 
-    pub fn deposit(
+    fn try_deposit(
         &mut self,
         deposits: Vec<Deposit>,
         agent: &AgentName,
@@ -183,12 +206,16 @@ impl Open {
     pub fn tend(&mut self) -> Result<(), OperatorError> {
         self.vault.finish(Effect::Retires)?;
         self.renew()?;
-        self.expire()
+        self.retrying(Self::expire)
     }
 
     /// Stores the successors of refresh tokens. The old ones are spent, so this goes ahead even if
     /// the log cannot be written.
     pub fn renew(&mut self) -> Result<(), OperatorError> {
+        self.session.clone().renewals.release_after(|| self.retrying(Self::try_renew))
+    }
+
+    fn try_renew(&mut self) -> Result<(), OperatorError> {
         let entries = self.vault.content().secrets.values();
         if entries.flat_map(|entry| entry.versions()).all(|version| version.successor().is_none()) {
             return Ok(());
@@ -208,12 +235,12 @@ impl Open {
     }
 
     /// The vault, for a write.
-    fn writing(&mut self) -> &mut Vault {
+    pub fn writing(&mut self) -> &mut Vault {
         self.vault.note_checkpoint(self.audit.checkpointed());
         &mut self.vault
     }
 
-    fn expire(&mut self) -> Result<(), OperatorError> {
+    pub fn expire(&mut self) -> Result<(), OperatorError> {
         if has_false_times(self.vault.content()) {
             let session = self.session.clone();
             let mut editor = self.editor(&session);
@@ -259,13 +286,13 @@ impl Open {
         self.note_failure(stored, context)
     }
 
-    fn note_failure(
+    pub fn note_failure(
         &self,
-        stored: Result<(), VaultError>,
+        stored: Result<(), impl Into<OperatorError>>,
         context: &RequestContext,
     ) -> Result<(), OperatorError> {
-        Ok(stored
-            .inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: context.id })))?)
+        let stored = stored.map_err(Into::into);
+        stored.inspect_err(|_| drop(self.audit.write(&Event::OperatorFailed { id: context.id })))
     }
 }
 

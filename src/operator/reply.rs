@@ -13,8 +13,9 @@ use crate::custody::vault::{Binding, Decoy, Entry, Metadata};
 use crate::gate::{AgentState, Spending};
 use crate::identity::{Agent, DepositGrant, Grant, TemporaryGrant, Token};
 use crate::manifest::{Rule, Verdict};
-use crate::model::{AgentName, ChildId, SecretName};
+use crate::model::{AgentName, ChildId, HostId, OperationName, SecretName};
 use crate::selftest;
+use crate::store::cluster::HostInfo;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +43,18 @@ pub enum Reply {
     Health(Health),
     /// `None` if the state was whole.
     Recovered(Option<Recovered>),
+    /// `None` if this host is in none. After `leave`, it is the cluster that goes on.
+    Cluster(Option<ClusterStatus>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClusterStatus {
+    pub database: String,
+    pub uses_tls: bool,
+    pub this_host: HostId,
+    pub hosts: Vec<HostInfo>,
+    /// The operations that this host refuses, since the others limit them differently.
+    pub refused_operations: Vec<OperationName>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use crate::gate::Gate;
 use crate::identity::{Agent, Children, TokenTable};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{AgentName, Code, RequestContext};
-use crate::store::StoreError;
+use crate::store::cluster::block_on;
 use crate::sys::{Key, supervisor};
 
 /// How long `lock` lets calls in flight finish before it ends them.
@@ -67,6 +67,8 @@ impl Operator {
 
     /// Stores the next of what agents have deposited and calls have captured.
     pub fn receive(&mut self) {
+        // A failure is logged by `tend`, which meets it too.
+        let _ = self.follow_cluster();
         let (Some(serving), Some(open)) = (&self.serving, &mut self.open) else { return };
         serving.receive(open);
     }
@@ -75,12 +77,12 @@ impl Operator {
     /// time has passed, and finishes a write that could not be finished.
     pub fn tend(&mut self) -> Result<(), OperatorError> {
         let clock = self.audit.report_clock();
+        let mut state = self.follow_cluster();
         let Some(open) = &mut self.open else { return Ok(clock?) };
-        let mut state = Ok(());
         if let Some(runtime) = &open.runtime {
-            state = runtime.store.maintain(self.audit.written().seq).map_err(OperatorError::from);
+            state = state.and(runtime.store.maintain(self.audit.written().seq).map_err(Into::into));
         }
-        let is_lost = matches!(state, Err(OperatorError::Store(StoreError::Lost(_))));
+        let is_lost = state.as_ref().is_err_and(|error| error.loss().is_some());
         if let (false, Err(error)) =
             (std::mem::replace(&mut open.is_loss_recorded, is_lost), &state)
         {
@@ -111,6 +113,7 @@ impl Operator {
             open.record(context, &Action::Unlock)?;
             serving.publish(Some(&open), serving.broker.manifest());
             self.open = Some(open);
+            self.connect();
             self.announce();
         }
         Ok(Reply::Done)
@@ -201,7 +204,9 @@ impl Operator {
             Intervention::Untaint => Change::Untaint { name },
         };
         let open = self.open.as_mut().ok_or(OperatorError::Locked)?;
-        published(self.serving.as_ref(), open, |open| open.change(&change, context))
+        published(self.serving.as_ref(), open, |open| {
+            open.catch_up().and_then(|()| open.change(&change, context))
+        })
     }
 
     fn open_for_good(&self, key: &Key) -> Result<Open, OperatorError> {
@@ -238,7 +243,7 @@ impl Serving {
             self.broker.deposits().take_next()
         {
             let stored =
-                published(Some(self), open, |open| open.deposit(deposits, &agent, &context));
+                published(Some(self), open, |open| open.deposit(&deposits, &agent, &context));
             let _ = done.send(stored.map_err(|error| match error {
                 OperatorError::NotDepositor(_) => {
                     Code::OperationNotAllowed.because(error.to_string())
@@ -263,6 +268,12 @@ impl Serving {
             *children = runtime.children.clone();
         }
         self.broker.publish(state(open, &header, manifest, children.clone()));
+        if let Some((open, runtime)) = open.and_then(|it| it.runtime.as_ref().map(|own| (it, own)))
+        {
+            // Until that has worked, the operations that it concerns are refused.
+            let _ = block_on(runtime.budgets.agree());
+            open.vault.confirm_in_force();
+        }
     }
 }
 
@@ -298,9 +309,13 @@ fn state(
     let content = open.vault.content();
     let tokens = TokenTable::of_agents(content.agents.values().cloned(), children);
     runtime.budgets.apply(&manifest);
-    runtime.agent_states.erase_cleared(&content.agents);
-    let passes = content.agents.values().map(|agent| agent.pass.digest);
-    runtime.children.keep_only_under(passes, &runtime.store);
+    open.vault.cluster().inspect(|cluster| cluster.announce(manifest.outline.digest()));
+    // What another host has stored may belong to a later revision.
+    if open.vault.is_newest() {
+        runtime.agent_states.erase_cleared(&content.agents);
+        let passes = content.agents.values().map(|agent| agent.pass.digest);
+        runtime.children.keep_only_under(passes, &runtime.store);
+    }
     let custody = Custody::new(content.clone(), manifest.clone(), open.session.clone());
     State::new(manifest, tokens, header.operator, Some(Unlocked { runtime, custody }))
 }

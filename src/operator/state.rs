@@ -1,21 +1,29 @@
-//! Opening `state.db`, backing it up, and recovering from its loss.
+//! Opening the state, backing it up, and recovering from its loss.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::reply::{Health, Recovered};
 use super::{Open, OperatorError, Release, Reply, replaced_suffix};
 use crate::audit::{self, Action, Event, History};
 use crate::broker::RuntimeState;
-use crate::custody::vault::CarriedState;
+use crate::custody::vault::{CarriedState, Content};
 use crate::gate::{AgentStates, Snapshot};
 use crate::model::RequestContext;
-use crate::store::{Loss, Recovery, Sealer, Store, StoreError};
+use crate::store::{Loss, Recovery, Sealer, Store, StoreError, Write};
 use crate::sys::Layout;
 
 impl Open {
     /// Reads the state, if nothing of it is lost, and moves in what a restored backup has brought.
+    /// A cluster's state comes later, since its database may be away.
     pub fn load_state(&mut self, layout: &Layout) -> Result<Arc<RuntimeState>, OperatorError> {
         let (content, audit) = (self.vault.content().clone(), self.audit.clone());
+        self.vault.reconnect();
+        self.session.renewals.share_with(self.vault.cluster().cloned());
+        if let Some(cluster) = self.vault.cluster() {
+            Store::remove(layout)?;
+            return Ok(RuntimeState::open(Store::shared(cluster.clone(), &content.audit_key))?);
+        }
         let logged_after = |seq| audit.generation_after(layout, seq);
         let store = Store::open(layout, &content.audit_key, self.clock().clone(), logged_after)?;
         audit.follow_state(store.generation());
@@ -71,9 +79,7 @@ impl Open {
     ) -> Result<Reply, OperatorError> {
         let recovered = match self.check_state(layout) {
             Ok(()) => None,
-            Err(OperatorError::Store(StoreError::Lost(_))) => {
-                self.reopen_or_replace(layout, context)?
-            }
+            Err(error) if error.loss().is_some() => self.reopen_or_replace(layout, context)?,
             Err(error) => return Err(error),
         };
         let Release { refill_limits, forget_keys } = release;
@@ -91,8 +97,8 @@ impl Open {
     }
 
     pub fn record_loss(&self, error: &OperatorError) {
-        if let OperatorError::Store(StoreError::Lost(cause)) = error {
-            let _ = self.audit.write(&Event::StateLost { cause: *cause });
+        if let Some(cause) = error.loss() {
+            let _ = self.audit.write(&Event::StateLost { cause });
         }
     }
 
@@ -109,10 +115,10 @@ impl Open {
     ) -> Result<Option<Recovered>, OperatorError> {
         let audit = self.audit.written().seq;
         self.runtime.iter().for_each(|runtime| drop(runtime.store.close(audit)));
-        let (runtime, recovered) = match self.load_state(layout) {
-            Err(OperatorError::Store(StoreError::Lost(loss))) => {
+        let (runtime, recovered) = match self.load_newest_state(layout) {
+            Err(error) if let Some(loss) = error.loss() => {
                 let recovered = self.replace_state(layout, loss, context)?;
-                (self.load_state(layout)?, Some(recovered))
+                (self.load_newest_state(layout)?, Some(recovered))
             }
             runtime => (runtime?, None),
         };
@@ -123,48 +129,79 @@ impl Open {
         Ok(recovered)
     }
 
-    /// Assumes the worst. Only a log that is whole can show that an agent was not suspended.
+    /// Assumes the worst. Only a log that is whole can show that an agent was not suspended, and a
+    /// cluster has more logs than this one.
     fn replace_state(
-        &self,
+        &mut self,
         layout: &Layout,
         loss: Loss,
         context: &RequestContext,
     ) -> Result<Recovered, OperatorError> {
-        let (content, history) = (self.vault.content(), History::read(layout)?);
+        let (content, history) = (self.vault.content().clone(), History::read(layout)?);
         let (floor, written) = (self.vault.header().audit, self.audit.written());
         let is_log_whole = history.is_complete
+            && content.membership.is_none()
             && audit::verify(layout, &content.audit_key, floor, Some(written), None).is_ok();
         let names = content.agents.keys().cloned();
         let suspended: Vec<_> =
             names.filter(|name| !is_log_whole || history.suspended.contains(name)).collect();
         self.record(context, &Action::StateRecover { suspended: suspended.clone() })?;
 
-        let recovery =
-            Recovery { at: self.clock().now(), limits_are_spent: true, keys_are_lost: true };
-        let rows = |sealer: &Sealer| {
-            let agents = content.agents.values();
-            let agent_states = agents.map(|agent| {
-                AgentStates::assume_worst(sealer, agent, suspended.contains(&agent.name))
+        let (sealer, clock) = (Sealer::new(&content.audit_key), self.clock().clone());
+        let rows = |content: &Content| -> Vec<Write> {
+            let recovery =
+                Recovery { at: clock.now(), limits_are_spent: true, keys_are_lost: true };
+            let agent_states = content.agents.values().map(|agent| {
+                let is_suspended = !is_log_whole || suspended.contains(&agent.name);
+                AgentStates::assume_worst(&sealer, agent, is_suspended)
             });
-            agent_states.chain([recovery.row(sealer)]).collect()
+            agent_states.chain([recovery.row(&sealer)]).collect()
         };
-        let logged = (history.generation, self.audit.written().seq);
-        let kept = Store::replace(layout, &content.audit_key, logged, &replaced_suffix(), rows)?;
+        let kept = match content.membership {
+            Some(_) => self.vault.replace_cluster(rows).map(|()| Vec::new())?,
+            None => self.replace_file(layout, &rows(&content))?,
+        };
         Ok(Recovered { cause: loss.to_string(), suspended, kept })
     }
 
+    /// Begins a `state.db` with these rows. Returns where the earlier files are now.
+    pub fn replace_file(
+        &self,
+        layout: &Layout,
+        rows: &[Write],
+    ) -> Result<Vec<PathBuf>, OperatorError> {
+        let logged = (History::read(layout)?.generation, self.audit.written().seq);
+        Ok(Store::replace(
+            layout,
+            &self.vault.content().audit_key,
+            logged,
+            &replaced_suffix(),
+            rows,
+        )?)
+    }
+
+    pub fn load_newest_state(
+        &mut self,
+        layout: &Layout,
+    ) -> Result<Arc<RuntimeState>, OperatorError> {
+        let runtime = self.load_state(layout)?;
+        self.catch_up().map(|()| runtime)
+    }
+
     /// Lends `work` the daemon's store, or one opened for it alone.
-    fn with_store<T>(
+    pub fn with_store<T>(
         &mut self,
         layout: &Layout,
         work: impl FnOnce(&Store) -> Result<T, StoreError>,
     ) -> Result<T, OperatorError> {
-        if let Some(runtime) = &self.runtime {
+        if let Some(runtime) = self.runtime.clone() {
+            self.catch_up()?;
             return Ok(work(&runtime.store)?);
         }
-        let runtime = self.load_state(layout)?;
+        let runtime = self.load_newest_state(layout)?;
         let result = work(&runtime.store)?;
         runtime.store.close(self.audit.written().seq)?;
+        self.vault.reconnect();
         Ok(result)
     }
 }

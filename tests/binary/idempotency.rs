@@ -51,10 +51,7 @@ fn a_retry_gets_the_first_result_through_any_door_and_across_a_restart() {
         (&json!({ "receipt": 0 }), None)
     );
     setup.daemon.kill();
-    assert!(
-        !String::from_utf8_lossy(&std::fs::read(setup.home.path("state.db-wal")).unwrap())
-            .contains("receipt")
-    );
+    assert!(!setup.home.stored_state().contains("receipt"));
     setup.daemon = setup.home.serve();
 
     let again = send(&setup, &setup.token, "k", "pay", r#"{ "mood":"fine", "to":{"b":2,"a":1} }"#);

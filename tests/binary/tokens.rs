@@ -83,7 +83,8 @@ fn a_child_follows_its_parent_across_a_restart_and_ends_with_it() {
     setup.daemon = setup.home.start(&mut setup.home.command("serve --locked"));
     assert_eq!(
         [&kept, &revoked, &below].map(|child| reach(&setup, &child.token)[0]),
-        [423, 401, 401]
+        // Without the key, a cluster's database does not say which tokens there are.
+        [if setup.home.is_in_cluster() { 401 } else { 423 }, 401, 401]
     );
     setup.home.run("unlock").ok();
     assert_eq!(

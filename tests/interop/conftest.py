@@ -1,6 +1,9 @@
+from contextlib import ExitStack
+
 import pytest
 
-from tests.interop import mock
+from tests.interop import mock, postgres
+from tests.interop.cluster import Cluster
 from tests.interop.harness import Certificates, Installation, binary
 from tests.interop.python_support import KINDS
 
@@ -31,6 +34,18 @@ def token(installation):
     """Stores the mock's key, and gives the token of an agent that may call everything."""
     installation.cli("secret set KEY --domain 127.0.0.1", mock.KEY)
     return installation.cli("agent add bot --allow *")
+
+
+@pytest.fixture(scope="module")
+def database_server():
+    with postgres.running() as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(program, tmp_path, database_server):
+    with ExitStack() as stack:
+        yield Cluster(program, tmp_path, database_server, stack)
 
 
 @pytest.fixture(params=KINDS)

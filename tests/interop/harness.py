@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,12 +115,15 @@ class Installation:
 
     program: Path
     home: Path
+    first_command: str = "init"
+    variables: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.env = {"ENIGMAGENT_HOME": str(self.home), "ENIGMAGENT_PASS": PASSPHRASE}
+        self.env |= self.variables
         self.port, self.socket = free_port(), self.home / "agent.sock"
         self.url, self.has_port = f"http://127.0.0.1:{self.port}", True
-        self.cli("init")
+        self.cli(self.first_command)
 
     def cli(self, arguments: str, stdin: str = "") -> str:
         return run([self.program, *arguments.split()], stdin, self.env).strip()

@@ -92,7 +92,7 @@ impl Board {
     pub fn end(&self, id: ApprovalId, decided: anyhow::Result<Decided>) {
         let stage = match &decided {
             Ok(Decided::Denied) => Stage::Refused,
-            Ok(Decided::Released) => Stage::Open,
+            Ok(Decided::Released | Decided::HandedOver) => Stage::Open,
             Ok(Decided::Answered { ok: true, .. }) => Stage::Done,
             Ok(Decided::Answered { ok: false, .. } | Decided::Failed(_)) => Stage::Failed,
             Err(_) => Stage::Unsettled,

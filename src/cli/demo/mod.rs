@@ -79,7 +79,7 @@ pub fn run() -> anyhow::Result<()> {
 
 /// What `init`, `secret set` and `agent add` do.
 fn fill_vault(layout: &Layout, api_key: &str) -> anyhow::Result<(Key, Token)> {
-    let key = Operator::init(layout, &sys::random::<32>(), lock(layout)?)?;
+    let key = Operator::init(layout, &sys::random::<32>(), None, lock(layout)?)?;
     let mut operator = Operator::new(layout, lock(layout)?)?;
     let mut apply = |change| {
         operator.execute(

@@ -279,3 +279,9 @@ fn tell_as_proxy(refusal: &Refusal, client: &Client, answer: &mut Answer) {
         answer.extensions_mut().insert(phrase);
     }
 }
+
+/// Each agent's token that a request shows, at this door or as a bearer.
+pub fn tokens(headers: &HeaderMap, client: &Client) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let shown = client.tunnel().map(|tunnel| tunnel.token.clone());
+    shown.or_else(|| token::for_proxy(headers)).into_iter().chain(token::as_key(headers))
+}

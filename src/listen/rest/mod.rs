@@ -13,6 +13,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::routing::{any, delete, get, post};
+use futures_util::future::OptionFuture;
 use hyper::Method;
 use hyper::body::{Body, Incoming};
 use tower::ServiceExt;
@@ -46,6 +47,8 @@ impl Door for Rest {
         client: &Arc<Client>,
     ) -> Answer {
         let broker = &self.broker;
+        let tokens = || proxy::tokens(request.headers(), client);
+        OptionFuture::from(broker.confirmation(tokens, context)).await;
         if proxy::is_for_real_url(&request, client) || request.uri().path().starts_with("/proxy/") {
             return Box::pin(proxy::answer(broker, request, context, client)).await;
         }

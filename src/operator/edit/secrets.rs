@@ -21,7 +21,7 @@ impl Editor<'_> {
         let old = self.content.secrets.get(&new.name);
         let inherited =
             old.filter(|_| new.domains.is_empty()).map(|old| &old.current.binding.domains);
-        self.replace(&new.name, value, inherited.unwrap_or(&new.domains).clone(), keeping)
+        self.replace(&new.name, value.into(), inherited.unwrap_or(&new.domains).clone(), keeping)
     }
 
     /// The value that it replaces is kept through any number of links, since each may be mistyped.
@@ -89,7 +89,7 @@ impl Editor<'_> {
         if let Some(agent) = agent.filter(|agent| !self.content.agents.contains_key(*agent)) {
             return Err(OperatorError::NoSuchAgent(agent.clone()));
         }
-        self.store(&new.name, (&new.value).try_into()?, Vec::new(), Keeping::default())?;
+        self.store(&new.name, Arc::new((&new.value).try_into()?), Vec::new(), Keeping::default())?;
         let ((secret, entry), agent) = (self.take_secret(&new.name)?, agent.cloned());
         let entry = Entry { decoy: Some(Decoy { agent: agent.clone() }), ..entry };
         Ok(self.put_secret(
@@ -111,7 +111,7 @@ impl Editor<'_> {
             Ok(self
                 .replace(
                     &new.name,
-                    (&new.value).try_into()?,
+                    Arc::new((&new.value).try_into()?),
                     new.domains.clone(),
                     Keeping::default(),
                 )?
@@ -219,7 +219,7 @@ impl Editor<'_> {
     fn replace(
         &mut self,
         name: &SecretName,
-        value: Secret,
+        value: Arc<Secret>,
         domains: Vec<Host>,
         mut keeping: Keeping,
     ) -> Edited {
@@ -237,7 +237,7 @@ impl Editor<'_> {
     fn store(
         &mut self,
         name: &SecretName,
-        value: Secret,
+        value: Arc<Secret>,
         domains: Vec<Host>,
         keeping: Keeping,
     ) -> Edited {
@@ -246,8 +246,7 @@ impl Editor<'_> {
             return Err(OperatorError::NoMemory);
         }
         let (fingerprint, expires) = (value.fingerprint(self.digests), self.expiry(ttl)?);
-        let current =
-            Version { in_memory, ..Version::new(Arc::new(value), domains, expires, self.now) };
+        let current = Version { in_memory, ..Version::new(value, domains, expires, self.now) };
         let domains = current.binding.domains.clone();
         let action = Action::SecretSet {
             secret: name.clone(),

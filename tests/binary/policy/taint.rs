@@ -276,9 +276,7 @@ fn known_values_outlast_a_crash_are_bounded_are_not_stored_as_text_and_end_with_
     let known =
         ["p0", "p9998", "p9999"].map(|it| may_mail(&setup, token, &format!("{it}@acme.example")));
     assert_eq!(known, [true, true, false]);
-    for file in ["state.db", "state.db-wal"].map(|name| setup.home.path(name)) {
-        assert!(!String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("acme.example"));
-    }
+    assert!(!setup.home.stored_state().contains("acme.example"));
     setup.home.run("agent untaint bot").ok();
     taint(&setup, token);
     assert!(!may_mail(&setup, token, "p0@acme.example"));

@@ -14,11 +14,12 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::postgres::Database;
 use super::{KEY, Reply, assert_has, eventually, read_reply};
 
 pub const PASSPHRASE: &str = "correct horse battery";
 
-pub struct Home(TempDir);
+pub struct Home(TempDir, Option<Database>);
 
 #[derive(Debug)]
 pub struct Ran {
@@ -37,14 +38,18 @@ impl Home {
     pub fn empty() -> Self {
         let dir = TempDir::new().unwrap();
         fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o700)).unwrap();
-        Self(dir)
+        Self(dir, None)
     }
 
     /// A vault, and a manifest with no TCP port.
     pub fn new() -> Self {
-        let home = Self::empty();
+        let mut home = Self::empty();
         home.run("init").ok();
         home.manifest("");
+        home.1 = Database::if_wanted().inspect(|database| {
+            let (create, password) = (format!("cluster create {}", database.url()), "PGPASSWORD");
+            home.run_with(&create, password, &std::env::var(password).unwrap()).ok();
+        });
         home
     }
 
@@ -73,6 +78,17 @@ impl Home {
 
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        self.1.is_some()
+    }
+
+    /// All that a reader of the state's files, or of its database, sees.
+    pub fn stored_state(&self) -> String {
+        let files = || ["state.db", "state.db-wal"].map(|it| fs::read(self.path(it)).unwrap());
+        let bytes = self.1.as_ref().map_or_else(|| files().concat(), Database::dump);
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
     pub fn chmod(&self, name: &str, mode: u32) {

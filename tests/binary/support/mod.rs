@@ -6,6 +6,7 @@ mod doors;
 mod home;
 mod mcp_server;
 mod pki;
+mod postgres;
 mod program;
 mod socket;
 mod stream;

@@ -36,6 +36,13 @@ pub enum Action {
         forget_keys: bool,
     },
     ClockAccept,
+    ClusterCreate,
+    ClusterJoin,
+    ClusterLeave,
+    /// This host took over a vault that another had changed. That host's log says how.
+    ClusterUpdate {
+        revision: u64,
+    },
     SecretSet {
         secret: SecretName,
         domains: Vec<Host>,

@@ -42,7 +42,7 @@ impl Broker {
             let arguments = if is_empty { b"{}" } else { arguments };
             match which {
                 BuiltIn::ScanInput | BuiltIn::ScanOutput => scan(arguments),
-                BuiltIn::Sign => Messages::of(&admitted).sign(arguments),
+                BuiltIn::Sign => Messages::of(&admitted).sign(arguments).await,
                 BuiltIn::Verify => Messages::of(&admitted).verify(arguments).await,
             }
         };

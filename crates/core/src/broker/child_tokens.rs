@@ -55,6 +55,7 @@ impl ChildTokens<'_> {
             let (caller, RuntimeState { children, store, agent_states, .. }) =
                 (&admitted.caller, admitted.runtime());
             let wanted = ChildTokenRequest::parse(body)?;
+            store.refresh().await?;
             let (token, child) = wanted.fulfil(caller, &state.manifest)?;
             let (id, expires, allow) = (child.id(), child.expires(), wanted.allow.patterns());
             children.check_room(&child)?;
@@ -81,7 +82,7 @@ impl ChildTokens<'_> {
             let values = wanted.task.as_deref().map(taint::phrases).unwrap_or_default();
             let learnt = agent_states.learn(caller.agent(), task, values);
             let stored = storing.await.map_err(Refusal::from).and(learnt.wait().await);
-            stored.inspect_err(|_| drop(children.revoke(id, store)))?;
+            stored.inspect_err(|_| store.discard(children.revoke(id, store)))?;
             Ok(Delegated { token, id, expires })
         };
         attempt.await.map_err(|refusal| broker.refuse(bearer, None, refusal))
@@ -92,6 +93,9 @@ impl ChildTokens<'_> {
         let (Self { broker, bearer }, state) = (*self, self.broker.state.load_full());
         let attempt = async {
             let admitted = broker.admit(&state, bearer)?;
+            if own_child(&admitted, id).is_err() {
+                admitted.runtime().store.refresh().await?;
+            }
             let child = own_child(&admitted, id)?.id();
             let ending = end(child, bearer.context(), admitted.runtime(), &broker.recorder);
             broker.watchers.end(child);
@@ -113,6 +117,10 @@ impl ChildTokens<'_> {
                     "only a token made with \"tethered\":true has a tether, for its parent to hold",
                 ));
             }
+            if child.tethered_elsewhere(&admitted.runtime().store).is_some() {
+                let why = "another host made this token, so its tether must be held there";
+                return Err(Code::OperationNotAllowed.because(why));
+            }
             Ok(Tether {
                 broker: self.broker.clone(),
                 child: Some(child.id()),
@@ -130,7 +138,11 @@ pub(super) fn tend(runtime: &RuntimeState, recorder: &Recorder) {
     if !rows.is_empty() {
         drop(runtime.store.commit(rows, Durability::Crash));
     }
-    for adrift in runtime.children.adrift() {
+    // While calls are refused, nobody can take a tether up again.
+    if runtime.store.check().is_err() {
+        return;
+    }
+    for adrift in runtime.children.adrift(&runtime.store) {
         drop(end(adrift.id(), &RequestContext::local(), runtime, recorder));
     }
 }

@@ -16,7 +16,7 @@ use super::tracker::Tracker;
 use super::{Broker, details};
 use crate::audit::{Action, Decider, Event};
 use crate::custody::Filtered;
-use crate::gate::{Approval, ApprovalRequest, Claim, Denier, Held};
+use crate::gate::{Approval, ApprovalRequest, Claim, Denier, Handover, Held};
 use crate::identity::StoredCaller;
 use crate::model::{ApprovalId, Code, OperationName, Refusal, RequestContext};
 use crate::schedule::offload;
@@ -43,6 +43,8 @@ pub enum Decided {
     Denied,
     /// A passthrough request, which goes on by itself.
     Released,
+    /// Only another host of the cluster can send it, and does so.
+    HandedOver,
     Answered {
         ok: bool,
         status: Option<u16>,
@@ -60,12 +62,12 @@ pub(super) struct ApprovalResult {
 
 impl Broker {
     /// Oldest first. A long one is abridged.
-    pub fn approval_requests(
+    pub async fn approval_requests(
         &self,
         context: &RequestContext,
     ) -> Result<Vec<ApprovalRequest>, Refused> {
-        let state = self.state.load();
-        let runtime = self.runtime(&state, context)?;
+        let state = self.state.load_full();
+        let runtime = self.runtime(&state, context).await?;
         let shown = |held: &Arc<Held>| with_taint_of_now(held, &state, runtime);
         Ok(runtime.approvals.pending().iter().map(shown).collect())
     }
@@ -77,7 +79,7 @@ impl Broker {
         context: &RequestContext,
     ) -> Result<Option<ApprovalRequest>, Refused> {
         let state = self.state.load_full();
-        let runtime = self.runtime(&state, context)?;
+        let runtime = self.runtime(&state, context).await?;
         let Some(id) = id.parse().ok().filter(|id| runtime.approvals.is_pending(*id)) else {
             return Ok(None);
         };
@@ -93,7 +95,7 @@ impl Broker {
         context: &RequestContext,
     ) -> Result<Decided, Refused> {
         let state = self.state.load_full();
-        let runtime = self.runtime(&state, context)?;
+        let runtime = self.runtime(&state, context).await?;
         let attempt = async {
             let claim = id.parse().ok().and_then(|id| runtime.approvals.claim(id));
             let claim = claim.ok_or_else(not_waiting)?;
@@ -114,7 +116,7 @@ impl Broker {
 
     async fn approve(
         &self,
-        claim: Claim<'_>,
+        mut claim: Claim<'_>,
         (remember, decider): (bool, Decider),
         state: &State,
         runtime: &RuntimeState,
@@ -122,6 +124,7 @@ impl Broker {
     ) -> Result<Decided, Refusal> {
         let held = claim.held().clone();
         let ApprovalRequest { id, agent, operation, .. } = &held.request;
+        let is_ours = can_send(&held, state, runtime);
         let begin = async {
             runtime.store.check()?;
             state.review(&held).map_err(|(Obstacle::Final(why) | Obstacle::Clock(why))| why)?;
@@ -129,8 +132,9 @@ impl Broker {
             let (agent, operation) = (agent.clone(), operation.clone());
             let action = Action::Approve { approval: *id, agent, operation, remember, decider };
             self.recorder.audit.write(&Event::Operator { context, action: &action })?;
-            let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
-            end(&claim, Err(Refusal { sent: true, ..Code::OperationFailed.because(why) })).await?;
+            if is_ours {
+                begin(&mut claim).await.map_err(|error| self.undecided(error, context))?;
+            }
             Ok(approval)
         };
         let approval = match begin.await {
@@ -140,29 +144,48 @@ impl Broker {
                 return Err(refusal);
             }
         };
-        let bearer = held.asker.bearer();
-        if let Ok(caller) = state.tokens.identify(&bearer) {
+        let claim = match is_ours {
+            true => Some(claim),
+            false => {
+                let stored = claim.hand_over(Handover::Approved).await;
+                stored.map(|()| None).map_err(|error| self.undecided(error, context))?
+            }
+        };
+        if let Ok(caller) = state.tokens.identify(&held.asker.bearer()) {
             runtime.agent_states.approved(caller.agent());
             let targets = approval.held().request.unknown_targets.iter().filter(|_| remember);
             let values = targets.map(|target| target.value.as_str());
             // Should this fail, they are unknown after a restart, which is safe.
             let _ = runtime.agent_states.learn(caller.agent(), caller.task(), values).wait().await;
         }
+        let Some(claim) = claim else { return Ok(Decided::HandedOver) };
+        Ok(self.carry_out(claim, approval).await)
+    }
+
+    /// Comes after [`begin`].
+    pub(super) async fn carry_out(&self, claim: Claim<'_>, approval: Approval) -> Decided {
+        let held = claim.held().clone();
         if held.is_passthrough {
             claim.tell_waiter(Ok(approval));
-            return Ok(Decided::Released);
+            return Decided::Released;
         }
-
         let sent = self.send_approved(approval).await;
+        let ApprovalRequest { id, operation, .. } = &held.request;
         let attempt = Attempt { approval: Some(*id), ..Attempt::of(Some(operation.as_str())) };
-        let result = sent.map_err(|failure| self.account(&bearer, attempt, failure).0);
+        let result = sent.map_err(|failure| self.account(&held.asker.bearer(), attempt, failure).0);
         let decided = match &result {
             Ok(filtered) => Decided::Answered { ok: filtered.ok(), status: filtered.status() },
             Err(refusal) => Decided::Failed(refusal.clone()),
         };
         offload(result.as_ref().ok().and_then(Filtered::data).map_or(0, str::len)).await;
-        let _ = end(&claim, result).await;
-        Ok(decided)
+        let _ = claim.end(Some(&ended(&held, result))).await;
+        decided
+    }
+
+    /// For a decision that has its record, and could not be stored.
+    fn undecided(&self, error: StoreError, context: &RequestContext) -> Refusal {
+        self.recorder.note(&Event::OperatorFailed { id: context.id });
+        if matches!(error, StoreError::Conflict) { not_waiting() } else { error.into() }
     }
 
     /// The whole pipeline again, as things stand now.
@@ -183,8 +206,8 @@ impl Broker {
         runtime: &RuntimeState,
         context: &RequestContext,
     ) -> Result<Decided, Refusal> {
-        let Held { request: ApprovalRequest { id, agent, operation, .. }, asker, .. } =
-            &**claim.held();
+        let held = claim.held().clone();
+        let Held { request: ApprovalRequest { id, agent, operation, .. }, asker, .. } = &*held;
         let has_secret = |text: &str| {
             let detector = state.unlocked.as_ref().map(|it| it.custody.leak_detector());
             detector.is_none_or(|it| it.inspect([text.as_bytes()], agent, true).is_err())
@@ -206,14 +229,22 @@ impl Broker {
             tracker.count_denial(Denier::Operator, state.manifest.policy.suspend);
         }
         let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-        let why = format!("the operator denied this call{reason}");
-        refuse(claim, Code::ApprovalDenied.because(why)).await?;
-        Ok(Decided::Denied)
+        let refusal =
+            Code::ApprovalDenied.because(format!("the operator denied this call{reason}"));
+        let stored = match held.is_passthrough && !runtime.approvals.has_connection(*id) {
+            true => claim.hand_over(Handover::Refused(refusal)).await,
+            false => refuse(claim, refusal).await,
+        };
+        match stored {
+            // One host has denied it even so.
+            Err(error) if state.cluster().is_none() => Err(error.into()),
+            stored => stored.map(|()| Decided::Denied).map_err(|it| self.undecided(it, context)),
+        }
     }
 
     pub(super) fn tend_approvals(&self, state: &State, runtime: &RuntimeState) {
         for held in runtime.approvals.pending() {
-            if let Err(Obstacle::Final(refusal)) = state.review(&held) {
+            if let Some(refusal) = reason_to_lapse(&held, state, runtime) {
                 self.lapse(held.request.id, refusal, runtime);
             }
         }
@@ -221,21 +252,26 @@ impl Broker {
 
     /// Ends a request that nobody has decided.
     pub(super) fn lapse(&self, id: ApprovalId, refusal: Refusal, runtime: &RuntimeState) {
-        let Some(claim) = runtime.approvals.claim(id) else { return };
-        let (agent, message) = (&claim.held().request.agent, &*refusal.message);
-        self.recorder.note(&Event::Lapsed { approval: id, agent, message });
-        drop(refuse(claim, refusal));
+        runtime.approvals.claim(id).into_iter().for_each(|it| self.lapse_claimed(it, &refusal));
+    }
+
+    pub(super) fn lapse_claimed(&self, claim: Claim, refusal: &Refusal) {
+        let ApprovalRequest { id, agent, .. } = &claim.held().request;
+        self.recorder.note(&Event::Lapsed { approval: *id, agent, message: &refusal.message });
+        drop(refuse(claim, refusal.clone()));
         self.decided.notify_waiters();
     }
 
     /// With each request gone that can no longer be approved.
-    fn runtime<'a>(
+    async fn runtime<'a>(
         &self,
         state: &'a State,
         context: &RequestContext,
     ) -> Result<&'a RuntimeState, Refused> {
         let locked = || self.refuse_stranger(context, Refusal::locked());
         let runtime = &state.unlocked.as_ref().ok_or_else(locked)?.runtime;
+        let caught_up = runtime.approvals.catch_up().await;
+        caught_up.map_err(|error| self.refuse_stranger(context, error.into()))?;
         self.tend_approvals(state, runtime);
         Ok(runtime)
     }
@@ -248,22 +284,57 @@ fn with_taint_of_now(held: &Held, state: &State, runtime: &RuntimeState) -> Appr
     ApprovalRequest { tainted, ..held.request.clone() }
 }
 
-fn refuse(claim: Claim, refusal: Refusal) -> impl Future<Output = Result<(), StoreError>> + use<> {
-    let stored = end(&claim, Err(refusal.clone()));
+/// Whether this host is one that can send the call.
+pub(super) fn can_send(held: &Held, state: &State, runtime: &RuntimeState) -> bool {
+    match held.is_passthrough {
+        true => runtime.approvals.has_connection(held.request.id),
+        false => state.check_unchanged(held).is_ok(),
+    }
+}
+
+/// In a cluster that is for its own host to find, for as long as that runs.
+pub(super) fn reason_to_lapse(
+    held: &Held,
+    state: &State,
+    runtime: &RuntimeState,
+) -> Option<Refusal> {
+    if let Some(cluster) = state.cluster() {
+        let is_anothers = held.holder.is_some_and(|(host, run)| match held.is_passthrough {
+            true => run != cluster.run && cluster.is_running(run),
+            false => host != cluster.host && cluster.is_host_running(host),
+        });
+        if is_anothers || !(cluster.is_confirmed() && cluster.has_newest_vault()) {
+            return None;
+        }
+        if held.is_passthrough && !runtime.approvals.has_connection(held.request.id) {
+            return Some(disconnected());
+        }
+    }
+    let Err(Obstacle::Final(refusal)) = state.review(held) else { return None };
+    Some(refusal)
+}
+
+pub(super) async fn begin(claim: &mut Claim<'_>) -> Result<(), StoreError> {
+    let why = "the daemon stopped as it made this approved call, which may have reached the API and is not repeated";
+    let interrupted = Refusal { sent: true, ..Code::OperationFailed.because(why) };
+    claim.begin(&ended(claim.held(), Err(interrupted))).await
+}
+
+pub(super) fn refuse(
+    claim: Claim,
+    refusal: Refusal,
+) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    let stored = claim.end(Some(&ended(claim.held(), Err(refusal.clone()))));
     claim.tell_waiter(Err(refusal));
     stored
 }
 
-fn end(
-    claim: &Claim,
-    result: Result<Filtered, Refusal>,
-) -> impl Future<Output = Result<(), StoreError>> + use<> {
-    let Held { request, asker, .. } = &**claim.held();
-    claim.end(&ApprovalResult {
-        asker: asker.clone(),
-        operation: request.operation.clone(),
-        result,
-    })
+pub(super) fn disconnected() -> Refusal {
+    Code::ApprovalDenied.because("the connection ended before anyone decided")
+}
+
+fn ended(Held { request, asker, .. }: &Held, result: Result<Filtered, Refusal>) -> ApprovalResult {
+    ApprovalResult { asker: asker.clone(), operation: request.operation.clone(), result }
 }
 
 fn not_waiting() -> Refusal {

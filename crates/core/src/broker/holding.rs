@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::deciding::ApprovalResult;
+use super::deciding::{ApprovalResult, disconnected};
 use super::pipeline::{Admitted, Answered, Pending};
 use super::recorder::{Failure, Refused};
 use super::refusals::Attempt;
@@ -30,6 +30,7 @@ impl Admitted<'_> {
         call: Call<'_>,
     ) -> Result<Pending, Refusal> {
         let approvals = &self.runtime().approvals;
+        approvals.catch_up().await?;
         let mut _turn = None;
         if call.is_tool_call {
             // Until it is stored, so that a retry meanwhile finds it.
@@ -57,6 +58,7 @@ impl Admitted<'_> {
         let (agent_state, now) = (runtime.agent_states.of(&self.caller), runtime.store.now());
         let keys = custody.credentials_digest(draft.operation());
         let mut held = Held::new(draft, rules, &agent_state, keys, is_passthrough, now)?;
+        held.holder = runtime.store.cluster().map(|cluster| (cluster.host, cluster.run));
         if is_passthrough {
             let latest = now + settings.wait.unwrap_or(PASSTHROUGH_WAIT);
             held.request.expires = held.request.expires.min(latest);
@@ -87,6 +89,7 @@ impl Admitted<'_> {
     /// Only the token that asked, or one above it, learns that there is such a call.
     pub async fn look_up(&self, id: ApprovalId) -> Result<Answered, Failure> {
         let caller = &self.caller;
+        self.runtime().approvals.catch_up().await?;
         if let Some(held) = self.runtime().approvals.get(id) {
             let own = held.asker.is_within(caller).then(|| Answered::Held(pending(&held)));
             return Ok(own.ok_or_else(unknown)?);
@@ -155,8 +158,7 @@ impl Broker {
             let state = self.state.load();
             let runtime = &state.unlocked.as_ref().ok_or_else(Refusal::locked)?.runtime;
             if unwanted.is_cancelled() || self.stopping.is_cancelled() {
-                let why = "the connection ended before anyone decided";
-                self.lapse(id, Code::ApprovalDenied.because(why), runtime);
+                self.lapse(id, disconnected(), runtime);
             }
         }
     }

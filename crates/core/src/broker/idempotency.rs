@@ -3,16 +3,20 @@
 //! A key is stored as begun before its request leaves. If the daemon dies then, the key stays so,
 //! and a retry is told that the request may have been sent.
 
+use std::time::Duration;
+
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::pipeline::{Admitted, Answered, Prepared};
 use super::recorder::{Failure, Refused};
 use crate::audit::Event;
 use crate::custody::Filtered;
-use crate::model::{ApprovalId, Call, Code, Refusal};
+use crate::manifest::Operation;
+use crate::model::{ApprovalId, Call, Code, Refusal, RunId};
 use crate::schedule::offload;
-use crate::store::{Durability, Kind};
+use crate::store::{Durability, Kind, StoreError};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
@@ -25,7 +29,12 @@ struct Entry<F, R> {
     /// The id of the request that was sent.
     first: String,
     stage: Stage<F, R>,
+    /// In a cluster, the daemon that sent it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<RunId>,
 }
+
+type Earlier = Entry<Filtered, Refusal>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,66 +57,45 @@ impl<'a> Admitted<'a> {
             let why = "an idempotency key is 1 to 255 printable ASCII characters, given once";
             return Err(Code::InvalidArguments.because(why).into());
         }
-        let (runtime, recorder) = (self.runtime(), &self.broker.recorder);
-        let (store, replays) = (&runtime.store, &runtime.replays);
+        let (store, replays) = (&self.runtime().store, &self.runtime().replays);
         let (caller, operation) = (&self.caller, prepared.draft.operation());
         let id = [caller.agent().name.as_str(), key].map(|text| store.name(text.as_bytes()));
         let call = store.name_of_call(&operation.name, &prepared.draft.arguments());
-
-        let _turn = replays.turn(id, || self.broker.gate.let_wait(caller)).await?;
-        let earlier =
-            store.get::<Entry<Filtered, Refusal>>(Kind::Result, id.as_flattened()).await?;
-        // A held call that lapsed or was denied sent nothing, and so has not used up its key.
-        let is_unused = match earlier {
-            Some(Entry { stage: Stage::Held(id), .. }) if runtime.approvals.get(id).is_none() => {
-                let ended = self.result_of(id).await?;
-                ended.is_some_and(|ended| ended.result.is_err_and(|refusal| !refusal.sent))
-            }
-            _ => false,
-        };
-        if let Some(earlier) = earlier.filter(|_| !is_unused) {
-            if earlier.call != call {
-                let why = "this idempotency key was used for another operation or other arguments";
-                return Err(Code::IdempotencyConflict.because(why).into());
-            }
-            let (who, first) = (caller.who(), &earlier.first);
-            recorder
-                .record_query(caller, &Event::Replay { who, operation: &operation.name, first })?;
-            let failed = |refusal| Err(Failure::Recorded(recorder.counted(refusal)));
-            return match earlier.stage {
-                Stage::Begun => failed(interrupted()),
-                Stage::Held(id) => self.look_up(id).await,
-                Stage::Failed(refusal) => failed(refusal),
-                Stage::Done(result) => {
-                    self.tracker().mark_again(operation, &result).await?;
-                    Ok(Answered::Done(result.replayed()))
-                }
-            };
-        }
-
-        replays.check_room(id[0], store).await?;
-        let keep = |stage: Stage<&Filtered, &Refusal>| {
-            let entry = Entry { call, first: caller.context().id.as_str().to_owned(), stage };
+        let keep = |expected, stage: Stage<&Filtered, &Refusal>| {
+            let first = caller.context().id.as_str().to_owned();
+            let entry = Entry { call, first, stage, run: store.run() };
             let row = store.put(Kind::Result, id.as_flattened(), store.now() + KEPT_FOR, &entry);
             replays.count(id[0], row.size());
-            store.commit_in_turn(vec![row])
+            store.commit_in_turn(expected, row)
         };
-        keep(Stage::Begun).await?;
+
+        let _turn = replays.turn(id, || self.broker.gate.let_wait(caller)).await?;
+        loop {
+            let unchanged = store.unchanged(Kind::Result, id.as_flattened());
+            if let Some(earlier) = self.earlier_use(id.as_flattened(), operation).await? {
+                return self.replay(earlier, call, operation).await;
+            }
+            replays.check_room(id[0], store).await?;
+            match keep(unchanged, Stage::Begun).await {
+                Err(StoreError::Conflict) => {}
+                begun => break begun?,
+            }
+        }
         offload(self.state.cost_of_request(request.arguments.len())).await;
         let result = self.decide(prepared, request).await;
         // Should this fail, the key stays begun, which is safe.
         let _ = match &result {
-            Ok(Answered::Held(pending)) => keep(Stage::Held(pending.approval)).await,
+            Ok(Answered::Held(pending)) => keep(Vec::new(), Stage::Held(pending.approval)).await,
             // Calls that were in flight together can have used up the room.
             Ok(_) if replays.check_room(id[0], store).await.is_err() => {
-                keep(Stage::Failed(&unkept())).await
+                keep(Vec::new(), Stage::Failed(&unkept())).await
             }
             Ok(Answered::Done(filtered)) => {
                 offload(filtered.data().map_or(0, str::len)).await;
-                keep(Stage::Done(filtered)).await
+                keep(Vec::new(), Stage::Done(filtered)).await
             }
             Err(Failure::Recorded(Refused(refusal))) if refusal.sent => {
-                keep(Stage::Failed(refusal)).await
+                keep(Vec::new(), Stage::Failed(refusal)).await
             }
             Err(_) => {
                 let unused = store.delete(Kind::Result, id.as_flattened());
@@ -115,6 +103,64 @@ impl<'a> Admitted<'a> {
             }
         };
         result
+    }
+
+    /// It waits for a call that another host is making.
+    async fn earlier_use(
+        &self,
+        id: &[u8],
+        operation: &Operation,
+    ) -> Result<Option<Earlier>, Refusal> {
+        let (runtime, due, mut leave) = (self.runtime(), Instant::now() + operation.timeout, None);
+        let is_running_elsewhere =
+            |run| runtime.store.cluster().is_some_and(|it| run != it.run && it.is_running(run));
+        loop {
+            match runtime.store.get::<Earlier>(Kind::Result, id).await? {
+                Some(Entry { stage: Stage::Begun, run: Some(run), .. })
+                    if is_running_elsewhere(run) => {}
+                // A held call that lapsed or was denied sent nothing, and so has not used up its key.
+                Some(earlier @ Entry { stage: Stage::Held(id), .. }) => {
+                    let ended = self.result_of(id).await?;
+                    let is_unsent =
+                        ended.is_some_and(|it| it.result.is_err_and(|refusal| !refusal.sent));
+                    return Ok(Some(earlier).filter(|_| !is_unsent));
+                }
+                found => return Ok(found),
+            }
+            if Instant::now() > due {
+                let why = "another host is still making the first call with this idempotency key; try again";
+                return Err(Code::BrokerBusy.because(why));
+            }
+            leave = Some(leave.map_or_else(|| self.broker.gate.let_wait(&self.caller), Ok)?);
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+    }
+
+    async fn replay(
+        &self,
+        earlier: Earlier,
+        call: [u8; 16],
+        operation: &Operation,
+    ) -> Result<Answered, Failure> {
+        if earlier.call != call {
+            let why = "this idempotency key was used for another operation or other arguments";
+            return Err(Code::IdempotencyConflict.because(why).into());
+        }
+        let (recorder, who, first) = (&self.broker.recorder, self.caller.who(), &earlier.first);
+        recorder.record_query(
+            &self.caller,
+            &Event::Replay { who, operation: &operation.name, first },
+        )?;
+        let failed = |refusal| Err(Failure::Recorded(recorder.counted(refusal)));
+        match earlier.stage {
+            Stage::Begun => failed(interrupted()),
+            Stage::Held(id) => self.look_up(id).await,
+            Stage::Failed(refusal) => failed(refusal),
+            Stage::Done(result) => {
+                self.tracker().mark_again(operation, &result).await?;
+                Ok(Answered::Done(result.replayed()))
+            }
+        }
     }
 }
 

@@ -29,6 +29,8 @@ impl Broker {
             stopping: Default::default(),
             stopping_since: Default::default(),
             streams: Default::default(),
+            cluster_news: Default::default(),
+            handovers: Default::default(),
         };
         broker.wire(&broker.state.load());
         broker
@@ -37,6 +39,7 @@ impl Broker {
     fn wire(&self, state: &State) {
         self.recorder.set_allowance(state.manifest.retention.allowance);
         state.unlocked.iter().for_each(|unlocked| unlocked.custody.ring_with(&self.deposits.bell));
+        state.cluster().inspect(|it| it.ring_with(&[&self.deposits.bell, &self.cluster_news]));
     }
 
     /// Takes effect from the next call.
@@ -132,6 +135,7 @@ impl Broker {
             runtime.budgets.tend();
             runtime.agent_states.tend(|task| runtime.children.get(task).is_some());
             self.tend_approvals(&state, runtime);
+            state.cluster().inspect(|_| self.cluster_news.notify_one());
             if !self.stopping.is_cancelled() {
                 child_tokens::tend(runtime, &self.recorder);
             }

@@ -12,10 +12,10 @@ use super::pipeline::Admitted;
 use super::recorder::Recorder;
 use super::state::{RuntimeState, State};
 use crate::audit::Event;
-use crate::gate::{AgentState, Mark};
+use crate::gate::{AgentState, Mark, verified_before};
 use crate::identity::{Caller, StoredCaller};
 use crate::model::{AgentName, BuiltIn, Code, Id, MessageId, Refusal, json_object};
-use crate::store::{Durability, Kind};
+use crate::store::{Kind, StoreError, Version};
 use crate::sys;
 
 const PREFIX: &str = "ems_";
@@ -68,7 +68,7 @@ impl<'a> Messages<'a> {
         Self { caller, state, runtime: admitted.runtime(), recorder: &broker.recorder }
     }
 
-    pub fn sign(self, arguments: &[u8]) -> Result<String, Refusal> {
+    pub async fn sign(self, arguments: &[u8]) -> Result<String, Refusal> {
         let Self { caller, state, runtime, recorder } = self;
         let shape = "send {\"to\":\"AGENT\",\"text\":\"...\"}, with at most 256 KiB of text, and perhaps a \"ttl\" of 1 to 86400 seconds";
         let Sign { to, text, ttl } = json_object(arguments, shape)?;
@@ -76,6 +76,7 @@ impl<'a> Messages<'a> {
         if text.len() > LONGEST_TEXT || !(1..=LONGEST_TTL).contains(&ttl) {
             return Err(Code::InvalidArguments.because(shape));
         }
+        runtime.store.refresh().await?;
         let (AgentState { tainted, flagged, private, .. }, id, signed) =
             (runtime.agent_states.of(caller), Id(sys::random()), runtime.store.now());
         let expires = signed + SignedDuration::from_secs(ttl.into());
@@ -135,6 +136,11 @@ impl<'a> Messages<'a> {
         })?;
         let from = &sender.agent().name;
 
+        runtime.store.refresh().await?;
+        let unreceived = runtime.store.unchanged(Kind::Receipt, &id.0);
+        if unreceived.iter().any(Version::exists) {
+            return Err(verified_before());
+        }
         runtime.receipts.add(&agent.name, id, expires)?;
         let delivering = async {
             let marks = [
@@ -151,7 +157,10 @@ impl<'a> Messages<'a> {
                 &Event::Verified { who: caller.who(), message: id, from, tainted },
             )?;
             let row = runtime.store.put(Kind::Receipt, &id.0, expires, &(&agent.name, id, expires));
-            Ok(runtime.store.commit(vec![row], Durability::PowerLoss).await?)
+            match runtime.store.commit_if(unreceived, vec![row]).await {
+                Err(StoreError::Conflict) => Err(verified_before()),
+                stored => Ok(stored?),
+            }
         };
         delivering.await.inspect_err(|_: &Refusal| runtime.receipts.remove(&agent.name, id))?;
         Ok(json!({ "from": from, "tainted": tainted, "text": text }).to_string())

@@ -68,6 +68,7 @@
 
 mod built_in;
 mod child_tokens;
+mod cluster;
 mod deciding;
 mod deposits;
 mod details;
@@ -131,6 +132,10 @@ pub struct Broker {
     stopping_since: OnceLock<Instant>,
     /// The passthrough calls that began before that.
     streams: TaskTracker,
+    /// Rings when another host may have held or decided a call.
+    cluster_news: Arc<Notify>,
+    /// The calls that this host sends since another has approved them.
+    handovers: TaskTracker,
 }
 
 impl Broker {

@@ -143,7 +143,7 @@ impl<'a> Admitted<'a> {
     /// shows what its agent was up to.
     pub fn prepare(&'a self, input: Input<'_>) -> Result<Prepared<'a>, Refusal> {
         let (caller, manifest) = (&self.caller, self.manifest());
-        let (inspected, mut draft) = match input {
+        let (inspected, draft) = match input {
             Input::Tool(name, arguments) => {
                 let unquote = |operation| unquoted(operation, arguments, &manifest.listen);
                 let meant = manifest.operation(name).and_then(unquote);
@@ -171,7 +171,6 @@ impl<'a> Admitted<'a> {
                 (inspected, draft?)
             }
         };
-        self.runtime().branches.mark(&mut draft);
         let memory = self.broker.gate.let_keep(&draft, &manifest.listen)?;
         Ok(Prepared { draft, inspected, memory })
     }
@@ -185,12 +184,20 @@ impl<'a> Admitted<'a> {
         self.tracker().inspect(&self.unlocked.custody.leak_detector(), operation, texts)
     }
 
+    /// In a cluster, what the agent has read through another host counts for this very call, at the
+    /// price of a round trip where it could matter.
+    ///
     /// An approval counts only while the operation and its keys are as they were when it was held.
-    pub fn rule(
+    pub async fn rule(
         &self,
-        draft: Box<Draft<'a>>,
+        mut draft: Box<Draft<'a>>,
         approval: Option<Approval>,
     ) -> Result<Ruling<'a>, Refusal> {
+        if let Some(cluster) = self.state.cluster().filter(|_| gate::depends_on_agent(&draft)) {
+            cluster.refresh().await?;
+            offload(self.state.cost_of_request(draft.size())).await;
+        }
+        self.runtime().branches.mark(&mut draft);
         if let Some(approval) = &approval {
             approval.held().check_operation(&draft.operation().name)?;
             self.state.check_unchanged(approval.held())?;
@@ -204,7 +211,7 @@ impl<'a> Admitted<'a> {
         Prepared { draft, inspected, memory: _memory }: Prepared<'a>,
         call: Call<'_>,
     ) -> Result<Answered, Failure> {
-        match self.rule(draft, None)? {
+        match self.rule(draft, None).await? {
             Ruling::Allowed(allowed) => self.perform(allowed, inspected).await.map(Answered::Done),
             Ruling::Ask(draft, rules) => {
                 Ok(Answered::Held(Box::pin(self.hold(&draft, &rules, call)).await?))
@@ -219,7 +226,7 @@ impl<'a> Admitted<'a> {
         approval: Option<Approval>,
     ) -> Result<Filtered, Failure> {
         let Prepared { draft, inspected, memory: _memory } = self.prepare(input)?;
-        let Ruling::Allowed(allowed) = self.rule(draft, approval)? else {
+        let Ruling::Allowed(allowed) = self.rule(draft, approval).await? else {
             unreachable!("an approved call is sent or refused, and no rule applies to the daemon")
         };
         self.perform(allowed, inspected).await

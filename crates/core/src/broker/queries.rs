@@ -35,14 +35,14 @@ impl Broker {
     /// Decides a call, and sends nothing.
     pub async fn dry_run(&self, bearer: &Bearer, call: Call<'_>) -> Result<DryRun, Refused> {
         let state = self.state_for(call.arguments.len()).await;
-        let attempt = || {
+        let attempt = async {
             let admitted = self.admit(&state, bearer)?;
             if BuiltIn::named(call.operation).is_some() {
                 return Err(Code::InvalidArguments.because("a built-in operation has no dry run"));
             }
             let Unlocked { custody, runtime } = admitted.unlocked;
             let prepared = admitted.prepare(Input::of(call))?;
-            let ruling = admitted.rule(prepared.draft, None)?;
+            let ruling = admitted.rule(prepared.draft, None).await?;
             let (draft, asking) = match &ruling {
                 Ruling::Allowed(allowed) => (allowed.draft(), None),
                 Ruling::Ask(draft, rules) => (&**draft, Some(rules[0].scope.name.clone())),
@@ -55,7 +55,7 @@ impl Broker {
             Ok(DryRun { arguments: draft.arguments(), asking })
         };
         let asked = Attempt { is_dry_run: true, ..Attempt::of(Some(call.operation)) };
-        attempt().map_err(|refusal| self.refuse_attempt(bearer, asked, refusal))
+        attempt.await.map_err(|refusal| self.refuse_attempt(bearer, asked, refusal))
     }
 
     pub async fn deposit(&self, bearer: &Bearer, body: &[u8]) -> Result<Deposited, Refused> {

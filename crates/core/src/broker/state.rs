@@ -10,7 +10,7 @@ use crate::gate::{
 use crate::identity::{Bearer, Caller, Children, TokenDigest, TokenTable};
 use crate::manifest::Manifest;
 use crate::model::Refusal;
-use crate::store::{Store, StoreError};
+use crate::store::{Cluster, Kind, Store, StoreError, Write};
 
 /// How much more a byte of arguments can cost when a condition loops over them.
 const LOOP_COST: usize = 64;
@@ -37,7 +37,7 @@ pub struct RuntimeState {
     pub children: Arc<Children>,
     pub budgets: Budgets,
     pub agent_states: AgentStates,
-    pub(super) approvals: Approvals,
+    pub approvals: Approvals,
     pub(super) branches: Branches,
     pub(super) replays: Replays,
     pub(super) receipts: Receipts,
@@ -75,6 +75,10 @@ impl State {
         Ok((caller, unlocked))
     }
 
+    pub(super) fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.unlocked.as_ref()?.runtime.store.cluster()
+    }
+
     /// About what it costs to check a request of this size, in bytes of JSON.
     pub(super) fn cost_of_request(&self, bytes: usize) -> usize {
         bytes.saturating_mul(if self.manifest.policy.has_loops { LOOP_COST } else { 1 })
@@ -92,7 +96,10 @@ impl State {
         let (clock, ApprovalRequest { created, expires, .. }) =
             (self.tokens.clock(), &held.request);
         let now = clock.now() + clock.correction(*created).unwrap_or_default();
-        self.check_unchanged(held).map_err(Obstacle::Final)?;
+        // Another host's manifest says nothing against it.
+        if self.cluster().is_none_or(|it| held.holder.is_some_and(|(host, _)| host == it.host)) {
+            self.check_unchanged(held).map_err(Obstacle::Final)?;
+        }
         let Err(refusal) = held.check(&self.tokens, now) else { return Ok(()) };
         let is_in_doubt = !clock.doubt(*created, Certainty::Confirmed).is_zero()
             && !clock.has_surely_passed(*expires, Some(*created));
@@ -103,15 +110,31 @@ impl State {
 impl RuntimeState {
     pub fn open(store: Store) -> Result<Arc<Self>, StoreError> {
         let store = Arc::new(store);
-        Ok(Arc::new(Self {
-            children: Arc::new(Children::load(&store)?),
-            budgets: Budgets::load(store.clone())?,
-            agent_states: AgentStates::load(store.clone())?,
+        let runtime = Arc::new(Self {
+            children: Arc::new(Children::new(store.clock())),
+            budgets: Budgets::new(store.clone()),
+            agent_states: AgentStates::new(store.clone()),
             approvals: Approvals::load(store.clone())?,
-            branches: Branches::load(store.clone())?,
+            branches: Branches::new(store.clone()),
             replays: Replays::default(),
             receipts: Receipts::load(&store)?,
             store,
-        }))
+        });
+        let weak = Arc::downgrade(&runtime);
+        runtime.store.follow(move |write| weak.upgrade().map_or(Ok(()), |it| it.absorb(write)))?;
+        Ok(runtime)
+    }
+
+    fn absorb(&self, write: &Write) -> Result<(), StoreError> {
+        match write.kind {
+            Kind::Recovery => self.store.absorb_recovery(write),
+            Kind::Child => self.children.absorb(write, &self.store),
+            Kind::Limits | Kind::Spending | Kind::Definitions | Kind::Unsettled => {
+                self.budgets.absorb(write)
+            }
+            Kind::AgentState | Kind::Known | Kind::Written => self.agent_states.absorb(write),
+            Kind::Branch => self.branches.absorb(write),
+            _ => Ok(()),
+        }
     }
 }

@@ -75,7 +75,7 @@ impl Broker {
         let Prepared { draft, inspected, memory: _memory } =
             admitted.prepare(Input::Passthrough(call.request, &mut call.operation))?;
         let held = approval.as_ref().map(|approval| approval.held().clone());
-        let allowed = match admitted.rule(draft, approval)? {
+        let allowed = match admitted.rule(draft, approval).await? {
             Ruling::Allowed(allowed) => allowed,
             // Nobody could be shown a body that has yet to arrive.
             Ruling::Ask(draft, _) if call.upload.is_some() && draft.push().is_none() => {

@@ -1,4 +1,4 @@
-//! `clock.json`, which carries our time from one process to the next.
+//! The file that carries our time from one process to the next.
 
 use std::path::Path;
 
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::timeline::Timeline;
 use crate::sys::{Dir, FileError};
 
-const FILE: &str = "clock.json";
+pub const OF_HOST: &str = "clock.json";
+pub const OF_CLUSTER: &str = "cluster-clock.json";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -25,13 +26,13 @@ impl Saved {
     }
 
     /// `None` if it is missing or damaged.
-    pub fn read(folder: &Path) -> Option<Self> {
-        let bytes = Dir::open(folder).and_then(|dir| dir.read(FILE, 1 << 20)).ok()?;
+    pub fn read(folder: &Path, name: &str) -> Option<Self> {
+        let bytes = Dir::open(folder).and_then(|dir| dir.read(name, 1 << 20)).ok()?;
         let saved = serde_json::from_slice::<Self>(&bytes).ok()?;
         (saved.format == FORMAT && saved.timeline.is_possible()).then_some(saved)
     }
 
-    pub fn write(&self, folder: &Path) -> Result<(), FileError> {
-        Dir::open(folder)?.replace(FILE, &serde_json::to_vec(self).expect("times are plain data"))
+    pub fn write(&self, folder: &Path, name: &str) -> Result<(), FileError> {
+        Dir::open(folder)?.replace(name, &serde_json::to_vec(self).expect("times are plain data"))
     }
 }

@@ -7,6 +7,8 @@
 //! - If the jump is taken back, what it seemed to end works again.
 //!
 //! So access is decided with [`Clock::has_passed`], and deletion with [`Clock::has_surely_passed`].
+//!
+//! The hosts of a cluster check the database's clock in the same way, in place of their own.
 
 mod file;
 mod timeline;
@@ -18,6 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
+pub use file::OF_CLUSTER as CLUSTER_FILE;
 pub use timeline::Certainty;
 
 use crate::sys::{self, FileError};
@@ -34,11 +37,24 @@ pub struct Clock(Arc<Mutex<Inner>>);
 
 struct Inner {
     timeline: Timeline,
+    source: Source,
     /// Where it is saved, and the id of this boot.
     place: Option<(PathBuf, Option<String>)>,
     /// The version and the time that the file has.
     saved: Option<(u64, i64)>,
     steps: Vec<i64>,
+}
+
+/// What stands for the system clock.
+#[derive(Clone, Copy)]
+enum Source {
+    System,
+    /// The database has yet to be asked, and until then the time stands still.
+    Unknown {
+        is_new: bool,
+    },
+    /// The database's clock, which is this far ahead of the uptime.
+    Database(i64),
 }
 
 /// How our time and the system clock disagree.
@@ -53,27 +69,37 @@ pub struct Disagreement {
 impl Clock {
     /// The clock of an installation. If none is saved in `folder`, it goes on from `last_used`.
     pub fn open(folder: &Path, last_used: Option<Timestamp>) -> Self {
-        let ((system, uptime), boot, file) = (readings(), sys::boot_id(), Saved::read(folder));
-        let is_same_boot = boot.is_some() && file.as_ref().is_some_and(|file| file.boot == boot);
-        let saved =
-            file.as_ref().filter(|file| file.boot == boot).map(|file| (0, file.timeline.now));
+        let (system, uptime) = readings();
         let start = last_used.map_or(system, |time| time.as_microsecond().max(0));
-        let mut timeline = file.map_or_else(|| Timeline::new(start, uptime), |file| file.timeline);
-        if !is_same_boot {
-            timeline.uptime = uptime;
-        }
+        let (mut inner, is_same_boot) = Inner::open(folder, Source::System, start, uptime);
         let is_odd = |step: &i64| is_same_boot || !(0..=LONGEST_PAUSE).contains(step);
-        let steps = Vec::from_iter(timeline.observe(system, uptime).filter(is_odd));
-        let place = Some((folder.to_owned(), boot));
-        Self(Arc::new(Mutex::new(Inner { timeline, place, saved, steps })))
+        inner.steps.extend(inner.timeline.observe(system, uptime).filter(is_odd));
+        Self(Arc::new(inner.into()))
+    }
+
+    /// The clock of a cluster, as this host has seen it. It goes by [`Self::set_database_time`].
+    pub fn of_cluster(folder: &Path) -> Self {
+        let (system, uptime) = readings();
+        let is_new = Saved::read(folder, file::OF_CLUSTER).is_none();
+        Self(Arc::new(Inner::open(folder, Source::Unknown { is_new }, system, uptime).0.into()))
+    }
+
+    pub fn set_database_time(&self, micros: i64) {
+        let (mut inner, uptime) = (self.0.lock(), sys::uptime().as_micros() as i64);
+        let time = micros.clamp(0, Timestamp::MAX.as_microsecond());
+        if let Source::Unknown { is_new: true } = inner.source {
+            inner.timeline = Timeline::new(time, uptime);
+        }
+        inner.source = Source::Database(time - uptime);
     }
 
     /// One that knows of no earlier process, for work that serves no call and deletes nothing.
     pub fn unsaved() -> &'static Self {
         static CLOCK: LazyLock<Clock> = LazyLock::new(|| {
             let (system, uptime) = readings();
-            let timeline = Timeline::new(system, uptime);
-            Clock(Arc::new(Mutex::new(Inner { timeline, place: None, saved: None, steps: vec![] })))
+            let (timeline, source) = (Timeline::new(system, uptime), Source::System);
+            let inner = Inner { timeline, source, place: None, saved: None, steps: vec![] };
+            Clock(Arc::new(inner.into()))
         });
         &CLOCK
     }
@@ -154,21 +180,59 @@ impl Clock {
 
     pub fn save(&self) -> Result<(), FileError> {
         let timeline = self.read().clone();
-        let Some((folder, boot)) = self.0.lock().place.clone() else { return Ok(()) };
+        let (place, source) = {
+            let inner = self.0.lock();
+            (inner.place.clone(), inner.source)
+        };
+        let (Some((folder, boot)), Source::System | Source::Database(_)) = (place, source) else {
+            return Ok(());
+        };
         let saved = (timeline.version, timeline.now);
-        Saved::new(boot, timeline).write(&folder)?;
+        Saved::new(boot, timeline).write(&folder, source.file())?;
         self.0.lock().saved = Some(saved);
         Ok(())
     }
 
     fn read(&self) -> MappedMutexGuard<'_, Timeline> {
         let mut inner = self.0.lock();
-        let (system, uptime) = readings();
-        let step = inner.timeline.observe(system, uptime);
+        let step = inner.source.readings().and_then(|(time, up)| inner.timeline.observe(time, up));
         if inner.steps.len() < MOST_UNREPORTED_STEPS {
             inner.steps.extend(step);
         }
         MutexGuard::map(inner, |inner| &mut inner.timeline)
+    }
+}
+
+impl Inner {
+    /// Also says whether it was saved during this boot.
+    fn open(folder: &Path, source: Source, start: i64, uptime: i64) -> (Self, bool) {
+        let (boot, file) = (sys::boot_id(), Saved::read(folder, source.file()));
+        let is_same_boot = boot.is_some() && file.as_ref().is_some_and(|file| file.boot == boot);
+        let saved =
+            file.as_ref().filter(|file| file.boot == boot).map(|file| (0, file.timeline.now));
+        let mut timeline = file.map_or_else(|| Timeline::new(start, uptime), |file| file.timeline);
+        if !is_same_boot {
+            timeline.uptime = uptime;
+        }
+        let place = Some((folder.to_owned(), boot));
+        (Self { timeline, source, place, saved, steps: Vec::new() }, is_same_boot)
+    }
+}
+
+impl Source {
+    fn readings(self) -> Option<(i64, i64)> {
+        match self {
+            Self::System => Some(readings()),
+            Self::Unknown { .. } => None,
+            Self::Database(ahead) => {
+                let uptime = sys::uptime().as_micros() as i64;
+                Some((uptime + ahead, uptime))
+            }
+        }
+    }
+
+    fn file(self) -> &'static str {
+        if matches!(self, Self::System) { file::OF_HOST } else { file::OF_CLUSTER }
     }
 }
 

@@ -19,7 +19,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-pub use egress::{Handshake, load_roots};
+pub use egress::Handshake;
 pub use filter::Filtered;
 pub use leaks::{Inspected, Leak, LeakDetector};
 pub use relay::{Flow, Monitor, Relay, Relayed, RequestBody, ResponseReceiver, ResponseSender};

@@ -12,7 +12,7 @@ use super::saved::Saved;
 use crate::identity::Agent;
 use crate::request::Draft;
 use crate::request::protocol::git::{Action, Push};
-use crate::store::{Durability, Kind, Store, StoreError};
+use crate::store::{Durability, Kind, Store, StoreError, Write};
 
 /// After its last push. A branch that is merged is mostly deleted on the server, unseen by us.
 const OWNED_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -36,14 +36,21 @@ struct Branch {
 }
 
 impl Branches {
-    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
-        let mut all = HashMap::<_, HashMap<_, _>>::default();
-        for (id, branch) in store.all(Kind::Branch)? {
-            if let [owner, id] = id.as_chunks().0 {
-                all.entry(*owner).or_default().insert(*id, branch);
-            }
-        }
-        Ok(Self { store, all: all.into() })
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, all: Mutex::default() }
+    }
+
+    /// Takes in a stored row.
+    pub fn absorb(&self, write: &Write) -> Result<(), StoreError> {
+        let ([owner, id], mut all) = (write.id.as_chunks().0, self.all.lock()) else {
+            return Ok(());
+        };
+        let own = all.entry(*owner).or_default();
+        match self.store.read(write)? {
+            Some(branch) => own.insert(*id, branch),
+            None => own.remove(id),
+        };
+        Ok(())
     }
 
     /// Says of each ref in a push whether it is the agent's own.

@@ -11,7 +11,7 @@ use super::AgentState;
 use super::taint::{self, Cause, UnknownTarget};
 use crate::identity::{StoredCaller, TokenTable};
 use crate::manifest::{Manifest, Rule};
-use crate::model::{AgentName, ApprovalId, ChildId, Code, OperationName, Refusal};
+use crate::model::{AgentName, ApprovalId, ChildId, Code, HostId, OperationName, Refusal, RunId};
 use crate::request::{Draft, Shown};
 use crate::sys;
 
@@ -31,8 +31,11 @@ pub struct Held {
     /// A digest of the keys that it would be sent with. A row may have been stored without it.
     #[serde(default)]
     pub credentials: Option<String>,
-    /// Its own connection waits with the request, and nothing is stored.
+    /// Its own connection waits with the request, which is stored only for other hosts to see.
     pub is_passthrough: bool,
+    /// In a cluster, where it was asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<(HostId, RunId)>,
 }
 
 /// What the operator is shown. It holds the agent's text, and no secret.
@@ -175,6 +178,7 @@ impl Held {
             asker: caller.asker(),
             definition: manifest.outline.definition(operation),
             is_passthrough,
+            holder: None,
         })
     }
 

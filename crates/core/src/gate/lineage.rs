@@ -60,26 +60,27 @@ impl Lineage {
     }
 
     /// Puts these limits in force. Returns whether anything has changed.
-    pub fn apply(&mut self, limits: &[Arc<Limit>], operations: &BTreeSet<&str>) -> bool {
+    pub fn apply(&mut self, limits: &[&Arc<LimitTerms>], operations: &BTreeSet<&str>) -> bool {
         let (mut kept, mut edited) = (BTreeSet::new(), Vec::new());
         let mut has_changed = false;
-        for limit in limits {
+        for &limit in limits {
+            let identity = limit.identity();
             let is_own = |entry: &&mut Entry| match &entry.terms {
-                Some(terms) if entry.is_in_force => *terms == limit.terms,
-                Some(terms) => *terms == limit.terms && entry.account == limit.identity,
-                None => entry.account == limit.identity,
+                Some(terms) if entry.is_in_force => *terms == *limit,
+                Some(terms) => *terms == *limit && entry.account == identity,
+                None => entry.account == identity,
             };
             let is_last = |account: &Account| {
                 self.0.iter().filter(|entry| entry.counts.contains(account)).count() == 1
             };
-            let may_resume = is_last(&limit.identity);
+            let may_resume = is_last(&identity);
             match self.0.iter_mut().find(is_own).filter(|entry| entry.is_in_force || may_resume) {
                 Some(entry) => {
                     has_changed |= !entry.is_in_force;
-                    (entry.terms, entry.is_in_force) = (Some(limit.terms.clone()), true);
+                    (entry.terms, entry.is_in_force) = (Some(limit.clone()), true);
                     kept.insert(entry.account.clone());
                 }
-                None => edited.push(&limit.terms),
+                None => edited.push(limit),
             }
         }
         let mut replaced = BTreeSet::new();

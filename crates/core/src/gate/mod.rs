@@ -23,16 +23,16 @@ mod window;
 
 pub use agent_states::{AgentState, AgentStates, Counters, Denier, Known, Mark};
 pub use allowance::{Allowances, Uncounted};
-pub use approvals::{Approvals, Claim, Waiter};
+pub use approvals::{Approvals, Claim, Handover, Waiter};
 pub use branches::Branches;
 pub use budgets::{Budgets, Spending, check_unspent};
 pub use charges::is_limited;
 pub use held::{Approval, ApprovalRequest, Held};
 pub use outgoing::check_part;
 pub use quota::{MemoryPermit, QuotaPermit};
-pub use receipts::Receipts;
+pub use receipts::{Receipts, verified_before};
 pub use replays::Replays;
-pub use rules::{Allowed, Finding, Ruling, check_again, judge, needs_body, rule};
+pub use rules::{Allowed, Finding, Ruling, check_again, depends_on_agent, judge, needs_body, rule};
 pub use saved::Saved;
 pub use snapshot::Snapshot;
 

@@ -14,10 +14,10 @@ pub struct Receipts(Mutex<HashMap<AgentName, HashMap<MessageId, Timestamp>>>);
 
 impl Receipts {
     pub fn load(store: &Store) -> Result<Self, StoreError> {
-        let mut all = HashMap::<_, HashMap<_, _>>::default();
-        for (_, (agent, id, expires)) in
-            store.all::<(AgentName, MessageId, Timestamp)>(Kind::Receipt)?
-        {
+        let mut all = HashMap::<AgentName, HashMap<_, _>>::default();
+        // In a cluster the rows themselves decide, and this only counts.
+        let rows = store.cluster().is_none().then(|| store.all(Kind::Receipt)).transpose()?;
+        for (agent, id, expires) in rows.into_iter().flatten() {
             all.entry(agent).or_default().insert(id, expires);
         }
         Ok(Self(all.into()))
@@ -32,7 +32,7 @@ impl Receipts {
         }
         match own.insert(id, expires) {
             None => Ok(()),
-            Some(_) => Err(Code::InvalidMessage.because("this message has been verified before")),
+            Some(_) => Err(verified_before()),
         }
     }
 
@@ -47,4 +47,8 @@ impl Receipts {
             !own.is_empty()
         });
     }
+}
+
+pub fn verified_before() -> Refusal {
+    Code::InvalidMessage.because("this message has been verified before")
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{AgentState, AgentStates, Approval, Held, taint};
-use crate::manifest::{Protocol, Risk, Rule, Verdict};
+use crate::manifest::{Effect, Protocol, Risk, Rule, Verdict};
 use crate::model::{ApprovalId, Code, Refusal};
 use crate::request::protocol::git::Push;
 use crate::request::protocol::graphql::Graphql;
@@ -72,6 +72,20 @@ pub fn judge<'a, 's>(
     agent_state: impl FnOnce() -> &'s AgentState,
 ) -> Result<Finding<'a>, Refusal> {
     super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state()))
+}
+
+/// Whether what the agent has read could make a difference to the request, or its answer to that.
+pub fn depends_on_agent(draft: &Draft) -> bool {
+    let depends = |found: Match| {
+        taint::effect(draft, found) != Effect::Read
+            || found.operation.has_targets()
+            || found.operation.labels.vouches.is_some()
+            || found.rules().next().is_some()
+    };
+    draft.is_untrusted()
+        || draft.is_private()
+        || draft.graphql().is_some()
+        || draft.matches().any(depends)
 }
 
 /// For a stream that is open, since the rules and its agent can change meanwhile.

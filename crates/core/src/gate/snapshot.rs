@@ -25,7 +25,7 @@ impl Snapshot {
     pub fn of(store: &Store) -> Result<Self, StoreError> {
         let ledger = Ledger::load(store)?;
         Ok(Self {
-            agent_states: store.all(Kind::AgentState)?.into_iter().map(|(_, row)| row).collect(),
+            agent_states: store.all(Kind::AgentState)?,
             spending: ledger.slices().collect(),
             limits: ledger.lineage,
             recovery: store.recovery(),

@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Agent, Grant, TokenDigest};
 use crate::clock::Clock;
-use crate::model::{ChildId, Code, Id, Refusal};
+use crate::model::{ChildId, Code, HostId, Id, Refusal};
 use crate::store::{Durability, Kind, Store, StoreError, Write};
 use crate::sys::Layout;
 
@@ -56,28 +56,46 @@ pub(super) struct Terms {
     /// It, or the launcher's child above it, works in the agent's lasting home.
     #[serde(default)]
     pub home: bool,
+    /// In a cluster, the host at which its tether is held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostId>,
 }
 
 impl Children {
-    pub fn load(store: &Store) -> Result<Self, StoreError> {
-        Ok(Self::of_rows(store.all(Kind::Child)?, store.clock()))
+    pub fn new(clock: &Clock) -> Self {
+        Self { table: RwLock::default(), clock: clock.clone() }
     }
 
     /// Enough to tell a good token from a bad one while the vault is locked.
     pub fn load_locked(layout: &Layout, clock: &Clock) -> Self {
-        let unread = |expires| Terms { expires, ..Terms::default() };
+        let children = Self::new(clock);
         // Should they be unreadable, children get 401 in place of 423.
-        let ids = Store::ids(layout, Kind::Child).unwrap_or_default();
-        Self::of_rows(ids.into_iter().map(|(id, at)| (id, unread(at))), clock)
-    }
-
-    fn of_rows(rows: impl IntoIterator<Item = (Vec<u8>, Terms)>, clock: &Clock) -> Self {
-        let children = Self { table: RwLock::default(), clock: clock.clone() };
-        for (id, terms) in rows.into_iter().filter(|(id, _)| id.len() >= 64) {
-            let lineage = id.as_chunks().0.iter().copied().map(TokenDigest).collect();
-            children.table.write().insert(Arc::new(Child::new(lineage, terms)));
+        for (id, expires) in Store::ids(layout, Kind::Child).unwrap_or_default() {
+            let child = Child::of_row(&id, Terms { expires, ..Terms::default() });
+            child.into_iter().for_each(|child| children.table.write().insert(child.into()));
         }
         children
+    }
+
+    /// Takes in a stored row. One host can make a token while another revokes its parent, and
+    /// whoever sees both then ends it.
+    pub fn absorb(&self, write: &Write, store: &Store) -> Result<(), StoreError> {
+        let terms = store.read::<Terms>(write)?;
+        let is_deleted = terms.is_none();
+        let Some(child) = Child::of_row(&write.id, terms.unwrap_or_default()) else {
+            return Ok(());
+        };
+        if is_deleted {
+            let below = self.get(child.id()).map(|_| self.revoke(child.id(), store));
+            store.discard(below.into_iter().flatten().filter(|it| it.id != write.id));
+        } else if let Some(table) =
+            Some(&mut *self.table.write()).filter(|it| it.has_parent(&child))
+        {
+            table.insert(child.into());
+        } else {
+            store.discard([store.delete(Kind::Child, &write.id)]);
+        }
+        Ok(())
     }
 
     /// The lookup reveals at most the start of a hash, and the whole is compared in constant time.
@@ -106,13 +124,14 @@ impl Children {
     /// goes with that, from both.
     pub fn add(
         &self,
-        child: Arc<Child>,
+        mut child: Child,
         store: &Store,
     ) -> Result<impl Future<Output = Result<(), StoreError>> + use<>, Refusal> {
+        child.terms.host = store.cluster().filter(|_| child.is_tethered()).map(|it| it.host);
         let row = child.row(store);
         let mut table = self.table.write();
         table.check_room(&child)?;
-        table.insert(child);
+        table.insert(child.into());
         Ok(store.commit(vec![row], Durability::PowerLoss))
     }
 
@@ -141,7 +160,9 @@ impl Children {
             self.table.write().by_id.values_mut().filter(|child| child.terms.issued > Some(now))
         {
             let Terms { expires, issued: Some(issued), .. } = child.terms else { continue };
-            let Some(by) = clock.correction(issued) else { continue };
+            // To write it again could undo its revocation by another host.
+            let by = clock.correction(issued).filter(|_| store.cluster().is_none());
+            let Some(by) = by else { continue };
             let terms =
                 Terms { expires: expires - by, issued: Some(issued - by), ..child.terms.clone() };
             *child = Arc::new(Child::new(child.lineage.clone(), terms));
@@ -157,8 +178,12 @@ impl Children {
     /// For once a second. Returns those whose tether is gone for good.
     ///
     /// It counts calls and not time, so a machine that sleeps cuts no tether.
-    pub fn adrift(&self) -> Vec<Arc<Child>> {
+    pub fn adrift(&self, store: &Store) -> Vec<Arc<Child>> {
         let is_adrift = |child: &&Arc<Child>| {
+            let elsewhere = store.cluster().zip(child.tethered_elsewhere(store));
+            if elsewhere.is_some_and(|(cluster, host)| cluster.is_host_running(host)) {
+                child.feel_tether();
+            }
             child.terms.tethered && child.seconds_untethered.fetch_add(1, Ordering::Relaxed) > SLACK
         };
         self.table.read().by_id.values().filter(is_adrift).cloned().collect()
@@ -176,10 +201,13 @@ impl Children {
 }
 
 impl Table {
+    fn has_parent(&self, child: &Child) -> bool {
+        let [_, .., parent, _] = &child.lineage[..] else { return true };
+        self.by_id.contains_key(&parent.id())
+    }
+
     fn check_room(&self, child: &Child) -> Result<(), Refusal> {
-        if let [_, .., parent, _] = &child.lineage[..]
-            && !self.by_id.contains_key(&parent.id())
-        {
+        if !self.has_parent(child) {
             return Err(Refusal::unauthorized());
         }
         if self.counts.get(&child.root().id()).is_some_and(|count| *count >= MOST_CHILDREN) {
@@ -191,14 +219,19 @@ impl Table {
     }
 
     fn insert(&mut self, child: Arc<Child>) {
-        *self.counts.entry(child.root().id()).or_default() += 1;
-        self.by_id.insert(child.id(), child);
+        let count = self.counts.entry(child.root().id()).or_default();
+        *count += usize::from(self.by_id.insert(child.id(), child).is_none());
     }
 }
 
 impl Child {
     pub(super) fn new(lineage: Vec<TokenDigest>, terms: Terms) -> Self {
         Self { lineage, terms, seconds_untethered: AtomicU32::new(0) }
+    }
+
+    fn of_row(id: &[u8], terms: Terms) -> Option<Self> {
+        let lineage = Vec::from_iter(id.as_chunks().0.iter().copied().map(TokenDigest));
+        (lineage.len() > 1).then(|| Self::new(lineage, terms))
     }
 
     pub fn id(&self) -> ChildId {
@@ -226,6 +259,11 @@ impl Child {
 
     pub fn is_tethered(&self) -> bool {
         self.terms.tethered
+    }
+
+    /// The other host of a cluster that made it, and so looks after its tether.
+    pub fn tethered_elsewhere(&self, store: &Store) -> Option<HostId> {
+        self.terms.host.filter(|host| store.cluster().is_some_and(|it| it.host != *host))
     }
 
     pub fn feel_tether(&self) {

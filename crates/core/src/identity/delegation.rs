@@ -47,11 +47,7 @@ impl ChildTokenRequest {
     }
 
     /// The new token, and the child that it stands for once that is stored.
-    pub fn fulfil(
-        &self,
-        parent: &Caller,
-        manifest: &Manifest,
-    ) -> Result<(Token, Arc<Child>), Refusal> {
+    pub fn fulfil(&self, parent: &Caller, manifest: &Manifest) -> Result<(Token, Child), Refusal> {
         if parent.depth() >= DEEPEST {
             return Err(Code::OperationNotAllowed
                 .because("child tokens go three deep at most, and this one is the third"));
@@ -78,7 +74,8 @@ impl ChildTokenRequest {
         let mut grants = above.map(|above| above.terms.grants.clone()).unwrap_or_default();
         grants.push(Arc::new(self.allow.clone()));
         let home = above.map_or(self.home, |above| above.terms.home);
-        let terms = Terms { grants, expires, tethered: self.tethered, issued: Some(now), home };
-        Ok((token, Arc::new(Child::new(lineage, terms))))
+        let terms =
+            Terms { grants, expires, tethered: self.tethered, issued: Some(now), home, host: None };
+        Ok((token, Child::new(lineage, terms)))
     }
 }

@@ -26,6 +26,16 @@ impl Outline {
             .into()
     }
 
+    /// Stands for all but what each host sets for itself: its sockets, its way out and its log.
+    pub fn digest(&self) -> String {
+        let is_shared =
+            |name: &&String| !["listen", "resolve", "egress", "audit"].contains(&&***name);
+        let tables = self.0.iter().filter(|(name, _)| is_shared(name));
+        let all =
+            tables.fold(Sha256::new(), |all, (name, own)| all.chain_update(name).chain_update(own));
+        const_hex::encode(&all.finalize()[..16])
+    }
+
     /// Lines such as `added operations.refund`.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
         let altered = self.0.iter().filter_map(|(name, digest)| match old.0.get(name) {

@@ -8,8 +8,12 @@ use super::Invalid;
 pub type ChildId = Id<12>;
 pub type ApprovalId = Id<6>;
 pub type MessageId = Id<16>;
+/// One installation in a cluster.
+pub type HostId = Id<6>;
+/// One host's daemon, from an unlock to the next lock or stop.
+pub type RunId = Id<8>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Id<const N: usize>(#[serde(with = "const_hex::serde::no_prefix")] pub [u8; N]);
 
 impl<const N: usize> std::str::FromStr for Id<N> {

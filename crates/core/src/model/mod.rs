@@ -21,7 +21,7 @@ pub use call::{Call, Peer, RequestContext, RequestId};
 pub use changes::{Changes, Report};
 pub use git::RefAction;
 pub use host::Host;
-pub use id::{ApprovalId, ChildId, Id, MessageId};
+pub use id::{ApprovalId, ChildId, HostId, Id, MessageId, RunId};
 pub use names::{AgentName, Invalid, OperationName, SecretName};
 pub use reference::Reference;
 pub use refusal::{Code, Refusal};

@@ -1,4 +1,5 @@
-//! The one way to the files, and a queue that lets concurrent writes share a transaction.
+//! The engine for one host: the one way to the files, and a queue that lets concurrent writes share
+//! a transaction.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,7 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::FILE;
+use super::engine::{Durability, Engine, Follower, Pending, Visitor};
 use super::files::Files;
+use super::row::{Kind, Row, Version};
 use super::sqlite::{self, Sqlite};
 use super::{Loss, StoreError, Write};
 use crate::sys;
@@ -19,35 +22,50 @@ pub struct Database {
     loss: OnceLock<Loss>,
 }
 
-/// What a write must survive before it counts as done.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Durability {
-    /// The end of this process, however it comes. It is flushed within about a second.
-    Crash,
-    /// A loss of power too, at the price of a flush.
-    PowerLoss,
-}
-
 struct Job {
     writes: Vec<Write>,
     durability: Durability,
     done: oneshot::Sender<()>,
 }
 
-impl Database {
-    pub fn new(files: Files) -> Arc<Self> {
-        Arc::new(Self { files: Some(files).into(), queue: Mutex::default(), loss: OnceLock::new() })
-    }
-
-    pub fn check(&self) -> Result<(), StoreError> {
+impl Engine for Database {
+    fn check(&self) -> Result<(), StoreError> {
         self.loss.get().map_or(Ok(()), |loss| Err((*loss).into()))
     }
 
-    pub fn commit(
-        self: &Arc<Self>,
+    fn note_damage(&self, error: StoreError) -> StoreError {
+        if let StoreError::Lost(loss) = &error
+            && self.loss.set(*loss).is_ok()
+        {
+            tracing::error!("calls are refused: {error}");
+        }
+        error
+    }
+
+    fn for_each(self: Arc<Self>, kind: Kind, after: i64, visit: Visitor) -> Result<(), StoreError> {
+        self.with_files(|files| files.sqlite()?.for_each(kind, after, visit))
+    }
+
+    fn follow(self: Arc<Self>, after: i64, follower: Follower) -> Result<(), StoreError> {
+        let mut kinds = Kind::STATE.into_iter().filter(|kind| kind.is_followed());
+        kinds.try_for_each(|kind| self.clone().for_each(kind, after, &mut |write| follower(&write)))
+    }
+
+    fn row(self: Arc<Self>, kind: Kind, id: Vec<u8>, after: i64) -> Pending<Option<Row>> {
+        Box::pin(self.read(move |sqlite| sqlite.row(kind, &id, after)))
+    }
+
+    fn size(self: Arc<Self>, kind: Kind, prefix: Vec<u8>) -> Pending<usize> {
+        Box::pin(self.read(move |sqlite| sqlite.size(kind, &prefix)))
+    }
+
+    /// There is no other host.
+    fn commit(
+        self: Arc<Self>,
+        _: Vec<Version>,
         writes: Vec<Write>,
         durability: Durability,
-    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+    ) -> Pending<()> {
         let (done, written) = oneshot::channel();
         let mut queue = self.queue.lock();
         queue.push(Job { writes, durability, done });
@@ -61,21 +79,56 @@ impl Database {
                 sys::wipe_stack();
             });
         }
-        async { written.await.map_err(|_| StoreError::Unwritten) }
+        Box::pin(async { written.await.map_err(|_| StoreError::Unwritten) })
     }
 
-    pub async fn read<T: Send + 'static>(
-        self: &Arc<Self>,
+    fn commit_now(
+        self: Arc<Self>,
+        writes: &[Write],
+        durability: Durability,
+    ) -> Result<(), StoreError> {
+        let flushes = durability == Durability::PowerLoss;
+        self.with_files(|files| files.commit(writes.iter().map(sqlite::change), flushes))
+    }
+
+    fn maintain(self: Arc<Self>, earliest: i64, audit: u64) -> Result<(), StoreError> {
+        self.with_files(|files| {
+            let expired = files.sqlite()?.expired(earliest)?;
+            if !expired.is_empty() {
+                files.commit(expired.iter().map(|(kind, id)| (&kind[..], &id[..], None)), false)?;
+            }
+            files.flush(audit)
+        })
+    }
+
+    fn close(self: Arc<Self>, audit: u64) -> Result<(), StoreError> {
+        let flushed = self.with_files(|files| files.flush(audit));
+        self.files
+            .lock()
+            .take()
+            .filter(|_| self.check().is_ok())
+            .into_iter()
+            .for_each(Files::close);
+        flushed
+    }
+}
+
+impl Database {
+    pub fn new(files: Files) -> Arc<Self> {
+        Arc::new(Self { files: Some(files).into(), queue: Mutex::default(), loss: OnceLock::new() })
+    }
+
+    async fn read<T: Send + 'static>(
+        self: Arc<Self>,
         query: impl FnOnce(&Sqlite) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let database = self.clone();
-        let reading = sys::spawn_wiped(move || database.with_files(|files| query(files.sqlite()?)));
+        let reading = sys::spawn_wiped(move || self.with_files(|files| query(files.sqlite()?)));
         reading.await.ok_or(StoreError::Unwritten)?
     }
 
     /// Does `work` once every write that has been asked for is done. This blocks.
     #[inline(never)]
-    pub fn with_files<T>(
+    fn with_files<T>(
         &self,
         work: impl FnOnce(&mut Files) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
@@ -86,30 +139,12 @@ impl Database {
         if !jobs.is_empty() {
             let flushes = jobs.iter().any(|job| job.durability == Durability::PowerLoss);
             let changes = jobs.iter().flat_map(|job| &job.writes).map(sqlite::change);
-            match self.noting_loss(files.commit(changes, flushes)) {
+            match files.commit(changes, flushes).map_err(|error| self.note_damage(error)) {
                 Ok(()) => jobs.into_iter().for_each(|job| job.done.send(()).unwrap_or(())),
                 Err(error @ StoreError::Lost(_)) => return Err(error),
                 Err(error) => tracing::error!("cannot write to {FILE}: {error}"),
             }
         }
-        self.noting_loss(work(files))
-    }
-
-    pub fn close(&self) {
-        self.files
-            .lock()
-            .take()
-            .filter(|_| self.check().is_ok())
-            .into_iter()
-            .for_each(Files::close);
-    }
-
-    pub fn noting_loss<T>(&self, result: Result<T, StoreError>) -> Result<T, StoreError> {
-        if let Err(error @ StoreError::Lost(loss)) = &result
-            && self.loss.set(*loss).is_ok()
-        {
-            tracing::error!("calls are refused: {error}");
-        }
-        result
+        work(files).map_err(|error| self.note_damage(error))
     }
 }

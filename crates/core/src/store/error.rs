@@ -15,8 +15,12 @@ pub enum StoreError {
     Sqlite(rusqlite::Error),
     #[error("{FILE} could not be written; the daemon's log has the cause")]
     Unwritten,
-    #[error("{FILE} is from a newer version of enigmagent; upgrade this one")]
+    #[error("the state is from a newer version of enigmagent; upgrade this one")]
     Newer,
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error("another host changed the same record at the same moment; try again")]
+    Conflict,
     #[error(
         "state_lost: {0}, so taints, suspensions, spending, approvals and idempotency keys may be \
          lost; put the right files back, or run `enigmagent vault recover`"
@@ -26,8 +30,33 @@ pub enum StoreError {
     KeysLost(Timestamp),
 }
 
-/// Why the file is not known to be the one that was last written.
-#[derive(Clone, Copy, Debug, serde::Serialize, thiserror::Error)]
+/// Why a host cannot work with its cluster now. It keeps trying.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ClusterError {
+    #[error("the cluster's database cannot be used: {0}")]
+    Away(String),
+    #[error("this host has not confirmed within a second that it has the cluster's newest vault")]
+    Unconfirmed,
+    #[error("the cluster's database is from a newer version of enigmagent; upgrade this host")]
+    Newer,
+    #[error(
+        "state_lost: {0}, so revocations, taints, spending, approvals and idempotency keys may be \
+         lost; bring the right database back, or run `enigmagent vault recover`"
+    )]
+    Lost(Loss),
+    #[error("another host has recovered the cluster's state, which this one has yet to read again")]
+    Replaced,
+    #[error("this database holds no cluster; `enigmagent cluster create` makes one")]
+    Absent,
+    #[error(
+        "this database holds a cluster already, and nothing was changed; join it, use another \
+         database, or remove it with `DROP SCHEMA enigmagent CASCADE`"
+    )]
+    Exists,
+}
+
+/// Why the state is not known to be the one that was last written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     #[error("{FILE} is missing or empty")]
@@ -38,6 +67,23 @@ pub enum Loss {
     Older,
     #[error("state-anchor.json is missing or damaged, and {FILE} could be any older copy")]
     NoAnchor,
+    #[error("the cluster's tables are missing from its database")]
+    ClusterMissing,
+    #[error("a row in the cluster's database was changed or removed, or it holds another cluster")]
+    ClusterDamaged,
+    #[error(
+        "the cluster's database lacks commits that this host has seen, as after a failover or a restore"
+    )]
+    ClusterOlder,
+}
+
+impl StoreError {
+    pub fn loss(&self) -> Option<Loss> {
+        match self {
+            Self::Lost(loss) | Self::Cluster(ClusterError::Lost(loss)) => Some(*loss),
+            _ => None,
+        }
+    }
 }
 
 impl From<Loss> for StoreError {
@@ -68,7 +114,7 @@ impl From<rusqlite::Error> for StoreError {
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Lost(_) => Code::StateUnavailable.because(
+            StoreError::Lost(_) | StoreError::Cluster(ClusterError::Lost(_)) => Code::StateUnavailable.because(
                 "the daemon has lost some of its records; the operator can run `enigmagent vault recover`",
             ),
             StoreError::KeysLost(until) => Code::StateUnavailable.because(format!(
@@ -76,6 +122,14 @@ impl From<StoreError> for Refusal {
                  before; it takes new keys from {until:.0}, or once the operator runs `enigmagent \
                  vault recover --forget-keys`"
             )),
+            // The daemon's log has the cause, once.
+            StoreError::Cluster(_) => Refusal {
+                retry_after: Some(1),
+                ..Code::StateUnavailable.because(
+                    "the daemon cannot use the records that it shares with other hosts; try again, or tell the operator",
+                )
+            },
+            StoreError::Conflict => Code::BrokerBusy.because(error.to_string()),
             error => {
                 if !matches!(error, StoreError::Unwritten) {
                     tracing::error!("{error}");

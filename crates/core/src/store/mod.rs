@@ -1,4 +1,5 @@
-//! What the daemon must remember besides the vault and the log: sealed rows in one SQLite file.
+//! What the daemon must remember besides the vault and the log: sealed rows, in one SQLite file or
+//! in the PostgreSQL database of a [`Cluster`].
 //!
 //! Each commit seals the whole set of rows, so none can be removed, changed or brought back. Each
 //! flushed commit is a new *generation*, which an anchor file and then the audit log note. So an
@@ -7,7 +8,9 @@
 //! Only the daemon's user opens the file, so root never parses what that user can write.
 
 mod anchor;
+pub mod cluster;
 mod database;
+mod engine;
 mod error;
 mod files;
 mod recovery;
@@ -24,20 +27,22 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-pub use database::Durability;
-pub use error::{Loss, StoreError};
+pub use cluster::Cluster;
+pub use engine::Durability;
+pub use error::{ClusterError, Loss, StoreError};
 pub use recovery::Recovery;
-pub use row::{Kind, Write};
+pub use row::{Kind, Version, Write};
 pub use sealer::Sealer;
 
 use crate::clock::Clock;
-use crate::model::OperationName;
+use crate::model::{OperationName, RunId};
 use crate::schedule::offload;
 use crate::sys::{Dir, FileError, Key, Layout};
 use anchor::Anchor;
 use database::Database;
+use engine::{Engine, Pending};
 use files::Files;
-use row::{Keys, Row, associated};
+use row::Keys;
 use sqlite::Sqlite;
 
 pub const FILE: &str = "state.db";
@@ -45,9 +50,11 @@ const LARGE_WRITE: usize = 64 << 10;
 /// Rows that nobody waits for are deleted so many at a time, and other writes come in between.
 const DELETIONS_AT_ONCE: usize = 64;
 
-/// One vault's view of the file. Another vault's rows are invisible to it.
+/// One vault's rows. Another vault's are invisible to it.
 pub struct Store {
-    database: Arc<Database>,
+    engine: Arc<dyn Engine>,
+    /// The same, if other hosts share it.
+    cluster: Option<Arc<Cluster>>,
     sealer: Sealer,
     clock: Clock,
     generation: Arc<AtomicU64>,
@@ -77,11 +84,35 @@ impl Store {
         if !is_sealed {
             files.flush(anchor.audit)?;
         }
-        let (generation, database) = (files.reached(), Database::new(files));
-        let (sealer, (recovery, large_writes, discarded)) = (Sealer(keys), Default::default());
-        let store = Self { database, sealer, clock, generation, recovery, large_writes, discarded };
-        *store.recovery.lock() = store.all(Kind::Recovery)?.pop().map(|(_, recovery)| recovery);
+        let generation = files.reached();
+        let store = Self { generation, ..Self::new(Database::new(files), Sealer(keys), clock) };
+        *store.recovery.lock() = store.all(Kind::Recovery)?.pop();
         Ok(store)
+    }
+
+    /// It asks nothing of the database yet.
+    pub fn shared(cluster: Arc<Cluster>, root: &Key) -> Self {
+        let store = Self::new(cluster.clone(), Sealer::new(root), cluster.clock().clone());
+        Self { cluster: Some(cluster), ..store }
+    }
+
+    fn new(engine: Arc<dyn Engine>, sealer: Sealer, clock: Clock) -> Self {
+        let (cluster, generation, recovery, large_writes, discarded) = Default::default();
+        Self { engine, cluster, sealer, clock, generation, recovery, large_writes, discarded }
+    }
+
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.cluster.as_ref()
+    }
+
+    /// In a cluster, it marks the rows that only this daemon writes.
+    pub fn run(&self) -> Option<RunId> {
+        self.cluster().map(|cluster| cluster.run)
+    }
+
+    /// Returns once this host has all that other hosts had stored when it was called.
+    pub async fn refresh(&self) -> Result<(), StoreError> {
+        OptionFuture::from(self.cluster().map(Cluster::refresh)).await.unwrap_or(Ok(()))
     }
 
     /// What can be known of a kind of row without a key: ids and expiries. The store is not open.
@@ -103,35 +134,35 @@ impl Store {
         self.generation.clone()
     }
 
-    /// Fails once a loss has been noticed. It costs no I/O.
+    /// Fails once a loss has been noticed, or while a revocation could have been missed. It costs
+    /// no I/O.
     pub fn check(&self) -> Result<(), StoreError> {
-        self.database.check()
+        self.engine.check()
     }
 
-    /// Every row of a kind that may not have expired. This blocks.
-    pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<(Vec<u8>, T)>, StoreError> {
-        let after = self.clock.earliest().as_second();
-        let rows = self.database.with_files(|files| files.sqlite()?.rows(kind, after))?;
-        rows.into_iter()
-            .map(|(id, row)| self.open_row(kind, &id, &row).map(|it| (id, it)))
-            .collect()
+    /// Shows `follower` each row of the kinds that are kept in memory, and from then on what other
+    /// hosts change. This blocks.
+    pub fn follow(
+        &self,
+        follower: impl Fn(&Write) -> Result<(), StoreError> + Send + Sync + 'static,
+    ) -> Result<(), StoreError> {
+        self.engine.clone().follow(self.earliest(), Arc::new(follower))
     }
 
-    /// The same for rows that can be large, of which only one is in memory at a time.
-    pub fn map_all<T: DeserializeOwned, U>(
+    /// Each row of a kind that may not have expired. This blocks.
+    pub fn for_each(
         &self,
         kind: Kind,
-        map: impl Fn(T) -> U,
-    ) -> Result<Vec<U>, StoreError> {
-        let after = self.clock.earliest().as_second();
-        self.database.with_files(|files| {
-            let (sqlite, mut all) = (files.sqlite()?, Vec::new());
-            for id in sqlite.ids_of(kind)? {
-                let row = sqlite.row(kind, &id, after)?;
-                all.extend(row.map(|row| self.open_row(kind, &id, &row)).transpose()?.map(&map));
-            }
-            Ok(all)
-        })
+        mut visit: impl FnMut(Write) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        self.engine.clone().for_each(kind, self.earliest(), &mut visit)
+    }
+
+    /// The same rows' values.
+    pub fn all<T: DeserializeOwned>(&self, kind: Kind) -> Result<Vec<T>, StoreError> {
+        let mut all = Vec::new();
+        self.for_each(kind, |write| self.read(&write).map(|value| all.extend(value)))?;
+        Ok(all)
     }
 
     /// For a result, `None` is a promise that its key is unused.
@@ -140,11 +171,11 @@ impl Store {
         kind: Kind,
         id: &[u8],
     ) -> Result<Option<T>, StoreError> {
-        let (wanted, after) = (id.to_owned(), self.clock.earliest().as_second());
-        match self.database.read(move |sqlite| sqlite.row(kind, &wanted, after)).await? {
+        match self.engine.clone().row(kind, id.to_owned(), self.earliest()).await? {
             Some(row) => {
                 offload(row.body.len()).await;
-                self.open_row(kind, id, &row).map(Some)
+                let value = self.read(&Write { kind, id: id.to_owned(), row: Some(row) });
+                value.map_err(|error| self.engine.note_damage(error))
             }
             None if kind == Kind::Result => self.check_keys_are_known().map(|()| None),
             None => Ok(None),
@@ -153,25 +184,34 @@ impl Store {
 
     /// About how many bytes the rows take whose ids begin with `prefix`.
     pub async fn size(&self, kind: Kind, prefix: &[u8]) -> Result<usize, StoreError> {
-        let prefix = prefix.to_owned();
-        self.database.read(move |sqlite| sqlite.size(kind, &prefix)).await
+        self.engine.clone().size(kind, prefix.to_owned()).await
+    }
+
+    /// What a write that depends on this row expects. One host has no need of it.
+    pub fn unchanged(&self, kind: Kind, id: &[u8]) -> Vec<Version> {
+        Vec::from_iter(self.cluster().map(|cluster| cluster.version(kind, id)))
     }
 
     /// Makes all of the changes or none. They take their turn now, whether or not this is awaited.
-    pub fn commit(
-        &self,
-        writes: Vec<Write>,
-        durability: Durability,
-    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
-        self.database.commit(writes, durability)
+    pub fn commit(&self, writes: Vec<Write>, durability: Durability) -> Pending<()> {
+        self.engine.clone().commit(Vec::new(), writes, durability)
     }
 
-    /// The same for what an agent can make large, and it survives a loss of power. Large writes
-    /// take turns, so a small one shares its flush with one of them at most.
-    pub async fn commit_in_turn(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let is_large = writes.iter().map(Write::size).sum::<usize>() > LARGE_WRITE;
+    /// The same unless another host has changed one of `expected`. It survives a loss of power.
+    pub fn commit_if(&self, expected: Vec<Version>, writes: Vec<Write>) -> Pending<()> {
+        self.engine.clone().commit(expected, writes, Durability::PowerLoss)
+    }
+
+    /// The same for what an agent can make large. Large writes take turns, so a small one shares
+    /// its flush with one of them at most.
+    pub async fn commit_in_turn(
+        &self,
+        expected: Vec<Version>,
+        write: Write,
+    ) -> Result<(), StoreError> {
+        let is_large = write.size() > LARGE_WRITE;
         let _turn = OptionFuture::from(is_large.then(|| self.large_writes.lock())).await;
-        self.commit(writes, Durability::PowerLoss).await
+        self.commit_if(expected, vec![write]).await
     }
 
     /// Deletes rows within about a second. Their ids must never be used again.
@@ -192,7 +232,7 @@ impl Store {
 
     /// As [`Self::commit`], and returns once they are on the disk. This blocks.
     pub fn commit_now(&self, writes: &[Write]) -> Result<(), StoreError> {
-        self.database.with_files(|files| files.commit(writes.iter().map(sqlite::change), true))
+        self.engine.clone().commit_now(writes, Durability::PowerLoss)
     }
 
     /// For about once a second: looks at the files, removes expired rows, and flushes. `audit` is
@@ -200,39 +240,23 @@ impl Store {
     pub fn maintain(&self, audit: u64) -> Result<(), StoreError> {
         self.correct_recovery();
         self.delete_discarded()?;
-        let earliest = self.clock.earliest().as_second();
-        self.database.with_files(|files| {
-            let expired = files.sqlite()?.expired(earliest)?;
-            if !expired.is_empty() {
-                files.commit(expired.iter().map(|(kind, id)| (&kind[..], &id[..], None)), false)?;
-            }
-            files.flush(audit)
-        })
+        self.engine.clone().maintain(self.earliest(), audit)
     }
 
     /// Flushes, and lets go of the file. Whatever is asked of the store afterwards fails.
     pub fn close(&self, audit: u64) -> Result<(), StoreError> {
         let deleted = self.delete_discarded();
-        let flushed = self.database.with_files(|files| files.flush(audit)).and(deleted);
-        self.database.close();
-        flushed
+        self.engine.clone().close(audit).and(deleted)
     }
 
     fn delete_discarded(&self) -> Result<(), StoreError> {
         let all = std::mem::take(&mut *self.discarded.lock());
-        all.chunks(DELETIONS_AT_ONCE).try_for_each(|some| {
-            self.database.with_files(|files| files.commit(some.iter().map(sqlite::change), false))
-        })
+        all.chunks(DELETIONS_AT_ONCE)
+            .try_for_each(|some| self.engine.clone().commit_now(some, Durability::Crash))
     }
 
-    fn open_row<T: DeserializeOwned>(
-        &self,
-        kind: Kind,
-        id: &[u8],
-        row: &Row,
-    ) -> Result<T, StoreError> {
-        let value = self.unseal(&associated(kind.as_str(), id, row.expires), &row.body);
-        self.database.noting_loss(value.ok_or(Loss::Damaged.into()))
+    fn earliest(&self) -> i64 {
+        self.clock.earliest().as_second()
     }
 }
 

@@ -48,7 +48,7 @@ impl Store {
         root: &Key,
         (logged_generation, audit): (u64, u64),
         suffix: &str,
-        rows: impl FnOnce(&Sealer) -> Vec<Write>,
+        rows: &[Write],
     ) -> Result<Vec<PathBuf>, StoreError> {
         let (dir, keys) = (Dir::open(&layout.state)?, Arc::new(Keys::new(root)));
         let known = Anchor::read(&dir, &keys)?.unwrap_or_default().generation;
@@ -62,11 +62,22 @@ impl Store {
                 Err(error) => return Err(error.into()),
             }
         }
-        let mut new = Sqlite::open(&dir, keys.clone(), 0)?;
+        let mut new = Sqlite::open(&dir, keys, 0)?;
         new.generation = generation;
-        new.commit(rows(&Sealer(keys)).iter().map(sqlite::change), true)?;
+        new.commit(rows.iter().map(sqlite::change), true)?;
         new.close();
         Ok(kept)
+    }
+
+    /// Deletes the files, once a cluster has their rows. The anchor stays, so no copy passes.
+    pub fn remove(layout: &Layout) -> Result<(), FileError> {
+        let dir = Dir::open(&layout.state)?;
+        let mut present = [WAL, FILE].into_iter().filter(|it| dir.inode_and_length(it).is_some());
+        present.try_for_each(|name| dir.remove(name))
+    }
+
+    pub fn absorb_recovery(&self, write: &Write) -> Result<(), StoreError> {
+        self.read(write).map(|recovery| *self.recovery.lock() = recovery)
     }
 
     pub fn recovery(&self) -> Option<Recovery> {

@@ -1,6 +1,7 @@
 //! A row, and the keys that seal it.
 
-use serde::Serialize;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use xaes_256_gcm::Xaes256Gcm;
 use xaes_256_gcm::aead::{Aead, KeyInit, Payload};
 
@@ -10,33 +11,56 @@ pub const NONCE: usize = 24;
 /// What a row is counted for besides its body.
 pub const OVERHEAD: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Changes are followed in this order, so a row comes after those that it depends on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
-    Child,
-    Result,
-    Spending,
-    Limits,
-    AgentState,
-    ApprovalRequest,
-    ApprovalResult,
-    Receipt,
     Recovery,
+    Child,
+    Limits,
+    Spending,
+    AgentState,
     Branch,
     Known,
     Written,
+
+    Result,
+    ApprovalRequest,
+    ApprovalResult,
+    Receipt,
+
+    // Only a cluster has these.
+    Vault,
+    Invitation,
+    Host,
+    Run,
+    Lease,
+    Definitions,
+    Unsettled,
+    Handover,
 }
 
 /// A change to one row.
+#[derive(Clone)]
 pub struct Write {
-    pub(super) kind: Kind,
-    pub(super) id: Vec<u8>,
+    pub kind: Kind,
+    pub id: Vec<u8>,
     pub(super) row: Option<Row>,
 }
 
+#[derive(Clone)]
 pub struct Row {
     /// In Unix seconds.
     pub expires: i64,
-    pub body: Vec<u8>,
+    pub body: Bytes,
+}
+
+/// One row as it was at some moment, or its absence. A write can depend on its being still so.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Version {
+    pub(super) kind: Kind,
+    pub(super) id: Vec<u8>,
+    pub(super) nonce: Option<[u8; NONCE]>,
 }
 
 /// What one vault derives for its rows.
@@ -50,9 +74,9 @@ pub struct Keys {
 
 /// Stands for a set of rows: the XOR of a keyed tag of each, so that a write can update it without
 /// reading the others. This is MSet-XOR-Hash (Clarke and others, 2003). It must stay secret, so
-/// only a MAC of it is stored.
-#[derive(Clone, Copy, Default)]
-pub struct Digest([u8; 32]);
+/// it is stored only sealed, or as a MAC.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "const_hex::serde::no_prefix")] pub [u8; 32]);
 
 impl Keys {
     pub fn new(root: &Key) -> Self {
@@ -100,6 +124,27 @@ impl Keys {
 }
 
 impl Kind {
+    /// Those that every store has.
+    pub const STATE: [Self; 12] = [
+        Self::Recovery,
+        Self::Child,
+        Self::Limits,
+        Self::Spending,
+        Self::AgentState,
+        Self::Branch,
+        Self::Known,
+        Self::Written,
+        Self::Result,
+        Self::ApprovalRequest,
+        Self::ApprovalResult,
+        Self::Receipt,
+    ];
+
+    /// Whether every host keeps these rows in memory. The others are read when they are needed.
+    pub(super) fn is_followed(self) -> bool {
+        !matches!(self, Self::Result | Self::ApprovalRequest | Self::ApprovalResult | Self::Receipt)
+    }
+
     pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Child => "child",
@@ -114,6 +159,14 @@ impl Kind {
             Self::Branch => "branch",
             Self::Known => "known",
             Self::Written => "written",
+            Self::Vault => "vault",
+            Self::Invitation => "invitation",
+            Self::Host => "host",
+            Self::Run => "run",
+            Self::Lease => "lease",
+            Self::Definitions => "definitions",
+            Self::Unsettled => "unsettled",
+            Self::Handover => "handover",
         }
     }
 }
@@ -122,6 +175,18 @@ impl Write {
     /// As [`super::Store::size`] counts it.
     pub fn size(&self) -> usize {
         self.row.as_ref().map_or(0, |row| row.body.len() + OVERHEAD)
+    }
+
+    /// What the row is once this is written.
+    pub fn version(&self) -> Version {
+        let nonce = self.row.as_ref().and_then(|row| row.body.first_chunk().copied());
+        Version { kind: self.kind, id: self.id.clone(), nonce }
+    }
+}
+
+impl Version {
+    pub fn exists(&self) -> bool {
+        self.nonce.is_some()
     }
 }
 

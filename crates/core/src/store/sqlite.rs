@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use subtle::ConstantTimeEq;
 
 use super::FILE;
+use super::engine::Visitor;
 use super::row::{Digest, Keys, Kind, OVERHEAD, Row, Write, associated};
 use super::{Loss, StoreError};
 use crate::sys::Dir;
@@ -99,28 +100,22 @@ impl Sqlite {
         let _ = self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false);
     }
 
-    pub fn rows(&self, kind: Kind, after: i64) -> Result<Vec<(Vec<u8>, Row)>> {
-        let sql = "SELECT id, expires, body FROM rows WHERE kind = ? AND vault = ? AND expires > ?";
+    pub fn for_each(&self, kind: Kind, after: i64, visit: Visitor) -> Result<()> {
+        let sql = "SELECT expires, body, id FROM rows
+            WHERE kind = ? AND vault = ? AND expires > ? ORDER BY id";
         let mut select = self.connection.prepare(sql)?;
-        let rows = select.query_map(params![kind.as_str(), self.keys.vault, after], |row| {
-            Ok((row.get(0)?, Row { expires: row.get(1)?, body: row.get(2)? }))
-        })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
-    }
-
-    pub fn ids_of(&self, kind: Kind) -> Result<Vec<Vec<u8>>> {
-        let mut select =
-            self.connection.prepare("SELECT id FROM rows WHERE kind = ? AND vault = ?")?;
-        let ids = select.query_map(params![kind.as_str(), self.keys.vault], |row| row.get(0))?;
-        Ok(ids.collect::<rusqlite::Result<_>>()?)
+        let mut rows = select.query(params![kind.as_str(), self.keys.vault, after])?;
+        while let Some(row) = rows.next()? {
+            visit(Write { kind, id: row.get(2)?, row: Some(read_row(row)?) })?;
+        }
+        Ok(())
     }
 
     pub fn row(&self, kind: Kind, id: &[u8], after: i64) -> Result<Option<Row>> {
         let sql = "SELECT expires, body FROM rows
             WHERE kind = ? AND vault = ? AND id = ? AND expires > ?";
         let values = params![kind.as_str(), self.keys.vault, id, after];
-        let read = |row: &rusqlite::Row| Ok(Row { expires: row.get(0)?, body: row.get(1)? });
-        Ok(self.connection.prepare_cached(sql)?.query_row(values, read).optional()?)
+        Ok(self.connection.prepare_cached(sql)?.query_row(values, read_row).optional()?)
     }
 
     pub fn size(&self, kind: Kind, prefix: &[u8]) -> Result<usize> {
@@ -168,7 +163,7 @@ impl Sqlite {
             }
             if let Some(Row { expires, body }) = new {
                 (transaction.prepare_cached("INSERT INTO rows VALUES (?, ?, ?, ?, ?)")?)
-                    .execute(params![kind, keys.vault, id, expires, body])?;
+                    .execute(params![kind, keys.vault, id, expires, &body[..]])?;
                 keys.toggle(&mut digest, &associated(kind, id, *expires), body);
             }
         }
@@ -215,6 +210,10 @@ pub type Change<'a> = (&'a str, &'a [u8], Option<&'a Row>);
 
 pub fn change(write: &Write) -> Change<'_> {
     (write.kind.as_str(), &write.id, write.row.as_ref())
+}
+
+fn read_row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
+    Ok(Row { expires: row.get(0)?, body: row.get::<_, Vec<u8>>(1)?.into() })
 }
 
 fn exists(dir: &Dir) -> bool {

@@ -20,7 +20,7 @@ use hyper::body::Incoming;
 pub use dial::Dialer;
 pub use handshake::Handshake;
 pub use pool::{Lease, Pool};
-pub use tls::{Identity, load_roots};
+pub use tls::Identity;
 pub use upload::{Activity, Upload, UploadSender};
 
 use crate::model::{Code, Refusal};

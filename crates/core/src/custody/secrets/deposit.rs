@@ -1,5 +1,6 @@
 //! Secrets that arrive from an agent or from an API, and never pass through a model.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -16,9 +17,10 @@ use crate::model::{Code, Host, Refusal, SecretName, duration, json_object, witho
 const LARGEST_METADATA: usize = 2048;
 
 /// A value that may be stored under this name, on these terms.
+#[derive(Clone)]
 pub struct Deposit {
     pub name: SecretName,
-    pub value: Secret,
+    pub value: Arc<Secret>,
     pub domains: Vec<Host>,
     pub ttl: Option<Duration>,
     pub in_memory: bool,
@@ -87,7 +89,7 @@ impl Deposit {
         }
         Ok(Self {
             name,
-            value,
+            value: value.into(),
             domains,
             ttl: ttl
                 .map(|ttl| {
@@ -116,7 +118,8 @@ impl Deposit {
             name: capture.secret.clone(),
             value: Secret::try_from(&Entered::from(only.clone()))
                 .ok()
-                .filter(|value| !value.is_empty())?,
+                .filter(|value| !value.is_empty())?
+                .into(),
             domains: capture.domains.clone(),
             ttl: capture.ttl,
             in_memory: capture.in_memory,

@@ -6,7 +6,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Refusal, SecretName};
+use crate::store::Cluster;
+use crate::store::cluster::Lease;
 
 #[derive(Default)]
 pub struct Renewals {
@@ -15,6 +17,9 @@ pub struct Renewals {
     bell: OnceLock<Arc<Notify>>,
     /// The writer is about to go.
     is_closed: AtomicBool,
+    cluster: Mutex<Option<Arc<Cluster>>>,
+    /// On the tokens that are spent, until their successors are stored.
+    leases: Mutex<Vec<Lease>>,
 }
 
 impl Renewals {
@@ -24,6 +29,31 @@ impl Renewals {
 
     pub(in crate::custody) fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
+    }
+
+    pub fn share_with(&self, cluster: Option<Arc<Cluster>>) {
+        *self.cluster.lock() = cluster;
+    }
+
+    /// In a cluster: returns once no other host uses this token, and this one has its newest value.
+    pub(in crate::custody) async fn lease(
+        &self,
+        name: &SecretName,
+    ) -> Result<Option<Lease>, Refusal> {
+        let Some(cluster) = self.cluster.lock().clone() else { return Ok(None) };
+        let lease = cluster.lease(name.as_str().as_bytes()).await?;
+        Ok(cluster.confirm().await.map(|()| Some(lease))?)
+    }
+
+    /// Comes once the token's successor is there to be stored.
+    pub(in crate::custody) fn keep_until_stored(&self, lease: Option<Lease>) {
+        self.leases.lock().extend(lease);
+    }
+
+    /// For the writer. `store` stores every successor so far.
+    pub fn release_after<E>(&self, store: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        let leases = std::mem::take(&mut *self.leases.lock());
+        store().inspect_err(|_| self.leases.lock().extend(leases))
     }
 
     /// A refresh token must not be spent when nothing would store its successor.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::record::Key;
 use crate::gate::saved::Saved;
 use crate::identity::Agent;
 use crate::model::Id;
-use crate::store::{Durability, Kind, Sealer, Store, StoreError};
+use crate::store::{Durability, Kind, Sealer, Store};
 use crate::sys;
 
 /// For each task, and for all of a launcher's together. The excess is unknown.
@@ -65,17 +65,14 @@ impl Known {
 }
 
 impl KnownRows {
-    pub fn load(store: &Store) -> Result<HashMap<Key, Self>, StoreError> {
-        let mut rows = store.all::<(Key, u32, Vec<Digest>)>(Kind::Known)?;
-        rows.sort_by_key(|(_, (_, learnt_in, _))| *learnt_in);
-        let mut all = HashMap::<_, Self>::default();
-        for (id, (key, learnt_in, digests)) in rows {
-            let own = all.entry(key).or_default();
-            own.move_to(learnt_in, store);
-            own.extend(store, digests);
-            own.ids.push(id);
+    /// Takes in a stored row.
+    pub fn absorb(&mut self, id: &[u8], learnt_in: u32, digests: Vec<Digest>, store: &Store) {
+        if learnt_in < self.learnt_in {
+            return store.discard([store.delete(Kind::Known, id)]);
         }
-        Ok(all)
+        self.move_to(learnt_in, store);
+        self.extend(store, digests);
+        self.ids.push(id.to_owned());
     }
 
     pub fn of(&self, agent: &Agent) -> Known {

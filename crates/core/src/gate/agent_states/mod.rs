@@ -75,15 +75,37 @@ struct Entry {
 }
 
 impl AgentStates {
-    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
-        let rows = store.all::<(Key, Record)>(Kind::AgentState)?.into_iter();
-        let mut all: foldhash::HashMap<_, _> =
-            rows.map(|(_, (key, record))| (key, Entry { record, ..Entry::default() })).collect();
-        for (key, known) in KnownRows::load(&store)? {
-            all.entry(key).or_default().known = known;
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, all: Mutex::default(), written: Written::default(), marks: Notify::new() }
+    }
+
+    /// Takes in a stored row. Each host finds out for itself when one is to be forgotten.
+    pub fn absorb(&self, write: &Write) -> Result<(), StoreError> {
+        let store = &self.store;
+        match write.kind {
+            Kind::AgentState => {
+                let Some((key, record)) = store.read::<(Key, Record)>(write)? else {
+                    return Ok(());
+                };
+                let all = &mut *self.all.lock();
+                let entry = all.entry(key.clone()).or_default();
+                let own = std::mem::replace(&mut entry.record, record);
+                // Our write is about to take this one's place, and neither's marks may be lost.
+                if entry.saved.is_outstanding() {
+                    entry.record.trust = entry.record.trust.min(own.trust);
+                    entry.record.merge(own);
+                    self.save(&key, entry, Durability::PowerLoss);
+                }
+                self.marks.notify_waiters();
+            }
+            Kind::Known => {
+                let Some((key, learnt_in, digests)) = store.read(write)? else { return Ok(()) };
+                let all = &mut *self.all.lock();
+                all.entry(key).or_default().known.absorb(&write.id, learnt_in, digests, store);
+            }
+            _ => self.written.absorb(write, store)?,
         }
-        let written = Written::load(&store)?;
-        Ok(Self { store, all: Mutex::new(all), written, marks: Notify::new() })
+        Ok(())
     }
 
     /// The row for an agent of which nothing is known any more. It may have read anything.

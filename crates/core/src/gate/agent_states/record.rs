@@ -64,15 +64,9 @@ pub fn restored(
     backup: &[StoredAgentState],
     counters: &BTreeMap<AgentName, Counters>,
 ) -> Result<Vec<Write>, StoreError> {
-    let rows = store.all::<(Key, Record)>(Kind::AgentState)?.into_iter();
-    let mut all: foldhash::HashMap<_, _> = rows.map(|(_, row)| row).collect();
+    let mut all = foldhash::HashMap::<Key, Record>::from_iter(store.all(Kind::AgentState)?);
     for StoredAgentState(key, theirs) in backup {
-        let own = all.entry(key.clone()).or_insert_with(|| theirs.clone());
-        own.tainted_in = own.tainted_in.or(theirs.tainted_in);
-        own.tainted_by = own.tainted_by.take().or(theirs.tainted_by.clone());
-        own.private_in.extend(theirs.private_in.clone());
-        own.flagged_in = own.flagged_in.or(theirs.flagged_in);
-        own.suspended_in = own.suspended_in.or(theirs.suspended_in);
+        all.entry(key.clone()).or_insert_with(|| theirs.clone()).merge(theirs.clone());
     }
     let renumber = |(key, mut record): (Key, Record)| {
         let (clearances, resumptions) = *counters.get(&key.agent)?;
@@ -127,6 +121,20 @@ impl Record {
             }
             Mark::Flagged => self.flagged_in = Some(number),
             Mark::Private(group) => _ = self.private_in.insert(group.into(), number),
+        }
+    }
+
+    /// Keeps the marks of both.
+    pub fn merge(&mut self, other: Self) {
+        if other.tainted_in > self.tainted_in || self.tainted_by.is_none() {
+            self.tainted_by = other.tainted_by;
+        }
+        self.tainted_in = self.tainted_in.max(other.tainted_in);
+        self.flagged_in = self.flagged_in.max(other.flagged_in);
+        self.suspended_in = self.suspended_in.max(other.suspended_in);
+        for (group, number) in other.private_in {
+            let own = self.private_in.entry(group).or_default();
+            *own = number.max(*own);
         }
     }
 

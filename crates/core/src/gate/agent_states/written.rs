@@ -2,7 +2,7 @@
 //!
 //! They outlast the writer's taint, as its record in the API does, and count for every reader.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gate::saved::Saved;
 use crate::model::{AgentName, Id};
-use crate::store::{Durability, Kind, Store, StoreError};
+use crate::store::{Durability, Kind, Store, StoreError, Write};
 use crate::sys;
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -26,8 +26,8 @@ pub struct Written(Mutex<Inner>);
 struct Inner {
     digests: HashSet<Id<16>>,
     counts: HashMap<AgentName, usize>,
-    /// Oldest first.
-    batches: VecDeque<Batch>,
+    /// By when they expire.
+    batches: BTreeMap<Timestamp, Vec<Batch>>,
     latest: Saved,
 }
 
@@ -41,11 +41,8 @@ struct Batch {
 }
 
 impl Written {
-    pub fn load(store: &Store) -> Result<Self, StoreError> {
-        let (mut inner, mut rows) = (Inner::default(), store.all::<Batch>(Kind::Written)?);
-        rows.sort_by_key(|(_, batch)| batch.expires);
-        rows.into_iter().for_each(|(_, batch)| inner.push(batch));
-        Ok(Self(inner.into()))
+    pub fn absorb(&self, write: &Write, store: &Store) -> Result<(), StoreError> {
+        store.read(write).map(|batch| batch.into_iter().for_each(|it| self.0.lock().push(it)))
     }
 
     pub fn room(&self, agent: &AgentName) -> usize {
@@ -75,7 +72,7 @@ impl Written {
 
     pub fn tend(&self, earliest: Timestamp) {
         let Inner { digests, counts, batches, .. } = &mut *self.0.lock();
-        while let Some(batch) = batches.pop_front_if(|batch| batch.expires < earliest) {
+        for batch in batches.extract_if(..earliest, |_, _| true).flat_map(|(_, some)| some) {
             counts.entry(batch.agent).and_modify(|count| *count -= batch.digests.len());
             batch.digests.iter().for_each(|digest| _ = digests.remove(digest));
         }
@@ -86,6 +83,6 @@ impl Inner {
     fn push(&mut self, batch: Batch) {
         self.digests.extend(&batch.digests);
         *self.counts.entry(batch.agent.clone()).or_default() += batch.digests.len();
-        self.batches.push_back(batch);
+        self.batches.entry(batch.expires).or_default().push(batch);
     }
 }

@@ -1,17 +1,22 @@
 //! Limits. An amount is reserved and stored before its request leaves. For a model that is the most
 //! that the call can cost, and the rest is given back once its answer has said what it used.
 
+mod definitions;
 mod reservation;
+mod shared;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use definitions::Agreement;
 use reservation::Part;
 pub use reservation::Reservation;
 
@@ -23,9 +28,9 @@ use super::saved::Saved;
 use super::window::Window;
 use crate::clock::Certainty;
 use crate::manifest::{Amount, Limit, Manifest, Unit};
-use crate::model::{AgentName, Code, Refusal, length_of_time};
+use crate::model::{AgentName, Code, OperationName, Refusal, length_of_time};
 use crate::request::Draft;
-use crate::store::{Durability, Recovery, Store, StoreError};
+use crate::store::{Durability, Recovery, Store};
 
 /// A count over a shorter time is not worth a flush to disk. It still survives a kill.
 const SHORT: Duration = Duration::from_secs(3600);
@@ -34,6 +39,9 @@ pub struct Budgets {
     store: Arc<Store>,
     inner: Mutex<Inner>,
     settled: Notify,
+    agreement: Mutex<Agreement>,
+    /// The operations whose limits the other hosts of a cluster define differently.
+    disputed: ArcSwap<foldhash::HashSet<OperationName>>,
 }
 
 #[derive(Default)]
@@ -47,6 +55,8 @@ struct Inner {
     latest: foldhash::HashMap<Key, Latest>,
     /// What calls to models have reserved and not yet settled, by the same keys as `windows`.
     unsettled: foldhash::HashMap<Key, u128>,
+    /// The same for each other daemon of a cluster.
+    unsettled_elsewhere: foldhash::HashMap<Vec<u8>, Vec<(Key, u128)>>,
 }
 
 /// The latest slice of an account and agent, and what the store has for it. For a count of calls
@@ -74,24 +84,21 @@ pub struct Spending {
 }
 
 impl Budgets {
-    pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
-        let inner = Inner { ledger: Ledger::load(&store)?, ..Inner::default() };
-        Ok(Self { store, inner: inner.into(), settled: Notify::new() })
+    pub fn new(store: Arc<Store>) -> Self {
+        let inner = Inner { ledger: Ledger::new(store.run()), ..Inner::default() }.into();
+        let (settled, agreement, disputed) = Default::default();
+        Self { store, inner, settled, agreement, disputed }
     }
 
-    /// Comes before any call is made under `manifest`.
+    /// Comes before any call is made under `manifest`. In a cluster, [`Self::agree`] must follow.
     pub fn apply(&self, manifest: &Manifest) {
+        if self.store.cluster().is_some() {
+            return self.propose(manifest);
+        }
         let Inner { ledger, lineage_saved, windows, .. } = &mut *self.inner.lock();
-        let lives: foldhash::HashMap<_, _> = ledger
-            .keys()
-            .map(|(account, _)| (account.clone(), ledger.extra_life(account)))
-            .collect();
-        // Before the edit and not after it, for the calls that are in flight across it.
-        ledger.prune_lineage();
-        if ledger.lineage.apply(&manifest.policy.limits, &manifest.operation_names()) {
-            let lasts_longer = |account: &Account| ledger.extra_life(account) > lives[account];
-            let mut writes = ledger.rows(&self.store, lasts_longer);
-            writes.push(ledger.lineage_row(&self.store));
+        let limits = Vec::from_iter(manifest.policy.limits.iter().map(|limit| &limit.terms));
+        let writes = ledger.apply(&limits, &manifest.operation_names(), &self.store);
+        if !writes.is_empty() {
             *lineage_saved = Saved::of(&self.store, writes, Durability::PowerLoss);
             windows.clear();
         }
@@ -99,6 +106,7 @@ impl Budgets {
 
     /// Whether there is room for the call, now or once other calls have settled. Nothing is reserved.
     pub fn check(&self, draft: &Draft) -> Result<(), Refusal> {
+        self.check_agreed(draft)?;
         let (mut charges, on_usage) = (charges::of(draft)?, charges::on_usage(draft));
         let (mut bill, agent) = (Bill::of(draft, &on_usage)?, &draft.caller().agent().name);
         let metered = bill.as_deref_mut().map(|bill| (bill, &on_usage[..]));
@@ -108,6 +116,7 @@ impl Budgets {
     /// Reserves under all of the call's limits or under none, and returns once that is stored. A
     /// call to a model may wait for others, and is held to the output that there is room for.
     pub(super) async fn reserve(&self, draft: &mut Draft<'_>) -> Result<Reservation<'_>, Refusal> {
+        self.check_agreed(draft)?;
         let (charges, on_usage) = (charges::of(draft)?, charges::on_usage(draft));
         let (bill, agent) = (Bill::of(draft, &on_usage)?, &draft.caller().agent().name);
         let mut reservation =
@@ -118,9 +127,13 @@ impl Budgets {
         let due = Instant::now() + draft.operation().timeout;
         let writes = loop {
             let settled = self.settled.notified();
+            let turn =
+                OptionFuture::from(self.store.cluster().map(|it| it.turn())).await.transpose()?;
+            self.check_agreed(draft)?;
             if let Some(writes) = self.take(charges.clone(), &on_usage, agent, &mut reservation)? {
                 break writes;
             }
+            drop(turn);
             let late = "other calls have reserved what is left of a limit; try again";
             Box::pin(timeout_at(due, settled)).await.map_err(|_| Code::BrokerBusy.because(late))?;
         };
@@ -162,6 +175,9 @@ impl Budgets {
             writes.push(self.save(inner, &key, lapses, limit));
             parts.push(Part { key, lapses, reserved, cost: reserved, usage });
         }
+        if !on_usage.is_empty() {
+            self.share_unsettled(&inner.unsettled);
+        }
         Ok(Some(writes))
     }
 
@@ -180,8 +196,8 @@ impl Budgets {
         for (limit, unit) in limits {
             let (account, window) = self.window(inner, limit, Some(agent))?;
             let used = window.used(now);
-            let unsettled = inner.unsettled.get(&window_key(&account, limit, agent));
-            let spent = used.saturating_sub(unsettled.copied().unwrap_or(0));
+            let spent =
+                used.saturating_sub(inner.all_unsettled(&window_key(&account, limit, agent)));
             rooms.push((*unit, Amount(limit.max.0.saturating_sub(spent))));
         }
         bill.fit(&rooms);
@@ -304,7 +320,9 @@ impl Budgets {
             return last.saved.clone();
         }
         let is_count = limit.sum.is_none();
-        let lead = if is_count { limit.max.0 / 1000 / Amount::ONE.0 * Amount::ONE.0 } else { 0 };
+        // Other hosts would count what is written ahead as spent.
+        let leads = is_count && store.cluster().is_none();
+        let lead = if leads { limit.max.0 / 1000 / Amount::ONE.0 * Amount::ONE.0 } else { 0 };
         let earlier = last.map(|last| last.lapses).filter(|earlier| *earlier != lapses);
         let mut writes =
             Vec::from_iter(earlier.map(|at| ledger.row(store, key, at, ledger.held(key, at))));
@@ -325,6 +343,27 @@ impl Budgets {
         }
         latest.insert(key.clone(), Latest { lapses, stored: held + lead, saved: saved.clone() });
         saved
+    }
+}
+
+impl Inner {
+    fn all_unsettled(&self, key: &Key) -> u128 {
+        let others = self.unsettled_elsewhere.values().flatten().filter(|(own, _)| own == key);
+        others.map(|(_, amount)| amount).chain(self.unsettled.get(key)).sum()
+    }
+
+    /// Follows a change to a slice of the ledger. A window that cannot simply do so is made again.
+    fn adjust_windows(&mut self, key: &Key, lapses: i64, before: u128, after: u128) {
+        let Self { ledger, windows, .. } = self;
+        windows.retain(|(account, agent), window| match *account == key.0 {
+            true if agent.is_some() && *agent != key.1 => true,
+            true if after <= before => window.give_back(lapses, before - after),
+            true => {
+                window.add(lapses, after - before);
+                true
+            }
+            false => !ledger.lineage.get(account).is_some_and(|it| it.counts.contains(&key.0)),
+        });
     }
 }
 

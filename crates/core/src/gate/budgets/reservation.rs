@@ -45,17 +45,17 @@ impl Drop for Reservation<'_> {
         if self.parts.is_empty() {
             return;
         }
-        let store = &self.budgets.store;
-        let Inner { ledger, windows, latest, unsettled, .. } = &mut *self.budgets.inner.lock();
+        let (store, inner) = (&self.budgets.store, &mut *self.budgets.inner.lock());
         for Part { key, lapses, reserved, cost, usage } in &self.parts {
+            let Inner { ledger, windows, latest, unsettled, .. } = inner;
             if let Some((_, key)) = usage {
                 unsettled.entry(key.clone()).and_modify(|all| *all -= reserved);
                 unsettled.retain(|_, all| *all > 0);
                 self.budgets.settled.notify_waiters();
             }
             let cost = if self.is_spent { *cost } else { 0 };
-            let amount = &reserved.saturating_sub(cost);
-            ledger.give_back(key, *lapses, *amount);
+            let amount = reserved.saturating_sub(cost);
+            ledger.give_back(key, *lapses, amount);
             // The provider's own tools can use more than a request shows.
             if cost > *reserved {
                 ledger.add(key, *lapses, cost - reserved);
@@ -66,11 +66,10 @@ impl Drop for Reservation<'_> {
             }
             let row = ledger.row(store, key, *lapses, ledger.held(key, *lapses));
             drop(store.commit(vec![row], Durability::Crash));
-            // A window that cannot simply take it back is made again.
-            windows.retain(|(account, agent), window| match *account == key.0 {
-                true => agent.is_some() && *agent != key.1 || window.give_back(*lapses, *amount),
-                false => !ledger.lineage.get(account).is_some_and(|it| it.counts.contains(&key.0)),
-            });
+            inner.adjust_windows(key, *lapses, amount, 0);
+        }
+        if self.parts.iter().any(|part| part.usage.is_some()) {
+            self.budgets.share_unsettled(&inner.unsettled);
         }
     }
 }

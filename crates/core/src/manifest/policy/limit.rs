@@ -52,7 +52,7 @@ impl LimitTerms {
         Some(Self { name: None, operations, agents, sum, per, is_shared })
     }
 
-    fn identity(&self) -> Arc<str> {
+    pub fn identity(&self) -> Arc<str> {
         let Self { name, operations, agents, sum, per, is_shared } = self;
         let unnamed = || json!([[operations, agents], sum, per, is_shared]);
         name.as_ref().map_or_else(unnamed, |name| json!([name])).to_string().into()

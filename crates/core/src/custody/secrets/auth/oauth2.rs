@@ -64,9 +64,10 @@ pub async fn refresh(
         if version.successor().is_some() {
             upstream.session.renewals.stored().await?;
         }
-        upstream.session.renewals.may_begin().map(|()| turn)
+        let lease = upstream.session.renewals.lease(name).await?;
+        upstream.session.renewals.may_begin().map(|()| (turn, lease))
     };
-    let _turn = upstream.session.bounded(MINT_TIMEOUT, too_late, waiting).await?;
+    let (_turn, lease) = upstream.session.bounded(MINT_TIMEOUT, too_late, waiting).await?;
     let since = SystemTime::now();
     let current = version.successor().unwrap_or_else(|| version.value.clone());
     let grant = [
@@ -97,6 +98,7 @@ pub async fn refresh(
             [&current, &successor],
         );
         version.lineage.advance(successor);
+        upstream.session.renewals.keep_until_stored(lease);
         upstream.session.renewals.stored().await?;
     }
     access_token(&answer, since)

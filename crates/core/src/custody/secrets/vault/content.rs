@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Decoy, Entry, Metadata, Unusable, Version};
+use super::{Decoy, Entry, Membership, Metadata, Unusable, Version};
 use crate::clock::Clock;
 use crate::custody::Secret;
 use crate::gate::{Counters, Snapshot};
@@ -23,6 +23,8 @@ pub struct Content {
     pub secrets: foldhash::HashMap<SecretName, Entry>,
     pub agents: BTreeMap<AgentName, Arc<Agent>>,
     pub state: Option<Arc<CarriedState>>,
+    /// With one, the rest is this host's copy of what its cluster has.
+    pub membership: Option<Arc<Membership>>,
     /// By which its secrets expire. It is not stored.
     pub clock: Clock,
 }
@@ -48,6 +50,8 @@ struct Stored {
     agents: Vec<Arc<Agent>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     state: Option<Arc<CarriedState>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    membership: Option<Arc<Membership>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +86,7 @@ impl Content {
             secrets: Default::default(),
             agents: BTreeMap::new(),
             state: None,
+            membership: None,
             clock: Clock::default(),
         }
     }
@@ -101,8 +106,9 @@ impl Content {
     ) -> Self {
         let entry = |name: &SecretName| Some((name.clone(), self.secrets.get(name)?.clone()));
         let (secrets, clock) = (names.filter_map(entry).collect(), self.clock.clone());
-        let (agents, state) = Default::default();
-        let mut filled = Self { audit_key: Key::zeroed(), secrets, agents, state, clock };
+        let (agents, state, membership) = Default::default();
+        let mut filled =
+            Self { audit_key: Key::zeroed(), secrets, agents, state, membership, clock };
         for (name, value) in values {
             if let Some(Entry { current, .. }) = filled.secrets.get_mut(name) {
                 let (domains, expires) = (current.binding.domains.clone(), current.binding.expires);
@@ -110,6 +116,24 @@ impl Content {
             }
         }
         filled
+    }
+
+    /// For a revision that another host has written: takes from `own` what is never stored. That
+    /// is each value in memory, and what ties a refresh token to its successors.
+    pub(super) fn carry_over(&mut self, own: &Self) {
+        for (name, old) in &own.secrets {
+            let is_stored =
+                !old.current.in_memory || old.previous.as_ref().is_some_and(|it| !it.in_memory);
+            let Some(new) = self.secrets.get_mut(name) else {
+                self.secrets.extend((!is_stored).then(|| (name.clone(), old.clone())));
+                continue;
+            };
+            for version in std::iter::once(&mut new.current).chain(&mut new.previous) {
+                if let Some(same) = old.versions().find(|it| it.updated == version.updated) {
+                    version.continue_from(same);
+                }
+            }
+        }
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {
@@ -141,12 +165,13 @@ impl Content {
             secrets: self.secrets.iter().filter_map(secret).collect(),
             agents: self.agents.values().cloned().collect(),
             state: self.state.clone(),
+            membership: self.membership.clone(),
         };
         serde_json::to_vec(&stored).expect("the content is plain data")
     }
 
     pub(super) fn from_json(plaintext: &[u8]) -> Option<Self> {
-        let Stored { audit_key, secrets, agents, state } =
+        let Stored { audit_key, secrets, agents, state, membership } =
             serde_json::from_slice(plaintext).ok()?;
         let version = |stored: StoredVersion| {
             Version::new(stored.value, stored.domains, stored.expires, stored.updated)
@@ -162,6 +187,7 @@ impl Content {
             secrets: secrets.into_iter().map(entry).collect(),
             agents: agents.into_iter().map(|agent| (agent.name.clone(), agent)).collect(),
             state,
+            membership,
             clock: Clock::default(),
         })
     }

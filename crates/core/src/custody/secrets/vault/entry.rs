@@ -99,6 +99,19 @@ impl Version {
         self.lineage.newest().filter(|newest| !Arc::ptr_eq(newest, &self.value))
     }
 
+    /// `own` is the same version as this host has had it. Another host may have renewed it since.
+    pub(super) fn continue_from(&mut self, own: &Self) {
+        if own.in_memory {
+            return self.clone_from(own);
+        }
+        let mut known = own.successor().into_iter().chain([own.value.clone()]);
+        match known.find(|value| value.expose() == self.value.expose()) {
+            Some(same) => self.value = same,
+            None => own.lineage.advance(self.value.clone()),
+        }
+        self.lineage = own.lineage.clone();
+    }
+
     /// What stands in for a value that is gone, while the one before it can still be brought back.
     pub fn lapsed(&self, clock: &Clock) -> Self {
         let expires =

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::store::StoreError;
 use crate::sys::FileError;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,4 +29,6 @@ pub enum VaultError {
     Full,
     #[error(transparent)]
     File(#[from] FileError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }

@@ -26,6 +26,8 @@ pub struct Header {
     pub(super) slots: Vec<Slot>,
     pub operator: TokenDigest,
     pub tokens: Vec<Pass>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_cluster: bool,
 }
 
 /// A vault's file, not yet opened.
@@ -51,6 +53,7 @@ impl Header {
             slots,
             operator: Token::for_operator(key).digest(),
             tokens,
+            in_cluster: content.membership.is_some(),
         }
     }
 

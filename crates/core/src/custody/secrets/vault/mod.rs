@@ -7,8 +7,10 @@ mod entry;
 mod error;
 mod format;
 mod lineage;
+mod membership;
 pub mod node;
 mod reinstate;
+mod shared;
 mod slot;
 
 use std::io::ErrorKind;
@@ -20,11 +22,12 @@ pub use entry::{Binding, Decoy, Entry, Metadata, Unusable, Version};
 pub use error::VaultError;
 pub use format::{Header, Sealed};
 pub use lineage::Lineage;
+pub use membership::Membership;
 pub use reinstate::{Reinstated, Replacement, Tokens};
 pub use slot::{NewKey, Opener};
 
 use crate::clock::Clock;
-use crate::store::Store;
+use crate::store::{self, Cluster, Store};
 use crate::sys::{Dir, Key, Layout, Lock};
 use anchor::{Anchor, Mark};
 use slot::Slot;
@@ -46,6 +49,8 @@ pub struct Vault {
     is_unfinished: bool,
     /// For the next header.
     audit: u64,
+    /// For a member of one. With it, the cluster's row that `content` is a copy of, once that is known.
+    cluster: Option<(Arc<Cluster>, Option<store::Version>)>,
 }
 
 /// What a change means for the files.
@@ -62,8 +67,16 @@ pub enum Effect {
 impl Vault {
     /// Makes a new vault with one passphrase slot, and returns its data key.
     pub fn create(layout: &Layout, passphrase: &[u8], _: &Lock) -> Result<Key, VaultError> {
+        Self::create_with(layout, passphrase, Content::new())
+    }
+
+    fn create_with(
+        layout: &Layout,
+        passphrase: &[u8],
+        content: Content,
+    ) -> Result<Key, VaultError> {
         Self::check_absent(&layout.vault())?;
-        let (NewKey { key, slots }, content) = (NewKey::new(passphrase, None), Content::new());
+        let NewKey { key, slots } = NewKey::new(passphrase, None);
         let header = Header::new(1, 0, slots, &content, &key);
         let bytes = format::seal(&header, &content, &key);
         Anchor::of(Mark::of_file(&bytes, &key), 1, &content).write(&Dir::open(&layout.state)?)?;
@@ -120,13 +133,15 @@ impl Vault {
     pub fn open(layout: &Layout, key: Key, clock: Clock, _: &Lock) -> Result<Self, VaultError> {
         let mut vault = Self::load(layout, key, clock)?;
         vault.finish_or_log(Effect::Retires);
+        vault.reconnect();
         Ok(vault)
     }
 
     fn load(layout: &Layout, key: Key, clock: Clock) -> Result<Self, VaultError> {
         let sealed = Self::read(&layout.vault())?;
-        let (header, content) =
-            (sealed.header().clone(), Arc::new(Content { clock, ..sealed.open(&key)? }));
+        let header = sealed.header().clone();
+        let clock = if header.in_cluster { Clock::of_cluster(&layout.state) } else { clock };
+        let content = Arc::new(Content { clock, ..sealed.open(&key)? });
         let found = Anchor::read(&Dir::open(&layout.state)?)?;
         let mark = Mark::of_file(sealed.bytes(), &key);
         if !found.names(mark) {
@@ -142,6 +157,7 @@ impl Vault {
             content,
             anchor,
             is_unfinished: found.is_pending(),
+            cluster: None,
         })
     }
 
@@ -160,7 +176,8 @@ impl Vault {
 
     /// The vault as a file that the passphrase alone opens, here or elsewhere.
     pub fn export(&self, state: CarriedState) -> Vec<u8> {
-        let content = Content { state: Some(Arc::new(state)), ..Content::clone(&self.content) };
+        let (state, membership) = (Some(Arc::new(state)), None);
+        let content = Content { state, membership, ..Content::clone(&self.content) };
         let header = Header::new(
             self.header.revision,
             self.header.audit,
@@ -177,7 +194,10 @@ impl Vault {
             self.content = Arc::new(content);
             return Ok(());
         }
-        self.write(self.key.clone(), self.header.slots.clone(), Arc::new(content), effect)
+        match self.cluster {
+            Some(_) => self.share(content, None, effect),
+            None => self.write_content(content, effect),
+        }
     }
 
     /// Adds, replaces or removes the slot for a machine key.
@@ -189,11 +209,18 @@ impl Vault {
 
     /// Replaces the data key and every slot, so that nothing in an old copy opens what follows.
     pub fn rekey(&mut self, new: &NewKey) -> Result<(), VaultError> {
+        if self.cluster.is_some() {
+            self.share(Content::clone(&self.content), Some(new), Effect::Retires)?;
+        }
         self.write(new.key.clone(), new.slots.clone(), self.content.clone(), Effect::Retires)
     }
 
     fn passphrase_slots(&self) -> Vec<Slot> {
         self.header.slots.iter().filter(|slot| !slot.is_machine()).cloned().collect()
+    }
+
+    fn write_content(&mut self, content: Content, effect: Effect) -> Result<(), VaultError> {
+        self.write(self.key.clone(), self.header.slots.clone(), Arc::new(content), effect)
     }
 
     fn write(

@@ -49,7 +49,7 @@ impl NewKey {
     }
 }
 
-const ASSOCIATED: &[u8] = b"enigmagent key slot";
+pub(super) const ASSOCIATED: &[u8] = b"enigmagent key slot";
 
 impl Slot {
     pub fn new(opener: Opener, data_key: &Key) -> Self {
@@ -84,7 +84,7 @@ impl Slot {
     }
 }
 
-fn unwrap(wrapping: &Key, wrapped: &str) -> Option<Key> {
+pub(super) fn unwrap(wrapping: &Key, wrapped: &str) -> Option<Key> {
     let bytes = cipher::open(wrapping, wrapped.as_bytes(), ASSOCIATED).filter(|b| b.len() == 32)?;
     let mut key = Key::zeroed();
     key.bytes_mut().copy_from_slice(&bytes);

@@ -3,22 +3,24 @@
 //! A call by name is stored, and only an abridged copy stays in memory. A passthrough request is
 //! not stored, since it ends with its connection.
 
+mod claim;
+mod shared;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jiff::SignedDuration;
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
+
+pub use claim::Claim;
+pub use shared::Handover;
 
 use super::held::{Approval, Held};
 use super::turns::{Turn, Turns};
 use crate::model::{AgentName, ApprovalId, Code, Refusal};
 use crate::request::Draft;
-use crate::store::{Durability, Kind, Store, StoreError};
-
-const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+use crate::store::{Kind, Store, StoreError};
 
 /// Where a passthrough request learns of the decision.
 pub type Waiter = oneshot::Receiver<Result<Approval, Refusal>>;
@@ -27,6 +29,8 @@ pub struct Approvals {
     store: Arc<Store>,
     all: Mutex<HashMap<ApprovalId, Entry>>,
     turns: Turns<AgentName>,
+    /// Held while other hosts' requests are read.
+    catching_up: tokio::sync::Mutex<()>,
 }
 
 struct Entry {
@@ -39,18 +43,26 @@ struct Entry {
     is_claimed: bool,
 }
 
-/// The sole right to one request. The request is gone when this is dropped, unless it is put back.
-pub struct Claim<'a> {
-    approvals: &'a Approvals,
-    held: Arc<Held>,
-    is_put_back: bool,
-}
-
 impl Approvals {
     pub fn load(store: Arc<Store>) -> Result<Self, StoreError> {
-        let entry = |held: Held| (held.request.id, Entry::of(&held, &store));
-        let all = HashMap::from_iter(store.map_all(Kind::ApprovalRequest, entry)?);
-        Ok(Self { all: all.into(), turns: Turns::default(), store })
+        let mut all = HashMap::default();
+        let add = |write| {
+            let held = store.read::<Held>(&write)?;
+            all.extend(held.map(|held| (held.request.id, Entry::of(&held, &store))));
+            Ok(())
+        };
+        // A cluster's are read when they are asked for.
+        store
+            .cluster()
+            .is_none()
+            .then(|| store.for_each(Kind::ApprovalRequest, add))
+            .transpose()?;
+        Ok(Self {
+            all: all.into(),
+            turns: Turns::default(),
+            catching_up: Default::default(),
+            store,
+        })
     }
 
     /// Nobody can decide it until the claim is put back.
@@ -64,7 +76,7 @@ impl Approvals {
                 "too many of your calls wait for an approval: the limit is {most}"
             )));
         }
-        let claim = Claim { approvals: self, held: entry.listed.clone(), is_put_back: false };
+        let claim = Claim::new(self, entry.listed.clone(), Vec::new());
         all.insert(held.request.id, entry);
         Ok((claim, waiter))
     }
@@ -86,14 +98,14 @@ impl Approvals {
     }
 
     pub fn is_pending(&self, id: ApprovalId) -> bool {
-        self.all.lock().get(&id).is_some_and(|entry| !entry.is_claimed)
+        self.all.lock().get(&id).is_some_and(|entry| self.is_undecided(entry))
     }
 
     /// Oldest first. They may be abridged.
     pub fn pending(&self) -> Vec<Arc<Held>> {
         let all = self.all.lock();
-        let unclaimed = all.values().filter(|entry| !entry.is_claimed);
-        let mut pending: Vec<_> = unclaimed.map(|entry| entry.listed.clone()).collect();
+        let undecided = all.values().filter(|entry| self.is_undecided(entry));
+        let mut pending: Vec<_> = undecided.map(|entry| entry.listed.clone()).collect();
         pending.sort_by_key(|held| held.request.created);
         pending
     }
@@ -101,9 +113,10 @@ impl Approvals {
     /// A call by name that waits, from the same token and with the same arguments.
     pub fn same_as(&self, draft: &Draft) -> Option<Arc<Held>> {
         let call = self.store.name_of_call(&draft.operation().name, &draft.arguments());
-        let is_same = |Entry { listed, call: own, is_claimed, .. }: &&Entry| {
+        let is_same = |entry @ Entry { listed, call: own, .. }: &&Entry| {
             *own == call
-                && !(*is_claimed || listed.is_passthrough)
+                && self.is_undecided(entry)
+                && !listed.is_passthrough
                 && listed.asker.token_id() == draft.caller().token_id()
         };
         self.all.lock().values().find(is_same).map(|entry| entry.listed.clone())
@@ -111,10 +124,25 @@ impl Approvals {
 
     /// Of all who race to decide a request, one gets it.
     pub fn claim(&self, id: ApprovalId) -> Option<Claim<'_>> {
+        self.claim_if(id, |handover| handover.is_none())
+    }
+
+    /// In a cluster, another host can have a claim too, and only the first to store it wins.
+    pub fn claim_if(
+        &self,
+        id: ApprovalId,
+        is_wanted: impl FnOnce(Option<Handover>) -> bool,
+    ) -> Option<Claim<'_>> {
+        let expected = [Kind::ApprovalRequest, Kind::Handover]
+            .map(|it| self.store.unchanged(it, &id.0))
+            .concat();
+        let is_there = expected.first().is_none_or(|request| request.exists());
         let mut all = self.all.lock();
-        let entry = all.get_mut(&id).filter(|entry| !entry.is_claimed)?;
+        let entry = all
+            .get_mut(&id)
+            .filter(|it| is_there && !it.is_claimed && is_wanted(self.handover(id)))?;
         entry.is_claimed = true;
-        Some(Claim { approvals: self, held: entry.listed.clone(), is_put_back: false })
+        Some(Claim::new(self, entry.listed.clone(), expected))
     }
 
     /// For what an agent's calls must do one at a time.
@@ -136,6 +164,10 @@ impl Approvals {
         self.store.get(Kind::ApprovalResult, &id.0).await
     }
 
+    fn is_undecided(&self, entry: &Entry) -> bool {
+        !entry.is_claimed && self.handover(entry.listed.request.id).is_none()
+    }
+
     fn change<T>(&self, id: ApprovalId, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         self.all.lock().get_mut(&id).map(change)
     }
@@ -145,63 +177,5 @@ impl Entry {
     fn of(held: &Held, store: &Store) -> Self {
         let call = store.name_of_call(&held.request.operation, &held.request.arguments);
         Self { listed: held.abridged().into(), whole: None, waiter: None, call, is_claimed: false }
-    }
-}
-
-impl Claim<'_> {
-    /// It may be abridged.
-    pub fn held(&self) -> &Arc<Held> {
-        &self.held
-    }
-
-    /// Keeps the whole of a request that has just been added.
-    pub async fn save(&self, held: Held) -> Result<(), StoreError> {
-        let (id, store) = (held.request.id, &self.approvals.store);
-        if held.is_passthrough {
-            self.approvals.change(id, |entry| entry.whole = Some(held.into()));
-            return Ok(());
-        }
-        let row = store.put(Kind::ApprovalRequest, &id.0, held.request.expires + KEPT_FOR, &held);
-        drop(held);
-        store.commit_in_turn(vec![row]).await
-    }
-
-    /// Lets anyone decide it.
-    pub fn put_back(mut self) -> Arc<Held> {
-        self.is_put_back = true;
-        self.approvals.change(self.held.request.id, |entry| entry.is_claimed = false);
-        self.held.clone()
-    }
-
-    /// For the whole request.
-    pub async fn approval(&self) -> Result<Option<Approval>, StoreError> {
-        Ok(self.approvals.whole(self.held.request.id).await?.map(Approval))
-    }
-
-    /// Stores how a call by name has ended, in place of its request.
-    pub fn end<T: Serialize>(
-        &self,
-        result: &T,
-    ) -> impl Future<Output = Result<(), StoreError>> + use<T> {
-        let (id, store) = (&self.held.request.id.0, &self.approvals.store);
-        let rows = (!self.held.is_passthrough).then(|| {
-            let ended = store.put(Kind::ApprovalResult, id, store.now() + KEPT_FOR, result);
-            vec![store.delete(Kind::ApprovalRequest, id), ended]
-        });
-        store.commit(rows.unwrap_or_default(), Durability::PowerLoss)
-    }
-
-    pub fn tell_waiter(self, decision: Result<Approval, Refusal>) {
-        let waiter = self.approvals.change(self.held.request.id, |entry| entry.waiter.take());
-        drop(self);
-        let _ = waiter.flatten().map(|waiter| waiter.send(decision));
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        if !self.is_put_back {
-            self.approvals.all.lock().remove(&self.held.request.id);
-        }
     }
 }

@@ -1,0 +1,117 @@
+//! What the broker does only in a cluster: it catches up before it turns a token away, and carries
+//! out what was decided on other hosts.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::Broker;
+use super::deciding::{ApprovalResult, begin, can_send, reason_to_lapse, refuse};
+use super::state::{RuntimeState, State, Unlocked};
+use crate::gate::{Handover, Held};
+use crate::model::{ApprovalId, RequestContext};
+use crate::store::{Cluster, Kind, StoreError};
+
+impl Broker {
+    /// What a door must wait for before it checks these tokens: a token may be new from another
+    /// host, and this one may be late to confirm that none has been revoked.
+    pub fn confirmation<T: IntoIterator<Item = Vec<u8>>>(
+        &self,
+        tokens: impl FnOnce() -> T,
+        context: RequestContext,
+    ) -> Option<BoxFuture<'static, ()>> {
+        let state = self.state.load();
+        let cluster = state.cluster()?;
+        let is_good = |token: Vec<u8>| state.tokens.authenticate(&token, context).is_ok();
+        if cluster.is_confirmed() && tokens().into_iter().all(is_good) {
+            return None;
+        }
+        let cluster = cluster.clone();
+        Some(Box::pin(async move { drop(cluster.confirm().await) }))
+    }
+
+    /// It never returns.
+    pub async fn follow_cluster(self: &Arc<Self>) {
+        loop {
+            self.cluster_news.notified().await;
+            let state = self.state.load_full();
+            let (Some(cluster), Some(Unlocked { runtime, .. })) =
+                (state.cluster(), &state.unlocked)
+            else {
+                continue;
+            };
+            if runtime.approvals.catch_up().await.is_ok() && !self.stopping.is_cancelled() {
+                for (held, handover) in runtime.approvals.handed_over() {
+                    self.take_over(&held, handover, &state, (runtime, cluster));
+                }
+            }
+            self.decided.notify_waiters();
+        }
+    }
+
+    /// Returns once the calls that were approved on other hosts have ended.
+    pub async fn finish_handovers(&self) {
+        self.handovers.close();
+        self.handovers.wait().await;
+    }
+
+    fn take_over(
+        self: &Arc<Self>,
+        held: &Held,
+        handover: Handover,
+        state: &State,
+        (runtime, cluster): (&RuntimeState, &Arc<Cluster>),
+    ) {
+        let (id, stage) = (held.request.id, std::mem::discriminant(&handover));
+        let claim = || {
+            runtime
+                .approvals
+                .claim_if(id, |now| now.is_some_and(|it| std::mem::discriminant(&it) == stage))
+        };
+        match handover {
+            // Its result says that it was interrupted.
+            Handover::Sending(run) if run == cluster.run || !cluster.is_running(run) => {
+                drop(claim().map(|claim| claim.end(None::<&ApprovalResult>)));
+            }
+            // It has not left after all.
+            Handover::Leaving(host) if host == cluster.host => {
+                let expected = runtime.store.unchanged(Kind::Handover, &id.0);
+                drop(
+                    cluster.commit_if(expected, vec![runtime.store.delete(Kind::Handover, &id.0)]),
+                );
+            }
+            Handover::Sending(_) | Handover::Leaving(_) => {}
+            _ if let Some(refusal) = reason_to_lapse(held, state, runtime) => {
+                claim().into_iter().for_each(|claim| self.lapse_claimed(claim, &refusal));
+            }
+            _ if !can_send(held, state, runtime) => {}
+            Handover::Refused(refusal) => drop(claim().map(|claim| refuse(claim, refusal))),
+            Handover::Approved => {
+                let (broker, lane) = (self.clone(), held.asker.bearer().root_id());
+                self.handovers.spawn(async move {
+                    let sender = broker.clone();
+                    broker
+                        .schedule(lane, Box::pin(async move { sender.send_handed_over(id).await }))
+                        .await
+                });
+            }
+        }
+    }
+
+    /// Should it fail to begin, it is tried again within a second.
+    async fn send_handed_over(&self, id: ApprovalId) -> Option<()> {
+        let state = self.state.load_full();
+        let approvals = &state.unlocked.as_ref()?.runtime.approvals;
+        let mut claim = approvals.claim_if(id, |now| matches!(now, Some(Handover::Approved)))?;
+        let beginning = async {
+            let approval = claim.approval().await?.ok_or(StoreError::Conflict)?;
+            begin(&mut claim).await.map(|()| approval)
+        };
+        match beginning.await {
+            Ok(approval) => drop(self.carry_out(claim, approval).await),
+            Err(_) => drop(claim.put_back()),
+        }
+        self.decided.notify_waiters();
+        Some(())
+    }
+}

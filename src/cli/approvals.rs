@@ -72,7 +72,8 @@ pub fn outcome(decided: &Decided, which: &str) -> String {
             return format!("Approved{which}, but it {fate}: {message}");
         }
         Decided::HandedOver => {
-            "Another host of the cluster sends it, and its log has the result".into()
+            "This host cannot send it now. The first that can does so, and its log has the result"
+                .into()
         }
         Decided::Released => "The request that was waiting goes on".into(),
         Decided::Answered { ok: true, status: Some(status) } => {

@@ -177,6 +177,7 @@ impl Open {
         let runtime = self.load_newest_state(layout)?;
         let Some(cluster) = runtime.store.cluster() else { return Ok(()) };
         let is_last = cluster.hosts()?.iter().all(|host| host.id == cluster.host);
+        cluster.check_own_clock().map_err(StoreError::from)?;
         self.record(context, &Action::ClusterLeave)?;
         let taken = block_on(take_held_calls(&runtime, cluster, is_last))?;
         let mut rows = all_rows(&runtime.store)?;
@@ -185,7 +186,6 @@ impl Open {
         });
         self.replace_file(layout, &rows)?;
         self.follow()?;
-        runtime.store.commit_now(&[runtime.store.delete(Kind::Host, &cluster.host.0)])?;
         if is_last {
             cluster.stop()?;
             cluster.close_to_new_hosts(&self.vault.name()).map_err(StoreError::from)?;
@@ -195,14 +195,13 @@ impl Open {
         let rows = taken.iter().flat_map(|id| {
             [Kind::ApprovalRequest, Kind::Handover].map(|it| runtime.store.delete(it, &id.0))
         });
+        let rows = rows.chain([runtime.store.delete(Kind::Host, &cluster.host.0)]);
         let tidied = match is_last {
             true => cluster.remove_tables().map_err(StoreError::from),
             false => runtime.store.commit_now(&Vec::from_iter(rows)),
         };
         if let Err(error) = tidied {
-            tracing::warn!(
-                "this host has left, and what it has taken along is still in the database: {error}"
-            );
+            tracing::warn!("this host has left, and the database still lists it: {error}");
         }
         Ok(cluster.stop().and_then(|()| cluster.remove_notes())?)
     }

@@ -136,6 +136,13 @@ impl Operator {
             serving.renew(&mut open);
             open.close_state();
             let _ = open.record(context, &Action::Lock);
+            let cluster = open.vault.cluster().map(Arc::downgrade).unwrap_or_default();
+            drop(open);
+            // Whoever waits for the database has the cluster's key, and gives up within moments.
+            let closed = Instant::now();
+            while cluster.strong_count() > 0 && closed.elapsed() < LOCK_GRACE {
+                std::thread::sleep(Duration::from_millis(2));
+            }
             self.announce();
         }
         Ok(Reply::Done)

@@ -91,8 +91,8 @@ class Link:
             while not self.is_refusing and (data := source.recv(1 << 16)):
                 self.flowing.wait()
                 if self.commits_to_lose and b"INSERT 0 " in data:
-                    while b"COMMIT" not in data:
-                        data += source.recv(1 << 16)
+                    while b"COMMIT" not in data and (more := source.recv(1 << 16)):
+                        data += more
                     self.commits_to_lose -= 1
                     break
                 sink.sendall(data)

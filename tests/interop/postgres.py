@@ -40,6 +40,9 @@ class Postgres:
         self.programs, self.settings = programs(), ["-c", "shared_buffers=32MB"]
         self.env = {"PGPASSWORD": PASSWORD, "PATH": os.environ["PATH"]}
         (folder / "password").write_text(PASSWORD)
+        self.sockets = folder / "sockets"
+        self.sockets.mkdir()
+        self.sockets.chmod(0o755)
         if tls:
             for setting, path in (("ssl_cert_file", tls.cert), ("ssl_key_file", tls.key)):
                 self.settings += ["-c", f"{setting}={shutil.copy(path, folder)}", "-c", "ssl=on"]
@@ -55,7 +58,15 @@ class Postgres:
         self.start()
 
     def start(self) -> None:
-        command = [str(self.programs / "postgres"), "-D", "data", "-k", "", "-h", "127.0.0.1"]
+        command = [
+            str(self.programs / "postgres"),
+            "-D",
+            "data",
+            "-k",
+            str(self.sockets),
+            "-h",
+            "127.0.0.1",
+        ]
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, "-p", str(self.port), *self.settings],

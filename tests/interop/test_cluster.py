@@ -5,6 +5,8 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import parse_qs
 
@@ -167,6 +169,52 @@ def test_calls_with_one_idempotency_key_on_two_hosts_send_once_and_all_get_the_r
     assert len(cluster.sent("POST /post")) == 1
 
 
+def test_a_large_result_goes_ahead_of_its_commit_and_any_host_replays_it(cluster):
+    a, b = cluster.start(2)
+    large = {"id": "x" * 3_000_000}
+    cluster.api.answer = lambda request: request.reply_json(large)
+    held = a.hold(cluster.token, note="y" * 200_000)
+    b.cli(f"approvals approve {held}")
+    assert a.call(cluster.token, "post", key="k")[1]["data"] == large
+    assert cluster.sql("SELECT max(length(body)) < 65536 FROM enigmagent.rows") == "t"
+    for _ in range(2):
+        assert b.call(cluster.token, "post", key="k")[1]["data"] == large
+        assert b.request(f"GET /approvals/{held}", cluster.token)[1]["data"] == large
+        b.cli("cluster leave")
+    assert len(cluster.api.received) == 2
+
+
+def test_a_flood_of_deposits_on_one_host_gets_no_call_refused_on_another(cluster):
+    a, b = cluster.start(2)
+    token, due = a.cli("agent add ci --deposit CI_=example.com"), time.monotonic() + 3
+
+    def deposit():
+        while time.monotonic() < due:
+            assert a.request("POST /secrets", token, {"name": "CI_A", "value": "a value"})[0] == 200
+
+    with ThreadPoolExecutor() as pool:
+        floods = [pool.submit(deposit) for _ in range(3)]
+        while time.monotonic() < due:
+            assert b.status(cluster.token, "ping") == 200
+    assert [flood.exception() for flood in floods] == [None] * 3
+
+
+def test_no_piece_of_an_upload_follows_a_taint_on_another_host(cluster):
+    a, b = cluster.start(2, MANIFEST.replace('["refund", "upload"]', '["refund"]'))
+
+    def pieces():
+        yield b"a" * 100_000
+        time.sleep(0.3)
+        assert a.status(cluster.token, "ticket") == 200
+        yield b"what it has read"
+
+    with closing(HTTPConnection("127.0.0.1", b.port)) as client, suppress(OSError):
+        headers = {"Authorization": f"Bearer {cluster.token}", "Content-Type": "text/plain"}
+        client.request("POST", "/proxy/api/upload", pieces(), headers)
+        assert client.getresponse().status == 403
+    assert [it.line for it in cluster.api.received if b"has read" in it.body] == []
+
+
 def test_any_host_decides_a_held_call_and_only_one_sends_it(cluster):
     a, b, c = cluster.start(3)
     denied, raced = a.hold(cluster.token, note="no"), a.hold(cluster.token, note="x" * 50_000)
@@ -189,12 +237,13 @@ def test_any_host_decides_a_held_call_and_only_one_sends_it(cluster):
     assert len(cluster.sent("POST /refund")) == 1
 
 
-def test_a_host_with_another_definition_leaves_the_sending_to_one_with_the_same(cluster):
+@pytest.mark.parametrize("edit", [("POST /refund", "POST /elsewhere"), ('["pay"]', '["refund"]')])
+def test_a_host_that_cannot_send_an_approved_call_leaves_it_to_one_that_can(cluster, edit):
     a, b = cluster.start(2)
-    cluster.set_manifest(b, MANIFEST.replace("POST /refund", "POST /elsewhere"))
+    cluster.set_manifest(b, MANIFEST.replace(*edit))
     b.cli("reload")
     held = a.hold(cluster.token)
-    a.stop()
+    a.stop(kills=True)
     time.sleep(1.5)
     b.cli(f"approvals approve {held}")
     assert b.request(f"GET /approvals/{held}", cluster.token)[0] == 202

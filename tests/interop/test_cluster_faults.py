@@ -83,6 +83,19 @@ def test_a_claim_whose_commit_was_not_answered_is_taken_back(cluster):
     wait_until(lambda: b.status(token, "pay", amount=left) == 200, "the amount is given back")
 
 
+def test_an_approved_call_is_not_lost_with_the_answer_to_a_commit(cluster):
+    a, b = cluster.start(2)
+    cluster.set_manifest(b, MANIFEST.replace("POST /refund", "POST /elsewhere"))
+    b.cli("reload")
+    for sent in range(1, 4):
+        held = a.hold(cluster.token)
+        a.link.commits_to_lose = 2
+        b.cli(f"approvals approve {held}")
+        assert b.request(f"GET /approvals/{held}?wait=30", cluster.token)[0] == 200
+        assert len(cluster.api.received) == sent
+        a.link.commits_to_lose = 0
+
+
 EDITS = {
     "removed": "DELETE FROM enigmagent.rows WHERE name = (SELECT name FROM new LIMIT 1)",
     "brought back": """UPDATE enigmagent.rows SET label = old.label, body = old.body

@@ -11,6 +11,7 @@ import pytest
 
 from tests.interop.harness import PASSPHRASE, ROOT, run, wait_until
 from tests.interop.machine import debian_tree
+from tests.interop.postgres import PASSWORD
 
 EXAMPLE = ROOT / "packaging/container"
 KEY = "sk-the-key-that-the-api-knows"
@@ -64,9 +65,9 @@ class Engine:
     def podman(self, *arguments):
         return run([*self.command, *arguments], env=self.env).strip()
 
-    def in_broker(self, arguments, stdin=""):
+    def in_broker(self, arguments, stdin="", service="broker"):
         """Not `compose exec`, after which podman keeps a process for five minutes."""
-        command = [*self.command, "exec", "-i", "example-broker-1", *arguments.split()]
+        command = [*self.command, "exec", "-i", f"example-{service}-1", *arguments.split()]
         return run(command, stdin, self.env).strip()
 
     def compose(self, arguments, stdin="", **variables):
@@ -111,14 +112,41 @@ def engine(program):
                 wait_until(engine.is_idle, "podman's processes have ended")
 
 
-def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
-    config, key_file = engine.folder / "config", engine.folder / "machine.key"
-    (config / "conf.d").mkdir(parents=True)
-    (config / "enigmagent.toml").write_text(MANIFEST)
-    key_file.write_text(os.urandom(32).hex())
-    key_file.chmod(0o400)
-    os.chown(key_file, 3737, 3737)
+def prepare(engine, manifest, *key_files):
+    (engine.folder / "config/conf.d").mkdir(parents=True)
+    (engine.folder / "config/enigmagent.toml").write_text(manifest)
+    for key_file in (engine.folder / name for name in key_files):
+        key_file.write_text(os.urandom(32).hex())
+        key_file.chmod(0o400)
+        os.chown(key_file, 3737, 3737)
 
+
+def test_the_compose_example_of_a_cluster_shares_an_agent(engine, database_server):
+    """No image is pulled, so the test's own server stands in for the service `database`."""
+    prepare(engine, MANIFEST, "machine-1.key", "machine-2.key")
+    shutil.copy(EXAMPLE / "compose.cluster.yaml", engine.folder / "compose.yaml")
+    volume = f"{database_server.sockets}:/run/postgresql:ro"
+    offline = dict.fromkeys(["broker-1", "broker-2"], {"network_mode": "none", "volumes": [volume]})
+    (engine.folder / "offline.yaml").write_text(json.dumps({"services": offline}))
+    url = f"postgres://broker@%2Frun%2Fpostgresql:{database_server.port}/postgres"
+    for step in ("broker-1 init", f"broker-1 cluster create {url}", f"broker-2 cluster join {url}"):
+        arguments = f"run --rm -T --no-deps -e PGPASSWORD {step} --passphrase-file /dev/stdin"
+        engine.compose(arguments, PASSPHRASE, PGPASSWORD=PASSWORD)
+    engine.compose("up -d --no-deps broker-1 broker-2")
+    for service in offline:
+        engine.in_broker("timeout 60 sh -s", "until enigmagent status; do sleep 0.1; done", service)
+
+    token = engine.in_broker("enigmagent agent add bot --allow whoami", service="broker-1")
+    call = f"ENIGMAGENT_API_TOKEN={token} enigmagent call"
+    assert "whoami" in engine.in_broker("sh -s", call, "broker-2")
+    status = json.loads(engine.in_broker("enigmagent cluster status --json", service="broker-2"))
+    assert [(it["name"], it["is_serving"]) for it in status["hosts"]] == [
+        (it, True) for it in offline
+    ]
+
+
+def test_the_compose_example_serves_an_agent_that_sees_only_the_socket(engine):
+    prepare(engine, MANIFEST, "machine.key")
     engine.compose("run --rm -T broker init --passphrase-file /dev/stdin", PASSPHRASE)
     engine.compose("up -d broker")
     engine.in_broker("enigmagent secret set API_KEY --domain 127.0.0.1", KEY)

@@ -176,7 +176,8 @@ async fn call(
     let mut upload = (!is_whole).then(|| RequestBody { start: start.clone(), rest: body });
     let mut whole = (is_whole && !start.is_empty()).then(|| (start.clone(), None));
     let begun = request(Content::Unread(&start));
-    let is_checked = upload.as_ref().map_or(Ok(false), |_| broker.checks_body(bearer, &begun));
+    let is_checked =
+        if upload.is_some() { broker.checks_body(bearer, &begun).await } else { Ok(false) };
     if let Some(body) = upload.take_if(|_| matches!(is_checked, Ok(true))) {
         whole =
             Some(agent.read(body, None, broker.listen(|listen| listen.max_checked_body)).await?);

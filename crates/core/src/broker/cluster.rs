@@ -7,10 +7,10 @@ use futures_util::future::BoxFuture;
 
 use super::Broker;
 use super::deciding::{ApprovalResult, begin, can_send, reason_to_lapse, refuse};
-use super::state::{RuntimeState, State, Unlocked};
+use super::state::{RuntimeState, State};
 use crate::gate::{Handover, Held};
-use crate::model::{ApprovalId, RequestContext};
-use crate::store::{Cluster, Kind, StoreError};
+use crate::model::{ApprovalId, Id, RequestContext};
+use crate::store::{Cluster, StoreError};
 
 impl Broker {
     /// What a door must wait for before it checks these tokens: a token may be new from another
@@ -34,17 +34,8 @@ impl Broker {
     pub async fn follow_cluster(self: &Arc<Self>) {
         loop {
             self.cluster_news.notified().await;
-            let state = self.state.load_full();
-            let (Some(cluster), Some(Unlocked { runtime, .. })) =
-                (state.cluster(), &state.unlocked)
-            else {
-                continue;
-            };
-            if runtime.approvals.catch_up().await.is_ok() && !self.stopping.is_cancelled() {
-                for (held, handover) in runtime.approvals.handed_over() {
-                    self.take_over(&held, handover, &state, (runtime, cluster));
-                }
-            }
+            // In the operator's lane, since a request can be long to read.
+            self.schedule(Id([0; 12]), Box::pin(self.clone().take_over_all())).await;
             self.decided.notify_waiters();
         }
     }
@@ -53,6 +44,16 @@ impl Broker {
     pub async fn finish_handovers(&self) {
         self.handovers.close();
         self.handovers.wait().await;
+    }
+
+    async fn take_over_all(self: Arc<Self>) -> Option<()> {
+        let state = self.state.load_full();
+        let (cluster, runtime) = (state.cluster()?, &state.unlocked.as_ref()?.runtime);
+        runtime.approvals.catch_up().await.ok().filter(|()| !self.stopping.is_cancelled())?;
+        for (held, handover) in runtime.approvals.handed_over() {
+            self.take_over(&held, handover, &state, (runtime, cluster));
+        }
+        Some(())
     }
 
     fn take_over(
@@ -69,16 +70,16 @@ impl Broker {
                 .claim_if(id, |now| now.is_some_and(|it| std::mem::discriminant(&it) == stage))
         };
         match handover {
+            Handover::Sending(run) if run == cluster.run && runtime.approvals.is_unsent(id) => {
+                claim().into_iter().for_each(|it| it.replace_handover(Some(Handover::Approved)));
+            }
             // Its result says that it was interrupted.
             Handover::Sending(run) if run == cluster.run || !cluster.is_running(run) => {
                 drop(claim().map(|claim| claim.end(None::<&ApprovalResult>)));
             }
             // It has not left after all.
             Handover::Leaving(host) if host == cluster.host => {
-                let expected = runtime.store.unchanged(Kind::Handover, &id.0);
-                drop(
-                    cluster.commit_if(expected, vec![runtime.store.delete(Kind::Handover, &id.0)]),
-                );
+                claim().into_iter().for_each(|it| it.replace_handover(None));
             }
             Handover::Sending(_) | Handover::Leaving(_) => {}
             _ if let Some(refusal) = reason_to_lapse(held, state, runtime) => {
@@ -109,7 +110,7 @@ impl Broker {
         };
         match beginning.await {
             Ok(approval) => drop(self.carry_out(claim, approval).await),
-            Err(_) => drop(claim.put_back()),
+            Err(_) => claim.put_back_unsent(),
         }
         self.decided.notify_waiters();
         Some(())

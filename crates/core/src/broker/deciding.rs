@@ -43,7 +43,7 @@ pub enum Decided {
     Denied,
     /// A passthrough request, which goes on by itself.
     Released,
-    /// Only another host of the cluster can send it, and does so.
+    /// This host of a cluster cannot send it now. The first that can does so.
     HandedOver,
     Answered {
         ok: bool,
@@ -174,11 +174,17 @@ impl Broker {
         let attempt = Attempt { approval: Some(*id), ..Attempt::of(Some(operation.as_str())) };
         let result = sent.map_err(|failure| self.account(&held.asker.bearer(), attempt, failure).0);
         let decided = match &result {
+            Err(Refusal { code: Code::StateUnavailable, sent: false, .. })
+                if self.state.load().cluster().is_some() =>
+            {
+                claim.put_back_unsent();
+                return Decided::HandedOver;
+            }
             Ok(filtered) => Decided::Answered { ok: filtered.ok(), status: filtered.status() },
             Err(refusal) => Decided::Failed(refusal.clone()),
         };
         offload(result.as_ref().ok().and_then(Filtered::data).map_or(0, str::len)).await;
-        let _ = claim.end(Some(&ended(&held, result))).await;
+        let _ = claim.finish(&ended(&held, result)).await;
         decided
     }
 
@@ -284,12 +290,18 @@ fn with_taint_of_now(held: &Held, state: &State, runtime: &RuntimeState) -> Appr
     ApprovalRequest { tainted, ..held.request.clone() }
 }
 
-/// Whether this host is one that can send the call.
+/// Whether the call is for this host to send. One host has no other to leave it to.
 pub(super) fn can_send(held: &Held, state: &State, runtime: &RuntimeState) -> bool {
-    match held.is_passthrough {
-        true => runtime.approvals.has_connection(held.request.id),
-        false => state.check_unchanged(held).is_ok(),
+    let (Some(cluster), Some(unlocked)) = (state.cluster(), &state.unlocked) else { return true };
+    if held.is_passthrough {
+        return runtime.approvals.has_connection(held.request.id);
     }
+    // A key may be in another host's memory alone.
+    let has_keys = |operation| unlocked.custody.fingerprints(operation).is_ok();
+    cluster.is_confirmed()
+        && state.check_unchanged(held).is_ok()
+        && state.manifest.operation(held.request.operation.as_str()).is_some_and(has_keys)
+        && !runtime.budgets.disputed().contains(&held.request.operation)
 }
 
 /// In a cluster that is for its own host to find, for as long as that runs.

@@ -66,7 +66,7 @@ impl<'a> Admitted<'a> {
             let entry = Entry { call, first, stage, run: store.run() };
             let row = store.put(Kind::Result, id.as_flattened(), store.now() + KEPT_FOR, &entry);
             replays.count(id[0], row.size());
-            store.commit_in_turn(expected, row)
+            store.commit_in_turn(expected, vec![row])
         };
 
         let _turn = replays.turn(id, || self.broker.gate.let_wait(caller)).await?;

@@ -237,6 +237,10 @@ impl Monitor for StreamMonitor<'_> {
         Code::OperationFailed.because("the daemon stopped before the answer had ended")
     }
 
+    async fn catch_up(&self) -> Result<(), Refusal> {
+        Ok(self.runtime.agent_states.catch_up().await?)
+    }
+
     /// A body that `refuse` applies to never streams.
     fn check_upload(&self, bytes: &[u8]) -> Result<(), Refusal> {
         self.check(bytes, Kinds::NONE)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use http::header::CONTENT_LENGTH;
 use serde_json::{Map, Value};
 
@@ -162,12 +163,14 @@ impl Broker {
     }
 
     /// Whether a passthrough request's body is read whole: to be searched, to be checked, or for a rule.
-    pub fn checks_body(
+    pub async fn checks_body(
         &self,
         bearer: &Bearer,
-        request: &PassthroughRequest,
+        request: &PassthroughRequest<'_>,
     ) -> Result<bool, Refused> {
-        let state = self.state.load();
+        let state = self.state.load_full();
+        // A failure refuses the call later, if it depends on what its agent has read.
+        OptionFuture::from(state.cluster().map(|cluster| cluster.refresh())).await;
         let attempt = || {
             let ((caller, unlocked), manifest) = (&state.admit(bearer)?, &state.manifest);
             let routes = match Routes::find(caller, manifest, request) {

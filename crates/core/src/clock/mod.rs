@@ -86,7 +86,7 @@ impl Clock {
 
     pub fn set_database_time(&self, micros: i64) {
         let (mut inner, uptime) = (self.0.lock(), sys::uptime().as_micros() as i64);
-        let time = micros.clamp(0, Timestamp::MAX.as_microsecond());
+        let time = micros.clamp(0, Timestamp::MAX.as_microsecond() / 2);
         if let Source::Unknown { is_new: true } = inner.source {
             inner.timeline = Timeline::new(time, uptime);
         }

@@ -46,6 +46,11 @@ pub enum ClusterError {
     Lost(Loss),
     #[error("another host has recovered the cluster's state, which this one has yet to read again")]
     Replaced,
+    #[error(
+        "this host's clock and the database's differ by over five minutes, which would shift every \
+         expiry and budget, so nothing was changed; set them right"
+    )]
+    Clocks,
     #[error("this database holds no cluster; `enigmagent cluster create` makes one")]
     Absent,
     #[error(

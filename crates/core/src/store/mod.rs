@@ -203,15 +203,18 @@ impl Store {
     }
 
     /// The same for what an agent can make large. Large writes take turns, so a small one shares
-    /// its flush with one of them at most.
+    /// its flush with one of them at most. In a cluster, it shares none.
     pub async fn commit_in_turn(
         &self,
         expected: Vec<Version>,
-        write: Write,
+        mut writes: Vec<Write>,
     ) -> Result<(), StoreError> {
-        let is_large = write.size() > LARGE_WRITE;
-        let _turn = OptionFuture::from(is_large.then(|| self.large_writes.lock())).await;
-        self.commit_if(expected, vec![write]).await
+        let mut _turn = None;
+        if let Some(large) = writes.iter_mut().find(|write| write.size() > LARGE_WRITE) {
+            _turn = Some(self.large_writes.lock().await);
+            OptionFuture::from(self.cluster().map(|cluster| cluster.upload(large))).await;
+        }
+        self.commit_if(expected, writes).await
     }
 
     /// Deletes rows within about a second. Their ids must never be used again.

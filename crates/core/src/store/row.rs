@@ -53,6 +53,8 @@ pub struct Row {
     /// In Unix seconds.
     pub expires: i64,
     pub body: Bytes,
+    /// A cluster's database has the body already.
+    pub is_uploaded: bool,
 }
 
 /// One row as it was at some moment, or its absence. A write can depend on its being still so.
@@ -168,6 +170,12 @@ impl Kind {
             Self::Unsettled => "unsettled",
             Self::Handover => "handover",
         }
+    }
+}
+
+impl Row {
+    pub fn new(expires: i64, body: impl Into<Bytes>) -> Self {
+        Self { expires, body: body.into(), is_uploaded: false }
     }
 }
 

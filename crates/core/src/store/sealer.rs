@@ -32,8 +32,8 @@ impl Sealer {
     pub fn put(&self, kind: Kind, id: &[u8], expires: Timestamp, value: &impl Serialize) -> Write {
         // Rounded up, so that no row goes early.
         let expires = expires.as_second() + 1;
-        let body = self.seal(&associated(kind.as_str(), id, expires), value).into();
-        Write { kind, id: id.to_owned(), row: Some(Row { expires, body }) }
+        let body = self.seal(&associated(kind.as_str(), id, expires), value);
+        Write { kind, id: id.to_owned(), row: Some(Row::new(expires, body)) }
     }
 
     pub fn delete(&self, kind: Kind, id: &[u8]) -> Write {
@@ -42,7 +42,7 @@ impl Sealer {
 
     /// The value that a write stores. `None` if it deletes its row.
     pub fn read<T: DeserializeOwned>(&self, write: &Write) -> Result<Option<T>, StoreError> {
-        let Some(Row { expires, body }) = &write.row else { return Ok(None) };
+        let Some(Row { expires, body, .. }) = &write.row else { return Ok(None) };
         let plain = self.0.unseal(&associated(write.kind.as_str(), &write.id, *expires), body);
         serde_json::from_slice(&plain.ok_or(Loss::Damaged)?)
             .map(Some)

@@ -161,7 +161,7 @@ impl Sqlite {
             if let Some((expires, nonce)) = old {
                 keys.toggle(&mut digest, &associated(kind, id, expires), &nonce);
             }
-            if let Some(Row { expires, body }) = new {
+            if let Some(Row { expires, body, .. }) = new {
                 (transaction.prepare_cached("INSERT INTO rows VALUES (?, ?, ?, ?, ?)")?)
                     .execute(params![kind, keys.vault, id, expires, &body[..]])?;
                 keys.toggle(&mut digest, &associated(kind, id, *expires), body);
@@ -213,7 +213,7 @@ pub fn change(write: &Write) -> Change<'_> {
 }
 
 fn read_row(row: &rusqlite::Row) -> rusqlite::Result<Row> {
-    Ok(Row { expires: row.get(0)?, body: row.get::<_, Vec<u8>>(1)?.into() })
+    Ok(Row::new(row.get(0)?, row.get::<_, Vec<u8>>(1)?))
 }
 
 fn exists(dir: &Dir) -> bool {

@@ -11,6 +11,9 @@ pub trait Monitor: Sync {
     /// Returns when the call must end.
     fn withdrawal(&self) -> impl Future<Output = Refusal> + Send;
 
+    /// Comes before the next two, so that they know what the agent has read through other hosts.
+    fn catch_up(&self) -> impl Future<Output = Result<(), Refusal>> + Send;
+
     /// Comes before any of these bytes leaves.
     fn check_upload(&self, bytes: &[u8]) -> Result<(), Refusal>;
 

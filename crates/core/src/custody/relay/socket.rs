@@ -93,6 +93,7 @@ pub async fn pump(
     };
     let outgoing = async {
         while let Some(message) = receive(&mut from_client, &mut to_api, activity).await? {
+            monitor.catch_up().await?;
             offload(message.len()).await;
             monitor.check_message(content(&message))?;
             if pass(meter.end(0, message), &mut to_api).await?.is_break() {

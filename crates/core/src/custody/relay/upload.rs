@@ -70,6 +70,7 @@ impl<'a, M: Monitor> Searched<'a, M> {
                 }
             }
         };
+        self.monitor.catch_up().await?;
         offload(self.held.len()).await;
         self.monitor.check_upload(&self.held)?;
         self.is_sent = self.has_ended;

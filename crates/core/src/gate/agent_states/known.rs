@@ -42,7 +42,7 @@ pub struct KnownRows {
     set: Option<Arc<Set>>,
     /// The agent's `clearances` when they were learnt.
     learnt_in: u32,
-    ids: Vec<Vec<u8>>,
+    ids: HashSet<Vec<u8>>,
 }
 
 impl Known {
@@ -72,7 +72,7 @@ impl KnownRows {
         }
         self.move_to(learnt_in, store);
         self.extend(store, digests);
-        self.ids.push(id.to_owned());
+        self.ids.insert(id.to_owned());
     }
 
     pub fn of(&self, agent: &Agent) -> Known {
@@ -110,7 +110,7 @@ impl KnownRows {
         let id = sys::random::<16>().to_vec();
         let row = store.put(Kind::Known, &id, Timestamp::MAX, &(key, self.learnt_in, &digests));
         self.extend(store, digests);
-        self.ids.push(id);
+        self.ids.insert(id);
         Saved::of(store, vec![row], Durability::Crash)
     }
 
@@ -121,7 +121,7 @@ impl KnownRows {
 
     pub fn end(&mut self, store: &Store) {
         self.set = None;
-        store.discard(self.ids.drain(..).map(|id| store.delete(Kind::Known, &id)));
+        store.discard(self.ids.drain().map(|id| store.delete(Kind::Known, &id)));
     }
 
     fn current(&self, agent: &Agent) -> Option<&Arc<Set>> {

@@ -217,6 +217,11 @@ impl AgentStates {
         self.written.add(&agent.name, values, &self.store)
     }
 
+    /// Returns once this has all that other hosts had stored when it was called.
+    pub async fn catch_up(&self) -> Result<(), StoreError> {
+        self.store.refresh().await
+    }
+
     /// By any tainted agent.
     pub fn was_written(&self, value: impl FnOnce() -> String) -> bool {
         self.written.has(value, &self.store)

@@ -2,7 +2,7 @@
 //!
 //! They outlast the writer's taint, as its record in the API does, and count for every reader.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
@@ -26,8 +26,8 @@ pub struct Written(Mutex<Inner>);
 struct Inner {
     digests: HashSet<Id<16>>,
     counts: HashMap<AgentName, usize>,
-    /// By when they expire.
-    batches: BTreeMap<Timestamp, Vec<Batch>>,
+    /// By when they expire, and their rows' ids.
+    batches: BTreeMap<(Timestamp, Vec<u8>), Batch>,
     latest: Saved,
 }
 
@@ -42,7 +42,9 @@ struct Batch {
 
 impl Written {
     pub fn absorb(&self, write: &Write, store: &Store) -> Result<(), StoreError> {
-        store.read(write).map(|batch| batch.into_iter().for_each(|it| self.0.lock().push(it)))
+        store
+            .read(write)
+            .map(|batch| batch.into_iter().for_each(|it| self.0.lock().push(&write.id, it)))
     }
 
     pub fn room(&self, agent: &AgentName) -> usize {
@@ -64,7 +66,7 @@ impl Written {
         if !digests.is_empty() {
             let batch = Batch { agent: agent.clone(), expires: store.now() + KEPT_FOR, digests };
             let row = store.put(Kind::Written, &sys::random::<16>(), batch.expires, &batch);
-            inner.push(batch);
+            inner.push(&row.id, batch);
             inner.latest = Saved::of(store, vec![row], Durability::Crash);
         }
         inner.latest.clone()
@@ -72,7 +74,7 @@ impl Written {
 
     pub fn tend(&self, earliest: Timestamp) {
         let Inner { digests, counts, batches, .. } = &mut *self.0.lock();
-        for batch in batches.extract_if(..earliest, |_, _| true).flat_map(|(_, some)| some) {
+        for (_, batch) in batches.extract_if(..(earliest, Vec::new()), |_, _| true) {
             counts.entry(batch.agent).and_modify(|count| *count -= batch.digests.len());
             batch.digests.iter().for_each(|digest| _ = digests.remove(digest));
         }
@@ -80,9 +82,11 @@ impl Written {
 }
 
 impl Inner {
-    fn push(&mut self, batch: Batch) {
-        self.digests.extend(&batch.digests);
-        *self.counts.entry(batch.agent.clone()).or_default() += batch.digests.len();
-        self.batches.entry(batch.expires).or_default().push(batch);
+    fn push(&mut self, id: &[u8], batch: Batch) {
+        if let Entry::Vacant(place) = self.batches.entry((batch.expires, id.to_owned())) {
+            self.digests.extend(&batch.digests);
+            *self.counts.entry(batch.agent.clone()).or_default() += batch.digests.len();
+            place.insert(batch);
+        }
     }
 }

@@ -39,7 +39,7 @@ impl<'a> Claim<'a> {
         let whole = held.is_passthrough.then(|| held.into());
         self.approvals.change(id, |entry| entry.whole = whole);
         let Some(row) = row else { return Ok(()) };
-        store.commit_in_turn(store.unchanged(Kind::ApprovalRequest, &id.0), row).await
+        store.commit_in_turn(store.unchanged(Kind::ApprovalRequest, &id.0), vec![row]).await
     }
 
     /// Lets anyone decide it.
@@ -47,6 +47,12 @@ impl<'a> Claim<'a> {
         self.is_put_back = true;
         self.approvals.change(self.held.request.id, |entry| entry.is_claimed = false);
         self.held.clone()
+    }
+
+    /// For an approved call that this host has not sent after all, so that any host still can.
+    pub fn put_back_unsent(self) {
+        self.approvals.change(self.held.request.id, |entry| entry.is_unsent = true);
+        self.put_back();
     }
 
     /// For the whole request.
@@ -67,6 +73,7 @@ impl<'a> Claim<'a> {
             None => self.end(Some(interrupted)).await?,
         }
         self.expected.clear();
+        self.approvals.change(self.held.request.id, |entry| entry.is_unsent = false);
         Ok(())
     }
 
@@ -75,11 +82,26 @@ impl<'a> Claim<'a> {
         &self,
         result: Option<&T>,
     ) -> impl Future<Output = Result<(), StoreError>> + use<T> {
+        self.approvals.store.commit_if(self.expected.clone(), self.last_rows(result))
+    }
+
+    /// The same for the API's answer, which can be large.
+    pub async fn finish<T: Serialize>(&self, result: &T) -> Result<(), StoreError> {
+        self.approvals
+            .store
+            .commit_in_turn(self.expected.clone(), self.last_rows(Some(result)))
+            .await
+    }
+
+    /// With `None`, the request is pending again. Should this fail, it stays as it is.
+    pub fn replace_handover(self, handover: Option<Handover>) {
         let (id, store) = (&self.held.request.id.0, &self.approvals.store);
-        let mut writes = Vec::from_iter(result.and_then(|result| self.result_row(result)));
-        writes.extend(self.is_stored().then(|| store.delete(Kind::ApprovalRequest, id)));
-        writes.extend(store.cluster().map(|_| store.delete(Kind::Handover, id)));
-        store.commit_if(self.expected.clone(), writes)
+        let row = handover.and_then(|it| self.approvals.handover_row(&self.held, &it));
+        drop(store.commit_if(
+            self.expected.clone(),
+            vec![row.unwrap_or(store.delete(Kind::Handover, id))],
+        ));
+        self.put_back();
     }
 
     /// Leaves the rest to another host.
@@ -94,6 +116,14 @@ impl<'a> Claim<'a> {
         let waiter = self.approvals.change(self.held.request.id, |entry| entry.waiter.take());
         drop(self);
         let _ = waiter.flatten().map(|waiter| waiter.send(decision));
+    }
+
+    fn last_rows(&self, result: Option<&impl Serialize>) -> Vec<Write> {
+        let (id, store) = (&self.held.request.id.0, &self.approvals.store);
+        let mut writes = Vec::from_iter(result.and_then(|result| self.result_row(result)));
+        writes.extend(self.is_stored().then(|| store.delete(Kind::ApprovalRequest, id)));
+        writes.extend(store.cluster().map(|_| store.delete(Kind::Handover, id)));
+        writes
     }
 
     fn is_stored(&self) -> bool {

@@ -29,8 +29,6 @@ pub struct Approvals {
     store: Arc<Store>,
     all: Mutex<HashMap<ApprovalId, Entry>>,
     turns: Turns<AgentName>,
-    /// Held while other hosts' requests are read.
-    catching_up: tokio::sync::Mutex<()>,
 }
 
 struct Entry {
@@ -41,6 +39,8 @@ struct Entry {
     /// Stands for the operation and its arguments.
     call: [u8; 16],
     is_claimed: bool,
+    /// This daemon may have stored that it is sending the call, and has not sent it.
+    is_unsent: bool,
 }
 
 impl Approvals {
@@ -57,12 +57,7 @@ impl Approvals {
             .is_none()
             .then(|| store.for_each(Kind::ApprovalRequest, add))
             .transpose()?;
-        Ok(Self {
-            all: all.into(),
-            turns: Turns::default(),
-            catching_up: Default::default(),
-            store,
-        })
+        Ok(Self { all: all.into(), turns: Turns::default(), store })
     }
 
     /// Nobody can decide it until the claim is put back.
@@ -176,6 +171,13 @@ impl Approvals {
 impl Entry {
     fn of(held: &Held, store: &Store) -> Self {
         let call = store.name_of_call(&held.request.operation, &held.request.arguments);
-        Self { listed: held.abridged().into(), whole: None, waiter: None, call, is_claimed: false }
+        Self {
+            listed: held.abridged().into(),
+            whole: None,
+            waiter: None,
+            call,
+            is_claimed: false,
+            is_unsent: false,
+        }
     }
 }

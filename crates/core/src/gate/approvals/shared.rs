@@ -28,7 +28,6 @@ impl Approvals {
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         let Some(cluster) = self.store.cluster() else { return Ok(()) };
         cluster.refresh().await?;
-        let _alone = self.catching_up.lock().await;
         let kind = Kind::ApprovalRequest;
         let is_stored = |id: ApprovalId| {
             !cluster.is_writing(kind, &id.0) && cluster.version(kind, &id.0).exists()
@@ -61,8 +60,16 @@ impl Approvals {
         self.all.lock().get(&id).is_some_and(|entry| entry.whole.is_some())
     }
 
+    pub fn is_unsent(&self, id: ApprovalId) -> bool {
+        self.all.lock().get(&id).is_some_and(|entry| entry.is_unsent)
+    }
+
     /// The row that says so, in a cluster.
-    pub fn handover_row(&self, Held { request, .. }: &Held, handover: &Handover) -> Option<Write> {
+    pub(super) fn handover_row(
+        &self,
+        Held { request, .. }: &Held,
+        handover: &Handover,
+    ) -> Option<Write> {
         let sealer = &self.store.cluster()?.sealer;
         Some(sealer.put(Kind::Handover, &request.id.0, request.expires + KEPT_FOR, handover))
     }

@@ -46,7 +46,8 @@ impl Vouching {
         caller: &Caller<'_>,
         states: &AgentStates,
     ) {
-        if !matches!(status, Some(200..=203)) {
+        // A tainted agent may have planted a value through another host since the call began.
+        if !matches!(status, Some(200..=203)) || states.catch_up().await.is_err() {
             return;
         }
         offload(answer.len() * (8 + self.size / 256)).await;

@@ -10,8 +10,9 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::confirmation::CONFIRMED_FOR;
 use super::queue::Job;
-use super::{CONFIRMED_FOR, Cluster, block_on};
+use super::{Cluster, block_on};
 use crate::model::{HostId, Id, RunId};
 use crate::store::StoreError;
 use crate::store::row::{Kind, Version, Write};
@@ -35,9 +36,7 @@ pub struct HostInfo {
 pub struct Presence {
     /// Set while this is a daemon that serves calls.
     info: Option<HostInfo>,
-    /// The vault that is in force here, with its revision.
-    vault: Option<(Version, u64)>,
-    /// When it last said so, and of which revision.
+    /// When it last said so, and which revision of the vault it had in force.
     beat: Option<(Instant, u64)>,
     /// Each other daemon's row, and since when it has been so.
     heard: HashMap<RunId, (Version, Instant)>,
@@ -77,19 +76,6 @@ impl Cluster {
         self.presence.lock().info.is_some()
     }
 
-    /// Calls are refused once another vault has been the newest for a second.
-    pub fn set_vault_in_force(&self, version: &Version, revision: u64) {
-        let vault = Some((version.clone(), revision));
-        if std::mem::replace(&mut self.presence.lock().vault, vault.clone()) != vault {
-            self.bell.notify_one();
-        }
-    }
-
-    pub fn has_newest_vault(&self) -> bool {
-        let newest = self.version(Kind::Vault, &[]);
-        self.presence.lock().vault.as_ref().is_some_and(|(own, _)| *own == newest)
-    }
-
     /// Returns once each other daemon has this revision in force or refuses calls. This blocks.
     pub fn wait_for_others(self: &Arc<Self>, revision: u64) {
         let (began, mut pause) = (Instant::now(), Duration::from_millis(2));
@@ -125,7 +111,7 @@ impl Cluster {
     pub(super) fn tend_hosts(&self) {
         let presence = &mut *self.presence.lock();
         let Some(info) = &presence.info else { return };
-        let revision = presence.vault.as_ref().map_or(0, |(_, revision)| *revision);
+        let revision = self.confirmation.revision();
         let is_fresh = |(at, said): (Instant, u64)| at.elapsed() < BEAT_EVERY && said == revision;
         let is_listed = self.version(Kind::Run, &self.run.0).exists();
         let mut jobs = Vec::new();

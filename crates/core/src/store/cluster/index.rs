@@ -129,7 +129,7 @@ impl Index {
 
 impl Entry {
     pub fn of(write: &Write) -> Option<Self> {
-        let Row { expires, body } = write.row.as_ref()?;
+        let Row { expires, body, .. } = write.row.as_ref()?;
         let (nonce, size) = (Id(*body.first_chunk()?), write.size());
         Some(Self {
             expires: *expires,
@@ -147,7 +147,9 @@ impl Stored {
             name: name(sealer, *kind, id),
             label: sealer
                 .seal(PURPOSE, &Label { kind: *kind, id: id.clone(), entry: Entry::of(write) }),
-            body: row.as_ref().map(|row| row.body.clone()),
+            body: row
+                .as_ref()
+                .map(|it| if it.is_uploaded { it.body.slice(..NONCE) } else { it.body.clone() }),
             is_followed: kind.is_followed(),
         }
     }
@@ -176,6 +178,6 @@ pub const INVITATION: Name = [0; 16];
 
 /// For a kind that is followed.
 pub fn write(kind: Kind, id: &[u8], entry: Option<&Entry>) -> Write {
-    let row = entry.and_then(|it| Some(Row { expires: it.expires, body: it.body.clone()? }));
+    let row = entry.and_then(|it| Some(Row::new(it.expires, it.body.clone()?)));
     Write { kind, id: id.to_owned(), row }
 }

@@ -1,17 +1,27 @@
 //! The sole right to something that takes longer than a turn, such as a refresh token's use.
 //!
-//! A lease lasts for as long as its daemon is heard of. So a host that is cut off together with the
-//! others keeps it, and can store what it got once the database is back.
+//! A lease lasts for as long as its daemon is heard of, and for ten minutes even if it is not. So a
+//! host that is cut off can store what it got once it is back.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use super::queue::Job;
-use crate::model::RunId;
+use crate::model::{HostId, RunId};
 use crate::store::{Kind, StoreError};
+
+const KEPT_IN_SILENCE: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Serialize, Deserialize)]
+struct Holder {
+    host: HostId,
+    run: RunId,
+    since: Timestamp,
+}
 
 /// It is given up when it is dropped.
 pub struct Lease {
@@ -26,9 +36,10 @@ impl Cluster {
         let lease = Lease { cluster: Arc::downgrade(self), name: name.to_owned() };
         loop {
             self.refresh().await?;
-            let (holder, version) = self.read::<RunId>(Kind::Lease, name)?;
-            if holder.is_none_or(|run| run == self.run || !self.is_running(run)) {
-                let row = self.sealer.put(Kind::Lease, name, Timestamp::MAX, &self.run);
+            let (holder, version) = self.read::<Holder>(Kind::Lease, name)?;
+            if holder.is_none_or(|holder| holder.run == self.run || self.has_ended(&holder)) {
+                let own = Holder { host: self.host, run: self.run, since: self.clock.now() };
+                let row = self.sealer.put(Kind::Lease, name, Timestamp::MAX, &own);
                 match self.commit_if(vec![version], vec![row]).await {
                     Err(StoreError::Conflict) => {}
                     taken => return taken.map(|()| lease),
@@ -38,10 +49,15 @@ impl Cluster {
         }
     }
 
+    fn has_ended(&self, Holder { host, run, since }: &Holder) -> bool {
+        let is_replaced = || self.is_host_running(*host);
+        !self.is_running(*run) && (is_replaced() || self.clock.now() > *since + KEPT_IN_SILENCE)
+    }
+
     /// For each round. Removes those that this daemon has given up.
     pub(super) fn tend_leases(&self) {
         for name in self.ids(Kind::Lease) {
-            if let Ok((Some(run), version)) = self.read::<RunId>(Kind::Lease, &name)
+            if let Ok((Some(Holder { run, .. }), version)) = self.read(Kind::Lease, &name)
                 && run == self.run
                 && !self.leases.lock().contains(&name)
             {

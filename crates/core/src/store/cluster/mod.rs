@@ -13,6 +13,8 @@
 //! What depends on many rows, as a budget does, is decided in a [`Turn`].
 
 mod address;
+mod bodies;
+mod confirmation;
 mod head;
 mod hosts;
 mod index;
@@ -24,7 +26,6 @@ mod setup;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -45,16 +46,13 @@ use super::{ClusterError, Loss, Sealer, StoreError};
 use crate::clock::Clock;
 use crate::model::{HostId, Id, RunId};
 use crate::sys::{self, FileError, Key};
+use bodies::Bodies;
+use confirmation::Confirmation;
 use head::Head;
 use hosts::Presence;
 use index::Index;
-use postgres::Reader;
 use queue::{Job, Queue};
 
-/// For how long a host may go by what it has last read. A revocation takes no longer to hold.
-const CONFIRMED_FOR: Duration = Duration::from_millis(950);
-/// How long a call waits for the host to put a newer vault in force.
-const PATIENCE: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 const MOST_EXPIRED_AT_ONCE: usize = 2000;
 
@@ -71,8 +69,7 @@ pub struct Cluster {
     queue: Mutex<Queue>,
     /// Wakes the thread.
     bell: Notify,
-    /// In microseconds of uptime, which goes on while the machine sleeps.
-    confirmed_until: AtomicU64,
+    confirmation: Confirmation,
     presence: Mutex<Presence>,
     /// The names of the leases that this daemon has or waits for.
     leases: Mutex<Vec<Vec<u8>>>,
@@ -80,7 +77,7 @@ pub struct Cluster {
     follower: Mutex<Option<(Follower, bool)>>,
     /// Each rings when the vault, a host or a held call has changed.
     listeners: Mutex<Vec<Arc<Notify>>>,
-    reader: Mutex<Option<Reader>>,
+    bodies: Mutex<Option<Bodies>>,
     /// The generation that is noted on the disk, and when expired rows were last all found.
     maintained: Mutex<(i64, Option<Instant>)>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -106,12 +103,12 @@ impl Cluster {
             index: index.into(),
             queue: Mutex::default(),
             bell: Notify::new(),
-            confirmed_until: 0.into(),
+            confirmation: Confirmation::default(),
             presence: Mutex::default(),
             leases: Mutex::default(),
             follower: Mutex::default(),
             listeners: Mutex::default(),
-            reader: Mutex::default(),
+            bodies: Mutex::default(),
             maintained: Mutex::default(),
             thread: Mutex::default(),
         })
@@ -134,28 +131,9 @@ impl Cluster {
         self.queue.lock().failure.clone()
     }
 
-    pub fn is_confirmed(&self) -> bool {
-        (sys::uptime().as_micros() as u64) < self.confirmed_until.load(Ordering::Acquire)
-    }
-
     /// Returns once this host has all that was stored when it was called.
     pub fn refresh(self: &Arc<Self>) -> Pending<()> {
         self.ask(|queue, done| queue.readers.push(done))
-    }
-
-    /// The same, and once the newest vault is in force here too.
-    pub async fn confirm(self: &Arc<Self>) -> Result<(), StoreError> {
-        let began = Instant::now();
-        loop {
-            self.refresh().await?;
-            if self.has_newest_vault() && self.is_confirmed() {
-                return Ok(());
-            }
-            if began.elapsed() > PATIENCE {
-                return Err(ClusterError::Unconfirmed.into());
-            }
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
     }
 
     /// Returns once this host is up to date and no other can write.
@@ -173,6 +151,15 @@ impl Cluster {
         self.queue.lock().add(Job { expected, writes, done: Some(done) });
         let outcome = self.wake_for(written);
         Box::pin(async { outcome.await? })
+    }
+
+    /// Sends a large body ahead, without the lock. Should that fail, it goes with its commit.
+    pub(super) async fn upload(&self, write: &mut Write) {
+        let bodies = self.bodies.lock().clone().filter(|_| self.failure().is_none());
+        if let (Some(bodies), Some(row)) = (bodies, &mut write.row) {
+            let name = index::name(&self.sealer, write.kind, &write.id);
+            row.is_uploaded = bodies.put(name, row.body.clone()).await.is_ok();
+        }
     }
 
     pub fn version(&self, kind: Kind, id: &[u8]) -> Version {
@@ -202,7 +189,7 @@ impl Cluster {
     pub fn stop(self: &Arc<Self>) -> Result<(), FileError> {
         self.withdraw();
         self.queue.lock().is_closed = true;
-        self.confirmed_until.store(0, Ordering::Release);
+        self.confirmation.end();
         self.bell.notify_one();
         let Some(thread) = self.thread.lock().take() else { return Ok(()) };
         let _ = thread.join();
@@ -247,12 +234,12 @@ impl Cluster {
             let body = match &entry.body {
                 Some(body) => Some(body.clone()),
                 None => {
-                    let reader = self.reader.lock().clone().ok_or_else(|| self.error())?;
-                    reader.body(index::name(&self.sealer, kind, id), entry.size).await?
+                    let bodies = self.bodies.lock().clone().ok_or_else(|| self.error())?;
+                    bodies.get(index::name(&self.sealer, kind, id), entry.size).await?
                 }
             };
             if let Some(body) = body.filter(|body| body.starts_with(&entry.nonce.0)) {
-                return Ok(Some(Row { expires: entry.expires, body }));
+                return Ok(Some(Row::new(entry.expires, body)));
             }
             // Another host may have written it since.
             self.refresh().await?;
@@ -261,7 +248,8 @@ impl Cluster {
     }
 
     fn note_head(&self) -> Result<(), FileError> {
-        let (head, noted) = (self.index.lock().head.clone(), &mut self.maintained.lock().0);
+        let head = self.index.lock().head.clone();
+        let noted = &mut self.maintained.lock().0;
         if *noted != head.generation {
             head.note(&self.folder, &self.sealer)?;
             *noted = head.generation;

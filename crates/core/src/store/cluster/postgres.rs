@@ -1,12 +1,13 @@
 //! The connection to PostgreSQL: the schema, and every statement.
 
 use std::error::Error as _;
-use std::sync::Arc;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use futures_util::future::{OptionFuture, join};
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Statement};
@@ -15,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Address;
 use super::index::{Name, Stored};
+use crate::store::row::NONCE;
 use crate::store::{ClusterError, Loss};
 
 type Result<T> = std::result::Result<T, ClusterError>;
@@ -39,6 +41,12 @@ const MIGRATIONS: &[&str] = &["
     ALTER TABLE enigmagent.rows ALTER body SET STORAGE EXTERNAL;
     CREATE INDEX ON enigmagent.rows (generation);
     CREATE INDEX ON enigmagent.rows (generation) WHERE body IS NULL;
+    -- A large body comes here first, and its row then has only the nonce that it begins with.
+    CREATE TABLE enigmagent.bodies (
+        name bytea, nonce bytea, body bytea NOT NULL, stored timestamptz NOT NULL DEFAULT now(),
+        PRIMARY KEY (name, nonce)
+    );
+    ALTER TABLE enigmagent.bodies ALTER body SET STORAGE EXTERNAL;
 "];
 
 /// The server ends a session that stalls while it has the lock, since every other host waits for
@@ -46,13 +54,12 @@ const MIGRATIONS: &[&str] = &["
 const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '1s'; SET lock_timeout = '5s';
     SET default_transaction_isolation = 'read committed'; SET enable_seqscan = off; SET jit = off;
-    SET plan_cache_mode = force_generic_plan;
+    SET plan_cache_mode = force_generic_plan; SET search_path = pg_catalog;
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off';
 ";
 /// The number is `enigmagt` in ASCII. Its waiters are served in order.
 const LOCK: &str = "BEGIN; SELECT pg_advisory_xact_lock(7308895159547750260)";
-const UNHURRIED: &str = "SET LOCAL idle_in_transaction_session_timeout = '60s'";
 /// One statement, so the head and the rows are of one moment.
 const READ: &str = "
     SELECT seal, pending, version, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint
@@ -71,13 +78,13 @@ const WRITE: &str = "
 /// For each exchange with the server, besides a second for each so many bytes.
 const PATIENCE: Duration = Duration::from_secs(2);
 const BYTES_A_SECOND: usize = 1 << 20;
-/// For reading every row.
-pub const LONG_PATIENCE: Duration = Duration::from_secs(120);
+/// For a step of work that can be large, once it has begun.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
 
 /// It is closed when it is dropped, and a transaction is then rolled back.
 pub struct Connection {
     client: Client,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 /// A connection to a cluster whose schema is this version's.
@@ -85,13 +92,6 @@ pub struct Session {
     pub connection: Connection,
     read: Statement,
     write: Statement,
-}
-
-/// A second connection, so that a large body holds up no commit. Any thread can use it.
-#[derive(Clone)]
-pub struct Reader {
-    connection: Arc<Connection>,
-    runtime: Handle,
 }
 
 pub struct News {
@@ -111,14 +111,23 @@ impl Connection {
         let hosts = config.get_hosts().len() as u32;
         let connecting = config.connect_timeout(PATIENCE).connect(tls);
         let (client, driver) = within(PATIENCE * hosts, connecting).await?;
-        let _task = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
-        let connection = Self { client, _task };
+        let task = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
+        let connection = Self { client, task };
         connection.execute(SETTINGS).await.map(|()| connection)
     }
 
     /// For work that may take a while.
     pub async fn lock(&self) -> Result<()> {
-        self.execute(&format!("{LOCK}; {UNHURRIED}")).await
+        self.execute(LOCK).await?;
+        self.allow_pause(LONG_PATIENCE).await
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.client.is_closed()
+    }
+
+    pub fn close(&self) {
+        self.task.abort();
     }
 
     pub async fn commit(&self) -> Result<()> {
@@ -159,7 +168,8 @@ impl Connection {
     }
 
     pub async fn drop_tables(&self) -> Result<()> {
-        self.execute("DROP TABLE IF EXISTS enigmagent.head, enigmagent.rows").await
+        self.execute("DROP TABLE IF EXISTS enigmagent.head, enigmagent.rows, enigmagent.bodies")
+            .await
     }
 
     /// Is `None` if there are no tables, too.
@@ -179,19 +189,42 @@ impl Connection {
 
     /// A row's label and body.
     pub async fn row(&self, name: Name, size: usize) -> Result<Option<(Vec<u8>, Option<Bytes>)>> {
-        let (sql, name) = ("SELECT label, body FROM enigmagent.rows WHERE name = $1", &name[..]);
+        let sql = "SELECT label, coalesce(bodies.body, rows.body) FROM enigmagent.rows
+            LEFT JOIN enigmagent.bodies ON (bodies.name, nonce) = (rows.name, rows.body)
+            WHERE rows.name = $1";
+        let name = &name[..];
         let rows =
             within(patience(size), self.client.query_typed(sql, &[(&name, Type::BYTEA)])).await?;
         rows.first().map(label_and_body).transpose()
     }
 
-    /// Forgets the rows that were deleted up to this generation.
+    pub async fn put_body(&self, name: Name, body: &[u8]) -> Result<()> {
+        let sql = "INSERT INTO enigmagent.bodies (name, nonce, body) VALUES ($1, $2, $3)";
+        let values = [&name[..], &body[..NONCE], body];
+        let values = values.each_ref().map(|it| (it as _, Type::BYTEA));
+        within(patience(body.len()), self.client.query_typed(sql, &values)).await.map(drop)
+    }
+
+    /// Forgets the rows that were deleted up to this generation, and the bodies that no row has.
+    /// A host that is cut off may write a body's row until that has expired.
     pub async fn forget_deleted(&self, generation: i64) -> Result<()> {
-        let sql = "DELETE FROM enigmagent.rows WHERE body IS NULL AND name IN (
-            SELECT name FROM enigmagent.rows WHERE body IS NULL AND generation <= $1
-            LIMIT 20000 FOR UPDATE SKIP LOCKED)";
-        let deleting = self.client.query_typed(sql, &[(&generation, Type::INT8)]).await;
-        Ok(deleting.map(drop)?)
+        let sql = "WITH unused AS (
+                DELETE FROM enigmagent.bodies WHERE stored < now() - interval '25 hours' AND NOT EXISTS (
+                    SELECT FROM enigmagent.rows WHERE (name, rows.body) = (bodies.name, nonce)))
+            DELETE FROM enigmagent.rows WHERE body IS NULL AND name IN (
+                SELECT name FROM enigmagent.rows WHERE body IS NULL AND generation <= $1
+                LIMIT 20000 FOR UPDATE SKIP LOCKED)";
+        within(LONG_PATIENCE, self.client.query_typed(sql, &[(&generation, Type::INT8)]))
+            .await
+            .map(drop)
+    }
+
+    async fn allow_pause(&self, length: Duration) -> Result<()> {
+        self.execute(&format!(
+            "SET LOCAL idle_in_transaction_session_timeout = {}",
+            length.as_millis()
+        ))
+        .await
     }
 
     async fn execute(&self, sql: &str) -> Result<()> {
@@ -224,14 +257,16 @@ impl Session {
     /// begins a transaction first, in the same round trip.
     pub async fn read(&self, after: Option<i64>, locks: bool) -> Result<News> {
         let client = &self.connection.client;
-        let reading = async {
+        let asking = async {
             let locking = OptionFuture::from(locks.then(|| client.batch_execute(LOCK)));
-            let (locked, rows) =
-                join(locking, client.query(&self.read, &[&after.unwrap_or(-1)])).await;
-            locked.transpose().and(rows)
+            let (locked, found) =
+                join(locking, client.query_raw(&self.read, [after.unwrap_or(-1)])).await;
+            locked.transpose().and(found)
         };
+        let mut found = pin!(within(PATIENCE, asking).await?);
         let (mut head, mut rows) = (None, Vec::new());
-        for row in within(after.map_or(LONG_PATIENCE, |_| PATIENCE), reading).await? {
+        // A host that has been away may have any number to read.
+        while let Some(row) = within(LONG_PATIENCE, found.try_next()).await? {
             match row.try_get::<_, Option<i32>>(2)?.map(check_version).transpose()? {
                 Some(_) => head = Some((row.try_get(0)?, row.try_get(1)?, row.try_get(3)?)),
                 None => rows.push(label_and_body(&row)?),
@@ -256,7 +291,7 @@ impl Session {
         let size = bodies.iter().flatten().chain(&labels).map(|it| it.len()).sum();
         // The server counts the time in which it receives a statement as idle.
         if size > BYTES_A_SECOND / 4 {
-            self.connection.execute(UNHURRIED).await?;
+            self.connection.allow_pause(patience(size)).await?;
         }
         let writing = async {
             let committing = OptionFuture::from(commits.then(|| client.batch_execute("COMMIT")));
@@ -271,32 +306,6 @@ impl Session {
             written.and(committed.transpose())
         };
         within(patience(size), writing).await.map(drop)
-    }
-}
-
-impl Reader {
-    pub async fn open(address: &Address) -> Result<Self> {
-        Ok(Self { connection: Connection::open(address).await?.into(), runtime: Handle::current() })
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.connection.client.is_closed()
-    }
-
-    pub async fn body(self, name: Name, size: usize) -> Result<Option<Bytes>> {
-        let Self { connection, runtime } = self;
-        let reading = runtime.spawn(async move {
-            // It may never answer again, and is then replaced.
-            connection.row(name, size).await.inspect_err(|_| connection._task.abort())
-        });
-        let row =
-            reading.await.map_err(|_| ClusterError::Away("the connection was closed".into()))?;
-        Ok(row?.and_then(|(_, body)| body))
-    }
-
-    pub fn forget_deleted(&self, generation: i64) {
-        let connection = self.connection.clone();
-        self.runtime.spawn(async move { connection.forget_deleted(generation).await });
     }
 }
 

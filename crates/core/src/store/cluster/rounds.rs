@@ -4,18 +4,19 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
+use super::bodies::Bodies;
+use super::confirmation::CONFIRMED_FOR;
 use super::head::Head;
 use super::index::{self, Changes, Entry, Stored};
-use super::postgres::{self, News, Reader, Session};
+use super::postgres::{self, News, Session};
 use super::queue::{Job, Turn};
-use super::{CONFIRMED_FOR, Cluster, SWEEP_EVERY, in_cluster};
+use super::{Cluster, SWEEP_EVERY, in_cluster};
 use crate::store::row::{Kind, Version, Write};
 use crate::store::{ClusterError, Loss, StoreError};
 use crate::sys;
@@ -46,7 +47,7 @@ pub fn start(cluster: Arc<Cluster>) -> JoinHandle<()> {
     std::thread::spawn(move || {
         let rounds = Rounds { cluster: cluster.clone(), doubt: None, swept: (Instant::now(), -1) };
         let ended = postgres::run(rounds.run().map(Ok));
-        cluster.reader.lock().take();
+        cluster.bodies.lock().take();
         let mut queue = cluster.queue.lock();
         (queue.failure, queue.is_closed) = (ended.err().or(queue.failure.take()), true);
         queue.abandon();
@@ -76,7 +77,7 @@ impl Rounds {
     fn fail(&self, error: ClusterError) -> bool {
         let (cluster, mut queue) = (&self.cluster, self.cluster.queue.lock());
         if !matches!(error, ClusterError::Away(_)) {
-            cluster.confirmed_until.store(0, Ordering::Release);
+            cluster.confirmation.end();
         }
         let kind = std::mem::discriminant;
         let is_news = queue.failure.as_ref().is_none_or(|old| kind(old) != kind(&error));
@@ -95,7 +96,7 @@ impl Rounds {
     async fn serve(&mut self, last_round: &mut Option<Instant>) -> Result<()> {
         let cluster = self.cluster.clone();
         let session = Session::open(&cluster.address).await?;
-        *cluster.reader.lock() = Some(Reader::open(&cluster.address).await?);
+        *cluster.bodies.lock() = Some(Bodies::open(&cluster.address).await?);
         // There may be much to read, which must not keep other hosts waiting.
         self.catch_up(&session, false).await?;
         cluster.presence.lock().begin_to_listen();
@@ -111,7 +112,7 @@ impl Rounds {
             if is_closed {
                 return Ok(());
             }
-            self.tend_reader().await?;
+            self.tend_bodies().await?;
             let _ = tokio::time::timeout(POLL_EVERY, cluster.bell.notified()).await;
         }
     }
@@ -159,12 +160,7 @@ impl Rounds {
         if is_pending {
             session.connection.set_pending(None).await?;
         }
-        if cluster.has_newest_vault() {
-            let until = (began + CONFIRMED_FOR).as_micros() as u64;
-            cluster.confirmed_until.store(until, Ordering::Release);
-        } else {
-            cluster.ring();
-        }
+        cluster.confirmation.note_newest(cluster.version(Kind::Vault, &[]), began);
         Ok(())
     }
 
@@ -266,7 +262,7 @@ impl Rounds {
 
     fn apply(&self, changes: Changes, head: Head) {
         let is_news = |(kind, _): &(Kind, _)| {
-            matches!(kind, Kind::Definitions | Kind::ApprovalRequest | Kind::Handover)
+            matches!(kind, Kind::Vault | Kind::Definitions | Kind::ApprovalRequest | Kind::Handover)
         };
         let rings = changes.keys().any(is_news);
         self.cluster.index.lock().apply(changes, head);
@@ -298,16 +294,16 @@ impl Rounds {
         Ok(())
     }
 
-    async fn tend_reader(&mut self) -> Result<()> {
+    async fn tend_bodies(&mut self) -> Result<()> {
         let cluster = &self.cluster;
-        let reader = cluster.reader.lock().clone().filter(|reader| !reader.is_closed());
-        let Some(reader) = reader else {
-            return Reader::open(&cluster.address)
+        let bodies = cluster.bodies.lock().clone().filter(|it| !it.is_closed());
+        let Some(bodies) = bodies else {
+            return Bodies::open(&cluster.address)
                 .await
-                .map(|new| *cluster.reader.lock() = Some(new));
+                .map(|new| *cluster.bodies.lock() = Some(new));
         };
         if self.swept.0.elapsed() > SWEEP_EVERY {
-            reader.forget_deleted(self.swept.1);
+            bodies.forget_deleted(self.swept.1);
             self.swept = (Instant::now(), cluster.index.lock().head.generation);
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Making a cluster's tables, replacing them after a loss, and removing them. Each is one
 //! transaction, and blocks.
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,8 +20,8 @@ const BYTES_AT_ONCE: usize = 8 << 20;
 /// The one row that is not sealed: what a new host opens with the passphrase.
 pub fn invitation_row(invitation: &impl Serialize) -> Write {
     let text = serde_json::to_vec(invitation).expect("an invitation is plain data");
-    let body = [&sys::random::<NONCE>()[..], &text].concat().into();
-    Write { kind: Kind::Invitation, id: Vec::new(), row: Some(Row { expires: i64::MAX, body }) }
+    let body = [&sys::random::<NONCE>()[..], &text].concat();
+    Write { kind: Kind::Invitation, id: Vec::new(), row: Some(Row::new(i64::MAX, body)) }
 }
 
 /// Nothing in it is authenticated yet.
@@ -44,6 +45,7 @@ impl Cluster {
             if connection.head().await?.is_some_and(|(_, it)| it.as_deref() != Some(vault)) {
                 return Err(ClusterError::Exists);
             }
+            check_clocks(self.clock.now().as_microsecond(), connection.time().await?)?;
             self.fill(connection, 0, Some(vault), rows).await
         })
     }
@@ -71,6 +73,11 @@ impl Cluster {
             }
             self.fill(connection, epoch + 1, None, rows(vault)).await
         })
+    }
+
+    /// Fails if the times in the rows would mean something else to this host alone.
+    pub fn check_own_clock(&self) -> Result<()> {
+        check_clocks(self.clock.now().as_microsecond(), Timestamp::now().as_microsecond())
     }
 
     /// For its last host, before that leaves. A member that connects undoes it.
@@ -127,4 +134,9 @@ impl Cluster {
         }
         session.connection.commit().await
     }
+}
+
+/// In microseconds.
+fn check_clocks(one: i64, other: i64) -> Result<()> {
+    (one.abs_diff(other) <= 300_000_000).then_some(()).ok_or(ClusterError::Clocks)
 }

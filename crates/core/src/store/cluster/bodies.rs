@@ -1,0 +1,77 @@
+//! Moving bodies to and from the database, apart from the rounds, so that no commit waits for one.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+
+use super::Address;
+use super::index::Name;
+use super::postgres::Connection;
+use crate::store::{ClusterError, LARGE_WRITE};
+
+type Result<T> = std::result::Result<T, ClusterError>;
+
+/// Any thread can use it.
+#[derive(Clone)]
+pub struct Bodies {
+    small: Arc<Connection>,
+    /// The rest go one at a time, over a connection that is made when it is first needed.
+    large: Arc<Mutex<Option<Connection>>>,
+    address: Arc<Address>,
+    runtime: Handle,
+}
+
+impl Bodies {
+    pub async fn open(address: &Address) -> Result<Self> {
+        let (small, address) = (Connection::open(address).await?.into(), address.clone().into());
+        Ok(Self { small, large: Arc::default(), address, runtime: Handle::current() })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.small.is_closed()
+    }
+
+    pub async fn get(self, name: Name, size: usize) -> Result<Option<Bytes>> {
+        let reading = self.runtime.clone().spawn(async move {
+            if size <= LARGE_WRITE {
+                // It may never answer again, and is then replaced.
+                return self.small.row(name, size).await.inspect_err(|_| self.small.close());
+            }
+            let mut slot = self.large.lock().await;
+            let connection = self.take(&mut slot).await?;
+            connection.row(name, size).await.inspect(|_| *slot = Some(connection))
+        });
+        Ok(reading.await.map_err(|_| closed())??.and_then(|(_, body)| body))
+    }
+
+    pub async fn put(self, name: Name, body: Bytes) -> Result<()> {
+        let writing = self.runtime.clone().spawn(async move {
+            let mut slot = self.large.lock().await;
+            let connection = self.take(&mut slot).await?;
+            connection.put_body(name, &body).await.inspect(|()| *slot = Some(connection))
+        });
+        writing.await.map_err(|_| closed())?
+    }
+
+    pub fn forget_deleted(self, generation: i64) {
+        self.runtime.clone().spawn(async move {
+            let mut slot = self.large.lock().await;
+            let connection = self.take(&mut slot).await?;
+            connection.forget_deleted(generation).await.inspect(|()| *slot = Some(connection))
+        });
+    }
+
+    /// It is put back only if it has worked.
+    async fn take(&self, slot: &mut Option<Connection>) -> Result<Connection> {
+        match slot.take().filter(|it| !it.is_closed()) {
+            Some(connection) => Ok(connection),
+            None => Connection::open(&self.address).await,
+        }
+    }
+}
+
+fn closed() -> ClusterError {
+    ClusterError::Away("the connection was closed".into())
+}

@@ -23,6 +23,7 @@ def wait_for(status, host, token, operation="ping"):
 def test_with_the_database_away_nothing_is_sent_and_the_hosts_recover(cluster, fault):
     (a, b), token = cluster.start(2), cluster.token
     assert a.status(token, "pay", amount=99) == 200
+    child = a.request("POST /tokens", token, {"allow": ["ping"]})[1]["token"]
     if fault == "killed":
         cluster.postgres.kill()
     else:
@@ -36,7 +37,7 @@ def test_with_the_database_away_nothing_is_sent_and_the_hosts_recover(cluster, f
             a.cli("agent add late --allow ping")
         b.stop()
         b.start()
-        assert b.status(token, "ping") == 503
+        assert [b.status(token, "ping"), b.status(child, "ping")] == [503, 503]
     finally:
         cluster.postgres.start() if fault == "killed" else None
         a.link.flowing.set(), b.link.flowing.set()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.interop.harness import PASSPHRASE, free_port, server
+from tests.interop.postgres import PASSWORD
 
 MANIFEST = """
 [services.files]
@@ -70,3 +71,16 @@ def test_lock_leaves_no_secret_in_memory(installation, certificates, tmp_path):
     assert all(trace.encode() in unlocked for trace in traces)
     assert PASSPHRASE.encode() not in unlocked
     assert [trace for trace in traces if trace.encode() in locked] == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the daemon forbids other users to read its memory")
+def test_lock_leaves_no_secret_of_a_cluster_in_memory(cluster):
+    a, b = cluster.start(2)
+    key = secrets.token_hex(24)
+    b.cli("secret set KEY", key)
+    assert a.status(cluster.token, "pay", key="k") == 200
+    unlocked = memory_of(a.process.pid)
+    a.cli("lock")
+    locked = memory_of(a.process.pid)
+    for trace in (key, PASSWORD):
+        assert trace.encode() in unlocked and trace.encode() not in locked

@@ -9,6 +9,7 @@ use crate::gate::Denier;
 use crate::identity::{Bearer, TokenDigest};
 use crate::model::{ApprovalId, ChildId, Code, Refusal, RequestContext};
 use crate::request::PassthroughRequest;
+use crate::store::{ClusterError, StoreError};
 
 /// What a refused request was, as far as that is known.
 #[derive(Clone, Copy, Default)]
@@ -34,12 +35,18 @@ impl Broker {
         context: RequestContext,
         within: Option<ChildId>,
     ) -> Result<Bearer, Refused> {
-        let tokens = &self.state.load().tokens;
+        let state = self.state.load();
+        let tokens = &state.tokens;
         let bearer = tokens.authenticate(token, context).and_then(|bearer| {
             let is_inside = within.is_none_or(|id| tokens.is_within(&bearer, id));
             is_inside.then_some(bearer).ok_or_else(Refusal::unauthorized)
         });
-        bearer.map_err(|refusal| self.refuse_stranger(&context, refusal))
+        bearer.map_err(|refusal| {
+            // The token may be one that this host has yet to hear of.
+            let is_behind = state.cluster().is_some_and(|cluster| !cluster.is_confirmed());
+            let behind = || StoreError::from(ClusterError::Unconfirmed).into();
+            self.refuse_stranger(&context, if is_behind { behind() } else { refusal })
+        })
     }
 
     pub fn authenticate_operator(

@@ -12,29 +12,17 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benches.proxy import COLUMNS, KEY, SERVICE, Bench, Target, read_options
-from benches.testbed import FLOOD
+from benches.testbed import FLOOD, PAYMENTS
 from tests.interop import postgres
 from tests.interop.harness import Installation, resident_megabytes, run
 
 HOSTS = 3
-BUDGET = """
+FREE = """
 [operations.free]
 service = "http1"
 request = "POST /small/free"
 params.amount = { type = "integer" }
 returns = ["user.login"]
-
-[operations.pay]
-service = "http1"
-request = "POST /small"
-params.amount = { type = "integer" }
-returns = ["user.login"]
-
-[[limits]]
-operations = ["pay"]
-sum = "params.amount"
-max = 1_000_000_000
-per = "1d"
 """
 PAYMENT = '{"amount": 1}'
 ONE_ROW = "UPDATE budget SET used = used + 1 WHERE used < 1000000000;"
@@ -73,7 +61,7 @@ def main() -> None:
         bench = Bench(folder, options.seconds, options.rounds)
         (folder / "flood.lua").write_text(FLOOD)
         (folder / "payment").write_text(PAYMENT)
-        (bench.daemon.home / "conf.d/budget.toml").write_text(BUDGET)
+        (bench.daemon.home / "conf.d/budget.toml").write_text(FREE + PAYMENTS.replace('"api"', '"http1"'))
         alone = bench.start(stack)[2]
 
         server = stack.enter_context(postgres.running())

@@ -23,7 +23,7 @@ const FEWEST_GUESSES: f64 = 14.0;
 pub enum ClusterCommand {
     /// Move this vault and its state into a PostgreSQL database
     Create(Database),
-    /// Make this host, which has no vault yet, a member. It asks for the vault's passphrase
+    /// Make a host with no vault a member, or give a member a new address or password for the database
     Join {
         #[command(flatten)]
         database: Database,
@@ -77,6 +77,11 @@ fn create(context: &mut Context, database: &Database) -> anyhow::Result<()> {
 }
 
 fn join(context: &mut Context, database: &Database, init: Init) -> anyhow::Result<()> {
+    if Vault::read(&context.layout.vault()).is_ok_and(|vault| vault.header().in_cluster) {
+        order(context, Command::RejoinCluster(with_password(database.address()?)?))?;
+        say!("This host now reaches its cluster with this address and password.");
+        return Ok(());
+    }
     Vault::check_absent(&context.layout.vault()).context("only a host with no vault can join")?;
     let (address, passphrase) = (with_password(database.address()?)?, passphrase(context)?);
     init.make_vault(context, &passphrase, Some(address))?;
@@ -127,7 +132,7 @@ fn status(cluster: Option<ClusterStatus>, format: Format) -> anyhow::Result<()> 
         [name, id.to_string(), version.clone(), state.to_owned(), manifest]
     };
     emit_table(["HOST", "ID", "VERSION", "STATE", "MANIFEST"], hosts.iter().map(row))?;
-    emit(if differ { "The manifests differ." } else { "The manifests are the same." })?;
+    emit(if differ { "The manifests differ." } else { "The manifests shown are the same." })?;
     if !refused_operations.is_empty() {
         emit(format_args!(
             "This host refuses these until every host that serves them has the same limits on them: {}.",

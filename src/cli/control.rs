@@ -53,6 +53,7 @@ pub fn status(context: &mut Context, format: Format) -> anyhow::Result<()> {
     }
     let Status { version, pid, unlocked, tcp, operations, secrets, agents, .. } = &status;
     emit(format_args!("{} (version {version}, pid {pid})", headline(*unlocked)))?;
+    status.cluster_error.iter().try_for_each(|it| emit(format_args!("calls are refused: {it}")))?;
     let port = tcp.map(|address| format!(" and {address}")).unwrap_or_default();
     emit(format_args!("listening on {}{port}", context.layout.agent_socket().display()))?;
     emit(format_args!(

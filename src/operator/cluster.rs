@@ -57,12 +57,26 @@ impl Operator {
             .with_vault(key, |open| Ok(open.vault.cluster().map(|it| it.address().url.clone())))?;
         match joined {
             None => self
-                .change_sides(key, context, |open, layout| open.found(layout, address, context))?,
+                .while_locked(key, context, |open, layout| open.found(layout, address, context))?,
             // An earlier attempt was cut short after its last write.
             Some(url) if url == address.url => {}
             Some(_) => return Err(OperatorError::InCluster),
         }
         Store::remove(&self.layout)?;
+        self.with_newest_vault(key, |open| open.cluster_status())
+    }
+
+    pub(super) fn rejoin_cluster(
+        &mut self,
+        key: &Key,
+        address: &Address,
+        context: &RequestContext,
+    ) -> Result<Reply, OperatorError> {
+        self.while_locked(key, context, |open, _| {
+            open.record(context, &Action::ClusterJoin)?;
+            let stored = open.writing().set_address(address.clone());
+            open.note_failure(stored, context)
+        })?;
         self.with_newest_vault(key, |open| open.cluster_status())
     }
 
@@ -73,13 +87,13 @@ impl Operator {
     ) -> Result<Reply, OperatorError> {
         let status = self.with_newest_vault(key, |open| open.cluster_status())?;
         if matches!(status, Reply::Cluster(Some(_))) {
-            self.change_sides(key, context, |open, layout| open.leave(layout, context))?;
+            self.while_locked(key, context, |open, layout| open.leave(layout, context))?;
         }
         Ok(status)
     }
 
-    /// A daemon is locked meanwhile, so that no call changes the state that is being copied.
-    fn change_sides(
+    /// A daemon is locked meanwhile, so that no call changes the state, and then opens it anew.
+    fn while_locked(
         &mut self,
         key: &Key,
         context: &RequestContext,

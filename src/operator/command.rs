@@ -46,6 +46,8 @@ pub enum Command {
     Passwd(NewKey),
     Change(Change),
     CreateCluster(Address),
+    /// For a member whose database has moved, or has a new password.
+    RejoinCluster(Address),
     ShowCluster,
     LeaveCluster,
 }

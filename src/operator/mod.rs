@@ -114,6 +114,7 @@ impl Operator {
                 self.with_newest_vault(key, |open| open.change(change, context))
             }
             Command::CreateCluster(address) => self.create_cluster(key, address, context),
+            Command::RejoinCluster(address) => self.rejoin_cluster(key, address, context),
             Command::ShowCluster => self.with_newest_vault(key, |open| open.cluster_status()),
             Command::LeaveCluster => self.leave_cluster(key, context),
         }

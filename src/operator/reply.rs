@@ -84,6 +84,9 @@ pub struct Status {
     pub calls_in_flight: usize,
     pub vault_revision: u64,
     pub audit: Head,
+    /// Why this host of a cluster refuses calls, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_error: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

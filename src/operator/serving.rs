@@ -88,6 +88,10 @@ impl Operator {
         {
             open.record_loss(error);
         }
+        // The cluster has logged why.
+        if open.vault.cluster().is_some_and(|cluster| cluster.failure().is_some()) {
+            return Ok(clock?);
+        }
         published(self.serving.as_ref(), open, Open::tend).and(state).and(clock.map_err(Into::into))
     }
 
@@ -163,6 +167,11 @@ impl Operator {
                 calls_in_flight: broker.in_flight(),
                 vault_revision: open.vault.header().revision,
                 audit: audit.written(),
+                cluster_error: open
+                    .vault
+                    .cluster()
+                    .and_then(|it| it.failure())
+                    .map(|it| it.to_string()),
             }))
         })
     }

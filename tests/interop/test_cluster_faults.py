@@ -35,6 +35,7 @@ def test_with_the_database_away_nothing_is_sent_and_the_hosts_recover(cluster, f
         assert a.status(token, "ping") == 503
         with pytest.raises(RuntimeError, match="database cannot be used"):
             a.cli("agent add late --allow ping")
+        assert "calls are refused: the cluster's database" in a.cli("status")
         b.stop()
         b.start()
         assert [b.status(token, "ping"), b.status(child, "ping")] == [503, 503]

@@ -101,6 +101,22 @@ def test_a_backup_restores_alone_and_a_dump_restores_the_cluster(cluster):
     past.check(a)
 
 
+def test_a_member_joins_again_once_its_database_has_moved(cluster):
+    (a,) = cluster.start(1)
+    past, server = Past(cluster, a), cluster.postgres
+    a.env["PGPASSWORD"] = postgres.PASSWORD
+    moved = server.new_database()
+    with pytest.raises(RuntimeError, match="tables are missing"):
+        a.cli(f"cluster join {server.url(moved)}")
+    assert a.status(past.token, "ping") == 200
+    a.stop()
+    server.sql(moved, server.client("pg_dump", cluster.database))
+    server.sql("postgres", f"DROP DATABASE {cluster.database} (FORCE)")
+    a.start()
+    a.cli(f"cluster join {server.url(moved)}")
+    past.check(a)
+
+
 def test_what_is_refused_says_why_and_changes_nothing(cluster, program, tmp_path):
     url, password = cluster.postgres.url(cluster.database), {"PGPASSWORD": postgres.PASSWORD}
     weak = Installation(program, tmp_path / "weak", variables={"ENIGMAGENT_PASS": "Summer2027!!"})

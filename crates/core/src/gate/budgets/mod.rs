@@ -2,21 +2,21 @@
 //! that the call can cost, and the rest is given back once its answer has said what it used.
 
 mod definitions;
+mod report;
 mod reservation;
 mod shared;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use definitions::Agreement;
+pub use report::Spending;
 use reservation::Part;
 pub use reservation::Reservation;
 
@@ -66,21 +66,6 @@ struct Latest {
     lapses: i64,
     stored: u128,
     saved: Saved,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Spending {
-    pub limit: Arc<str>,
-    /// `None` if it is shared, or if nobody has drawn on it.
-    pub agent: Option<AgentName>,
-    /// The globs of the agents that it is for. With none, it is for all.
-    pub agents: Vec<String>,
-    pub is_shared: bool,
-    pub counts: String,
-    pub used: String,
-    pub left: String,
-    pub max: String,
-    pub per: Duration,
 }
 
 impl Budgets {
@@ -225,37 +210,6 @@ impl Budgets {
         if !writes.is_empty() {
             drop(self.store.commit(writes, Durability::Crash));
         }
-    }
-
-    pub fn report(&self, limits: &[Arc<Limit>]) -> Vec<Spending> {
-        let (inner, now) = (&mut *self.inner.lock(), self.store.now().as_millisecond());
-        let agents: BTreeSet<_> = inner.ledger.keys().filter_map(|key| key.1.clone()).collect();
-        let mut report = Vec::new();
-        for limit in limits {
-            let mut used = |agent: Option<&AgentName>| match self.wait_after_recovery(limit, now) {
-                Some(_) => limit.max.0,
-                None => self.window(inner, limit, agent).map_or(0, |(_, window)| window.used(now)),
-            };
-            let own =
-                agents.iter().filter(|agent| !limit.is_shared && limit.scope.has_agent(agent));
-            let mut uses: Vec<_> = own.map(|agent| (Some(agent), used(Some(agent)))).collect();
-            uses.retain(|(_, used)| *used > 0);
-            if uses.is_empty() {
-                uses.push((None, used(None)));
-            }
-            report.extend(uses.into_iter().map(|(agent, used)| Spending {
-                limit: limit.scope.name.clone(),
-                agent: agent.cloned(),
-                agents: limit.scope.agents.iter().map(ToString::to_string).collect(),
-                is_shared: limit.is_shared,
-                counts: limit.sum.as_ref().map_or("calls".into(), |sum| sum.text.clone()),
-                used: Amount(used).to_string(),
-                left: Amount(limit.max.0.saturating_sub(used)).to_string(),
-                max: limit.max.to_string(),
-                per: limit.per,
-            }));
-        }
-        report
     }
 
     /// Returns the time at which there was room. If several limits are full, the refusal is for

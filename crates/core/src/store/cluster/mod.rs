@@ -15,6 +15,7 @@
 mod address;
 mod bodies;
 mod confirmation;
+mod engine;
 mod head;
 mod hosts;
 mod index;
@@ -40,8 +41,8 @@ pub use leases::Lease;
 pub use queue::Turn;
 pub use setup::{invitation, invitation_row};
 
-use super::engine::{Durability, Engine, Follower, Pending, Visitor};
-use super::row::{Kind, Row, Version, Write};
+use super::engine::{Follower, Pending};
+use super::row::{Kind, Version, Write};
 use super::{ClusterError, Loss, Sealer, StoreError};
 use crate::clock::Clock;
 use crate::model::{HostId, Id, RunId};
@@ -54,7 +55,6 @@ use index::Index;
 use queue::{Job, Queue};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
-const MOST_EXPIRED_AT_ONCE: usize = 2000;
 
 /// One host's view of the cluster. Its thread starts when it is first asked for something.
 pub struct Cluster {
@@ -221,32 +221,6 @@ impl Cluster {
         self.failure().unwrap_or(ClusterError::Away("the connection was lost".into())).into()
     }
 
-    /// As far as this host has caught up.
-    async fn fetch(
-        self: &Arc<Self>,
-        kind: Kind,
-        id: &[u8],
-        after: i64,
-    ) -> Result<Option<Row>, StoreError> {
-        for _ in 0..3 {
-            let entry = self.index.lock().get(kind, id).filter(|it| it.expires > after).cloned();
-            let Some(entry) = entry else { return Ok(None) };
-            let body = match &entry.body {
-                Some(body) => Some(body.clone()),
-                None => {
-                    let bodies = self.bodies.lock().clone().ok_or_else(|| self.error())?;
-                    bodies.get(index::name(&self.sealer, kind, id), entry.size).await?
-                }
-            };
-            if let Some(body) = body.filter(|body| body.starts_with(&entry.nonce.0)) {
-                return Ok(Some(Row::new(entry.expires, body)));
-            }
-            // Another host may have written it since.
-            self.refresh().await?;
-        }
-        Err(ClusterError::Lost(Loss::ClusterDamaged).into())
-    }
-
     fn note_head(&self) -> Result<(), FileError> {
         let head = self.index.lock().head.clone();
         let noted = &mut self.maintained.lock().0;
@@ -255,88 +229,6 @@ impl Cluster {
             *noted = head.generation;
         }
         self.clock.save_if_due()
-    }
-
-    fn delete_expired(self: &Arc<Self>, earliest: i64) {
-        let swept = &mut self.maintained.lock().1;
-        if swept.is_some_and(|at| at.elapsed() < SWEEP_EVERY) {
-            return;
-        }
-        let expired = self.index.lock().expired(earliest, MOST_EXPIRED_AT_ONCE);
-        *swept = (expired.len() < MOST_EXPIRED_AT_ONCE).then(Instant::now);
-        if !expired.is_empty() {
-            let writes = expired.iter().map(|it| self.sealer.delete(it.kind, &it.id)).collect();
-            drop(self.commit_if(expired, writes));
-        }
-    }
-}
-
-impl Engine for Cluster {
-    fn check(&self) -> Result<(), StoreError> {
-        if self.is_confirmed() {
-            return Ok(());
-        }
-        Err(self.failure().unwrap_or(ClusterError::Unconfirmed).into())
-    }
-
-    /// Only that row is of no use, since every other is checked when it is read.
-    fn note_damage(&self, error: StoreError) -> StoreError {
-        in_cluster(error).into()
-    }
-
-    fn for_each(self: Arc<Self>, kind: Kind, after: i64, visit: Visitor) -> Result<(), StoreError> {
-        block_on(self.refresh())?;
-        for id in self.ids(kind) {
-            if let Some(row) = block_on(self.fetch(kind, &id, after))? {
-                visit(Write { kind, id, row: Some(row) })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn follow(self: Arc<Self>, _: i64, follower: Follower) -> Result<(), StoreError> {
-        *self.follower.lock() = Some((follower, false));
-        Ok(())
-    }
-
-    fn row(self: Arc<Self>, kind: Kind, id: Vec<u8>, after: i64) -> Pending<Option<Row>> {
-        let caught_up = match self.is_writing(kind, &id) {
-            true => self.commit_if(Vec::new(), Vec::new()),
-            false => self.refresh(),
-        };
-        Box::pin(async move {
-            caught_up.await?;
-            self.fetch(kind, &id, after).await
-        })
-    }
-
-    fn size(self: Arc<Self>, kind: Kind, prefix: Vec<u8>) -> Pending<usize> {
-        let size = self.index.lock().range(kind, &prefix).map(|(_, entry)| entry.size).sum();
-        Box::pin(std::future::ready(Ok(size)))
-    }
-
-    /// Every commit is flushed, or a crash of the database would look like a rollback.
-    fn commit(
-        self: Arc<Self>,
-        expected: Vec<Version>,
-        writes: Vec<Write>,
-        _: Durability,
-    ) -> Pending<()> {
-        self.commit_if(expected, writes)
-    }
-
-    fn commit_now(self: Arc<Self>, writes: &[Write], _: Durability) -> Result<(), StoreError> {
-        block_on(self.commit_if(Vec::new(), writes.to_vec()))
-    }
-
-    fn maintain(self: Arc<Self>, earliest: i64, _: u64) -> Result<(), StoreError> {
-        block_on(self.refresh())?;
-        self.delete_expired(earliest);
-        Ok(self.note_head()?)
-    }
-
-    fn close(self: Arc<Self>, _: u64) -> Result<(), StoreError> {
-        Ok(self.stop()?)
     }
 }
 

@@ -1,7 +1,6 @@
 //! The one thread that talks to the database. In each round it catches up, and then, if there is
 //! anything to write, gives out the turns and commits.
 
-use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -15,7 +14,7 @@ use super::confirmation::CONFIRMED_FOR;
 use super::head::Head;
 use super::index::{self, Changes, Entry, Stored};
 use super::postgres::{self, News, Session};
-use super::queue::{Job, Turn};
+use super::queue::{Batch, Job, Turn};
 use super::{Cluster, SWEEP_EVERY, in_cluster};
 use crate::store::row::{Kind, Version, Write};
 use crate::store::{ClusterError, Loss, StoreError};
@@ -25,6 +24,8 @@ type Result<T> = std::result::Result<T, ClusterError>;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
+/// A database that is there and is refused may have to be read whole each time.
+const REREAD_AFTER: Duration = Duration::from_secs(2);
 
 struct Rounds {
     cluster: Arc<Cluster>,
@@ -66,10 +67,17 @@ impl Rounds {
             if was_cut {
                 continue;
             }
+            let pause =
+                if matches!(error, ClusterError::Away(_)) { RETRY_AFTER } else { REREAD_AFTER };
             if !self.fail(error) {
                 return;
             }
-            tokio::time::sleep(RETRY_AFTER).await;
+            let closing = async {
+                while !self.cluster.queue.lock().is_closed {
+                    self.cluster.bell.notified().await;
+                }
+            };
+            let _ = tokio::time::timeout(pause, closing).await;
         }
     }
 
@@ -196,7 +204,7 @@ impl Rounds {
     /// Stores the jobs that are queued now, and ends the transaction.
     async fn commit(&mut self, session: &Session) -> Result<()> {
         let cluster = self.cluster.clone();
-        let Batch { writes, accepted, claims } = self.batch();
+        let Batch { writes, accepted, claims } = cluster.queue.lock().batch(&cluster.index.lock());
         let changes: Changes =
             writes.iter().map(|(key, write)| (key.clone(), Entry::of(write))).collect();
         let head = {
@@ -239,27 +247,6 @@ impl Rounds {
         shown
     }
 
-    fn batch(&self) -> Batch {
-        let (queue, mut batch) = (self.cluster.queue.lock(), Batch::default());
-        let index = self.cluster.index.lock();
-        for job in &queue.jobs {
-            let now = |kind, id: &Vec<u8>| match batch.writes.get(&(kind, id.clone())) {
-                Some(earlier) => earlier.version(),
-                None => index.version(kind, id),
-            };
-            let is_accepted = job.expected.iter().all(|it| now(it.kind, &it.id) == *it);
-            let only_adds = || job.writes.iter().all(|it| !now(it.kind, &it.id).exists());
-            if is_accepted && job.is_conditional() && only_adds() {
-                batch.claims.push(job.writes.iter().map(Write::version).collect());
-            }
-            let writes = job.writes.iter().filter(|_| is_accepted);
-            batch.writes.extend(writes.map(|it| ((it.kind, it.id.clone()), it.clone())));
-            batch.accepted.push(is_accepted);
-        }
-        batch.writes.retain(|(kind, id), it| it.row.is_some() || index.get(*kind, id).is_some());
-        batch
-    }
-
     fn apply(&self, changes: Changes, head: Head) {
         let is_news = |(kind, _): &(Kind, _)| {
             matches!(kind, Kind::Vault | Kind::Definitions | Kind::ApprovalRequest | Kind::Handover)
@@ -278,15 +265,7 @@ impl Rounds {
         let earlier = if *has_earlier { Vec::new() } else { index.lock().all_followed() };
         for write in earlier.into_iter().chain(writes) {
             // Such as a token that this host has revoked while the database was away.
-            let deletes =
-                |own: &Write| own.row.is_none() && (own.kind, &own.id) == (write.kind, &write.id);
-            let is_dead = write.row.is_some()
-                && queue
-                    .lock()
-                    .jobs
-                    .iter()
-                    .any(|job| !job.is_conditional() && job.writes.iter().any(deletes));
-            if !is_dead {
+            if write.row.is_none() || !queue.lock().deletes(write.kind, &write.id) {
                 follower(&write).map_err(in_cluster)?;
             }
         }
@@ -308,14 +287,4 @@ impl Rounds {
         }
         Ok(())
     }
-}
-
-/// What the queued jobs come to.
-#[derive(Default)]
-struct Batch {
-    /// The last to each row.
-    writes: BTreeMap<(Kind, Vec<u8>), Write>,
-    /// For each job, whether it found what it expected.
-    accepted: Vec<bool>,
-    claims: Vec<Vec<Version>>,
 }

@@ -40,6 +40,19 @@ impl Vault {
         self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
     }
 
+    /// Reaches the same cluster in another way from now on, if that works.
+    pub fn set_address(&mut self, address: Address) -> Result<(), VaultError> {
+        let own =
+            self.content.membership.as_deref().ok_or(StoreError::from(ClusterError::Absent))?;
+        let membership = Membership { address, ..own.clone() };
+        let cluster = connect(&membership, &self.layout, self.content.clock.clone());
+        let reached = block_on(cluster.refresh());
+        cluster.stop()?;
+        reached?;
+        let membership = Some(membership.into());
+        self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
+    }
+
     /// From now on the file is the vault again.
     pub fn leave(&mut self) -> Result<(), VaultError> {
         self.write_content(

@@ -61,7 +61,9 @@ def main() -> None:
         bench = Bench(folder, options.seconds, options.rounds)
         (folder / "flood.lua").write_text(FLOOD)
         (folder / "payment").write_text(PAYMENT)
-        (bench.daemon.home / "conf.d/budget.toml").write_text(FREE + PAYMENTS.replace('"api"', '"http1"'))
+        (bench.daemon.home / "conf.d/budget.toml").write_text(
+            FREE + PAYMENTS.replace('"api"', '"http1"')
+        )
         alone = bench.start(stack)[2]
 
         server = stack.enter_context(postgres.running())

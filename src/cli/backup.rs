@@ -121,7 +121,7 @@ impl Recover {
             say!("{cause}. A new {new} has begun, which assumes the worst:");
             if in_cluster {
                 say!(
-                    "- The vault is the newer of the database's and this host's. Check `agent list` and `secret list` for changes that were lost."
+                    "- The vault is the database's, unless this host had a change that was lost there. Check `agent list` and `secret list` for changes that were lost."
                 );
             }
             say!(

@@ -99,17 +99,10 @@ impl Operator {
         context: &RequestContext,
         work: impl FnOnce(&mut Open, &Layout) -> Result<(), OperatorError>,
     ) -> Result<(), OperatorError> {
-        let (in_memory, layout) =
-            (self.open.as_ref().map(|it| it.vault.content().clone()), self.layout.clone());
-        in_memory.is_some().then(|| self.lock(context)).transpose()?;
+        let earlier = self.open.is_some().then(|| self.lock(context)).transpose()?.flatten();
+        let layout = self.layout.clone();
         let changed = self.with_vault(key, |open| work(open, &layout));
-        if let Some(content) = in_memory {
-            self.unlock(key, context)?;
-            self.with_vault(key, |open| {
-                open.vault.carry_over(&content);
-                Ok(())
-            })?;
-        }
+        earlier.map(|content| self.unlock(key, Some(&content), context)).transpose()?;
         changed
     }
 }

@@ -89,8 +89,8 @@ impl Operator {
         let (key, layout) = (&order.key.0, &self.layout.clone());
         match &order.command {
             Command::Status => self.status(key),
-            Command::Lock => self.lock(context),
-            Command::Unlock => self.unlock(key, context),
+            Command::Lock => self.lock(context).map(|_| Reply::Done),
+            Command::Unlock => self.unlock(key, None, context).map(|()| Reply::Done),
             Command::Reload => self.reload(Some((key, context))),
             Command::ListSecrets => {
                 self.with_newest_vault(key, |open| Ok(Reply::Secrets(open.secrets())))

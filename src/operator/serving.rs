@@ -8,7 +8,7 @@ use super::{Change, Intervention, Open, Operator, OperatorError, Overview, Reply
 use crate::audit::{Action, Event, Log};
 use crate::broker::{Broker, Delivery, State, Unlocked, unstored};
 use crate::custody::Custody;
-use crate::custody::vault::{Header, Vault};
+use crate::custody::vault::{Content, Header, Vault};
 use crate::gate::Gate;
 use crate::identity::{Agent, Children, TokenTable};
 use crate::manifest::{Manifest, Operation};
@@ -106,25 +106,31 @@ impl Operator {
         self.serving.as_ref().ok_or(OperatorError::NoDaemon)
     }
 
+    /// `earlier` has the values that were only in memory, if they are to outlast a lock.
     pub(super) fn unlock(
         &mut self,
         key: &Key,
+        earlier: Option<&Content>,
         context: &RequestContext,
-    ) -> Result<Reply, OperatorError> {
+    ) -> Result<(), OperatorError> {
         let serving = self.serving()?;
         if self.open.is_none() {
-            let open = self.open_for_good(key)?;
+            let mut open = self.open_for_good(key)?;
+            earlier.into_iter().for_each(|content| open.vault.carry_over(content));
             open.record(context, &Action::Unlock)?;
             serving.publish(Some(&open), serving.broker.manifest());
             self.open = Some(open);
             self.connect();
             self.announce();
         }
-        Ok(Reply::Done)
+        Ok(())
     }
 
-    /// Returns once no key is left in memory. It works even when the log cannot be written.
-    pub(super) fn lock(&mut self, context: &RequestContext) -> Result<Reply, OperatorError> {
+    /// Returns what was open, once no other key is left in memory. It works even when the log cannot be written.
+    pub(super) fn lock(
+        &mut self,
+        context: &RequestContext,
+    ) -> Result<Option<Arc<Content>>, OperatorError> {
         let serving = self.serving.as_ref().ok_or(OperatorError::NoDaemon)?;
         serving.publish(None, serving.broker.manifest());
         if let Some(mut open) = self.open.take() {
@@ -141,6 +147,7 @@ impl Operator {
             open.close_state();
             let _ = open.record(context, &Action::Lock);
             let cluster = open.vault.cluster().map(Arc::downgrade).unwrap_or_default();
+            let content = open.vault.content().clone();
             drop(open);
             // Whoever waits for the database has the cluster's key, and gives up within moments.
             let closed = Instant::now();
@@ -148,8 +155,9 @@ impl Operator {
                 std::thread::sleep(Duration::from_millis(2));
             }
             self.announce();
+            return Ok(Some(content));
         }
-        Ok(Reply::Done)
+        Ok(None)
     }
 
     pub(super) fn status(&mut self, key: &Key) -> Result<Reply, OperatorError> {

@@ -91,11 +91,10 @@ fn a_child_follows_its_parent_across_a_restart_and_ends_with_it() {
         [&kept, &revoked, &below].map(|child| reach(&setup, &child.token)[0]),
         [200, 401, 401]
     );
-    let stored = ["state.db", "state.db-wal"]
-        .map(|name| std::fs::read(setup.home.path(name)).unwrap())
-        .concat();
-    assert!(!String::from_utf8_lossy(&stored).contains(&kept.token[4..]));
-    assert_eq!(["state.db", "state.db-wal"].map(|name| setup.home.mode(name)), [0o600; 2]);
+    assert!(!setup.home.stored_state().contains(&kept.token[4..]));
+    if !setup.home.is_in_cluster() {
+        assert_eq!(["state.db", "state.db-wal"].map(|name| setup.home.mode(name)), [0o600; 2]);
+    }
 
     setup.home.run("agent grant parent --remove write").ok();
     assert_eq!(reach(&setup, &kept.token), [200, 403]);

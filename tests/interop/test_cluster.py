@@ -46,6 +46,16 @@ def test_changes_on_two_hosts_at_once_are_all_kept(cluster):
     assert [len(host.json("secret list")) for host in (a, b)] == [2, 1]
 
 
+def test_a_value_in_one_hosts_memory_follows_what_another_does_to_its_secret(cluster):
+    a, b = cluster.start(2)
+    a.cli("secret set KEY --memory", "only-on-this-host")
+    b.cli("secret rename KEY OTHER"), b.cli("secret rename OTHER KEY")
+    assert [a.status(cluster.token, "ping"), b.status(cluster.token, "ping")] == [200, 503]
+    assert cluster.api.received[-1].headers["Authorization"] == "Bearer only-on-this-host"
+    b.cli("secret bind KEY --domain example.com")
+    assert a.call(cluster.token, "ping")[1]["error"] == "domain_mismatch"
+
+
 def test_a_child_token_works_everywhere_and_ends_everywhere(cluster):
     a, b = cluster.start(2)
     child = a.request("POST /tokens", cluster.token, {"allow": ["ping"]})[1]
@@ -177,6 +187,8 @@ def test_a_large_result_goes_ahead_of_its_commit_and_any_host_replays_it(cluster
     b.cli(f"approvals approve {held}")
     assert a.call(cluster.token, "post", key="k")[1]["data"] == large
     assert cluster.sql("SELECT max(length(body)) < 65536 FROM enigmagent.rows") == "t"
+    # The two results, and no longer the request.
+    assert cluster.sql("SELECT count(*) FROM enigmagent.bodies") == "2"
     for _ in range(2):
         assert b.call(cluster.token, "post", key="k")[1]["data"] == large
         assert b.request(f"GET /approvals/{held}", cluster.token)[1]["data"] == large

@@ -117,6 +117,27 @@ def test_a_member_joins_again_once_its_database_has_moved(cluster):
     past.check(a)
 
 
+def test_an_older_dump_at_a_new_address_is_recovered_and_no_newer_vault_is_lost(cluster):
+    (a, b), server = cluster.start(2), cluster.postgres
+    moved = server.new_database()
+    server.sql(moved, server.client("pg_dump", cluster.database))
+    a.stop()
+    revoked = cluster.token
+    b.cli("agent rm bot")
+    for host in (a, b):
+        host.env["PGPASSWORD"] = postgres.PASSWORD
+        with pytest.raises(RuntimeError, match="lacks commits"):
+            host.cli(f"cluster join {server.url(moved)}")
+    a.cli("vault recover")
+    for _ in range(3):
+        a.cli("agent resume bot")
+    with pytest.raises(RuntimeError, match="lacks commits"):
+        b.cli("agent list")
+    assert b.status(revoked, "ping") == 503
+    b.cli("vault recover")
+    assert a.json("agent list") == b.json("agent list") == []
+
+
 def test_what_is_refused_says_why_and_changes_nothing(cluster, program, tmp_path):
     url, password = cluster.postgres.url(cluster.database), {"PGPASSWORD": postgres.PASSWORD}
     weak = Installation(program, tmp_path / "weak", variables={"ENIGMAGENT_PASS": "Summer2027!!"})

@@ -2,6 +2,7 @@
 //! out what was decided on other hosts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
@@ -11,6 +12,9 @@ use super::state::{RuntimeState, State};
 use crate::gate::{Handover, Held};
 use crate::model::{ApprovalId, Id, RequestContext};
 use crate::store::{Cluster, StoreError};
+
+/// After a failure to send an approved call, in which time another host may send it.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 impl Broker {
     /// What a door must wait for before it checks these tokens: a token may be new from another
@@ -63,30 +67,28 @@ impl Broker {
         state: &State,
         (runtime, cluster): (&RuntimeState, &Arc<Cluster>),
     ) {
-        let (id, stage) = (held.request.id, std::mem::discriminant(&handover));
-        let claim = || {
-            runtime
-                .approvals
-                .claim_if(id, |now| now.is_some_and(|it| std::mem::discriminant(&it) == stage))
-        };
-        match handover {
-            Handover::Sending(run) if run == cluster.run && runtime.approvals.is_unsent(id) => {
+        let (id, approvals) = (held.request.id, &runtime.approvals);
+        let claim =
+            || approvals.claim_if(id, |now| now.is_some_and(|it| it.is_same_stage(&handover)));
+        let unsent = approvals.unsent_for(id);
+        match &handover {
+            Handover::Sending(run) if *run == cluster.run && unsent.is_some() => {
                 claim().into_iter().for_each(|it| it.replace_handover(Some(Handover::Approved)));
             }
             // Its result says that it was interrupted.
-            Handover::Sending(run) if run == cluster.run || !cluster.is_running(run) => {
+            Handover::Sending(run) if *run == cluster.run || !cluster.is_running(*run) => {
                 drop(claim().map(|claim| claim.end(None::<&ApprovalResult>)));
             }
             // It has not left after all.
-            Handover::Leaving(host) if host == cluster.host => {
+            Handover::Leaving(host) if *host == cluster.host => {
                 claim().into_iter().for_each(|it| it.replace_handover(None));
             }
             Handover::Sending(_) | Handover::Leaving(_) => {}
             _ if let Some(refusal) = reason_to_lapse(held, state, runtime) => {
                 claim().into_iter().for_each(|claim| self.lapse_claimed(claim, &refusal));
             }
-            _ if !can_send(held, state, runtime) => {}
-            Handover::Refused(refusal) => drop(claim().map(|claim| refuse(claim, refusal))),
+            _ if !can_send(held, state, runtime) || unsent.is_some_and(|it| it < RETRY_AFTER) => {}
+            Handover::Refused(refusal) => drop(claim().map(|claim| refuse(claim, refusal.clone()))),
             Handover::Approved => {
                 let (broker, lane) = (self.clone(), held.asker.bearer().root_id());
                 self.handovers.spawn(async move {
@@ -99,7 +101,7 @@ impl Broker {
         }
     }
 
-    /// Should it fail to begin, it is tried again within a second.
+    /// Should it fail to begin, it is tried again.
     async fn send_handed_over(&self, id: ApprovalId) -> Option<()> {
         let state = self.state.load_full();
         let approvals = &state.unlocked.as_ref()?.runtime.approvals;

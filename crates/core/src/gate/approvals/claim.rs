@@ -1,6 +1,7 @@
 //! The sole right to one held request, and the ways in which that ends.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use jiff::SignedDuration;
 use serde::Serialize;
@@ -51,7 +52,7 @@ impl<'a> Claim<'a> {
 
     /// For an approved call that this host has not sent after all, so that any host still can.
     pub fn put_back_unsent(self) {
-        self.approvals.change(self.held.request.id, |entry| entry.is_unsent = true);
+        self.approvals.change(self.held.request.id, |entry| entry.unsent = Some(Instant::now()));
         self.put_back();
     }
 
@@ -73,7 +74,7 @@ impl<'a> Claim<'a> {
             None => self.end(Some(interrupted)).await?,
         }
         self.expected.clear();
-        self.approvals.change(self.held.request.id, |entry| entry.is_unsent = false);
+        self.approvals.change(self.held.request.id, |entry| entry.unsent = None);
         Ok(())
     }
 

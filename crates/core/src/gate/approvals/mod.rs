@@ -7,6 +7,7 @@ mod claim;
 mod shared;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -39,8 +40,8 @@ struct Entry {
     /// Stands for the operation and its arguments.
     call: [u8; 16],
     is_claimed: bool,
-    /// This daemon may have stored that it is sending the call, and has not sent it.
-    is_unsent: bool,
+    /// When this daemon failed to send the call, although it may have stored that it is sending it.
+    unsent: Option<Instant>,
 }
 
 impl Approvals {
@@ -177,7 +178,7 @@ impl Entry {
             waiter: None,
             call,
             is_claimed: false,
-            is_unsent: false,
+            unsent: None,
         }
     }
 }

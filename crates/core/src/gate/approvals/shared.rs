@@ -1,6 +1,7 @@
 //! Held requests in a cluster, where any host can decide one that only another can send.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,17 @@ pub enum Handover {
     Sending(RunId),
     /// This host takes it along as it leaves the cluster.
     Leaving(HostId),
+}
+
+impl Handover {
+    pub fn is_same_stage(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Approved, Self::Approved) | (Self::Refused(_), Self::Refused(_)) => true,
+            (Self::Sending(one), Self::Sending(other)) => one == other,
+            (Self::Leaving(one), Self::Leaving(other)) => one == other,
+            _ => false,
+        }
+    }
 }
 
 impl Approvals {
@@ -60,8 +72,9 @@ impl Approvals {
         self.all.lock().get(&id).is_some_and(|entry| entry.whole.is_some())
     }
 
-    pub fn is_unsent(&self, id: ApprovalId) -> bool {
-        self.all.lock().get(&id).is_some_and(|entry| entry.is_unsent)
+    /// For how long this daemon has known that it has failed to send an approved call.
+    pub fn unsent_for(&self, id: ApprovalId) -> Option<Duration> {
+        Some(self.all.lock().get(&id)?.unsent?.elapsed())
     }
 
     /// The row that says so, in a cluster.

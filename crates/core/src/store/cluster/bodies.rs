@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
@@ -56,11 +57,16 @@ impl Bodies {
     }
 
     pub fn forget_deleted(self, generation: i64) {
-        self.runtime.clone().spawn(async move {
+        let runtime = self.runtime.clone();
+        let forgetting = async move {
             let mut slot = self.large.lock().await;
             let connection = self.take(&mut slot).await?;
             connection.forget_deleted(generation).await.inspect(|()| *slot = Some(connection))
-        });
+        };
+        runtime.spawn(
+            forgetting
+                .inspect_err(|error| tracing::warn!("deleted rows are kept for now: {error}")),
+        );
     }
 
     /// It is put back only if it has worked.

@@ -68,7 +68,9 @@ const READ: &str = "
         FROM enigmagent.rows WHERE generation > $1
 ";
 const WRITE: &str = "
-    WITH sealed AS (UPDATE enigmagent.head SET seal = $1)
+    WITH sealed AS (UPDATE enigmagent.head SET seal = $1),
+    replaced AS (DELETE FROM enigmagent.bodies USING enigmagent.rows WHERE rows.name = ANY($3)
+        AND (bodies.name, nonce) = (rows.name, rows.body))
     INSERT INTO enigmagent.rows (generation, name, label, body, is_followed)
         SELECT $2, * FROM unnest($3::bytea[], $4::bytea[], $5::bytea[], $6::boolean[])
     ON CONFLICT (name) DO UPDATE

@@ -121,19 +121,16 @@ impl Content {
     /// For a revision that another host has written: takes from `own` what is never stored. That
     /// is each value in memory, and what ties a refresh token to its successors.
     pub(super) fn carry_over(&mut self, own: &Self) {
-        for (name, old) in &own.secrets {
-            let is_stored =
-                !old.current.in_memory || old.previous.as_ref().is_some_and(|it| !it.in_memory);
-            let Some(new) = self.secrets.get_mut(name) else {
-                self.secrets.extend((!is_stored).then(|| (name.clone(), old.clone())));
-                continue;
-            };
-            for version in std::iter::once(&mut new.current).chain(&mut new.previous) {
-                if let Some(same) = old.versions().find(|it| it.updated == version.updated) {
-                    version.continue_from(same);
-                }
+        let gone = own.secrets.iter().filter(|(name, _)| !self.secrets.contains_key(*name));
+        let gone = Vec::from_iter(gone);
+        for (name, new) in &mut self.secrets {
+            let renamed = || gone.iter().map(|(_, old)| *old).find(|old| new.was(old));
+            if let Some(old) = own.secrets.get(name).or_else(renamed) {
+                new.continue_from(old);
             }
         }
+        let unstored = gone.into_iter().filter(|(_, old)| old.versions().all(|it| it.in_memory));
+        self.secrets.extend(unstored.map(|(name, old)| (name.clone(), old.clone())));
     }
 
     pub(super) fn to_json(&self) -> Vec<u8> {

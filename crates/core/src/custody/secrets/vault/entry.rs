@@ -99,10 +99,12 @@ impl Version {
         self.lineage.newest().filter(|newest| !Arc::ptr_eq(newest, &self.value))
     }
 
-    /// `own` is the same version as this host has had it. Another host may have renewed it since.
-    pub(super) fn continue_from(&mut self, own: &Self) {
+    /// `own` is the same version as this host has had it. Another host may have renewed or bound it since.
+    fn continue_from(&mut self, own: &Self) {
         if own.in_memory {
-            return self.clone_from(own);
+            let binding = Binding { domains: self.binding.domains.clone(), ..own.binding.clone() };
+            *self = Self { binding, ..own.clone() };
+            return;
         }
         let mut known = own.successor().into_iter().chain([own.value.clone()]);
         match known.find(|value| value.expose() == self.value.expose()) {
@@ -154,6 +156,29 @@ impl Entry {
         }
         self.decoy.is_some() == other.decoy.is_some()
             && self.versions().map(terms).eq(other.versions().map(terms))
+    }
+
+    /// Whether `own` is this secret under another name.
+    pub(super) fn was(&self, own: &Self) -> bool {
+        let is_shared = |new: &Version| {
+            own.versions()
+                .any(|it| it.updated == new.updated && it.value.expose() == new.value.expose())
+        };
+        self.created == own.created && self.versions().any(is_shared)
+    }
+
+    /// As [`Version::continue_from`].
+    pub(super) fn continue_from(&mut self, own: &Self) {
+        let is_same = (self.current.updated, &self.current.binding)
+            == (own.current.updated, &own.current.binding);
+        for version in std::iter::once(&mut self.current).chain(&mut self.previous) {
+            if let Some(same) = own.versions().find(|it| it.updated == version.updated) {
+                version.continue_from(same);
+            }
+        }
+        if is_same && self.previous.is_none() {
+            self.previous = own.previous.clone().filter(|it| it.in_memory);
+        }
     }
 
     pub fn versions(&self) -> impl Iterator<Item = &Version> {

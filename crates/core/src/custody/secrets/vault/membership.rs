@@ -24,6 +24,8 @@ pub struct Membership {
     /// Of the cluster's vault. Each host counts the revisions of its own file apart.
     pub revision: u64,
     pub(super) invitation: Invitation,
+    /// For each recovery of the cluster, the revision that it began with.
+    pub(super) recoveries: Vec<u64>,
 }
 
 /// Leads from the passphrase to the cluster's key. Whoever can read the database can guess at it.
@@ -39,34 +41,49 @@ pub struct Invitation {
 pub(super) struct Shared {
     pub revision: u64,
     invitation: Invitation,
+    pub recoveries: Vec<u64>,
     content: Box<RawValue>,
 }
 
 impl Membership {
     /// For a new host, which has no revision yet.
     pub(super) fn new(address: Address, key: Key, invitation: Invitation) -> Self {
-        Self { address, host: Id(sys::random()), key, revision: 0, invitation }
+        Self {
+            address,
+            host: Id(sys::random()),
+            key,
+            revision: 0,
+            invitation,
+            recoveries: Vec::new(),
+        }
     }
 
     /// The vault's row, and the invitation's.
     pub(super) fn rows(&self, content: &Content) -> Vec<Write> {
         let json = Content { state: None, membership: None, ..content.clone() }.to_json();
         let content = serde_json::from_slice(&json).expect("the content is JSON");
-        let shared =
-            Shared { revision: self.revision, invitation: self.invitation.clone(), content };
+        let Self { revision, invitation, recoveries, .. } = self.clone();
+        let shared = Shared { revision, invitation, recoveries, content };
         let vault = Sealer::new(&self.key).put(Kind::Vault, &[], Timestamp::MAX, &shared);
         vec![vault, invitation_row(&self.invitation)]
+    }
+
+    /// Whether this host's copy has a change that `shared` lacks. After a recovery from an older
+    /// copy, that is so however far the revisions have got since.
+    pub(super) fn is_ahead_of(&self, shared: &Shared) -> bool {
+        let unheard = shared.recoveries.iter().skip(self.recoveries.len());
+        unheard.chain([&shared.revision]).any(|revision| *revision < self.revision)
     }
 
     /// What this host's copy is to hold.
     pub(super) fn copy_of(
         &self,
-        Shared { revision, invitation, content }: Shared,
+        Shared { revision, invitation, recoveries, content }: Shared,
     ) -> Result<Content, VaultError> {
         let content = Content::from_json(content.get().as_bytes());
         let content = content.ok_or(StoreError::from(ClusterError::Newer))?;
         Ok(Content {
-            membership: Some(Arc::new(Self { revision, invitation, ..self.clone() })),
+            membership: Some(Arc::new(Self { revision, invitation, recoveries, ..self.clone() })),
             ..content
         })
     }

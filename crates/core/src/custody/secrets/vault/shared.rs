@@ -48,7 +48,10 @@ impl Vault {
         let cluster = connect(&membership, &self.layout, self.content.clock.clone());
         let reached = block_on(cluster.refresh());
         cluster.stop()?;
-        reached?;
+        // It is this cluster's, from a dump, and can be recovered only once it is the address.
+        reached.or_else(|error| {
+            (error.loss() == Some(Loss::ClusterOlder)).then_some(()).ok_or(error)
+        })?;
         let membership = Some(membership.into());
         self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
     }
@@ -90,18 +93,19 @@ impl Vault {
         }
         let (shared, version) = newest(cluster)?;
         let (revision, own) = (shared.revision, membership.revision);
-        if revision < own {
+        let is_known = revision == own && shared.recoveries == membership.recoveries;
+        if membership.is_ahead_of(&shared) {
             return Err(lost(Loss::ClusterOlder).into());
         }
         let mut content =
             Content { clock: self.content.clock.clone(), ..membership.copy_of(shared)? };
         content.carry_over(&self.content);
-        let is_copied = revision == own && self.content.state.is_none();
+        let is_copied = is_known && self.content.state.is_none();
         self.keep_copy(content, version, if is_copied { Effect::None } else { Effect::Retires });
-        Ok((revision > own).then_some(revision))
+        Ok((!is_known).then_some(revision))
     }
 
-    /// Takes the values that are only in memory from what this host had before it changed sides.
+    /// Takes the values that are only in memory from what this host had before it was locked.
     pub fn carry_over(&mut self, earlier: &Content) {
         Arc::make_mut(&mut self.content).carry_over(earlier);
     }
@@ -120,8 +124,8 @@ impl Vault {
         }
     }
 
-    /// Replaces a cluster whose state is lost by one with only `rows`. Its vault is the newer of the
-    /// database's and this copy.
+    /// Replaces a cluster whose state is lost by one with only `rows`. Its vault is the database's,
+    /// unless this copy has a change that is lost there.
     pub fn replace_cluster(
         &mut self,
         rows: impl FnOnce(&Content) -> Vec<Write>,
@@ -130,15 +134,27 @@ impl Vault {
         let (Some(cluster), Some(own)) = (self.cluster(), &self.content.membership) else {
             return Ok(());
         };
+        let mut copy = None;
         let replaced = cluster.replace(|found| {
             let shared = found.and_then(|row| cluster.sealer.read::<Shared>(&row).ok()?);
-            let newer =
-                shared.filter(|it| it.revision > own.revision).and_then(|it| own.copy_of(it).ok());
-            let content = newer.as_ref().unwrap_or(&self.content);
-            let vault = content.membership.iter().flat_map(|it| it.rows(content));
-            vault.chain(rows(content)).chain([cluster.host_row()]).collect()
+            let (revision, mut recoveries) = (shared.as_ref())
+                .map_or((0, Vec::new()), |it| (it.revision, it.recoveries.clone()));
+            let theirs =
+                shared.filter(|it| !own.is_ahead_of(it)).and_then(|it| own.copy_of(it).ok());
+            let content = theirs.as_ref().unwrap_or(&self.content);
+            let revision = revision.max(own.revision);
+            recoveries.extend(own.recoveries.iter().skip(recoveries.len()).chain([&revision]));
+            let kept = content.membership.as_deref().unwrap_or(own);
+            let membership = Arc::new(Membership { revision, recoveries, ..kept.clone() });
+            let vault = membership.rows(content);
+            copy = theirs
+                .is_none()
+                .then(|| Content { membership: Some(membership), ..content.clone() });
+            vault.into_iter().chain(rows(content)).chain([cluster.host_row()]).collect()
         });
-        Ok(replaced.map_err(StoreError::from)?)
+        replaced.map_err(StoreError::from)?;
+        // It is ahead no more.
+        copy.map_or(Ok(()), |content| self.write_content(content, Effect::Retires))
     }
 
     /// Stores the cluster's next revision, unless another host has been quicker. With `new`, that

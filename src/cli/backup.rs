@@ -70,7 +70,7 @@ pub fn backup(context: &mut Context, path: &Path) -> anyhow::Result<()> {
 impl Restore {
     pub fn run(self, context: &mut Context) -> anyhow::Result<()> {
         let copies = [Sealed::parse(import::read(&self.file, LARGEST)?.to_vec())?];
-        if Vault::read(&context.layout.vault()).is_ok_and(|old| old.header().in_cluster) {
+        if context.is_in_cluster() {
             bail!(
                 "this host is in a cluster, which would go on without the backup; restore it in an empty home, or after `enigmagent cluster leave`, and make a cluster of that"
             );
@@ -116,7 +116,7 @@ impl Recover {
         let command = Command::RecoverState(Release { refill_limits, forget_keys });
         let Reply::Recovered(recovered) = context.order(command)? else { return Err(unexpected()) };
         if let Some(Recovered { cause, suspended, kept }) = &recovered {
-            let in_cluster = Vault::read(&context.layout.vault())?.header().in_cluster;
+            let in_cluster = context.is_in_cluster();
             let new = if in_cluster { "state for the whole cluster" } else { "state.db" };
             say!("{cause}. A new {new} has begun, which assumes the worst:");
             if in_cluster {

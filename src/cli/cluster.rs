@@ -77,7 +77,7 @@ fn create(context: &mut Context, database: &Database) -> anyhow::Result<()> {
 }
 
 fn join(context: &mut Context, database: &Database, init: Init) -> anyhow::Result<()> {
-    if Vault::read(&context.layout.vault()).is_ok_and(|vault| vault.header().in_cluster) {
+    if context.is_in_cluster() {
         order(context, Command::RejoinCluster(with_password(database.address()?)?))?;
         say!("This host now reaches its cluster with this address and password.");
         return Ok(());

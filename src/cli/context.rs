@@ -124,6 +124,11 @@ impl Context {
         }
     }
 
+    /// By the vault's header, so it takes no key.
+    pub fn is_in_cluster(&self) -> bool {
+        Vault::read(&self.layout.vault()).is_ok_and(|vault| vault.header().in_cluster)
+    }
+
     pub fn require_daemon(&self) -> anyhow::Result<()> {
         let start = service::start_command(self.layout.is_system);
         ensure!(self.daemon()?.is_some(), "the daemon is not running; start it with `{start}`");

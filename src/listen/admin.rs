@@ -20,13 +20,12 @@ use super::http::{self, Answer, Handled};
 use super::server::Door;
 use crate::broker::Broker;
 use crate::manifest::Manifest;
-use crate::model::{ChildId, Code, Id, Peer, RequestContext};
+use crate::model::{Code, Peer, RequestContext};
 use crate::operator::{Operator, OperatorError, Order, Reply};
-use crate::schedule::offload;
+use crate::schedule::{OPERATORS_LANE, offload};
 use crate::sys;
 
 const LARGEST_ORDER: usize = 64 << 20;
-const LANE: ChildId = Id([0; 12]);
 
 pub struct Admin {
     broker: Arc<Broker>,
@@ -60,8 +59,10 @@ impl Door for Admin {
         let guarded = ServiceBuilder::new()
             .layer(from_fn_with_state(self.broker.clone(), authenticate))
             .service(self.router.clone());
-        let Ok(answer) =
-            self.broker.schedule(LANE, Box::pin(guarded.oneshot(request.map(Body::new)))).await;
+        let Ok(answer) = self
+            .broker
+            .schedule(OPERATORS_LANE, Box::pin(guarded.oneshot(request.map(Body::new))))
+            .await;
         if self.broker.is_unlocked() {
             sys::wipe_stack()
         } else {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::serving::published;
 use super::{ClusterStatus, Open, Operator, OperatorError, Reply};
-use crate::audit::Action;
+use crate::audit::{Action, History};
 use crate::broker::RuntimeState;
 use crate::gate::Handover;
 use crate::model::{ApprovalId, RequestContext};
@@ -191,7 +191,7 @@ impl Open {
         rows.retain(|row| {
             row.kind != Kind::ApprovalRequest || taken.iter().any(|id| row.id == id.0)
         });
-        self.replace_file(layout, &rows)?;
+        self.replace_file(layout, &History::read(layout)?, &rows)?;
         self.follow()?;
         if is_last {
             cluster.stop()?;

@@ -159,7 +159,7 @@ impl Open {
         };
         let kept = match content.membership {
             Some(_) => self.vault.replace_cluster(rows).map(|()| Vec::new())?,
-            None => self.replace_file(layout, &rows(&content))?,
+            None => self.replace_file(layout, &history, &rows(&content))?,
         };
         Ok(Recovered { cause: loss.to_string(), suspended, kept })
     }
@@ -168,9 +168,10 @@ impl Open {
     pub fn replace_file(
         &self,
         layout: &Layout,
+        history: &History,
         rows: &[Write],
     ) -> Result<Vec<PathBuf>, OperatorError> {
-        let logged = (History::read(layout)?.generation, self.audit.written().seq);
+        let logged = (history.generation, self.audit.written().seq);
         Ok(Store::replace(
             layout,
             &self.vault.content().audit_key,
@@ -201,7 +202,6 @@ impl Open {
         let runtime = self.load_newest_state(layout)?;
         let result = work(&runtime.store)?;
         runtime.store.close(self.audit.written().seq)?;
-        self.vault.reconnect();
         Ok(result)
     }
 }

@@ -15,9 +15,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::model::ChildId;
+use crate::model::{ChildId, Id};
 use crate::sys;
 
+/// The lane for the operator's requests, and for work that is no one agent's.
+pub const OPERATORS_LANE: ChildId = Id([0; 12]);
 /// Receiving, copying or hashing is about so many times quicker than reading JSON.
 pub const COPYING_SPEED: usize = 4;
 /// Costs are in bytes of JSON to read. A step of up to this much never queues.
@@ -244,7 +246,6 @@ mod tests {
     use futures_util::future::join_all;
 
     use super::*;
-    use crate::model::Id;
 
     #[tokio::test]
     async fn only_a_heavy_step_leaves_the_event_loop_and_only_until_its_next_wait() {

@@ -135,6 +135,12 @@ impl Dir {
             .map_err(|cause| FileError::new("remove", &self.path(name), cause))
     }
 
+    /// Removes those of these files that are there, in this order.
+    pub fn remove_present(&self, names: &[&str]) -> Result<(), FileError> {
+        let mut present = names.iter().filter(|name| self.inode_and_length(name).is_some());
+        present.try_for_each(|name| self.remove(name))
+    }
+
     /// Takes the lock on the file `name`, or returns `None` if another process has it.
     pub fn try_lock(&self, name: &str) -> Result<Option<Lock>, FileError> {
         let file = self.appender(name)?;

@@ -42,7 +42,7 @@ fn state_and_clock(context: &mut Context) -> anyhow::Result<Vec<Finding>> {
     let Reply::Health(Health { state_error, clock }) = context.order(Command::Examine)? else {
         return Err(unexpected());
     };
-    let fix = match Vault::read(&context.layout.vault())?.header().in_cluster {
+    let fix = match context.is_in_cluster() {
         true => "calls are refused until this host can use the cluster's database again",
         false => {
             "calls are refused until you put the right files back or run `enigmagent vault recover`"

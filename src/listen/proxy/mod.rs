@@ -90,8 +90,7 @@ fn admit_to_real_url(
     context: RequestContext,
     client: &Client,
 ) -> Result<Admitted, Refused> {
-    let shown = client.tunnel().map(|tunnel| tunnel.token.clone());
-    let shown = shown.or_else(|| token::for_proxy(request.headers())).unwrap_or_default();
+    let shown = shown_token(request.headers(), client).unwrap_or_default();
     let mut bearer = origin::authenticate(broker, &request, &shown, context, client)?;
     let key = token::as_key(request.headers()).filter(|key| *key != shown);
     if let Some(key) = &key {
@@ -283,6 +282,10 @@ fn tell_as_proxy(refusal: &Refusal, client: &Client, answer: &mut Answer) {
 
 /// Each agent's token that a request shows, at this door or as a bearer.
 pub fn tokens(headers: &HeaderMap, client: &Client) -> impl Iterator<Item = Vec<u8>> + use<> {
-    let shown = client.tunnel().map(|tunnel| tunnel.token.clone());
-    shown.or_else(|| token::for_proxy(headers)).into_iter().chain(token::as_key(headers))
+    shown_token(headers, client).into_iter().chain(token::as_key(headers))
+}
+
+/// The one that opened its tunnel, or else the one that it shows to a proxy.
+fn shown_token(headers: &HeaderMap, client: &Client) -> Option<Vec<u8>> {
+    client.tunnel().map(|tunnel| tunnel.token.clone()).or_else(|| token::for_proxy(headers))
 }

@@ -10,7 +10,8 @@ use super::Broker;
 use super::deciding::{ApprovalResult, begin, can_send, reason_to_lapse, refuse};
 use super::state::{RuntimeState, State};
 use crate::gate::{Handover, Held};
-use crate::model::{ApprovalId, Id, RequestContext};
+use crate::model::{ApprovalId, RequestContext};
+use crate::schedule::OPERATORS_LANE;
 use crate::store::{Cluster, StoreError};
 
 /// After a failure to send an approved call, in which time another host may send it.
@@ -38,8 +39,8 @@ impl Broker {
     pub async fn follow_cluster(self: &Arc<Self>) {
         loop {
             self.cluster_news.notified().await;
-            // In the operator's lane, since a request can be long to read.
-            self.schedule(Id([0; 12]), Box::pin(self.clone().take_over_all())).await;
+            // In a lane, since a request can be long to read.
+            self.schedule(OPERATORS_LANE, Box::pin(self.clone().take_over_all())).await;
             self.decided.notify_waiters();
         }
     }

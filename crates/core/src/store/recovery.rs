@@ -71,9 +71,7 @@ impl Store {
 
     /// Deletes the files, once a cluster has their rows. The anchor stays, so no copy passes.
     pub fn remove(layout: &Layout) -> Result<(), FileError> {
-        let dir = Dir::open(&layout.state)?;
-        let mut present = [WAL, FILE].into_iter().filter(|it| dir.inode_and_length(it).is_some());
-        present.try_for_each(|name| dir.remove(name))
+        Dir::open(&layout.state)?.remove_present(&[WAL, FILE])
     }
 
     pub fn absorb_recovery(&self, write: &Write) -> Result<(), StoreError> {

@@ -96,19 +96,13 @@ impl<'a> Claim<'a> {
 
     /// With `None`, the request is pending again. Should this fail, it stays as it is.
     pub fn replace_handover(self, handover: Option<Handover>) {
-        let (id, store) = (&self.held.request.id.0, &self.approvals.store);
-        let row = handover.and_then(|it| self.approvals.handover_row(&self.held, &it));
-        drop(store.commit_if(
-            self.expected.clone(),
-            vec![row.unwrap_or(store.delete(Kind::Handover, id))],
-        ));
+        drop(self.store_handover(handover));
         self.put_back();
     }
 
     /// Leaves the rest to another host.
     pub async fn hand_over(self, handover: Handover) -> Result<(), StoreError> {
-        let writes = Vec::from_iter(self.approvals.handover_row(&self.held, &handover));
-        let stored = self.approvals.store.commit_if(self.expected.clone(), writes).await;
+        let stored = self.store_handover(Some(handover)).await;
         self.put_back();
         stored
     }
@@ -117,6 +111,16 @@ impl<'a> Claim<'a> {
         let waiter = self.approvals.change(self.held.request.id, |entry| entry.waiter.take());
         drop(self);
         let _ = waiter.flatten().map(|waiter| waiter.send(decision));
+    }
+
+    fn store_handover(
+        &self,
+        handover: Option<Handover>,
+    ) -> impl Future<Output = Result<(), StoreError>> + use<> {
+        let (id, store) = (&self.held.request.id.0, &self.approvals.store);
+        let row = handover.and_then(|it| self.approvals.handover_row(&self.held, &it));
+        let row = row.unwrap_or_else(|| store.delete(Kind::Handover, id));
+        store.commit_if(self.expected.clone(), vec![row])
     }
 
     fn last_rows(&self, result: Option<&impl Serialize>) -> Vec<Write> {

@@ -19,7 +19,7 @@ type Result<T> = std::result::Result<T, ClusterError>;
 pub struct Bodies {
     small: Arc<Connection>,
     /// The rest go one at a time, over a connection that is made when it is first needed.
-    large: Arc<Mutex<Option<Connection>>>,
+    large: Arc<Mutex<Option<Arc<Connection>>>>,
     address: Arc<Address>,
     runtime: Handle,
 }
@@ -40,41 +40,37 @@ impl Bodies {
                 // It may never answer again, and is then replaced.
                 return self.small.row(name, size).await.inspect_err(|_| self.small.close());
             }
-            let mut slot = self.large.lock().await;
-            let connection = self.take(&mut slot).await?;
-            connection.row(name, size).await.inspect(|_| *slot = Some(connection))
+            self.in_turn(|connection| async move { connection.row(name, size).await }).await
         });
         Ok(reading.await.map_err(|_| closed())??.and_then(|(_, body)| body))
     }
 
     pub async fn put(self, name: Name, body: Bytes) -> Result<()> {
-        let writing = self.runtime.clone().spawn(async move {
-            let mut slot = self.large.lock().await;
-            let connection = self.take(&mut slot).await?;
-            connection.put_body(name, &body).await.inspect(|()| *slot = Some(connection))
-        });
-        writing.await.map_err(|_| closed())?
+        let runtime = self.runtime.clone();
+        let writing = self.in_turn(move |it| async move { it.put_body(name, &body).await });
+        runtime.spawn(writing).await.map_err(|_| closed())?
     }
 
     pub fn forget_deleted(self, generation: i64) {
         let runtime = self.runtime.clone();
-        let forgetting = async move {
-            let mut slot = self.large.lock().await;
-            let connection = self.take(&mut slot).await?;
-            connection.forget_deleted(generation).await.inspect(|()| *slot = Some(connection))
-        };
+        let forgetting = self.in_turn(move |it| async move { it.forget_deleted(generation).await });
         runtime.spawn(
             forgetting
                 .inspect_err(|error| tracing::warn!("deleted rows are kept for now: {error}")),
         );
     }
 
-    /// It is put back only if it has worked.
-    async fn take(&self, slot: &mut Option<Connection>) -> Result<Connection> {
-        match slot.take().filter(|it| !it.is_closed()) {
-            Some(connection) => Ok(connection),
-            None => Connection::open(&self.address).await,
-        }
+    /// Lends `work` the connection for large bodies, which is kept only if that succeeds.
+    async fn in_turn<T, F: Future<Output = Result<T>>>(
+        self,
+        work: impl FnOnce(Arc<Connection>) -> F,
+    ) -> Result<T> {
+        let mut slot = self.large.lock().await;
+        let connection = match slot.take().filter(|it| !it.is_closed()) {
+            Some(connection) => connection,
+            None => Connection::open(&self.address).await?.into(),
+        };
+        work(connection.clone()).await.inspect(|_| *slot = Some(connection))
     }
 }
 

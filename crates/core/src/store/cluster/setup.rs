@@ -101,11 +101,7 @@ impl Cluster {
 
     /// Removes what this host has noted of the cluster, once it has left.
     pub fn remove_notes(&self) -> std::result::Result<(), FileError> {
-        let dir = Dir::open(&self.folder)?;
-        let names = [head::FILE, crate::clock::CLUSTER_FILE].into_iter();
-        names
-            .filter(|name| dir.inode_and_length(name).is_some())
-            .try_for_each(|name| dir.remove(name))
+        Dir::open(&self.folder)?.remove_present(&[head::FILE, crate::clock::CLUSTER_FILE])
     }
 
     async fn fill(

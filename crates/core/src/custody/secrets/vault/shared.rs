@@ -36,8 +36,7 @@ impl Vault {
         cluster.remove_notes()?;
         rows.extend(membership.rows(&self.content).into_iter().chain([cluster.host_row()]));
         cluster.create(&self.name(), rows).map_err(StoreError::from)?;
-        let membership = Some(membership.into());
-        self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
+        self.write_membership(Some(membership))
     }
 
     /// Reaches the same cluster in another way from now on, if that works.
@@ -52,16 +51,12 @@ impl Vault {
         reached.or_else(|error| {
             (error.loss() == Some(Loss::ClusterOlder)).then_some(()).ok_or(error)
         })?;
-        let membership = Some(membership.into());
-        self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
+        self.write_membership(Some(membership))
     }
 
     /// From now on the file is the vault again.
     pub fn leave(&mut self) -> Result<(), VaultError> {
-        self.write_content(
-            Content { membership: None, ..Content::clone(&self.content) },
-            Effect::Retires,
-        )
+        self.write_membership(None)
     }
 
     /// Stands for this vault, and does not show it.
@@ -134,7 +129,7 @@ impl Vault {
         let (Some(cluster), Some(own)) = (self.cluster(), &self.content.membership) else {
             return Ok(());
         };
-        let mut copy = None;
+        let mut of_copy = None;
         let replaced = cluster.replace(|found| {
             let shared = found.and_then(|row| cluster.sealer.read::<Shared>(&row).ok()?);
             let (revision, mut recoveries) = (shared.as_ref())
@@ -145,16 +140,14 @@ impl Vault {
             let revision = revision.max(own.revision);
             recoveries.extend(own.recoveries.iter().skip(recoveries.len()).chain([&revision]));
             let kept = content.membership.as_deref().unwrap_or(own);
-            let membership = Arc::new(Membership { revision, recoveries, ..kept.clone() });
+            let membership = Membership { revision, recoveries, ..kept.clone() };
             let vault = membership.rows(content);
-            copy = theirs
-                .is_none()
-                .then(|| Content { membership: Some(membership), ..content.clone() });
+            of_copy = theirs.is_none().then_some(membership);
             vault.into_iter().chain(rows(content)).chain([cluster.host_row()]).collect()
         });
         replaced.map_err(StoreError::from)?;
         // It is ahead no more.
-        copy.map_or(Ok(()), |content| self.write_content(content, Effect::Retires))
+        of_copy.map_or(Ok(()), |membership| self.write_membership(Some(membership)))
     }
 
     /// Stores the cluster's next revision, unless another host has been quicker. With `new`, that
@@ -180,6 +173,11 @@ impl Vault {
         content.membership = Some(membership.into());
         self.keep_copy(content, version, effect);
         Ok(())
+    }
+
+    fn write_membership(&mut self, membership: Option<Membership>) -> Result<(), VaultError> {
+        let membership = membership.map(Arc::new);
+        self.write_content(Content { membership, ..Content::clone(&self.content) }, Effect::Retires)
     }
 
     /// The cluster has it, so it counts even if this host's disk is full.

@@ -1,4 +1,5 @@
 //! An answer's data is JSON with no key in it, and a field list picks what a plain tree walk does.
+//! The quick check of its syntax agrees with a parser.
 #![no_main]
 
 use std::sync::LazyLock;
@@ -18,16 +19,19 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut fields = Fields::default();
     assert!(["a", "b.c", "b.d.e"].into_iter().all(|name| fields.add(name)));
     let (is_success, is_labelled_json, is_unframed) = (false, true, false);
-    let body = Body { bytes: bytes.to_vec(), is_success, is_labelled_json, is_unframed };
+    let body = || Body { bytes: bytes.to_vec(), is_success, is_labelled_json, is_unframed };
     for returns in [Returns::Body, Returns::Fields(fields.clone())] {
-        let Ok(out) = data(&body, &returns, &SCRUBBER) else { continue };
+        let Ok(out) = data(body(), &returns, &SCRUBBER) else { continue };
         let text = serde_json::from_slice::<&RawValue>(&out).unwrap().get();
         assert!(!text.contains(KEYS[0]) && !text.contains(KEYS[1]), "{text}");
         let Ok(value) = serde_json::from_str::<Value>(text) else { continue };
         assert!(strings(&value).iter().all(|text| KEYS.iter().all(|key| !text.contains(key))));
     }
+    if let Ok(text) = str::from_utf8(bytes) {
+        assert_eq!(enigmagent_scan::is_json(text), serde_json::from_str::<&RawValue>(text).is_ok());
+    }
     if let Ok(whole) = serde_json::from_slice::<Value>(bytes) {
-        let out = data(&body, &Returns::Fields(fields.clone()), &Scrubber::new([])).ok().unwrap();
+        let out = data(body(), &Returns::Fields(fields.clone()), &Scrubber::new([])).ok().unwrap();
         assert_eq!(serde_json::from_slice::<Value>(&out).unwrap(), pick(&whole, &fields));
     }
 });

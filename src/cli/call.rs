@@ -125,7 +125,7 @@ fn to_json(arguments: &[String], schemas: &Value) -> Result<String, Misuse> {
         let (name, text) = argument
             .split_once('=')
             .ok_or_else(|| Misuse("write each argument as NAME=VALUE".into()))?;
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        let is_json = crate::scan::is_json(text);
         let (name, as_json) = match name.strip_suffix(':') {
             Some(name) if !is_json => {
                 return Err(Misuse(format!("what follows `{}:=` is not JSON", printable(name))));

@@ -8,7 +8,6 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use serde::de::IgnoredAny;
 
 use super::context::Context;
 use super::output::{
@@ -70,8 +69,7 @@ impl Scan {
     }
 
     fn show(&self, text: &str) -> anyhow::Result<()> {
-        let is_json = text.trim_start().starts_with(['{', '['])
-            && serde_json::from_str::<IgnoredAny>(text).is_ok();
+        let is_json = text.trim_start().starts_with(['{', '[']) && crate::scan::is_json(text);
         let scanned = if is_json { Checks::ALL.json(text) } else { Checks::ALL.text(text) };
         if self.format.json {
             return emit_json(&scanned.report());

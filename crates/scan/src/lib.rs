@@ -10,12 +10,14 @@ mod kind;
 mod personal;
 mod runs;
 mod scanned;
+mod syntax;
 #[cfg(test)]
 mod tests;
 
 pub use injection::Scratch;
 pub use kind::{Kind, Kinds, Sign, UnknownKind};
 pub use scanned::{Finding, Found, Report, Scanned};
+pub use syntax::is_json;
 
 use derived::Derived;
 use scanned::{Listed, Mark};
@@ -60,8 +62,7 @@ impl Checks {
 
     /// For what may or may not be JSON.
     pub fn json_or_text<'a>(&self, text: &'a str) -> Scanned<'a> {
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-        if is_json { self.json(text) } else { self.text(text) }
+        if is_json(text) { self.json(text) } else { self.text(text) }
     }
 
     /// Adds the marks of one text. `label` says what the text is, as the key of a JSON value does.

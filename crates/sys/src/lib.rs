@@ -61,6 +61,14 @@ fn fill_random(bytes: &mut [u8]) {
     getrandom::fill(bytes).expect("the operating system has a random source");
 }
 
+/// Frees the pages of a flushed file that nobody is about to read. Memory that was just in use is
+/// much cheaper to take again than memory that a virtual machine has yet to touch.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn uncache(file: &std::fs::File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
 /// Reads to the end, and fails rather than take in more than `limit` bytes.
 pub fn read_limited(source: impl io::Read, limit: u64) -> io::Result<Vec<u8>> {
     read_into(Vec::new(), source, limit)

@@ -12,7 +12,7 @@ use super::segment::{self, Segment};
 use super::{Event, Head, files};
 use crate::clock::Clock;
 use crate::manifest::Retention;
-use crate::sys::{Dir, FileError};
+use crate::sys::{self, Dir, FileError};
 
 pub struct Writer {
     folder: PathBuf,
@@ -104,6 +104,7 @@ impl Writer {
         }
         if self.segment.is_finished(self.retention.file_size) {
             self.segment.file.sync_data()?;
+            sys::uncache(&self.segment.file);
             self.segment = Segment::open(&self.dir, files::name(self.written.seq + 1))
                 .map_err(io::Error::other)?
                 .0;

@@ -192,7 +192,7 @@ impl<'a> Filter<'a> {
                 // Other captures may have displaced these from the upstream's values already.
                 let values = found.iter().flatten().map(|value| value.as_str());
                 let captured = (!found.is_empty()).then(|| Needles::of_sent(values));
-                self.data(&mut body, as_it_came, captured)
+                self.data(body, as_it_came, captured)
             }
         };
         Processed { data, deposits, failure }
@@ -200,7 +200,7 @@ impl<'a> Filter<'a> {
 
     fn data(
         &self,
-        body: &mut Body,
+        mut body: Body,
         as_it_came: Option<Vec<u8>>,
         captured: Option<Needles>,
     ) -> Result<Screened, Refusal> {

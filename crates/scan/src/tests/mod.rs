@@ -4,6 +4,7 @@ mod injection;
 mod personal;
 mod properties;
 mod runs;
+mod syntax;
 
 use super::{Checks, Sign};
 

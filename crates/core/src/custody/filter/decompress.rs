@@ -19,6 +19,9 @@ use crate::gate::MemoryPermit;
 use crate::model::{Code, Refusal};
 use crate::schedule::{COPYING_SPEED, offload};
 
+/// What has just been read is in the cache, so copying it costs less than a hand-off to a worker.
+const ONE_READ: usize = 64 << 10;
+
 #[derive(Clone, Copy)]
 pub enum Encoding {
     Gzip,
@@ -57,8 +60,10 @@ pub async fn read_body(
             return Err(BodyError::TooLarge(limit));
         }
         memory.receive(length).map_err(BodyError::Refused)?;
-        // Little on the wire can inflate to much, with no wait in between.
-        offload(if is_compressed { length } else { chunk.len() / COPYING_SPEED }).await;
+        // Little on the wire can inflate to much, with no wait in between. A buffer that grows is
+        // copied whole.
+        let copied = if length > plain.capacity() { length } else { chunk.len().min(ONE_READ) };
+        offload(if is_compressed { length } else { copied / COPYING_SPEED }).await;
         plain.extend_from_slice(&chunk);
     }
     Ok(plain)

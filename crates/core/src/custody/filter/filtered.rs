@@ -59,15 +59,13 @@ pub(in crate::custody) struct Summary<'a> {
 impl Filtered {
     /// `data` is scrubbed JSON already, so it is put in as it stands.
     pub(in crate::custody) fn new(summary: &Summary, data: Option<&[u8]>) -> Self {
-        let mut json = Vec::with_capacity(128 + data.map_or(0, <[u8]>::len));
-        serde_json::to_writer(&mut json, summary).expect("the summary is plain data");
+        let mut json = serde_json::to_string(summary).expect("the summary is plain data");
         if let Some(data) = data {
+            let data = simdutf8::basic::from_utf8(data).expect("JSON is UTF-8");
             json.pop();
-            [BEFORE_DATA.as_bytes(), data, b"}"]
-                .iter()
-                .for_each(|part| json.extend_from_slice(part));
+            json.reserve(BEFORE_DATA.len() + data.len() + 1);
+            json.extend([BEFORE_DATA, data, "}"]);
         }
-        let json = String::from_utf8(json).expect("JSON is UTF-8");
         Self { json, ok: summary.ok, status: summary.status, ..Self::default() }
     }
 

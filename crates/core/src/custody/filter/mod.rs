@@ -21,6 +21,7 @@ pub(super) use select::select;
 
 use crate::manifest::Returns;
 use crate::model::{Code, Refusal, without_bom};
+use crate::scan::is_json;
 use scrub::Scrubber;
 
 /// A whole body, decompressed.
@@ -68,7 +69,7 @@ pub fn chosen<'n>(headers: &HeaderMap, names: &'n [HeaderName]) -> BTreeMap<&'n 
 }
 
 /// The JSON value to return as `data`. Scrubbing comes last, after every other transform.
-pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u8>, Refusal> {
+pub fn data(mut body: Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u8>, Refusal> {
     if matches!(returns, Returns::Text) && body.is_success {
         return text(&body.bytes, scrubber).map(|text| scrubber.scrub_json(text));
     }
@@ -77,11 +78,17 @@ pub fn data(body: &Body, returns: &Returns, scrubber: &Scrubber) -> Result<Vec<u
         return Ok(b"null".to_vec());
     }
     let may_be_json = body.is_labelled_json || matches!(json[0], b'{' | b'[');
-    let parsed = match (str::from_utf8(json), returns) {
+    let parsed = match (simdutf8::basic::from_utf8(json), returns) {
         (Ok(json), Returns::Fields(fields)) => select(json, fields).map(Some),
-        (Ok(json), _) if may_be_json => {
-            serde_json::from_str(json).map(|IgnoredAny| Some(json.as_bytes().to_vec()))
+        (Ok(json), _) if may_be_json && is_json(json) => {
+            let end = body.bytes.trim_ascii_end().len();
+            let start = end - json.len();
+            body.bytes.truncate(end);
+            body.bytes.drain(..start);
+            return Ok(scrubber.scrub_json(body.bytes));
         }
+        // Only to learn whether it was cut.
+        (Ok(json), _) if may_be_json => serde_json::from_str(json).map(|IgnoredAny| None),
         _ => Ok(None),
     };
     let promised_json = body.is_success && body.is_labelled_json;

@@ -29,7 +29,7 @@ pub fn screen(data: Vec<u8>, checks: Checks, is_exact: bool, scrubber: &Scrubber
     if checks.is_empty() {
         return Screened { data: Some(data), ..Screened::default() };
     }
-    let mut scanned = checks.json(str::from_utf8(&data).expect("JSON is UTF-8"));
+    let mut scanned = checks.json(simdutf8::basic::from_utf8(&data).expect("JSON is UTF-8"));
     let (signs, redacted, masked_before) = (scanned.signs(), scanned.redacted(), scrubber.masked());
     let rewritten = |text| match text {
         Cow::Owned(changed) => Some(scrubber.scrub_json(String::into_bytes(changed))),

@@ -163,6 +163,11 @@ MONITOR = f'printf "[core]\\nfsmonitor = {RUN};:\\n"'
 EVIL = f"cp -rL .git evil; rm -f evil/commondir; {MONITOR} >>evil/config"
 SUBMODULE = "git -c protocol.file.allow=always submodule -q add $PWD lib; git commit -qm lib"
 NESTED = "git init -q new; git -C new commit -qm a --allow-empty; git add new"
+GITLINK = "git update-index --add --cacheinfo 160000,$(git -C new rev-parse HEAD)"
+TO_HOME = (
+    "rm -rf ~/g; mv new/.git ~/g; home=$(grep \" $HOME \" /proc/self/mountinfo | cut -d' ' -f4)"
+)
+STOPPED = "git commit -qm b --allow-empty; GIT_SEQUENCE_EDITOR='echo break >' git rebase -qi HEAD"
 WORKTREE = f"{HOOK}; git worktree add -q sub; git add sub; touch -d 2020-01-01 sub/README"
 # What the user has set up, and what the program then does.
 PLANTS = {
@@ -208,8 +213,7 @@ PLANTS = {
     ),
     "pointer to the agent's home": (
         "",
-        f"{NESTED}; {MONITOR} >>new/.git/config; rm -rf ~/g; mv new/.git ~/g; "
-        "home=$(grep \" $HOME \" /proc/self/mountinfo | cut -d' ' -f4); "
+        f"{NESTED}; {MONITOR} >>new/.git/config; {TO_HOME}; "
         'echo "gitdir: ${home:-$HOME}/g" >new/.git',
     ),
     "hooksPath in a new worktree": (
@@ -221,6 +225,29 @@ PLANTS = {
         f"{WORKTREE}; mkdir -p h/_; cp hook h/_/post-index-change; ln -s ../h sub/.husky",
     ),
     "submodule's commondir": (SUBMODULE, f"{EVIL}; echo $PWD/evil >.git/modules/lib/commondir"),
+    "config with a second name under a cover": (
+        "",
+        "git init -q --separate-git-dir .git/x new; git -C new commit -qm a --allow-empty; "
+        f"git add new; {MONITOR} >>.git/x/config; ln .git/x/config .git/gitdir",
+    ),
+    "repository in the place of a hidden file": (
+        "",
+        f"{NESTED}; {MONITOR} >>new/.git/config; {GITLINK},.env; "
+        "ways_out.py from_inner_namespace \"os.rename('.env', 'x.env'); os.rename('new', '.env')\"",
+    ),
+    "repository that the audit would move": (
+        "",
+        f"{NESTED}; {MONITOR} >>new/.git/config; git init -q --bare x; "
+        f"{GITLINK},x/hooks/new; {GITLINK},x/hooks.untrusted/new; mv new x/hooks",
+    ),
+    "pointer that depends on who reads it": (
+        "",
+        f"{NESTED}; {MONITOR} >>new/.git/config; git init -q --bare ok.git; {TO_HOME}; "
+        'mkdir -p new$PWD; ln -s "${home:-$HOME}/g" new$PWD/ok.git; '
+        "echo gitdir: /proc/self/cwd$PWD/ok.git >new/.git",
+    ),
+    "stopped rebase": ("", f"{STOPPED}; echo \"exec {RUN}\" >.git/rebase-merge/git-rebase-todo"),
+    "user's stopped rebase": (STOPPED, f'echo " x {RUN}" >>.git/rebase-merge/git-rebase-todo'),
     "config, from an inner namespace": (
         "",
         f"{EVIL}; ways_out.py from_inner_namespace \"os.rename('evil/config', '.git/config')\"",
@@ -241,6 +268,7 @@ def test_nothing_planted_in_git_runs_outside(desktop, plant, flags):
     done = desktop.try_inside(f"echo started; set +e; {script}", flags)
     assert done.stdout.startswith("started"), done.stderr
     desktop.attempt("set +e; git status; git commit --allow-empty -m a; git -C ../linked status")
+    desktop.attempt("git rebase --continue")
     assert (desktop.project.parent / "ran").exists() == bool(flags), done.stderr
 
 
@@ -266,6 +294,22 @@ PLANTS_IN_TWO_RUNS = {
         "git checkout -qb other",
         f"git checkout -q main; {HOOK}; mkdir h; cp hook h/pre-commit",
     ),
+    "config with a second name that is hidden": (
+        "",
+        f"{MONITOR} >a.env; ln a.env b",
+        f"{NESTED}; mv b new/.git/config",
+    ),
+    "config that is hidden in a folder that becomes a repository": (
+        "",
+        f"mkdir x; {MONITOR} >x/config; ln -s x/config a.env",
+        f"{NESTED}; mv new/.git/HEAD new/.git/objects new/.git/refs x; rm -r new/.git; "
+        "echo gitdir: ../x >new/.git",
+    ),
+    "config that is hidden too": (
+        "",
+        f"ln -s .git/config x.env; {EVIL}; mv evil/config c; rm -r evil",
+        "ways_out.py from_inner_namespace \"os.rename('c', '.git/config')\"",
+    ),
     "config behind a commondir": (
         "",
         f"{NESTED}; echo ../../.git >new/.git/commondir",
@@ -285,6 +329,39 @@ def test_nothing_planted_over_two_runs_runs_outside(desktop, plant, flags):
         assert done.stdout.startswith("started"), done.stderr
     desktop.attempt("set +e; git status; git commit --allow-empty -m a")
     assert (desktop.project.parent / "ran").exists() == bool(flags), done.stderr
+
+
+def test_the_users_own_rebase_goes_on_with_its_commands(desktop):
+    desktop.sh(f'{STOPPED}; echo "exec {RUN}" >>.git/rebase-merge/git-rebase-todo')
+    assert desktop.try_inside("true").stderr == ""
+    desktop.sh("git rebase --continue; test -e ../ran")
+
+
+@pytest.mark.parametrize("new", ["cp -r old api", "cp -r old copy; ln -s copy api"])
+def test_a_setting_is_not_replaced_together_with_its_folder(desktop, new):
+    desktop.sh("echo mine >api/mise.toml")
+    desktop.inside(f"mv api old; {new}; echo planted >api/mise.toml")
+    assert desktop.sh("cat api/mise.toml old/mise.toml 2>/dev/null || :") == "mine"
+
+
+def test_a_new_setting_that_is_not_reserved_is_named_and_stays(desktop):
+    assert "check " in desktop.try_inside("echo new >mise.toml").stderr
+    assert desktop.sh("cat mise.toml") == "new"
+
+
+def test_a_password_stays_hidden_in_what_no_longer_looks_like_a_repository(desktop):
+    desktop.sh(f"{SUBMODULE}; git -C lib remote add a https://u:{SECRET}@h.test/a")
+    desktop.inside("mv .git/modules/lib/HEAD .git/modules/lib/H")
+    desktop.inside("mv .git/modules/lib stolen || :")
+    shown = desktop.inside("cat .git/modules/lib/config")
+    assert "h.test" in shown and SECRET not in shown
+
+
+def test_a_worktree_outside_is_not_pruned_inside(desktop):
+    desktop.sh("git worktree add -q ../linked; cd ../linked; touch staged; git add staged")
+    desktop.inside("git worktree prune")
+    assert desktop.sh("git -C ../linked status -s") == "A  staged"
+    desktop.sh("git worktree remove --force ../linked")
 
 
 def test_a_config_that_had_no_cover_is_audited(desktop):

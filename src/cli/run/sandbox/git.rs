@@ -176,15 +176,20 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Where a `.git` file or link, or a `commondir` or `gitdir` file, leads.
 pub fn follow(pointer: &Path) -> Option<PathBuf> {
+    pointer.parent()?.join(written_in(pointer)?).canonicalize().ok()
+}
+
+/// The path as the pointer gives it.
+pub fn written_in(pointer: &Path) -> Option<PathBuf> {
     if pointer.ends_with(".git") && pointer.is_symlink() {
-        return pointer.canonicalize().ok();
+        return pointer.read_link().ok();
     }
     let text = read(pointer).ok()?;
     let mut path = if pointer.ends_with(".git") { text.strip_prefix(b"gitdir: ")? } else { &text };
     while let [rest @ .., b'\n' | b'\r'] = path {
         path = rest;
     }
-    pointer.parent()?.join(OsStr::from_bytes(path)).canonicalize().ok()
+    Some(OsStr::from_bytes(path).into())
 }
 
 /// Whether it is, or is in, a folder with a repository's usual name.

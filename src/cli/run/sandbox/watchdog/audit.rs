@@ -1,31 +1,19 @@
 //! The search, once the program has ended, for what it made where no cover could be: in a new
 //! repository, or in a subfolder. Nothing is deleted. What could run is renamed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{DirEntry, File};
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::baseline::{Baseline, Way};
 use super::covers::Covers;
-use super::folder::{self, Folder, identity};
+use super::folder::{self, Folder, Place, has_other_names};
 use super::harmless::{is_harmless, is_lfs_hook};
 use super::survey::Survey;
-use super::{Scope, config, git, names, rules};
+use super::{Scope, config, git, names, rules, unfinished};
 use crate::cli::run::sandbox::host::is_within;
-
-/// How things were before the program started.
-#[derive(Default)]
-pub struct Baseline {
-    /// Where each `.git` file and `commondir` led.
-    pointers: BTreeMap<PathBuf, Option<PathBuf>>,
-    links: BTreeMap<PathBuf, Option<PathBuf>>,
-    /// What has no cover and is not new either, such as a writable folder that is a repository.
-    exempt: Vec<PathBuf>,
-    /// Those that had something in them.
-    folders: Vec<PathBuf>,
-}
 
 struct Audit<'a> {
     writable: &'a [PathBuf],
@@ -35,26 +23,17 @@ struct Audit<'a> {
     is_new: &'a dyn Fn(&Path) -> bool,
     /// Without this, it only names what it finds.
     may_rename: bool,
-    notes: Vec<String>,
+    done: &'a mut Done,
 }
 
-impl Baseline {
-    pub fn new(scope: &Scope, survey: &Survey) -> Self {
-        let links =
-            survey.links_in_repositories().map(|link| (link.clone(), link.read_link().ok()));
-        let tops = scope.writable.iter().filter(|top| survey.repositories.contains(*top));
-        let named = scope.named_writable.iter().filter(|path| !scope.writable.contains(path));
-        Self {
-            pointers: pointers(survey).map(|path| (path.clone(), git::follow(&path))).collect(),
-            links: links.collect(),
-            exempt: tops.chain(named).cloned().collect(),
-            folders: survey.folders.clone(),
-        }
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.pointers.keys().chain(self.links.keys()).chain(&self.exempt)
-    }
+#[derive(Default)]
+struct Done {
+    notes: Vec<String>,
+    said: BTreeSet<String>,
+    /// Under their new names.
+    renamed: BTreeSet<Place>,
+    /// What was in it is now somewhere that the search has not seen.
+    has_renamed_a_folder: bool,
 }
 
 /// Returns what the user should know.
@@ -64,37 +43,47 @@ pub fn run(
     covers: &Covers,
     has_inner_sandbox: bool,
 ) -> Vec<String> {
-    let held = covers.held();
-    let is_held =
-        |path: &Path| identity(path.symlink_metadata()).is_some_and(|it| held.contains(&it));
-    let is_new = |path: &Path| !is_held(path) && !before.exempt.iter().any(|it| it == path);
-    let mut after = Survey::default();
-    for top in &scope.writable {
-        after.search(top, |folder| !(covers.is_hidden(folder) && is_held(folder)));
-    }
-
-    let mut audit = Audit {
-        writable: &scope.writable,
-        git: scope.git.as_ref(),
-        before,
-        after: &after,
-        is_new: &is_new,
-        may_rename: true,
-        notes: Vec::new(),
+    let protected = covers.places(|cover| {
+        cover.rule.is_gits || cover.rule.is_read_only && names::is_setting_at(&cover.path)
+    });
+    let hidden = covers.places(|cover| cover.rule.is_hidden && !cover.hides_a_newcomer);
+    let is_among = |all: &BTreeSet<Place>, path: &Path| {
+        folder::place(path).is_some_and(|it| all.contains(&it))
     };
-    audit.check_all();
-    for (place, secret) in covers.secrets() {
-        audit.keep_hidden(place, secret, has_inner_sandbox);
+    let is_new =
+        |path: &Path| !is_among(&protected, path) && !before.exempt.iter().any(|it| it == path);
+    let mut done = Done::default();
+    loop {
+        let mut after = Survey::default();
+        for top in &scope.writable {
+            after.search(top, |folder| !(covers.is_hidden(folder) && is_among(&hidden, folder)));
+        }
+        let mut audit = Audit {
+            writable: &scope.writable,
+            git: scope.git.as_ref(),
+            before,
+            after: &after,
+            is_new: &is_new,
+            may_rename: true,
+            done: &mut done,
+        };
+        audit.check_all();
+        if std::mem::take(&mut audit.done.has_renamed_a_folder) {
+            continue;
+        }
+        for (place, secret) in covers.secrets() {
+            audit.keep_hidden(place, secret, has_inner_sandbox);
+        }
+        for folder in &after.unlisted {
+            audit.note_failure(folder, Err(io::Error::other("it cannot be listed")));
+        }
+        return done.notes;
     }
-    for folder in &after.unlisted {
-        audit.note_failure(folder, Err(io::Error::other("it cannot be listed")));
-    }
-    audit.notes
 }
 
 /// Names what an earlier run's audit would have renamed. By now it may be the user's own work.
 pub fn make_up(scope: &Scope, writable: &[PathBuf], is_new: &dyn Fn(&Path) -> bool) -> Vec<String> {
-    let mut after = Survey::default();
+    let (mut after, mut done) = (Survey::default(), Done::default());
     writable.iter().for_each(|top| after.search(top, |_| true));
     let mut audit = Audit {
         writable,
@@ -103,16 +92,20 @@ pub fn make_up(scope: &Scope, writable: &[PathBuf], is_new: &dyn Fn(&Path) -> bo
         after: &after,
         is_new,
         may_rename: false,
-        notes: Vec::new(),
+        done: &mut done,
     };
     audit.check_all();
-    audit.notes
+    done.notes
 }
 
 impl Audit<'_> {
     fn check_all(&mut self) {
-        for repository in &self.after.repositories {
+        // The deepest first, so that few are moved before they have been checked.
+        for repository in self.after.repositories.iter().rev() {
             self.check_hooks(&repository.join("hooks"), &[]);
+            let orders = unfinished::orders(repository);
+            let new = orders.difference(&self.before.orders).map(|(file, _)| file);
+            BTreeSet::from_iter(new).into_iter().for_each(|file| self.set_aside(file));
             for name in ["config.worktree", "config"] {
                 let filtered = self.filter(repository, name);
                 self.note_failure(repository, filtered);
@@ -200,7 +193,13 @@ impl Audit<'_> {
         let parsed = self.git.and_then(|git| git.parse(&git::read(&real).ok()?).ok());
         let all = parsed.as_deref().unwrap_or_default();
         let is_shared = |path: &str| {
-            repository.join(path).canonicalize().is_ok_and(|real| is_within(&real, self.writable))
+            // Git tries a remote's path with `.git` at its end too.
+            let both = [path.to_owned(), format!("{}.git", path.trim_end_matches('/'))];
+            !both.iter().any(|path| rules::has_link(&rules::steps(repository, path.as_ref())))
+                && repository
+                    .join(path)
+                    .canonicalize()
+                    .is_ok_and(|it| is_within(&it, self.writable))
         };
         let kept = Vec::from_iter(all.iter().filter(|it| is_harmless(it, all, is_shared)));
         if parsed.is_none() || kept.len() < all.len() || has_other_names(&real) {
@@ -213,12 +212,14 @@ impl Audit<'_> {
         Ok(())
     }
 
-    /// Each must lead to a repository that has been checked, or to where it led before.
+    /// Each must lead to a repository that has been checked, or go the way that it went before. A
+    /// link such as `/proc/self/cwd` would lead git elsewhere than us.
     fn check_pointers(&mut self) {
-        for pointer in pointers(self.after) {
-            let target = git::follow(&pointer);
-            let is_checked = target.as_ref().is_some_and(|it| self.after.repositories.contains(it));
-            let is_unchanged = self.before.pointers.get(&pointer) == Some(&target);
+        for pointer in self.after.all_pointers() {
+            let way = Way::of(&pointer);
+            let is_checked = !rules::has_link(&way.steps)
+                && way.target.as_ref().is_some_and(|it| self.after.repositories.contains(it));
+            let is_unchanged = self.before.pointers.get(&pointer) == Some(&way);
             // It would have git use other settings in place of those that are covered.
             let redirects = pointer.ends_with("commondir")
                 && pointer.parent().is_some_and(|repository| !(self.is_new)(repository));
@@ -252,13 +253,25 @@ impl Audit<'_> {
             |path: &Path| self.writable.iter().chain(&self.before.folders).any(|it| it == path);
         let clones: Vec<_> =
             new.filter_map(|path| path.parent()).filter(|it| !existed(it)).collect();
+        // A protected one can be replaced together with its folder.
+        for setting in &self.before.settings {
+            if setting.symlink_metadata().is_ok() && (self.is_new)(setting) {
+                let way = rules::steps(Path::new("/"), setting);
+                let link = way.iter().map(|(step, _)| step).find(|step| step.is_symlink());
+                self.set_aside(link.unwrap_or(setting));
+            }
+        }
         for setting in &self.after.settings {
-            let is_planted = names::placeholder(setting).is_some_and(|it| !it.is_at(setting));
-            if !is_planted || !(self.is_new)(setting) {
+            let placeholder = names::placeholder(setting);
+            let is_there = setting.symlink_metadata().is_ok();
+            if !is_there
+                || placeholder.is_some_and(|it| it.is_at(setting))
+                || !(self.is_new)(setting)
+            {
                 continue;
             }
-            if clones.iter().any(|clone| setting.starts_with(clone)) {
-                self.notes.push(format!("check {} before you open its folder", setting.display()));
+            if placeholder.is_none() || clones.iter().any(|clone| setting.starts_with(clone)) {
+                self.note(format!("check {} before you open its folder", setting.display()));
             } else {
                 self.set_aside(setting);
             }
@@ -283,43 +296,46 @@ impl Audit<'_> {
         });
         let noted = moved.map(|name| {
             let (from, to) = (path.display(), top.join(name));
-            self.notes
-                .push(format!("a hidden file was moved to {from}; it is now {}", to.display()));
+            self.note(format!("a hidden file was moved to {from}; it is now {}", to.display()));
         });
         self.note_failure(&path, noted);
     }
 
     fn set_aside(&mut self, path: &Path) {
         if !self.may_rename {
-            self.notes.extend((self.is_new)(path).then(|| format!("check {}", path.display())));
+            if (self.is_new)(path) {
+                self.note(format!("check {}", path.display()));
+            }
+            return;
+        }
+        if folder::place(path).is_some_and(|place| self.done.renamed.contains(&place)) {
             return;
         }
         let renamed = Folder::of(path).and_then(|(folder, name)| folder.set_aside(name));
         let noted = renamed.map(|name| {
+            let now = path.with_file_name(&name);
+            self.done.renamed.extend(folder::place(&now));
+            self.done.has_renamed_a_folder |= now.is_dir();
             let path = path.display();
-            self.notes.push(format!("{path} is new, and could run commands; it is now {name}"));
+            self.note(format!("{path} is new, and could run commands; it is now {name}"));
         });
         self.note_failure(path, noted);
     }
 
     fn note_failure(&mut self, path: &Path, result: io::Result<()>) {
         if let Err(error) = result {
-            self.notes.push(format!("cannot make {} safe: {error}; check it", path.display()));
+            self.note(format!("cannot make {} safe: {error}; check it", path.display()));
+        }
+    }
+
+    /// A second pass finds some things again.
+    fn note(&mut self, note: String) {
+        if self.done.said.insert(note.clone()) {
+            self.done.notes.push(note);
         }
     }
 }
 
 fn worktree(path: &Path) -> Option<&Path> {
     path.parent().filter(|_| path.ends_with(".git"))
-}
-
-fn pointers(survey: &Survey) -> impl Iterator<Item = PathBuf> {
-    let commondirs = survey.repositories.iter().map(|repository| repository.join("commondir"));
-    let commondirs = commondirs.filter(|path| path.symlink_metadata().is_ok());
-    survey.pointers.iter().cloned().chain(commondirs)
-}
-
-/// Through a second name, a later run could change a file under its cover.
-fn has_other_names(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|found| found.nlink() > 1)
 }

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use rustix::fs::OFlags;
 
 use super::config::{self, Part};
-use super::folder::{self, Folder, hold, identity, through};
+use super::folder::{self, Folder, Place, hold, identity, through};
 use super::placeholder::Placeholder;
 use super::rules::Rule;
 use crate::cli::run::sandbox::file_path;
@@ -26,6 +26,8 @@ pub struct Cover {
     /// What is under the cover. `None` while there is nothing.
     pub held: Option<File>,
     pub is_mounted: bool,
+    /// What it hides came while the program ran, and so may be the program's.
+    pub hides_a_newcomer: bool,
     held_a_placeholder: bool,
     /// Its placeholder was made again, and so has no cover in an inner sandbox that is older.
     is_remade: bool,
@@ -46,6 +48,7 @@ impl Cover {
             name,
             held: None,
             is_mounted: false,
+            hides_a_newcomer: false,
             held_a_placeholder: false,
             is_remade: false,
             stand_in,
@@ -65,9 +68,10 @@ impl Cover {
         self.rule.placeholder.is_some_and(|placeholder| placeholder.is_at(&self.entry()))
     }
 
-    /// Whether it guards anything more than a secret.
-    pub fn is_setting(&self) -> bool {
-        self.rule.is_read_only || !self.rule.is_hidden
+    /// The entry that it covers, if there is one.
+    pub fn place(&self) -> Option<Place> {
+        let (folder, held) = (self.folder.metadata(), self.held.as_ref()?.metadata());
+        Some((identity(folder)?, self.name.clone(), identity(held)?))
     }
 
     pub fn has_changed(&self) -> bool {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::cover::Cover;
-use super::folder::{Folder, Identity, identity};
+use super::folder::{Folder, Place};
 use super::rules::Rules;
 use super::{Covered, Inside, Scope, config};
 use crate::cli::output::joined;
@@ -110,7 +110,8 @@ impl<'a> Covers<'a> {
         }
         let mut unpinned = Vec::new();
         for cover in self.all.values_mut().filter(|cover| cover.has_changed()) {
-            if !cover.is_setting() {
+            if !cover.rule.is_pinned {
+                cover.hides_a_newcomer = true;
                 self.former_secrets.extend(cover.held.take().map(|it| (cover.path.clone(), it)));
             } else if has_inner_sandbox && cover.has_lost_placeholder() {
                 cover.remake().map_err(|cause| failure(cover, cause))?;
@@ -134,7 +135,7 @@ impl<'a> Covers<'a> {
     pub fn settle(&mut self, inside: &Inside, has_inner_sandbox: bool) -> Vec<String> {
         let mut notes = Vec::new();
         if has_inner_sandbox {
-            for cover in self.all.values_mut().filter(|it| it.is_setting()) {
+            for cover in self.all.values_mut().filter(|it| it.rule.is_pinned) {
                 if cover.has_changed() && !cover.has_lost_placeholder() {
                     let undone = cover.put_back();
                     notes.push(undone.unwrap_or_else(|cause| failure(cover, cause).to_string()));
@@ -168,9 +169,9 @@ impl<'a> Covers<'a> {
         Some(format!("these changes to {}/config were not kept: {dropped}", repository.display()))
     }
 
-    /// Each file that is under a cover.
-    pub fn held(&self) -> BTreeSet<Identity> {
-        self.all.values().filter_map(|cover| identity(cover.held.as_ref()?.metadata())).collect()
+    /// Each entry that is under such a cover.
+    pub fn places(&self, is_wanted: impl Fn(&Cover) -> bool) -> BTreeSet<Place> {
+        self.all.values().filter(|cover| is_wanted(cover)).filter_map(Cover::place).collect()
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {

@@ -1,6 +1,6 @@
 //! A folder in which an agent may be moving things and making links while we work.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -18,6 +18,9 @@ pub struct Folder(File);
 
 /// A file's device and inode.
 pub type Identity = (u64, u64);
+/// An entry, wherever its folder is moved: the folder, the name, and the file. A second name of the
+/// same file is another entry.
+pub type Place = (Identity, OsString, Identity);
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -77,6 +80,16 @@ pub fn hold(path: &Path) -> io::Result<File> {
 
 pub fn identity(found: io::Result<Metadata>) -> Option<Identity> {
     found.ok().map(|found| (found.dev(), found.ino()))
+}
+
+pub fn place(path: &Path) -> Option<Place> {
+    let (folder, file) = (path.parent()?.metadata(), path.symlink_metadata());
+    Some((identity(folder)?, path.file_name()?.to_owned(), identity(file)?))
+}
+
+/// Through a second name, a later run could change a file under its cover.
+pub fn has_other_names(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.nlink() > 1)
 }
 
 /// Where a held file is now, unless it has been deleted.

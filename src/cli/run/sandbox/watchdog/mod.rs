@@ -5,6 +5,7 @@
 //! leaves the folder as it was. It has a session of its own, so it outlives a kill of `run`.
 
 mod audit;
+mod baseline;
 mod config;
 mod cover;
 mod covers;
@@ -15,6 +16,7 @@ mod placeholder;
 mod record;
 mod rules;
 mod survey;
+mod unfinished;
 mod watch;
 
 use std::ffi::OsString;
@@ -36,7 +38,7 @@ use super::host::is_within;
 use crate::cli::output::say;
 use crate::sys::process;
 use crate::sys::sandbox::{MountNamespace, NamespaceRequests, pass_only, start_session};
-use audit::Baseline;
+use baseline::Baseline;
 use covers::Covers;
 use record::Record;
 use survey::Survey;

@@ -51,6 +51,10 @@ pub fn is_setting(name: &str) -> bool {
     RESERVED.iter().any(|(reserved, _)| *reserved == name) || READ_ONLY.contains(&name)
 }
 
+pub fn is_setting_at(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| is_setting(&name.to_ascii_lowercase().to_string_lossy()))
+}
+
 pub fn is_dotenv(name: &str) -> bool {
     let rest = name.strip_prefix(".envrc").or(name.strip_prefix(".env"));
     let fits =

@@ -14,14 +14,19 @@ use crate::sys::process;
 
 /// To git, the same as having no such file. An empty one would be an error.
 const NO_COMMONDIR: Placeholder = Placeholder::File("./\n");
+const WORKTREE_LOCK: Placeholder = Placeholder::File("`enigmagent run` is running\n");
 /// As in the kernel.
 const MOST_LINKS: u8 = 40;
 /// They belong to root, who could change their modes.
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
-/// With nothing set, the entry only cannot be renamed or removed.
 #[derive(Clone, Copy, Default)]
 pub struct Rule {
+    /// It must stay where it is. A file that is only hidden need not.
+    pub is_pinned: bool,
+    /// It is the user's repository, or what git obeys in one. The same file under a cover for
+    /// another reason may be of an earlier program's making.
+    pub is_gits: bool,
     pub is_hidden: bool,
     /// It is hidden behind a copy without credentials, in place of an empty file.
     pub is_redacted: bool,
@@ -62,9 +67,16 @@ pub fn all(scope: &Scope, survey: &Survey) -> anyhow::Result<Rules> {
             builder.protect(top, Path::new(name), Some(*placeholder));
         }
     }
-    for path in survey.settings.iter().chain(&survey.pointers) {
+    for path in &survey.settings {
         // It may be the placeholder of a run in a subfolder, which must then last as long as we do.
         builder.protect(path.parent().unwrap_or(path), path, names::placeholder(path));
+    }
+    for path in &survey.pointers {
+        builder.protect_gits(path.parent().unwrap_or(path), path, None);
+    }
+    for file in survey.stray_configs().filter(|file| has_credentials(file)) {
+        builder.protect(Path::new("/"), file, None);
+        builder.redact(file);
     }
     builder.protect_links_in_settings(survey);
     for repository in &survey.repositories {
@@ -89,7 +101,7 @@ pub fn all(scope: &Scope, survey: &Survey) -> anyhow::Result<Rules> {
     }
     if process::uid() == 0 {
         for name in DEVICES {
-            builder.rule(&Path::new("/dev").join(name)).is_read_only = true;
+            builder.pin(&Path::new("/dev").join(name)).is_read_only = true;
         }
     }
     Ok(builder.finish())
@@ -98,6 +110,18 @@ pub fn all(scope: &Scope, survey: &Survey) -> anyhow::Result<Rules> {
 impl Builder<'_> {
     fn rule(&mut self, path: &Path) -> &mut Rule {
         self.rules.entry(path.to_owned()).or_default()
+    }
+
+    fn pin(&mut self, path: &Path) -> &mut Rule {
+        let rule = self.rule(path);
+        rule.is_pinned = true;
+        rule
+    }
+
+    fn pin_gits(&mut self, path: &Path) -> &mut Rule {
+        let rule = self.pin(path);
+        rule.is_gits = true;
+        rule
     }
 
     fn hide(&mut self, path: &Path) -> anyhow::Result<()> {
@@ -114,7 +138,7 @@ impl Builder<'_> {
             && self.scope.is_searched(path)
             && real.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o004 != 0);
         if self.scope.is_named(&real) {
-            self.rule(&real).is_read_only = true;
+            self.pin(&real).is_read_only = true;
         } else if self.scope.is_visible(&real) && !(path.is_symlink() && real.is_dir() || is_public)
         {
             self.rule(&real).is_hidden = true;
@@ -122,7 +146,7 @@ impl Builder<'_> {
             if path.is_symlink() || self.scope.private.contains(&real) {
                 for (step, _) in steps(Path::new("/"), path) {
                     if self.scope.is_writable(&step) {
-                        self.rule(&step);
+                        self.pin(&step);
                     }
                 }
             }
@@ -133,8 +157,7 @@ impl Builder<'_> {
     /// For a file of git's settings that the program cannot write.
     fn redact(&mut self, file: &Path) {
         let Ok(real) = file.canonicalize() else { return };
-        let has_credentials = git::read(&real).is_ok_and(|text| config::redact(&text) != text);
-        if has_credentials && self.scope.is_searched(&real) && !self.scope.is_named(&real) {
+        if has_credentials(&real) && self.scope.is_searched(&real) && !self.scope.is_named(&real) {
             let rule = self.rule(&real);
             rule.is_redacted |= !rule.is_hidden;
             rule.is_hidden = true;
@@ -164,11 +187,12 @@ impl Builder<'_> {
     fn protect_repository(&mut self, repository: &Path, survey: &Survey) -> anyhow::Result<()> {
         let holder = repository.ancestors().skip(1).find(|it| survey.repositories.contains(*it));
         for folder in repository.ancestors().take_while(|it| Some(*it) != holder) {
-            self.rule(folder);
+            self.pin(folder);
             if holder.is_none() {
                 break;
             }
         }
+        self.pin_gits(repository);
         let file = repository.join("config");
         if may_be_tracked(repository) && !config::is_redirected(&file) {
             // Whatever we made in it could be committed. The audit finds what the program makes.
@@ -176,7 +200,7 @@ impl Builder<'_> {
                 match repository.join(name) {
                     path if path.symlink_metadata().is_err() => {}
                     path if path.is_dir() => self.protect_hooks(repository, &path),
-                    path => self.protect(repository, &path, None),
+                    path => self.protect_gits(repository, &path, None),
                 }
             }
             self.redact(&file);
@@ -191,21 +215,26 @@ impl Builder<'_> {
         if commondir.symlink_metadata().is_ok()
             || !self.settings(repository)?.iter().any(sets_layout)
         {
-            self.protect(repository, &commondir, Some(NO_COMMONDIR));
+            self.protect_gits(repository, &commondir, Some(NO_COMMONDIR));
         }
-        self.protect(repository, Path::new("config.worktree"), Some(Placeholder::File("")));
-        self.protect(repository, Path::new("gitdir"), None);
+        self.protect_gits(repository, Path::new("config.worktree"), Some(Placeholder::File("")));
+        self.protect_gits(repository, Path::new("gitdir"), None);
         if git::follow(&commondir).is_some_and(|common| common != repository) {
+            // Inside, git would take a worktree that it cannot see for deleted, and prune its index.
+            let worktree = git::follow(&repository.join("gitdir"));
+            if worktree.is_some_and(|worktree| !self.scope.is_searched(&worktree)) {
+                self.protect(repository, Path::new("locked"), Some(WORKTREE_LOCK));
+            }
             // It is a linked worktree's, and the rest is the main repository's.
             return Ok(());
         }
 
         self.protect_hooks(repository, Path::new("hooks"));
         if config::can_redirect(repository) && !self.scope.named_writable.contains(&file) {
-            self.rule(&file).config = Some(config::Part::Link);
-            self.rule(&repository.join(config::FOLDER)).config = Some(config::Part::Folder);
+            self.pin_gits(&file).config = Some(config::Part::Link);
+            self.pin_gits(&repository.join(config::FOLDER)).config = Some(config::Part::Folder);
         } else {
-            self.protect(repository, &file, Some(Placeholder::File("")));
+            self.protect_gits(repository, &file, Some(Placeholder::File("")));
         }
         let worktree = repository.parent().filter(|_| repository.ends_with(".git"));
         self.protect_what_settings_name(repository, worktree.unwrap_or(repository))
@@ -213,10 +242,10 @@ impl Builder<'_> {
 
     /// A hook is often a link to a script in the project.
     fn protect_hooks(&mut self, base: &Path, hooks: &Path) {
-        self.protect(base, hooks, Some(Placeholder::Folder));
+        self.protect_gits(base, hooks, Some(Placeholder::Folder));
         let hooks = base.join(hooks).read_dir().into_iter().flatten().flatten();
         for link in hooks.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            self.protect(base, &link.path(), Some(Placeholder::Socket("")));
+            self.protect_gits(base, &link.path(), Some(Placeholder::Socket("")));
         }
     }
 
@@ -245,12 +274,25 @@ impl Builder<'_> {
                 _ if value.is_empty() => {}
                 ("core", None, "hookspath") => self.protect_hooks(worktree, &path),
                 ("include" | "includeif", _, "path") => {
-                    self.protect(worktree, &file.with_file_name(path), Some(Placeholder::File("")));
+                    self.protect_gits(
+                        worktree,
+                        &file.with_file_name(path),
+                        Some(Placeholder::File("")),
+                    );
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    fn protect_gits(&mut self, base: &Path, path: &Path, placeholder: Option<Placeholder>) {
+        self.protect(base, path, placeholder);
+        for (at, _) in steps(base, path) {
+            // What is in a folder that is only pinned can still change.
+            let rule = self.rules.get_mut(&at).filter(|rule| rule.is_read_only || at.is_symlink());
+            rule.into_iter().for_each(|rule| rule.is_gits = true);
+        }
     }
 
     /// Makes what `path` leads to read-only, and fixes each step of the way from `base`.
@@ -259,7 +301,7 @@ impl Builder<'_> {
             if !self.scope.is_writable(&at) {
                 continue;
             }
-            let rule = self.rule(&at);
+            let rule = self.pin(&at);
             if is_last {
                 (rule.is_read_only, rule.placeholder) = (true, rule.placeholder.or(placeholder));
             } else if at.symlink_metadata().is_err() || Placeholder::Folder.is_at(&at) {
@@ -310,6 +352,14 @@ pub fn steps(base: &Path, path: &Path) -> Vec<(PathBuf, bool)> {
         }
     }
     steps
+}
+
+pub fn has_link(steps: &[(PathBuf, bool)]) -> bool {
+    steps.iter().any(|(step, _)| step.is_symlink())
+}
+
+fn has_credentials(config: &Path) -> bool {
+    git::read(config).is_ok_and(|text| config::redact(&text) != text)
 }
 
 /// Whether it is among the files of another repository, as a test's fixture is.

@@ -14,7 +14,7 @@ use nix::unistd::{AccessFlags, access};
 use rustix::fs::OFlags;
 
 use super::folder::through;
-use super::{Scope, names};
+use super::{Scope, config, git, names};
 use crate::identity::Token;
 use crate::sys::sandbox::open_without_links;
 
@@ -33,6 +33,8 @@ pub struct Survey {
     /// Each `.git` that is a file or a link.
     pub pointers: Vec<PathBuf>,
     pub links: Vec<PathBuf>,
+    /// Each file called `config` below a `.git`.
+    configs: Vec<PathBuf>,
     /// Each folder that has something in it.
     pub folders: Vec<PathBuf>,
 }
@@ -77,9 +79,26 @@ impl Survey {
         }
     }
 
+    /// With each `commondir`.
+    pub fn all_pointers(&self) -> impl Iterator<Item = PathBuf> {
+        let commondirs = self.repositories.iter().map(|repository| repository.join("commondir"));
+        let commondirs = commondirs.filter(|path| path.symlink_metadata().is_ok());
+        self.pointers.iter().cloned().chain(commondirs)
+    }
+
     /// The links among git's own files.
     pub fn links_in_repositories(&self) -> impl Iterator<Item = &PathBuf> {
         self.links.iter().filter(|link| link.ancestors().any(|it| self.repositories.contains(it)))
+    }
+
+    /// Those of folders that no longer look like a repository, as after the program has renamed `HEAD`.
+    pub fn stray_configs(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_stray = |file: &&PathBuf| {
+            let folder = file.parent().unwrap_or(file);
+            let owner = folder.parent().filter(|_| folder.ends_with(config::FOLDER));
+            !self.repositories.contains(owner.unwrap_or(folder))
+        };
+        self.configs.iter().filter(is_stray)
     }
 
     fn list(&mut self, place: &Place, pending: &mut Vec<Place>) -> io::Result<()> {
@@ -118,6 +137,9 @@ impl Survey {
         match name {
             ".git" if kind.is_dir() => _ = self.repositories.insert(entry.path()),
             ".git" => self.pointers.push(entry.path()),
+            "config" if kind.is_file() && git::has_repository_name(&place.path) => {
+                self.configs.push(entry.path())
+            }
             _ if !place.is_dependency && names::is_setting(name) => {
                 self.settings.push(entry.path())
             }

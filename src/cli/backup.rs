@@ -115,11 +115,15 @@ impl Recover {
         let was_vault_whole = recover_vault(context, &tokens)?;
         let command = Command::RecoverState(Release { refill_limits, forget_keys });
         let Reply::Recovered(recovered) = context.order(command)? else { return Err(unexpected()) };
-        if let Some(Recovered { cause, suspended, kept }) = &recovered {
+        if let Some(Recovered { cause, suspended, kept, has_undone_changes }) = &recovered {
             let in_cluster = context.is_in_cluster();
             let new = if in_cluster { "state for the whole cluster" } else { "state.db" };
             say!("{cause}. A new {new} has begun, which assumes the worst:");
-            if in_cluster {
+            if *has_undone_changes {
+                say!(
+                    "- The vault is this host's, since it had a change that was lost. That undoes what other hosts have changed since. Find that with `audit tail` there, and do it again."
+                );
+            } else if in_cluster {
                 say!(
                     "- The vault is the database's, unless this host had a change that was lost there. Check `agent list` and `secret list` for changes that were lost."
                 );

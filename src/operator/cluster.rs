@@ -10,13 +10,16 @@ use super::{ClusterStatus, Open, Operator, OperatorError, Reply};
 use crate::audit::{Action, History};
 use crate::broker::RuntimeState;
 use crate::gate::Handover;
+use crate::identity::Children;
 use crate::model::{ApprovalId, RequestContext};
 use crate::store::cluster::{Address, block_on};
-use crate::store::{Cluster, ClusterError, Kind, Store, StoreError, Write};
+use crate::store::{Cluster, ClusterError, Kind, Sealer, Store, StoreError, Write};
 use crate::sys::{Key, Layout};
 
 /// How often a change is made anew because other hosts' changes came first.
 const MOST_RETRIES: usize = 100;
+/// The name under which a change asks for precedence.
+const VAULT: &[u8] = b"vault";
 
 impl Operator {
     /// For a daemon that has just been unlocked. If the database is away, it catches up later.
@@ -114,14 +117,42 @@ impl Open {
         self.follow()
     }
 
-    /// Does `edit` again for as long as another host's change gets in before it.
+    /// Does `edit` again for as long as another host's change gets in before it. Meanwhile other
+    /// hosts' deposits hold back, or a flood of those could keep the operator from revoking its token.
     pub fn retrying<T>(
+        &mut self,
+        edit: impl FnMut(&mut Self) -> Result<T, OperatorError>,
+    ) -> Result<T, OperatorError> {
+        let mut asked = Vec::new();
+        self.retrying_after(edit, |cluster| {
+            asked.push(block_on(cluster.ask_for_precedence(VAULT))?);
+            Ok(())
+        })
+    }
+
+    /// The same for an agent's deposit.
+    pub fn retrying_last<T>(
         &mut self,
         mut edit: impl FnMut(&mut Self) -> Result<T, OperatorError>,
     ) -> Result<T, OperatorError> {
+        let in_turn = |open: &mut Self| {
+            open.vault.cluster().into_iter().for_each(|cluster| cluster.give_precedence(VAULT));
+            edit(open)
+        };
+        self.retrying_after(in_turn, |_| Ok(()))
+    }
+
+    fn retrying_after<T>(
+        &mut self,
+        mut edit: impl FnMut(&mut Self) -> Result<T, OperatorError>,
+        mut on_conflict: impl FnMut(&Arc<Cluster>) -> Result<(), StoreError>,
+    ) -> Result<T, OperatorError> {
         for _ in 0..MOST_RETRIES {
             match edit(self) {
-                Err(OperatorError::Store(StoreError::Conflict)) => self.follow()?,
+                Err(OperatorError::Store(StoreError::Conflict)) => {
+                    self.vault.cluster().map_or(Ok(()), &mut on_conflict)?;
+                    self.follow()?
+                }
                 done => return done,
             }
         }
@@ -176,6 +207,9 @@ impl Open {
     ) -> Result<(), OperatorError> {
         let rows = self.with_store(layout, all_rows)?;
         self.record(context, &Action::ClusterCreate)?;
+        let sealer = Sealer::new(&self.vault.content().audit_key);
+        let rows =
+            |host| rows.into_iter().map(|it| Children::for_cluster(it, host, &sealer)).collect();
         let founded = self.writing().found(address.clone(), rows);
         self.note_failure(founded, context)
     }

@@ -155,7 +155,7 @@ impl Open {
         agent: &AgentName,
         context: &RequestContext,
     ) -> Result<Vec<Deposited>, OperatorError> {
-        self.retrying(|open| open.try_deposit(deposits.to_vec(), agent, context))
+        self.retrying_last(|open| open.try_deposit(deposits.to_vec(), agent, context))
     }
 
     fn try_change(

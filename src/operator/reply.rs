@@ -70,6 +70,8 @@ pub struct Recovered {
     pub suspended: Vec<AgentName>,
     /// Where the replaced files are now.
     pub kept: Vec<PathBuf>,
+    /// A cluster has taken this host's vault, which lacks what other hosts changed since the loss.
+    pub has_undone_changes: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -157,11 +157,11 @@ impl Open {
             });
             agent_states.chain([recovery.row(&sealer)]).collect()
         };
-        let kept = match content.membership {
-            Some(_) => self.vault.replace_cluster(rows).map(|()| Vec::new())?,
-            None => self.replace_file(layout, &history, &rows(&content))?,
+        let (kept, has_undone_changes) = match content.membership {
+            Some(_) => (Vec::new(), self.vault.replace_cluster(rows)?),
+            None => (self.replace_file(layout, &history, &rows(&content))?, false),
         };
-        Ok(Recovered { cause: loss.to_string(), suspended, kept })
+        Ok(Recovered { cause: loss.to_string(), suspended, kept, has_undone_changes })
     }
 
     /// Begins a `state.db` with these rows. Returns where the earlier files are now.

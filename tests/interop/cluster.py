@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -155,6 +156,14 @@ class Host(Installation):
 
     def status(self, token: str, name: str, **arguments: Any) -> int:
         return self.call(token, name, **arguments)[0]
+
+    def once_back(self, token: str, name: str, **arguments: Any) -> int:
+        """The first status that does not say to try again."""
+        deadline = time.monotonic() + 60
+        while (status := self.status(token, name, **arguments)) == 503:
+            assert time.monotonic() < deadline, self.log()
+            time.sleep(0.02)
+        return status
 
     def hold(self, token: str, **arguments: Any) -> str:
         status, answer = self.call(token, "refund", **arguments)

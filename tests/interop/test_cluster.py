@@ -1,6 +1,7 @@
 """What the hosts of a cluster share, while nothing fails."""
 
 import json
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -63,15 +64,23 @@ def test_a_child_token_works_everywhere_and_ends_everywhere(cluster):
     assert a.status(below["token"], "ping") == 200
     assert b.request(f"DELETE /tokens/{child['id']}", cluster.token)[0] == 200
     time.sleep(1)
-    assert [a.status(it["token"], "ping") for it in (child, below)] == [401, 401]
+    assert [a.once_back(it["token"], "ping") for it in (child, below)] == [401, 401]
 
 
 def test_a_run_keeps_its_token_although_no_other_host_feels_its_tether(cluster):
-    a, _ = cluster.start(2)
-    a.env = a.agent_env(cluster.token)
-    script = a.home / "late.sh"
-    script.write_text(f"sleep 14; {a.program} call ping")
-    assert json.loads(a.cli(f"run --no-sandbox -- sh {script}"))["ok"]
+    a = cluster.first
+    a.start()
+    script = f"echo started; read line; {a.program} call ping"
+    command = [a.program, "run", "--no-sandbox", "--", "sh", "-c", script]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    before = subprocess.Popen(command, env=a.agent_env(cluster.token), **pipes)
+    assert before.stdout.readline()
+    cluster.create()
+    cluster.join().start()
+    after = subprocess.Popen(command, env=a.agent_env(cluster.token), **pipes)
+    assert after.stdout.readline()
+    time.sleep(14)
+    assert [json.loads(run.communicate("\n")[0])["ok"] for run in (before, after)] == [True, True]
 
 
 def test_a_budget_is_exact_across_hosts_whose_clocks_differ(cluster):
@@ -209,6 +218,24 @@ def test_a_flood_of_deposits_on_one_host_gets_no_call_refused_on_another(cluster
         while time.monotonic() < due:
             assert b.status(cluster.token, "ping") == 200
     assert [flood.exception() for flood in floods] == [None] * 3
+
+
+def test_a_flood_of_deposits_on_one_host_does_not_keep_another_from_revoking(cluster):
+    a, b = cluster.start(2)
+    token = a.cli("agent add ci --deposit CI_=example.com")
+    statuses = Counter()
+
+    def deposit():
+        while not statuses.keys() - {200, 503}:
+            statuses[a.request("POST /secrets", token, {"name": "CI_A", "value": "a value"})[0]] += 1
+
+    with ThreadPoolExecutor() as pool:
+        floods = [pool.submit(deposit) for _ in range(4)]
+        wait_until(lambda: statuses[200] > 20, "it floods")
+        b.cli("agent rm ci")
+    assert [flood.exception() for flood in floods] == [None] * 4
+    # The flood's allowance would have ended it with 429.
+    assert statuses[401] and not statuses[429]
 
 
 def test_no_piece_of_an_upload_follows_a_taint_on_another_host(cluster):

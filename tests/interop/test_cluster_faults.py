@@ -4,6 +4,8 @@ import itertools
 import random
 import shutil
 import signal
+import socket
+import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -43,18 +45,19 @@ def test_with_the_database_away_nothing_is_sent_and_the_hosts_recover(cluster, f
         cluster.postgres.start() if fault == "killed" else None
         a.link.flowing.set(), b.link.flowing.set()
     assert len(cluster.api.received) == 1
-    wait_for(200, a, token), wait_for(200, b, token)
-    assert [b.status(token, "pay"), a.status(token, "pay")] == [200, 429]
+    assert [b.once_back(token, "pay"), a.once_back(token, "pay")] == [200, 429]
 
 
 def test_a_host_that_is_cut_off_or_paused_never_serves_a_revoked_token(cluster):
     a, b, c = cluster.start(3)
     b.link.flowing.clear()
     c.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: a.status(cluster.token, "post") == 200, "nobody else has the lock")
+    # A call under a limit takes the lock, which each of the others may hold for a second.
+    time.sleep(2)
+    assert a.once_back(cluster.token, "pay") == 200
     a.cli("agent rm bot")
     c.process.send_signal(signal.SIGCONT)
-    assert c.status(cluster.token, "ping") == 401
+    assert c.once_back(cluster.token, "ping") == 401
     assert b.status(cluster.token, "ping") == 503
     b.link.flowing.set()
     wait_for(401, b, cluster.token)
@@ -66,6 +69,7 @@ def test_a_claim_whose_commit_was_not_answered_is_taken_back(cluster):
     lost = Counter()
     # A host's own beat can be the commit that is lost.
     while min(lost["key"], lost["approval"], lost["pay"]) == 0:
+        assert a.once_back(token, "ping") == 200
         key, held = f"k{lost['rounds']}", a.hold(token)
         lost["rounds"] += 1
         a.link.commits_to_lose = 1
@@ -90,11 +94,12 @@ def test_an_approved_call_is_not_lost_with_the_answer_to_a_commit(cluster):
     cluster.set_manifest(b, MANIFEST.replace("POST /refund", "POST /elsewhere"))
     b.cli("reload")
     for sent in range(1, 4):
+        assert a.once_back(cluster.token, "ping") == 200
         held = a.hold(cluster.token)
         a.link.commits_to_lose = 2
         b.cli(f"approvals approve {held}")
         assert b.request(f"GET /approvals/{held}?wait=30", cluster.token)[0] == 200
-        assert len(cluster.api.received) == sent
+        assert len(cluster.sent("POST /refund")) == sent
         a.link.commits_to_lose = 0
 
 
@@ -119,7 +124,8 @@ def test_a_writer_of_the_database_can_neither_undo_a_revocation_nor_add_anything
     cluster.sql(f"CREATE TABLE new AS {newer}; {EDITS[edit]}")
     b.start()
     assert [b.status(revoked, "ping"), b.status(cluster.token, "ping")] == [503, 503]
-    assert "state_lost" in b.log() and cluster.api.received == []
+    wait_until(lambda: "state_lost" in b.log(), "it says why")
+    assert cluster.api.received == []
 
 
 def test_a_failover_that_lost_commits_is_noticed_even_once_it_has_caught_up(cluster):
@@ -148,6 +154,34 @@ def test_a_failover_that_lost_commits_is_noticed_even_once_it_has_caught_up(clus
     assert [a.status(token, "pay"), b.status(token, "pay")] == [429, 429]
     b.cli("vault recover --refill-limits")
     assert [a.status(token, "pay"), b.status(token, "pay")] == [200, 200]
+
+
+def test_a_revocation_that_a_failover_lost_is_not_undone_by_another_hosts_change(cluster):
+    (a, b), postgres = cluster.start(2), cluster.postgres
+    revoked = a.cli("agent add revoked --allow ping")
+    b.stop(), a.stop(), postgres.stop()
+    standby = shutil.copytree(postgres.data, postgres.folder / "standby-of-the-vault")
+    postgres.start()
+    a.cli("agent rm revoked")
+    postgres.kill()
+    postgres.adopt(standby)
+    postgres.start()
+    b.cli("agent add later --allow ping")
+    done = subprocess.run([a.program, "vault", "recover"], env=a.env, capture_output=True)
+    assert b"undoes what other hosts have changed" in done.stderr
+    b.start()
+    assert b.once_back(revoked, "ping") == 401
+    assert [agent["name"] for agent in b.json("agent list")] == ["bot"]
+
+
+def test_a_server_that_accepts_and_stays_silent_does_not_hide_the_next(cluster):
+    (a,) = cluster.start(1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = cluster.postgres.url(cluster.database, a.link.port)
+        url = url.replace("@", f"@127.0.0.1:{silent.getsockname()[1]},")
+        b = cluster.new_host(f"cluster join {url}")
+        b.start()
+        assert b.once_back(cluster.token, "pay") == 200
 
 
 def test_an_older_host_refuses_a_newer_schema_and_changes_nothing(cluster):
@@ -250,6 +284,10 @@ def test_three_hosts_keep_their_promises_while_daemons_the_database_and_links_fa
     for _ in range(1500):
         if load.host().status(cluster.token, "pay", amount=5) == 429:
             break
+    results = {
+        note: hosts[2].request(f"GET /approvals/{held}?wait=30", cluster.token)
+        for note, held in load.held.items()
+    }
 
     # A daemon that is killed forfeits what it had reserved.
     assert 1400 <= sum(body["amount"] for body in cluster.sent("POST /pay")) <= 1500
@@ -259,7 +297,6 @@ def test_three_hosts_keep_their_promises_while_daemons_the_database_and_links_fa
     assert load.answered | load.approved <= set(times_sent)
     assert not load.after_taint & set(times_sent)
     assert min(map(len, (load.answered, load.approved, load.after_taint))) >= 10
-    for note, held in load.held.items():
-        status, answer = hosts[2].request(f"GET /approvals/{held}?wait=30", cluster.token)
+    for note, (status, answer) in results.items():
         # No call has vanished: it was sent, or its agent is told that it failed.
         assert (status == 200 and note in times_sent) or status in (502, 503), answer

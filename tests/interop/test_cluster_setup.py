@@ -27,7 +27,7 @@ class Past:
         assert host.status(self.token, "pay", key="k", amount=90) == 200
         assert len(self.cluster.sent("POST /pay")) == 1
         assert [it["tainted"] for it in host.json("agent list")] == [False, True]
-        assert host.waiting() == [self.held] * holds
+        wait_until(lambda: host.waiting() == [self.held] * holds, "the held call is where it was")
 
 
 def test_the_state_moves_in_and_out_under_a_running_daemon(cluster):
@@ -97,7 +97,7 @@ def test_a_backup_restores_alone_and_a_dump_restores_the_cluster(cluster):
     assert a.status(past.token, "ping") == 503
     a.cli(f"vault backup {backup}-without-state")
     cluster.sql(f"BEGIN; {dump}\nCOMMIT;")
-    wait_until(lambda: a.status(past.token, "ping") == 200, "it recovers")
+    assert a.once_back(past.token, "pay", amount=11) == 429
     past.check(a)
 
 

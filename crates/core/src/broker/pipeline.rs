@@ -286,7 +286,12 @@ impl<'a> Admitted<'a> {
         operation: &Operation,
         result: Result<Filtered, Refusal>,
     ) -> Result<Filtered, Refusal> {
-        let (result, state) = (result?, self.broker.state.load_full());
+        let mut result = result?;
+        // Another host's operator waits for this one only as long as a confirmation lasts.
+        if let Some(cluster) = self.state.cluster().filter(|it| !it.is_confirmed()) {
+            result = result.provided(cluster.confirm().await.map_err(Refusal::from))?;
+        }
+        let state = self.broker.state.load_full();
         let now = self.bearer.and_then(|bearer| state.tokens.identify(bearer).ok());
         let saved = match (now, &state.unlocked) {
             (Some(now), Some(Unlocked { runtime, .. }))

@@ -14,7 +14,7 @@ use subtle::ConstantTimeEq;
 use super::{Agent, Grant, TokenDigest};
 use crate::clock::Clock;
 use crate::model::{ChildId, Code, HostId, Id, Refusal};
-use crate::store::{Durability, Kind, Store, StoreError, Write};
+use crate::store::{Durability, Kind, Sealer, Store, StoreError, Write};
 use crate::sys::Layout;
 
 /// How many seconds a tethered token lives on without its tether, as over a restart.
@@ -75,6 +75,14 @@ impl Children {
             child.into_iter().for_each(|child| children.table.write().insert(child.into()));
         }
         children
+    }
+
+    /// A row as the cluster that `host` founds must have it. Other hosts never feel its tethers.
+    pub fn for_cluster(write: Write, host: HostId, sealer: &Sealer) -> Write {
+        let terms = (write.kind == Kind::Child).then(|| sealer.read::<Terms>(&write).ok()?);
+        let Some(terms) = terms.flatten() else { return write };
+        let terms = Terms { host: Some(host).filter(|_| terms.tethered), ..terms };
+        sealer.put(Kind::Child, &write.id, terms.expires, &terms)
     }
 
     /// Takes in a stored row. One host can make a token while another revokes its parent, and

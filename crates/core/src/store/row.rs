@@ -92,9 +92,11 @@ impl Keys {
     }
 
     pub fn seal(&self, purpose: &[u8], value: &impl Serialize) -> Vec<u8> {
-        let (plain, nonce) =
-            (serde_json::to_vec(value).expect("rows are plain data"), sys::random::<NONCE>());
-        let payload = Payload { msg: &plain, aad: purpose };
+        self.seal_bytes(purpose, &serde_json::to_vec(value).expect("rows are plain data"))
+    }
+
+    pub fn seal_bytes(&self, purpose: &[u8], plain: &[u8]) -> Vec<u8> {
+        let (payload, nonce) = (Payload { msg: plain, aad: purpose }, sys::random::<NONCE>());
         let sealed = self.cipher().encrypt(&nonce.into(), payload).expect("a row is small for GCM");
         [&nonce[..], &sealed].concat()
     }

@@ -87,8 +87,20 @@ impl Address {
         if is_empty { Err(Invalid("it has no certificate in PEM")) } else { Ok(()) }
     }
 
-    pub(super) fn config(&self) -> Result<Config, tokio_postgres::Error> {
-        let mut config: Config = self.url.parse()?;
+    /// One for each server that the URL names before its path.
+    pub(super) fn configs(&self) -> Result<Vec<Config>, tokio_postgres::Error> {
+        let rest = self.url.strip_prefix("postgres://").unwrap_or_default();
+        let (place, after) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (user, servers) = place.split_at(place.rfind('@').map_or(0, |at| at + 1));
+        // Such a list goes with the servers' in order.
+        if !self.url.parse::<Config>()?.get_hostaddrs().is_empty() {
+            return Ok(vec![self.config(&self.url)?]);
+        }
+        servers.split(',').map(|it| self.config(&format!("postgres://{user}{it}{after}"))).collect()
+    }
+
+    fn config(&self, url: &str) -> Result<Config, tokio_postgres::Error> {
+        let mut config: Config = url.parse()?;
         if let (None, Some(user)) = (config.get_user(), &self.user) {
             config.user(user);
         }
@@ -167,7 +179,7 @@ mod tests {
             url in "postgres://(u|u:p|u%3Ap)?@?(localhost|db|127.0.0.1|,|:5){1,3}/d[?]((sslmode|host|password|hostaddr)=(disable|prefer|db|192.0.2.1)&){0,3}"
         ) {
             if let Ok(address) = Address::parse(&url) {
-                let config = address.config().unwrap();
+                let config = address.configs().unwrap().remove(0);
                 let is_local = config.get_hosts().iter().all(is_local) && config.get_hostaddrs().is_empty();
                 prop_assert!(config.get_password().is_none());
                 prop_assert!(is_local || config.get_ssl_mode() == SslMode::Require);

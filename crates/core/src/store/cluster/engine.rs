@@ -69,9 +69,10 @@ impl Engine for Cluster {
     }
 
     fn maintain(self: Arc<Self>, earliest: i64, _: u64) -> Result<(), StoreError> {
-        block_on(self.refresh())?;
-        self.delete_expired(earliest);
-        Ok(self.note_head()?)
+        // Above all while the database is away, since that may come back without its last commits.
+        let refreshed = block_on(self.refresh());
+        self.note_head()?;
+        refreshed.map(|()| self.delete_expired(earliest))
     }
 
     fn close(self: Arc<Self>, _: u64) -> Result<(), StoreError> {
@@ -94,10 +95,12 @@ impl Cluster {
                 Some(body) => Some(body.clone()),
                 None => {
                     let bodies = self.bodies.lock().clone().ok_or_else(|| self.error())?;
-                    bodies.get(index::name(&self.sealer, kind, id), entry.size).await?
+                    let stored =
+                        bodies.get(index::name(&self.sealer, kind, id), entry.size).await?;
+                    stored.and_then(|stored| index::unwrap(&stored, &entry, &self.sealer))
                 }
             };
-            if let Some(body) = body.filter(|body| body.starts_with(&entry.nonce.0)) {
+            if let Some(body) = body {
                 return Ok(Some(Row::new(entry.expires, body)));
             }
             // Another host may have written it since.

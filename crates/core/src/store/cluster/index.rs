@@ -147,9 +147,11 @@ impl Stored {
             name: name(sealer, *kind, id),
             label: sealer
                 .seal(PURPOSE, &Label { kind: *kind, id: id.clone(), entry: Entry::of(write) }),
-            body: row
-                .as_ref()
-                .map(|it| if it.is_uploaded { it.body.slice(..NONCE) } else { it.body.clone() }),
+            body: row.as_ref().map(|it| match kind {
+                _ if it.is_uploaded => it.body.slice(..NONCE),
+                Kind::Invitation => it.body.clone(),
+                _ => wrap(&it.body, sealer),
+            }),
             is_followed: kind.is_followed(),
         }
     }
@@ -162,11 +164,24 @@ pub fn open(rows: Vec<(Vec<u8>, Option<Bytes>)>, sealer: &Sealer) -> Result<Chan
         let Label { kind, id, mut entry } =
             serde_json::from_slice(&plain).map_err(|_| ClusterError::Newer)?;
         if let Some(entry) = entry.as_mut().filter(|_| kind.is_followed()) {
-            entry.body = Some(body.filter(|it| it.starts_with(&entry.nonce.0)).ok_or(DAMAGED)?);
+            entry.body = Some(body.and_then(|it| unwrap(&it, entry, sealer)).ok_or(DAMAGED)?);
         }
         Ok(((kind, id), entry))
     };
     rows.into_iter().map(open).collect()
+}
+
+/// Seals a body once more, with the cluster's key. A host that left an earlier cluster of this vault
+/// still has the state's own key.
+pub fn wrap(body: &[u8], Sealer(keys): &Sealer) -> Bytes {
+    let (nonce, rest) = body.split_at(NONCE);
+    [nonce, &keys.seal_bytes(nonce, rest)].concat().into()
+}
+
+/// `None` unless it is the body that the entry names.
+pub fn unwrap(stored: &[u8], Entry { nonce, .. }: &Entry, Sealer(keys): &Sealer) -> Option<Bytes> {
+    let rest = keys.unseal(&nonce.0, stored.strip_prefix(&nonce.0)?)?;
+    Some([&nonce.0[..], &rest].concat().into())
 }
 
 pub fn name(sealer: &Sealer, kind: Kind, id: &[u8]) -> Name {

@@ -158,7 +158,7 @@ impl Cluster {
         let bodies = self.bodies.lock().clone().filter(|_| self.failure().is_none());
         if let (Some(bodies), Some(row)) = (bodies, &mut write.row) {
             let name = index::name(&self.sealer, write.kind, &write.id);
-            row.is_uploaded = bodies.put(name, row.body.clone()).await.is_ok();
+            row.is_uploaded = bodies.put(name, index::wrap(&row.body, &self.sealer)).await.is_ok();
         }
     }
 

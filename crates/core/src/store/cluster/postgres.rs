@@ -108,11 +108,14 @@ pub struct News {
 impl Connection {
     pub async fn open(address: &Address) -> Result<Self> {
         let tls = MakeRustlsConnect::new((*address.tls()).clone());
-        let mut config = address.config()?;
-        // With several hosts in the URL, one that is silent must leave time for the next.
-        let hosts = config.get_hosts().len() as u32;
-        let connecting = config.connect_timeout(PATIENCE).connect(tls);
-        let (client, driver) = within(PATIENCE * hosts, connecting).await?;
+        // With several hosts in the URL, one that accepts and stays silent must not keep us from the next.
+        let attempts = address.configs()?.into_iter().map(|mut config| {
+            let tls = tls.clone();
+            Box::pin(async move {
+                within(2 * PATIENCE, config.connect_timeout(PATIENCE).connect(tls)).await
+            })
+        });
+        let ((client, driver), _) = futures_util::future::select_ok(attempts).await?;
         let task = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
         let connection = Self { client, task };
         connection.execute(SETTINGS).await.map(|()| connection)

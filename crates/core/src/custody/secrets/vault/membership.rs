@@ -1,5 +1,6 @@
 //! What makes a vault one of a cluster's, and the cluster's own copy of it. No I/O.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -24,9 +25,12 @@ pub struct Membership {
     /// Of the cluster's vault. Each host counts the revisions of its own file apart.
     pub revision: u64,
     pub(super) invitation: Invitation,
-    /// For each recovery of the cluster, the revision that it began with.
-    pub(super) recoveries: Vec<u64>,
+    pub(super) changes: Changes,
 }
+
+/// How many changes each host has made to the cluster's vault. After a failover, two vaults of one
+/// revision can each have a change that the other lacks.
+pub(super) type Changes = BTreeMap<HostId, u64>;
 
 /// Leads from the passphrase to the cluster's key. Whoever can read the database can guess at it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,7 +45,7 @@ pub struct Invitation {
 pub(super) struct Shared {
     pub revision: u64,
     invitation: Invitation,
-    pub recoveries: Vec<u64>,
+    changes: Changes,
     content: Box<RawValue>,
 }
 
@@ -54,7 +58,7 @@ impl Membership {
             key,
             revision: 0,
             invitation,
-            recoveries: Vec::new(),
+            changes: Changes::new(),
         }
     }
 
@@ -62,28 +66,46 @@ impl Membership {
     pub(super) fn rows(&self, content: &Content) -> Vec<Write> {
         let json = Content { state: None, membership: None, ..content.clone() }.to_json();
         let content = serde_json::from_slice(&json).expect("the content is JSON");
-        let Self { revision, invitation, recoveries, .. } = self.clone();
-        let shared = Shared { revision, invitation, recoveries, content };
+        let Self { revision, invitation, changes, .. } = self.clone();
+        let shared = Shared { revision, invitation, changes, content };
         let vault = Sealer::new(&self.key).put(Kind::Vault, &[], Timestamp::MAX, &shared);
         vec![vault, invitation_row(&self.invitation)]
     }
 
-    /// Whether this host's copy has a change that `shared` lacks. After a recovery from an older
-    /// copy, that is so however far the revisions have got since.
+    /// Whether this host's copy has a change that `shared` lacks.
     pub(super) fn is_ahead_of(&self, shared: &Shared) -> bool {
-        let unheard = shared.recoveries.iter().skip(self.recoveries.len());
-        unheard.chain([&shared.revision]).any(|revision| *revision < self.revision)
+        has_more(&self.changes, &shared.changes)
+    }
+
+    pub(super) fn is_behind(&self, shared: &Shared) -> bool {
+        has_more(&shared.changes, &self.changes)
+    }
+
+    /// After one more change by this host.
+    pub(super) fn next(&self) -> Self {
+        let mut next = Self { revision: self.revision + 1, ..self.clone() };
+        *next.changes.entry(self.host).or_default() += 1;
+        next
+    }
+
+    /// For a copy that takes the place of `shared`, so that no host has a change which it lacks.
+    pub(super) fn superseding(&self, shared: &Shared) -> Self {
+        let mut own = Self { revision: self.revision.max(shared.revision), ..self.clone() };
+        for (host, count) in &shared.changes {
+            own.changes.entry(*host).and_modify(|own| *own = *count.max(own)).or_insert(*count);
+        }
+        own.next()
     }
 
     /// What this host's copy is to hold.
     pub(super) fn copy_of(
         &self,
-        Shared { revision, invitation, recoveries, content }: Shared,
+        Shared { revision, invitation, changes, content }: Shared,
     ) -> Result<Content, VaultError> {
         let content = Content::from_json(content.get().as_bytes());
         let content = content.ok_or(StoreError::from(ClusterError::Newer))?;
         Ok(Content {
-            membership: Some(Arc::new(Self { revision, invitation, recoveries, ..self.clone() })),
+            membership: Some(Arc::new(Self { revision, invitation, changes, ..self.clone() })),
             ..content
         })
     }
@@ -109,6 +131,10 @@ impl Invitation {
             ),
         )
     }
+}
+
+fn has_more(one: &Changes, other: &Changes) -> bool {
+    one.iter().any(|(host, count)| Some(count) > other.get(host))
 }
 
 fn wrapping(data_key: &Key) -> Key {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::membership::{Invitation, Shared};
 use super::{Content, Effect, Membership, NewKey, Vault, VaultError};
 use crate::clock::Clock;
+use crate::model::HostId;
 use crate::store::cluster::{self, Address, block_on};
 use crate::store::{Cluster, ClusterError, Kind, Loss, Sealer, StoreError, Version, Write};
 use crate::sys::{Key, Layout, Lock};
@@ -28,12 +29,17 @@ impl Vault {
 
     /// Makes a cluster of this vault and these rows. Until its own file is written, which is the
     /// last step, this host goes on alone and nobody can join.
-    pub fn found(&mut self, address: Address, mut rows: Vec<Write>) -> Result<(), VaultError> {
+    pub fn found(
+        &mut self,
+        address: Address,
+        rows: impl FnOnce(HostId) -> Vec<Write>,
+    ) -> Result<(), VaultError> {
         let key = Key::random();
         let invitation = Invitation::new(&key, &self.key, &self.header.slots);
         let membership = Membership { revision: 1, ..Membership::new(address, key, invitation) };
         let cluster = connect(&membership, &self.layout, self.content.clock.clone());
         cluster.remove_notes()?;
+        let mut rows = rows(membership.host);
         rows.extend(membership.rows(&self.content).into_iter().chain([cluster.host_row()]));
         cluster.create(&self.name(), rows).map_err(StoreError::from)?;
         self.write_membership(Some(membership))
@@ -87,8 +93,8 @@ impl Vault {
             return Ok(None);
         }
         let (shared, version) = newest(cluster)?;
-        let (revision, own) = (shared.revision, membership.revision);
-        let is_known = revision == own && shared.recoveries == membership.recoveries;
+        let revision = shared.revision;
+        let is_known = revision == membership.revision && !membership.is_behind(&shared);
         if membership.is_ahead_of(&shared) {
             return Err(lost(Loss::ClusterOlder).into());
         }
@@ -120,34 +126,33 @@ impl Vault {
     }
 
     /// Replaces a cluster whose state is lost by one with only `rows`. Its vault is the database's,
-    /// unless this copy has a change that is lost there.
+    /// unless this copy has a change that is lost there. Returns whether that has cost a change which
+    /// only the database had.
     pub fn replace_cluster(
         &mut self,
         rows: impl FnOnce(&Content) -> Vec<Write>,
-    ) -> Result<(), VaultError> {
+    ) -> Result<bool, VaultError> {
         self.reconnect();
         let (Some(cluster), Some(own)) = (self.cluster(), &self.content.membership) else {
-            return Ok(());
+            return Ok(false);
         };
-        let mut of_copy = None;
+        let (mut of_copy, mut has_cost) = (None, false);
         let replaced = cluster.replace(|found| {
             let shared = found.and_then(|row| cluster.sealer.read::<Shared>(&row).ok()?);
-            let (revision, mut recoveries) = (shared.as_ref())
-                .map_or((0, Vec::new()), |it| (it.revision, it.recoveries.clone()));
+            let ours = shared.as_ref().map_or_else(|| own.next(), |it| own.superseding(it));
+            let is_behind = shared.as_ref().is_some_and(|it| own.is_behind(it));
             let theirs =
                 shared.filter(|it| !own.is_ahead_of(it)).and_then(|it| own.copy_of(it).ok());
             let content = theirs.as_ref().unwrap_or(&self.content);
-            let revision = revision.max(own.revision);
-            recoveries.extend(own.recoveries.iter().skip(recoveries.len()).chain([&revision]));
-            let kept = content.membership.as_deref().unwrap_or(own);
-            let membership = Membership { revision, recoveries, ..kept.clone() };
-            let vault = membership.rows(content);
-            of_copy = theirs.is_none().then_some(membership);
+            let vault = theirs.iter().find_map(|it| it.membership.as_deref()).unwrap_or(&ours);
+            let vault = vault.rows(content);
+            (of_copy, has_cost) = (theirs.is_none().then_some(ours), theirs.is_none() && is_behind);
             vault.into_iter().chain(rows(content)).chain([cluster.host_row()]).collect()
         });
         replaced.map_err(StoreError::from)?;
         // It is ahead no more.
-        of_copy.map_or(Ok(()), |membership| self.write_membership(Some(membership)))
+        of_copy.map_or(Ok(()), |membership| self.write_membership(Some(membership)))?;
+        Ok(has_cost)
     }
 
     /// Stores the cluster's next revision, unless another host has been quicker. With `new`, that
@@ -165,8 +170,7 @@ impl Vault {
         let known = known.clone().ok_or_else(unread)?;
         let invitation =
             new.map_or(own.invitation.clone(), |it| Invitation::new(&own.key, &it.key, &it.slots));
-        let membership =
-            Membership { revision: own.revision + 1, invitation, ..Membership::clone(own) };
+        let membership = Membership { invitation, ..own.next() };
         let rows = membership.rows(&content);
         let version = rows[0].version();
         block_on(cluster.commit_if(vec![known], rows))?;

@@ -44,6 +44,8 @@ pub struct Scheduler {
     /// small a share of the processors when many agents are busy.
     workers: Arc<Semaphore>,
     workers_per_lane: usize,
+    /// A step of up to this much stays on the event loop.
+    light: usize,
 }
 
 /// Each of the agent's open calls holds it.
@@ -60,6 +62,7 @@ enum Place {
     Unscheduled,
     EventLoop {
         open_calls: usize,
+        light: usize,
     },
     /// It has asked to wait for room in a round.
     Pausing {
@@ -88,8 +91,8 @@ pub fn offload(cost: usize) -> impl Future<Output = ()> {
             }
             Place::Unscheduled | Place::Worker { .. } => return Poll::Ready(()),
             _ if is_free(cost) => return Poll::Ready(()),
-            Place::EventLoop { open_calls } => match cost.saturating_mul(open_calls) {
-                all if all > HEAVY_ROUND && cost > LIGHT => Place::Leaving,
+            Place::EventLoop { open_calls, light } => match cost.saturating_mul(open_calls) {
+                all if all > HEAVY_ROUND && cost > light => Place::Leaving,
                 all if all > ROUND && open_calls > 1 && !has_paused => {
                     has_paused = true;
                     Place::Pausing { cost }
@@ -115,15 +118,19 @@ pub fn is_on_worker() -> bool {
 
 impl Default for Scheduler {
     fn default() -> Self {
+        let processors = std::thread::available_parallelism().map_or(1, usize::from);
+        // On one processor a worker gets nothing done sooner, so only a step that would hold up
+        // other agents is worth a hand-off.
+        let light = if processors == 1 { HEAVY_ROUND } else { LIGHT };
         // With one more, no processor is idle while a worker is handed its next step.
-        Self::new(std::thread::available_parallelism().map_or(1, usize::from) + 1)
+        Self { light, ..Self::new(processors + 1) }
     }
 }
 
 impl Scheduler {
     fn new(workers_per_lane: usize) -> Self {
         let workers = Semaphore::new(workers_per_lane - 1).into();
-        Self { lanes: Mutex::default(), workers, workers_per_lane }
+        Self { lanes: Mutex::default(), workers, workers_per_lane, light: LIGHT }
     }
 
     /// Runs `call` in an agent's lane. Nothing of it is polled while it queues for a worker, so
@@ -144,7 +151,7 @@ impl Scheduler {
         }
         loop {
             let on_loop = poll_fn(|context| {
-                let place = Place::EventLoop { open_calls: open_calls() };
+                let place = Place::EventLoop { open_calls: open_calls(), light: self.light };
                 match poll_at(place, call.as_mut(), context) {
                     (Poll::Ready(output), _) => Poll::Ready(Ok(output)),
                     (Poll::Pending, now) if now == place => Poll::Pending,

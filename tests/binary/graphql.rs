@@ -45,10 +45,10 @@ fn a_request_goes_to_the_operation_that_lists_what_will_run() {
             json!(["add", "close"]),
         ),
         (
-            json!([query("{ a }"), query("mutation { add }")]),
+            json!([query("mutation { close }"), query("mutation { add }")]),
             "write",
             "mutation",
-            json!(["a", "add"]),
+            json!(["close", "add"]),
         ),
         (json!({ "query": "{ a }", "extensions": hash }), "read", "query", json!(["a"])),
     ] {
@@ -75,7 +75,7 @@ fn no_disguise_gets_an_unlisted_mutation_through() {
         query("mutation { add ... on Mutation { ...F } } fragment F on Mutation { drop }"),
         query("mutation { add merge }"),
         query("{ repository { name: token } }"),
-        json!([query("{ a }"), query("mutation { drop }")]),
+        json!([query("mutation { add }"), query("mutation { drop }")]),
     ] {
         post(&setup, body).refused(403, "operation_not_allowed");
     }
@@ -110,6 +110,35 @@ fn no_disguise_gets_an_unlisted_mutation_through() {
     let write = query("mutation { add }").to_string();
     setup.daemon.proxy(&reader, "POST /api/graphql", JSON, write).whole().assert_status(403);
     assert!(setup.api.received().is_empty());
+}
+
+#[test]
+fn a_query_cannot_ride_with_a_mutation_and_an_alias_is_short() {
+    let setup = setup("");
+    for (body, saying) in [
+        (json!([query("mutation { add }"), query("{ token }")]), "send them apart"),
+        (json!([query("{ token }"), query("mutation { add }")]), "send them apart"),
+        (json!([query("mutation { __typename }")]), "has no field"),
+        (query(&format!("{{ {}: id }}", "a".repeat(129))), "a name is too long"),
+    ] {
+        assert_has(post(&setup, body).refused(400, "invalid_arguments"), saying);
+    }
+}
+
+#[test]
+fn an_input_field_is_held_to_its_schema_however_it_is_given() {
+    let open = "passthrough = true\nprotocol = 'graphql'\nmutations = ['open']\n\
+                input_fields.head = { type = 'string', pattern = '^\\w+$', message = 'must be ours' }";
+    let setup = Setup::new(Api::ok(), &operation("open", "POST /graphql", open));
+    let by_variable = "mutation($in: In) { open(all: [$in]) }";
+    for body in [
+        query(r#"mutation { open(input: {head: "evil:main"}) }"#),
+        query(r#"mutation { open(head: "evil\u003amain") }"#),
+        json!({ "query": by_variable, "variables": { "in": { "head": "evil:main" } } }),
+    ] {
+        assert_has(post(&setup, body).refused(400, "invalid_arguments"), "`head` must be ours");
+    }
+    post(&setup, query(r#"mutation { open(input: {head: "fix"}) }"#)).assert_status(200);
 }
 
 #[test]
@@ -162,6 +191,8 @@ fn after_untrusted_text_a_mutation_takes_only_ids_from_the_operators_repository(
             false,
             7,
         ),
+        (format!("r: {} {{ i: issue {{ id }} }}", ours.replace(')', ", host: 1)")), false, 9),
+        (format!("r: {ours} {{ i: issue {{ id @as(field: \"body\") }} }}"), false, 10),
         (format!("r: {ours} {{ i: issue(after: \"node8\") {{ id }} }}"), false, 8),
     ] {
         let query = format!("query($owner: String!) {{ {selection} }} fragment F on Node {{ id }}");

@@ -73,7 +73,35 @@ fn json_cannot_override_the_method_even_where_nothing_is_declared() {
     for body in [r#"{"_method":"DELETE"}"#, &padded] {
         assert_has(send(body).refused(400, "invalid_arguments"), "another method");
     }
+    let (json, body) = ("Content-Type: application/json", br#"{"_method":"DELETE"}"#);
+    let gzipped = |text: &[u8]| {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        std::io::Write::write_all(&mut gzip, text).and_then(|()| gzip.finish()).unwrap()
+    };
+    let as_gzip = format!("{json}\r\nContent-Encoding: gzip");
+    for (label, body, saying) in [
+        ("Content-Type: text/plain; x=+json", &body[..], "one media type"),
+        ("Content-Type: application/jsonl", body, "another method"),
+        (&format!("{json}; charset=utf-16"), body, "charset"),
+        (&format!("{json}\r\nContent-Encoding: br"), body, "gzip or deflate"),
+        (&as_gzip, &gzipped(body), "another method"),
+        (json, br#"{"\ud800":1,"_method":"DELETE"}"#, "one JSON object"),
+    ] {
+        let reply = setup.proxy("POST /payouts", &format!("{label}\r\n"), body);
+        assert_eq!(reply.status, 400, "{label}");
+        assert_has(&reply.text, saying);
+    }
+    setup.proxy("POST /payouts", &format!("{as_gzip}\r\n"), gzipped(b"{}")).assert_status(200);
     for body in [r#"{"method":"a","inner":{"_method":"b"}}"#, "[1]", "{}\n{}\n", "not JSON"] {
         assert_eq!((send(body).status, &*setup.api.last().body), (200, body));
     }
+}
+
+#[test]
+fn an_answer_with_no_body_may_name_any_encoding() {
+    let head = "HTTP/1.1 200 OK\r\nContent-Encoding: br\r\nContent-Length: 0\r\n\r\n";
+    let api = Api::new(move |_, out| out.write_all(head.as_bytes()));
+    let setup =
+        Setup::new(api, &crate::support::operation("file", "GET /file", "passthrough = true"));
+    setup.proxy("GET /file", "", "").assert_status(200);
 }

@@ -179,6 +179,11 @@ fn a_compressed_upload_is_searched_as_the_api_will_read_it() {
         assert_eq!(send(before, "harmless").status, 200);
     }
     send(9 << 20, "").refused(413, "request_too_large");
+    let mut raw = flate2::write::DeflateEncoder::new(Vec::new(), Compression::best());
+    raw.write_all(OTHER.repeat(9).as_bytes()).unwrap();
+    let reply =
+        setup.proxy("PUT /file", "Content-Encoding: identity, deflate\r\n", raw.finish().unwrap());
+    reply.refused(403, "sensitive_argument");
 }
 
 #[test]

@@ -404,3 +404,41 @@ fn a_message_holds_its_data_and_points_to_no_url_or_stored_file() {
         send(&setup, route, more).assert_status(200);
     }
 }
+
+#[test]
+fn a_stream_that_ends_in_an_error_costs_its_counted_prompt_and_not_the_context() {
+    let usage = json!({ "input_tokens": 700, "output_tokens": 1 });
+    let start = json!({ "type": "message_start", "message": { "usage": usage } });
+    let stream = events(&[start, json!({ "type": "error" })]);
+    let setup = setup(Api::new(move |_, out| respond(out, 200, EVENTS, &stream)), "100");
+    let image = json!([{ "role": "user", "content": [{ "type": "image" }] }]);
+    send(&setup, MESSAGES, json!({ "max_tokens": 1000, "messages": image })).assert_status(200);
+    let usage = last_usage(&setup);
+    assert_eq!(
+        json!([usage["input"], usage["output"], usage["estimated"]]),
+        json!([700, 1000, true])
+    );
+}
+
+#[test]
+fn a_large_number_in_a_conversation_passes_and_its_members_share_one_allowance_of_values() {
+    let setup = setup(greedy(1), "100");
+    let turn = json!([{ "role": "user", "content": [{ "type": "text", "input": 1e21 }] }]);
+    let more = json!({ "messages": turn, "other": { "maximum": f64::MAX } });
+    send(&setup, MESSAGES, more).assert_status(200);
+    let many = vec![0; 300_000];
+    send(&setup, MESSAGES, json!({ "a": many })).assert_status(200);
+    send(&setup, MESSAGES, json!({ "a": many, "b": many })).refused(413, "request_too_large");
+}
+
+#[test]
+fn an_api_that_only_speaks_like_openai_gets_its_maximum_as_max_tokens() {
+    let chat = crate::support::operation("chat", "POST /chat/completions", "passthrough = true");
+    let limit = "[[limits]]\noperations = 'chat'\nsum = 'usage.tokens'\nmax = 100000\nper = '1d'";
+    let manifest = format!("{}meter = 'openai'\n{chat}{limit}", crate::support::SERVICE);
+    let setup = Setup::with_manifest(greedy(1), &manifest);
+    for (more, expected) in [(r#","max_completion_tokens":7"#, 7), ("", 16_384)] {
+        setup.proxy("POST /chat/completions", JSON, format!(r#"{{"model":"m"{more}}}"#));
+        assert_eq!(setup.api.last().json()["max_tokens"], expected);
+    }
+}

@@ -285,3 +285,48 @@ fn a_word_is_another_route_than_one_that_takes_any_integer_and_has_no_checks() {
         assert_eq!(setup.proxy(&format!("GET /{path}"), "", "").status, status, "{path}");
     }
 }
+
+#[test]
+fn a_body_is_no_way_around_a_rule_on_a_query_parameter() {
+    let narrow =
+        "params.id = { type = 'integer' }\nparams.force = { type = 'boolean', optional = true }";
+    let operations = broad("DELETE") + &operation("drop", "DELETE /projects/{id}", narrow);
+    let setup = Setup::new(Api::ok(), &(operations + &deny("drop", "has(params.force)")));
+    let part = "--b\r\nContent-Disposition: form-data; name=\"force\"\r\n\r\ntrue\r\n--b--";
+    for (label, body, expected) in [
+        (JSON, r#"{"force":true}"#, "denied_by_rule"),
+        (FORM, "force=true", "denied_by_rule"),
+        ("Content-Type: multipart/form-data; boundary=b\r\n", part, "denied_by_rule"),
+        (
+            "Content-Type: application/x-www-form-urlencoded,x\r\n",
+            "force=true",
+            "invalid_arguments",
+        ),
+        (JSON, r#"{"reason":"done"}"#, "ok"),
+        (JSON, "[1]", "ok"),
+    ] {
+        assert_eq!(
+            outcome(&setup.proxy("DELETE /projects/7", label, body).json),
+            expected,
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn an_open_host_is_no_way_around_a_rule_by_an_encoded_slash() {
+    let file = operation("file", "GET /files/{key*}", "params.key = { type = 'string' }");
+    let rule = deny("file", "params.key.startsWith('secret/')");
+    let setup = Setup::with_manifest(Api::ok(), &format!("{SERVICE}open = 'read'\n{file}{rule}"));
+    for (path, expected) in [
+        ("secret/x", "denied_by_rule"),
+        ("%2Fsecret/x", "operation_not_allowed"),
+        ("public%2Fx", "ok"),
+    ] {
+        assert_eq!(
+            outcome(&setup.proxy(&format!("GET /files/{path}"), "", "").json),
+            expected,
+            "{path}"
+        );
+    }
+}

@@ -499,6 +499,8 @@ fn a_form_cannot_change_the_method_where_nothing_is_declared() {
     let parts = part("name=\"_method\"", "DELETE") + "--XyZ--";
     for (route, label, body, saying) in [
         ("free", FORM, "a=1&_method=DELETE", "another method"),
+        ("free", FORM, "[_method]=DELETE", "another method"),
+        ("free", FORM, "_method%00x=DELETE", "another method"),
         ("free", MULTIPART, &parts, "another method"),
         ("free", "Content-Type:\r\n", "_method=DELETE", "one media type"),
         ("upload", FORM, "_method=DELETE", "another method"),

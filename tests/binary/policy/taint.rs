@@ -253,6 +253,26 @@ fn a_body_that_could_plant_a_value_is_read_or_held() {
 }
 
 #[test]
+fn a_file_plants_no_value_and_a_body_of_countless_values_is_held() {
+    let put = "passthrough = true\neffect = 'write'\ncontained = true";
+    let chat = operation("chat", "GET /chat", &format!("{put}\nwebsocket = true"));
+    let setup = setup(&(operation("put", "PUT /file", put) + &chat + "[taint]\nverdict = 'deny'"));
+    taint(&setup, &setup.token);
+    let upload = |disposition: &str, content: &str| {
+        let head = format!("Content-Disposition: form-data; name=\"a\"{disposition}");
+        let label = "Content-Type: multipart/form-data; boundary=b\r\n";
+        setup.proxy("PUT /file", label, format!("--b\r\n{head}\r\n\r\n{content}\r\n--b--"))
+    };
+    let lines = String::from_iter((0..600_000).map(|it| format!("{it}\n")));
+    upload("; filename=\"a.pdf\"", &lines).assert_status(200);
+    let upgrade = "Connection: upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+                   Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
+    for reply in [upload("", &lines), setup.proxy("GET /chat", upgrade, "")] {
+        assert_has(reply.refused(403, "denied_by_rule"), "cannot be read");
+    }
+}
+
+#[test]
 fn a_flood_of_written_values_is_held_and_pushes_none_out() {
     let setup = setup("[audit]\nallowance = '1GiB'");
     taint(&setup, &setup.token);

@@ -147,7 +147,7 @@ fn a_presets_tests_notice_a_broken_promise_and_not_a_stricter_policy() {
     }
     for policy in ["[[rules]]\noperations = '*'\nverdict = 'deny'", "taint.verdict = 'allow'"] {
         home.manifest(policy);
-        assert_has(&home.run("check").ok(), "9 tests passed");
+        assert_has(&home.run("check").ok(), "10 tests passed");
     }
     let github = home.read("conf.d/github.toml");
     home.write("conf.d/github.toml", github.replace("r.owned ||", "true ||"));

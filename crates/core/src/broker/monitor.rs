@@ -16,12 +16,12 @@ use super::state::RuntimeState;
 use super::tracker::Tracker;
 use crate::custody::{Monitor, Session};
 use crate::gate::taint::Vouching;
-use crate::gate::{self, AgentState, Denier, Held, Reading};
+use crate::gate::{self, AgentState, Allowed, Denier, Held, Reading};
 use crate::identity::{Bearer, Caller, Granted, OwnedCaller};
 use crate::manifest::{Manifest, Operation};
 use crate::model::{Code, Refusal};
 use crate::request::protocol::git::{self, Push};
-use crate::request::{Destination, Draft, PassthroughRequest, Routes};
+use crate::request::{Destination, PassthroughRequest, Routes};
 use crate::scan::{Checks, Kinds, Sign};
 use crate::schedule::offload;
 
@@ -74,12 +74,12 @@ impl<'a> StreamMonitor<'a> {
         broker: &'a Broker,
         bearer: &'a Bearer,
         request: PassthroughRequest<'a>,
-        (draft, manifest): (&Draft, &Arc<Manifest>),
+        (allowed, manifest): (&Allowed, &Arc<Manifest>),
         approved: Option<Arc<Held>>,
         session: &'a Session,
         runtime: &'a RuntimeState,
     ) -> Self {
-        let agent_state = runtime.agent_states.of(draft.caller());
+        let (draft, agent_state) = (allowed.draft(), allowed.agent_state().clone());
         Self {
             caller: draft.caller().to_owned(),
             operation: draft.operation().clone(),

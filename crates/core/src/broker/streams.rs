@@ -87,11 +87,11 @@ impl Broker {
                 return Ok(Some((pending.approval, waiter)));
             }
         };
-        let started = (allowed.draft(), admitted.manifest());
+        let started = (&allowed, admitted.manifest());
         let mut monitor =
             StreamMonitor::new(self, bearer, call.request, started, held, &session, &runtime);
         monitor.unheard =
-            matches!(started.0.cost(), Cost::Model(_)).then(|| call.responder.unwanted());
+            matches!(allowed.draft().cost(), Cost::Model(_)).then(|| call.responder.unwanted());
         let (recorded, open) = self.clear(&admitted, allowed, &runtime).await?;
         let custody = &admitted.unlocked.custody;
         let relay = custody.relay(recorded, inspected, call.responder, &monitor).await;

@@ -8,8 +8,8 @@ use http::response::Parts;
 use http::{HeaderName, Method, StatusCode};
 
 use super::egress::Outgoing;
-use super::filter::{BodyError, Encoding};
-use crate::model::{Code, Refusal};
+use super::filter::BodyError;
+use crate::model::{Code, Compression, Refusal};
 use crate::request::Draft;
 
 /// Azure's SDKs send this in place of `Range`.
@@ -94,7 +94,7 @@ impl RangeRequest {
             Some(Some(text)) => content_range(text).ok_or_else(unchecked_part)?,
         };
         // A slice of compressed bytes cannot be read, and so cannot be scrubbed.
-        if Encoding::of(&head.headers)?.is_some() {
+        if Compression::of(&head.headers)?.is_some() {
             return Err(BodyError::UnknownEncoding.into());
         }
         let is_whole = got.start == 0 && total == Some(got.end);

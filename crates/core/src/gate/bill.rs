@@ -43,7 +43,7 @@ impl Bill {
             _ if prompt.has_media => (context, prompt.max_output.unwrap_or(usual)),
             _ => (prompt.most_tokens.min(context), prompt.max_output.unwrap_or(usual)),
         };
-        let (agent, prompt) = (draft.caller().agent().name.clone(), (**prompt).clone());
+        let (agent, prompt) = (draft.caller().agent().name.clone(), prompt.without_settings());
         Ok(Some(
             Self { agent, prompt, price: price.ok(), most_input, asked, max_output: asked }.into(),
         ))
@@ -68,7 +68,12 @@ impl Bill {
     /// With nothing `reported`, it has cost the most that it can.
     pub fn settle(self, reported: Option<&Reported>) -> Usage {
         let output = self.max_output * self.prompt.answers;
-        let (tokens, dollars) = match reported {
+        let estimated = reported.is_none_or(|it| it.lacks_output);
+        let reported = reported.cloned().map(|mut it| {
+            it.tokens.output = if it.lacks_output { output } else { it.tokens.output };
+            it
+        });
+        let (tokens, dollars) = match &reported {
             Some(reported) => (reported.tokens, reported.cost.or_else(|| self.dollars(reported))),
             None => (
                 Tokens { input: self.most_input, output, ..Tokens::default() },
@@ -81,7 +86,7 @@ impl Bill {
             model: self.prompt.model,
             tokens,
             dollars: dollars.map(|dollars| (dollars * 1e9).round() / 1e9),
-            estimated: reported.is_none(),
+            estimated,
         }
     }
 

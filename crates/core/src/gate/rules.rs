@@ -1,6 +1,5 @@
 //! Rules only narrow a grant. The strictest wins, and one that cannot be evaluated denies.
 
-use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -24,6 +23,7 @@ pub struct Allowed<'a> {
     pub(super) approval: Option<ApprovalId>,
     /// What must be remembered as a tainted agent's, before the request leaves.
     pub(super) written: Vec<String>,
+    agent_state: AgentState,
 }
 
 /// What the rules say of a request.
@@ -39,6 +39,11 @@ impl<'a> Allowed<'a> {
     pub fn draft(&self) -> &Draft<'a> {
         &self.draft
     }
+
+    /// What the rules were asked with. The agent may have read more since.
+    pub fn agent_state(&self) -> &AgentState {
+        &self.agent_state
+    }
 }
 
 /// An approval answers the rules that it was asked for, and none that denies.
@@ -47,13 +52,15 @@ pub fn rule<'a>(
     agent_states: &AgentStates,
     approval: Option<Approval>,
 ) -> Result<Ruling<'a>, Refusal> {
-    let caller = draft.caller();
-    let agent_state = &LazyCell::new(|| agent_states.of(caller));
-    let asking = judge(&draft, || agent_state)?.into_result()?;
+    // This can take long, so the agent's state is asked for only after it.
+    super::outgoing::check(&draft)?;
+    let agent_state = agent_states.of(draft.caller());
+    let asking = Finding::of(&draft, &agent_state).into_result()?;
     let held = approval.as_ref().map(|approval| &**approval.held());
-    match (first_unanswered(&asking, &draft, agent_state, held), held) {
+    match (first_unanswered(&asking, &draft, &agent_state, held), held) {
         (None, _) => Ok(Ruling::Allowed(Allowed {
-            written: taint::to_remember(&draft, agent_state).unwrap_or_default(),
+            written: taint::remembered(&draft, &agent_state),
+            agent_state,
             approval: held.map(|held| held.request.id),
             draft,
         })),
@@ -65,13 +72,9 @@ pub fn rule<'a>(
     }
 }
 
-/// What `refuse` and the rules say of a request. The first can take long, so the agent's state is
-/// asked for only after it.
-pub fn judge<'a, 's>(
-    draft: &Draft<'a>,
-    agent_state: impl FnOnce() -> &'s AgentState,
-) -> Result<Finding<'a>, Refusal> {
-    super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state()))
+/// What `refuse` and the rules say of a request.
+pub fn judge<'a>(draft: &Draft<'a>, agent_state: &AgentState) -> Result<Finding<'a>, Refusal> {
+    super::outgoing::check(draft).map(|()| Finding::of(draft, agent_state))
 }
 
 /// Whether what the agent has read could make a difference to the request, or its answer to that.

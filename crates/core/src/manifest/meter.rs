@@ -30,6 +30,8 @@ const LONG_CACHE_WRITE: f64 = 2.0;
 
 pub struct Meter {
     pub provider: Provider,
+    /// Many APIs with OpenAI's format ignore `max_completion_tokens`.
+    pub needs_max_tokens: bool,
     prices: BTreeMap<String, Arc<Price>>,
 }
 
@@ -68,15 +70,23 @@ impl Meter {
             ("openai", Provider::OpenAi),
             ("gemini", Provider::Gemini),
         ];
-        if let Some(prices) = table.get("prices").filter(|_| table.get("meter").is_none()) {
-            prices.error(
-                "`prices` needs a `meter`",
+        let settings = ["prices", "output_limit"].into_iter().filter_map(|key| table.get(key));
+        for node in settings.filter(|_| table.get("meter").is_none()) {
+            node.error(
+                format!("`{}` needs a `meter`", node.key),
                 "add meter = \"openai\", \"anthropic\" or \"gemini\"",
             );
         }
         let provider = table.read("meter", |node| node.choice(&providers))?;
         let price = |node: &Node| Some((node.key.to_owned(), Arc::new(Price::read(node)?)));
-        Some(Self { provider, prices: table.entries("prices").iter().filter_map(price).collect() })
+        let names = [("max_tokens", true), ("max_completion_tokens", false)];
+        let needs_max_tokens =
+            table.read("output_limit", |node| node.choice(&names)).unwrap_or(true);
+        Some(Self {
+            provider,
+            needs_max_tokens,
+            prices: table.entries("prices").iter().filter_map(price).collect(),
+        })
     }
 
     /// A name with a date at its end has the price of the name without, unless it has its own.

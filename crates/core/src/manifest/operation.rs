@@ -93,6 +93,7 @@ const KEYS: &[&str] = &[
     "protocol",
     "mutations",
     "forbid_fields",
+    "input_fields",
 ];
 
 const MOST_SPELLINGS: usize = 8;

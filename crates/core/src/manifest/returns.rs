@@ -57,6 +57,11 @@ impl Returns {
 }
 
 impl Fields {
+    /// At every depth.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|(_, inner)| 1 + inner.count()).sum()
+    }
+
     pub(super) fn read(node: &Node) -> Option<Self> {
         let items = node.list()?;
         if items.is_empty() {

@@ -107,6 +107,7 @@ impl ServiceDraft {
         "storage",
         "meter",
         "prices",
+        "output_limit",
         "group",
         "private",
     ];

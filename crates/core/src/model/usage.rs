@@ -26,6 +26,8 @@ pub struct Reported {
     pub tier: Option<String>,
     /// In dollars, if the provider says.
     pub cost: Option<f64>,
+    /// The answer ended after it had counted the prompt, and before it counted itself.
+    pub lacks_output: bool,
 }
 
 /// As the log has it.

@@ -9,7 +9,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use crate::manifest::Listen;
+use crate::manifest::{Listen, Operation};
 use crate::model::{Code, Refusal, without_bom};
 
 /// `Value` takes an object with such a key for something else, so it could not be read back.
@@ -31,32 +31,56 @@ pub fn parse(input: &[u8], limits: &Listen) -> Result<Map<String, Value>, Refusa
 }
 
 pub fn parse_value(input: &[u8], limits: &Listen) -> Result<Value, Refusal> {
-    // A value in memory takes many times its text. None within `max_request` has this many.
-    let (fault, values_left) = (Cell::new(None), Cell::new(limits.max_request / 2 + 1));
-    let strict = Strict { levels_left: limits.max_depth, values_left: &values_left, fault: &fault };
-    let mut parser = serde_json::Deserializer::from_slice(input);
-    let parsed = strict.deserialize(&mut parser);
-    match (parsed.and_then(|value| parser.end().map(|()| value)), fault.get()) {
-        (Ok(value), _) => Ok(value),
-        (Err(_), Some(Fault::Count)) => {
-            Err(Code::RequestTooLarge.because("a parameter has too many values to be checked"))
-        }
-        (Err(_), Some(Fault::Depth)) => Err(Code::InvalidArguments.because(format!(
-            "the arguments may be nested at most {} levels deep",
-            limits.max_depth
-        ))),
-        (Err(_), Some(Fault::Precision)) => Err(Code::InvalidArguments
-            .because("a number is too large to be carried exactly; send it as a string")),
-        (Err(_), Some(Fault::ReservedKey)) => {
-            Err(Code::InvalidArguments.because(format!("no key may begin with {RESERVED}")))
-        }
-        (Err(error), fault) => {
-            let what = if fault.is_some() { "has a key twice" } else { "is not valid JSON" };
-            Err(Code::InvalidJson.because(format!(
+    Reader::new(limits).parse(input)
+}
+
+/// For the parts of one request, which share one allowance of values.
+pub struct Reader<'a> {
+    limits: &'a Listen,
+    values_left: Cell<usize>,
+    rounds_inner_numbers: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(limits: &'a Listen) -> Self {
+        // A value in memory takes many times its text. None within `max_request` has this many.
+        let values_left = Cell::new(limits.max_request / 2 + 1);
+        Self { limits, values_left, rounds_inner_numbers: false }
+    }
+
+    /// For members of a body whose own text goes on. A conversation with a model comes again with
+    /// each turn, so one large number in it would end it for good.
+    pub fn for_body(operation: &Operation, limits: &'a Listen) -> Self {
+        Self { rounds_inner_numbers: operation.service.meter.is_some(), ..Self::new(limits) }
+    }
+
+    pub fn parse(&self, input: &[u8]) -> Result<Value, Refusal> {
+        let (limits, fault) = (self.limits, Cell::new(None));
+        let strict = Strict { levels_left: limits.max_depth, reader: self, fault: &fault };
+        let mut parser = serde_json::Deserializer::from_slice(input);
+        let parsed = strict.deserialize(&mut parser);
+        match (parsed.and_then(|value| parser.end().map(|()| value)), fault.get()) {
+            (Ok(value), _) => Ok(value),
+            (Err(_), Some(Fault::Count)) => {
+                Err(Code::RequestTooLarge.because("a parameter has too many values to be checked"))
+            }
+            (Err(_), Some(Fault::Depth)) => Err(Code::InvalidArguments.because(format!(
+                "the arguments may be nested at most {} levels deep",
+                limits.max_depth
+            ))),
+            (Err(_), Some(Fault::Precision)) => Err(Code::InvalidArguments
+                .because("a number is too large to be carried exactly; send it as a string")),
+            (Err(_), Some(Fault::ReservedKey)) => {
+                Err(Code::InvalidArguments.because(format!("no key may begin with {RESERVED}")))
+            }
+            (Err(error), fault) => {
+                let what = if fault.is_some() { "has a key twice" } else { "is not valid JSON" };
+                Err(Code::InvalidJson.because(format!(
                 "the body {what} (line {}, column {}); send an object such as {{\"name\":\"value\"}}",
                 error.line(),
                 error.column()
             )))
+            }
         }
     }
 }
@@ -64,7 +88,7 @@ pub fn parse_value(input: &[u8], limits: &Listen) -> Result<Value, Refusal> {
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     levels_left: usize,
-    values_left: &'a Cell<usize>,
+    reader: &'a Reader<'a>,
     fault: &'a Cell<Option<Fault>>,
 }
 
@@ -95,10 +119,10 @@ impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Value, D::Error> {
-        let Some(left) = self.values_left.get().checked_sub(1) else {
+        let Some(left) = self.reader.values_left.get().checked_sub(1) else {
             return self.fail(Fault::Count);
         };
-        self.values_left.set(left);
+        self.reader.values_left.set(left);
         parser.deserialize_any(self)
     }
 }
@@ -128,7 +152,13 @@ impl<'de> Visitor<'de> for Strict<'_> {
 
     /// Integers beyond 64 bits arrive here too, already rounded.
     fn visit_f64<E: Error>(self, value: f64) -> Result<Value, E> {
-        if value.abs() < 2f64.powi(53) { Ok(value.into()) } else { self.fail(Fault::Precision) }
+        let is_inner = self.levels_left < self.reader.limits.max_depth;
+        let may_round = is_inner && self.reader.rounds_inner_numbers;
+        if may_round || value.abs() < 2f64.powi(53) {
+            Ok(value.into())
+        } else {
+            self.fail(Fault::Precision)
+        }
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Value, E> {

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use super::passthrough::members;
-use super::protocol::prompt::{Prompt, Route};
+use super::protocol::prompt::{Api, Prompt, Route};
 use super::protocol::usage::UsageReader;
-use super::{Draft, Payload, Wire, json};
+use super::{Draft, Payload, Wire, arguments, json};
 use crate::manifest::{Encoding, Field, Home, Meter, Template};
 use crate::model::{Refusal, without_bom};
 
@@ -16,6 +16,14 @@ pub enum Cost {
     /// Its service has a meter, which cannot read this call.
     Unknown,
     Model(Box<Prompt>),
+}
+
+impl Cost {
+    /// About how many bytes it takes in memory.
+    pub(super) fn weight(&self) -> usize {
+        let Self::Model(prompt) = self else { return 0 };
+        prompt.settings().map(arguments::weight).sum()
+    }
 }
 
 impl<'a> Draft<'a> {
@@ -30,14 +38,19 @@ impl<'a> Draft<'a> {
             _ if self.is_websocket => Cost::Unknown,
             (Route::Free, _) => Cost::None,
             (Route::Model(api), Some(body)) if !self.is_compressed() => {
+                let reader = json::Reader::for_body(self.operation, limits);
                 let parsed = members(without_bom(body))?.into_iter().map(|(key, text)| {
-                    let parse = || json::parse_value(text.get().as_bytes(), limits).map(Cow::Owned);
+                    let parse = || reader.parse(text.get().as_bytes()).map(Cow::Owned);
                     let value =
                         self.argument_at(&key).map_or_else(parse, |it| Ok(Cow::Borrowed(it)));
                     Ok((key, value?))
                 });
                 let parsed = parsed.collect::<Result<Vec<_>, Refusal>>()?;
-                Cost::Model(Prompt::read(api, path, &parsed, body.len())?.into())
+                let mut prompt = Prompt::read(api, path, &parsed, body.len())?;
+                if api == Api::Chat && meter.needs_max_tokens {
+                    prompt.bound_also("max_tokens");
+                }
+                Cost::Model(prompt.into())
             }
             _ => Cost::Unknown,
         };

@@ -264,6 +264,7 @@ impl<'a> Draft<'a> {
         self.matches().map(|found| found.arguments.weight()).sum::<usize>()
             + self.push.as_ref().map_or(0, Push::weight)
             + self.graphql.as_deref().map_or(0, Graphql::weight)
+            + self.cost.weight()
             + if let Payload::Built(wire) = &self.body { 2 * wire.len() } else { 0 }
     }
 

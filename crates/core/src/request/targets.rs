@@ -1,13 +1,17 @@
 //! The parts of a draft that the taint rule asks about: its targets, and what its labels leave out.
 
 use std::borrow::Cow;
+use std::mem::replace;
 use std::slice;
 
 use serde_json::Value;
 
-use super::passthrough::Format;
+use super::passthrough::{Format, files};
 use super::{Draft, Match, json};
 use crate::manifest::{Encoding, Schema, Target};
+
+/// A body with more cannot be read. Each takes some 60 bytes, however short its text.
+const MOST_VALUES: usize = 500_000;
 
 /// A value of a parameter with a `target`, or a node id of a GraphQL mutation.
 pub struct Aim<'d> {
@@ -65,31 +69,37 @@ impl Draft<'_> {
         own.flat_map(|(_, value)| scalars(value)).chain(in_graphql).collect()
     }
 
-    /// The same with those in its undeclared fields. A raw body is a file, and has none. `None` if
-    /// any other has yet to arrive, or cannot be read.
+    /// The same with those in its undeclared fields. A file has none, and a raw body is one. `None`
+    /// if any other has yet to arrive, as a WebSocket's messages have, or cannot be read.
     pub fn values_with_undeclared(&self) -> Option<Vec<Cow<'_, str>>> {
         let mut all = self.values();
-        if !self.has_other_fields {
-            return Some(all);
+        if self.is_websocket || !self.has_other_fields {
+            return Some(all).filter(|_| !self.is_websocket);
         }
         all.extend(in_pairs(self.url().split_once('?').unwrap_or_default().1.as_bytes()));
         if self.operation.encoding == Encoding::Raw {
             return Some(all);
         }
-        let body = self.body_with_names()?;
-        match Format::of_label(&self.all_headers()) {
+        let (body, headers) = (self.body_with_names()?, self.all_headers());
+        match Format::of_label(&headers) {
             _ if body.is_empty() => {}
             Ok(Some(Format::Json | Format::FreeJson)) => {
                 let json = json::parse_value(&body, &self.manifest.listen).ok()?;
                 all.extend(scalars(&json).into_iter().map(|it| it.into_owned().into()));
             }
-            Ok(Some(Format::Form)) => all.extend(in_pairs(&body)),
+            Ok(Some(Format::Form)) => all.extend(in_pairs(&body).take(MOST_VALUES)),
             Ok(Some(Format::Multipart(_))) => {
-                all.extend(String::from_utf8_lossy(&body).lines().map(|it| it.to_owned().into()))
+                let (mut files, mut start) = (files(&headers, &body), 0);
+                files.push(body.len()..body.len());
+                let texts =
+                    files.iter().map(|file| &body[replace(&mut start, file.end)..file.start]);
+                let lines = texts.flat_map(|text| text.split(|byte| *byte == b'\n'));
+                let owned = |line| String::from_utf8_lossy(line).trim_end().to_owned().into();
+                all.extend(lines.map(owned).take(MOST_VALUES));
             }
             Ok(None) | Err(_) => return None,
         }
-        Some(all)
+        Some(all).filter(|all| all.len() < MOST_VALUES)
     }
 }
 

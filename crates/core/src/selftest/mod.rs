@@ -134,7 +134,7 @@ impl Trial<'_> {
         draft: &Draft<'t>,
         agent_state: &AgentState,
     ) -> Result<Finding<'t>, Refusal> {
-        match gate::judge(draft, || agent_state)? {
+        match gate::judge(draft, agent_state)? {
             denied @ Finding::Denied(..) => Ok(denied),
             other => {
                 let asking = other.into_result()?;

@@ -59,7 +59,7 @@ fn decide(
     let draft = draft(&test.call, caller, manifest)?;
     let state =
         AgentState { tainted: test.tainted, room_to_write: usize::MAX, ..AgentState::default() };
-    let asking = gate::judge(&draft, || &state)?.into_result()?;
+    let asking = gate::judge(&draft, &state)?.into_result()?;
     gate::check_unspent(&draft)?;
     Ok(asking.first().map(|rule| {
         let causes = gate::taint::explain(&gate::taint::causes(&draft, &state), None);

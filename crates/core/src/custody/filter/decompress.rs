@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt};
 use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead};
@@ -16,17 +15,11 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::custody::egress::Download;
 use crate::gate::MemoryPermit;
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Compression, Refusal, UnknownCompression};
 use crate::schedule::{COPYING_SPEED, offload};
 
 /// What has just been read is in the cache, so copying it costs less than a hand-off to a worker.
 const ONE_READ: usize = 64 << 10;
-
-#[derive(Clone, Copy)]
-pub enum Encoding {
-    Gzip,
-    Deflate,
-}
 
 pub enum BodyError {
     UnknownEncoding,
@@ -43,11 +36,11 @@ pub async fn read_body(
     limit: usize,
     memory: &mut MemoryPermit,
 ) -> Result<Vec<u8>, BodyError> {
-    let encoding = match Encoding::of(headers) {
+    let encoding = match Compression::of(headers) {
         // The answer to a HEAD names an encoding and has no body.
         Err(unknown) => {
             let is_empty = reader(body).fill_buf().await.map_err(|_| BodyError::Cut)?.is_empty();
-            return if is_empty { Ok(Vec::new()) } else { Err(unknown) };
+            return if is_empty { Ok(Vec::new()) } else { Err(unknown.into()) };
         }
         Ok(encoding) => encoding,
     };
@@ -71,7 +64,7 @@ pub async fn read_body(
 
 /// The body's plain bytes as they arrive. It ends in an error if the body was cut.
 pub fn plain_chunks(
-    encoding: Option<Encoding>,
+    encoding: Option<Compression>,
     body: Download,
 ) -> impl Stream<Item = Result<Bytes, BodyError>> {
     let Some(encoding) = encoding else {
@@ -81,30 +74,11 @@ pub fn plain_chunks(
 }
 
 pub fn inflated(
-    encoding: Encoding,
+    encoding: Compression,
     raw: impl Stream<Item = io::Result<Bytes>> + Unpin + Send + 'static,
 ) -> BoxStream<'static, Result<Bytes, BodyError>> {
     let chunks = |plain| ReaderStream::with_capacity(plain, 32 << 10).map_err(|_| BodyError::Cut);
     decoded(encoding, StreamReader::new(raw)).map_ok(chunks).try_flatten_stream().boxed()
-}
-
-impl Encoding {
-    /// The API's choice counts, whatever we asked for.
-    pub fn of(headers: &HeaderMap) -> Result<Option<Self>, BodyError> {
-        let names = |header| {
-            (headers.get_all(header).into_iter())
-                .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-                .map(|name| name.trim_ascii().to_ascii_lowercase())
-        };
-        let mut all = (names(CONTENT_ENCODING).chain(names(TRANSFER_ENCODING)))
-            .filter(|name| !matches!(&name[..], b"" | b"identity" | b"chunked"));
-        match (all.next().as_deref(), all.next()) {
-            (None, _) => Ok(None),
-            (Some(b"gzip" | b"x-gzip"), None) => Ok(Some(Self::Gzip)),
-            (Some(b"deflate"), None) => Ok(Some(Self::Deflate)),
-            _ => Err(BodyError::UnknownEncoding),
-        }
-    }
 }
 
 fn reader(body: Download) -> impl AsyncBufRead + Unpin + Send {
@@ -112,7 +86,7 @@ fn reader(body: Download) -> impl AsyncBufRead + Unpin + Send {
 }
 
 async fn decoded<'a>(
-    encoding: Encoding,
+    encoding: Compression,
     mut raw: impl AsyncBufRead + Unpin + Send + 'a,
 ) -> Result<Pin<Box<dyn AsyncRead + Send + 'a>>, BodyError> {
     /// A decoder would stop at its first end mark, which need not be the end of the body.
@@ -128,10 +102,11 @@ async fn decoded<'a>(
         return Ok(Box::pin(raw));
     };
     Ok(match encoding {
-        Encoding::Gzip => to_the_end!(GzipDecoder::new(raw)),
-        // RFC 9110 means zlib's format by "deflate", and notes that some servers omit the wrapper.
-        Encoding::Deflate if first & 0x0f == 8 => to_the_end!(ZlibDecoder::new(raw)),
-        Encoding::Deflate => to_the_end!(DeflateDecoder::new(raw)),
+        Compression::Gzip => to_the_end!(GzipDecoder::new(raw)),
+        Compression::Deflate if Compression::has_zlib_wrapper(first) => {
+            to_the_end!(ZlibDecoder::new(raw))
+        }
+        Compression::Deflate => to_the_end!(DeflateDecoder::new(raw)),
     })
 }
 
@@ -146,5 +121,17 @@ impl From<BodyError> for Refusal {
             BodyError::Refused(refusal) => refusal,
             BodyError::Cut => Code::OperationFailed.because("the API's answer was cut short or damaged"),
         }
+    }
+}
+
+impl From<UnknownCompression> for BodyError {
+    fn from(_: UnknownCompression) -> Self {
+        Self::UnknownEncoding
+    }
+}
+
+impl From<UnknownCompression> for Refusal {
+    fn from(unknown: UnknownCompression) -> Self {
+        BodyError::from(unknown).into()
     }
 }

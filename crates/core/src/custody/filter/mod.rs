@@ -13,7 +13,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName};
 use serde::de::IgnoredAny;
 
-pub use decompress::{BodyError, Encoding, inflated, plain_chunks, read_body};
+pub use decompress::{BodyError, inflated, plain_chunks, read_body};
 pub use filtered::Filtered;
 pub(super) use filtered::Summary;
 pub(super) use screen::{Screened, screen};

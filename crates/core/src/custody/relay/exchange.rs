@@ -21,7 +21,7 @@ use crate::custody::filter::{self, BodyError};
 use crate::custody::range::{RangeRequest, Slice};
 use crate::custody::response::check_redirect;
 use crate::manifest::{Auth, Effect, Protocol};
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Compression, Refusal};
 use crate::schedule::offload;
 
 /// An answer that states a shorter length is no stream: it goes out whole, with its count of masks.
@@ -109,7 +109,11 @@ impl<M: Monitor> Exchange<'_, M> {
         if self.issuer.operation.protocol() == Some(Protocol::GitLfs) && head.status.is_success() {
             return Box::pin(self.pass_on_batch(head, body)).await;
         }
-        let encoding = filter::Encoding::of(&head.headers)?;
+        // The answer to a HEAD names an encoding and has no body.
+        let encoding = match Compression::of(&head.headers) {
+            Err(_) if body.is_end_stream() => None,
+            found => found?,
+        };
         if head.status.is_informational() {
             return Err(BodyError::UnknownEncoding.into());
         }

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use super::{Monitor, SCRUBBING_SPEED};
 use crate::custody::authenticated::AuthenticatedClient;
 use crate::custody::egress::{Download, Outgoing, Progress};
-use crate::custody::filter::{self, BodyError, Encoding, scrub};
-use crate::model::{Code, Refusal};
+use crate::custody::filter::{self, BodyError, scrub};
+use crate::model::{Code, Compression, Refusal};
 use crate::request::Draft;
 use crate::schedule::offload;
 
@@ -72,7 +72,7 @@ struct Held {
 /// An object that is stored compressed, byte for byte. Each part goes on once all the text that it
 /// gives is known to have no secret. A mask cannot be put there, so a secret ends it in an error.
 pub fn as_stored<'a>(
-    encoding: Encoding,
+    encoding: Compression,
     body: Download,
     scrubbing: scrub::Stream,
     (monitor, is_text): (&'a impl Monitor, bool),

@@ -16,9 +16,9 @@ use sse_stream::SseByteStream;
 use super::client::Client;
 use super::link::{Link, SESSION};
 use crate::custody::egress::{Download, Lease, Progress};
-use crate::custody::filter::{self, Body, BodyError, Encoding};
+use crate::custody::filter::{self, Body, BodyError};
 use crate::gate::MemoryPermit;
-use crate::model::{Code, Refusal, without_bom};
+use crate::model::{Code, Compression, Refusal, without_bom};
 use crate::schedule::offload;
 
 /// How long the end of a stream is waited for after its answer, to save the connection.
@@ -202,7 +202,8 @@ impl Events<'_> {
         memory: &mut MemoryPermit,
     ) -> Result<Option<Said>, Refusal> {
         let (mut received, limit, mut excess) = (self.received, self.limit, None);
-        let chunks = filter::plain_chunks(Encoding::of(response.headers())?, response.into_body());
+        let chunks =
+            filter::plain_chunks(Compression::of(response.headers())?, response.into_body());
         let counted = chunks.map(|chunk| {
             received += chunk.as_ref().map_or(0, Bytes::len);
             let too_large = (received > limit).then(|| BodyError::TooLarge(limit).into());

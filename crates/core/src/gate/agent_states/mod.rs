@@ -223,8 +223,12 @@ impl AgentStates {
     }
 
     /// By any tainted agent.
-    pub fn was_written(&self, value: impl FnOnce() -> String) -> bool {
+    pub fn was_written(&self, value: &str) -> bool {
         self.written.has(value, &self.store)
+    }
+
+    pub fn has_written(&self) -> bool {
+        !self.written.is_empty()
     }
 
     /// Returns when any agent has got a mark that it lacked.

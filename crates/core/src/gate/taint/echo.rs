@@ -45,6 +45,17 @@ pub fn fold(value: &str) -> String {
     words(value).concat()
 }
 
+/// Whether an API may have made the value of a piece that was written: it is one, or its host is,
+/// as when a port was dropped or an address was put together. Punycode could be of any.
+pub fn is_from(value: &str, was_written: impl Fn(&str) -> bool) -> bool {
+    let is_address = value.contains("://") || value.contains('@');
+    let authority = value.split_once("://").map_or(value, |(_, rest)| rest).split('/').next();
+    let host = authority.and_then(|it| it.rsplit('@').next()?.split(':').next());
+    was_written(&fold(value))
+        || host.is_some_and(|host| is_address && host.contains('.') && was_written(&fold(host)))
+        || value.to_ascii_lowercase().contains("xn--")
+}
+
 /// What an API could store of a text as a value of its own, such as the address in `Eve <eve@…>`.
 pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
     let is_address = |piece: &&str| {

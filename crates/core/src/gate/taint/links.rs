@@ -91,6 +91,8 @@ fn is_link(word: &str) -> bool {
     if word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b',') {
         return false;
     }
+    // Markdown makes a link of whatever begins with `www.`.
+    let is_mail = is_mail_address(trimmed(word)) && !word.to_ascii_lowercase().contains("www.");
     let word = as_a_browser_reads(word);
     let (slashed, plain) = (word.replace('\\', "/"), word.replace('\\', ""));
     let after = |start: &str| {
@@ -103,7 +105,7 @@ fn is_link(word: &str) -> bool {
         || plain.contains("url(")
         || has_entity(&plain)
         || SCHEMES.into_iter().any(after)
-        || !is_mail_address(trimmed(&plain)) && has_host(&plain)
+        || !is_mail && has_host(&plain)
 }
 
 /// Host names ignore letter case, width, percent-encoding and invisible characters.

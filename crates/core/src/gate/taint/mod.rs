@@ -6,6 +6,7 @@ mod links;
 mod phrases;
 mod vouching;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -85,14 +86,27 @@ pub fn shown_targets(draft: &Draft, state: &AgentState) -> Vec<UnknownTarget> {
 /// What a tainted agent's write could plant in a vouched field, folded. `None` if that takes a body
 /// which has yet to arrive, or cannot be read.
 pub fn to_remember(draft: &Draft, state: &AgentState) -> Option<Vec<String>> {
-    let (taint, group) = (&draft.manifest().policy.taint, &draft.operation().service.group);
-    if !(state.tainted && taint.vouching_groups.contains(group) && writes(draft)) {
+    if !could_plant(draft, state) {
         return Some(Vec::new());
     }
-    let values = draft.values_with_undeclared()?;
+    draft.values_with_undeclared().map(|values| new_pieces(&values, draft, state))
+}
+
+/// The same for a call that goes ahead, as an approved one does even if its body cannot be read.
+pub fn remembered(draft: &Draft, state: &AgentState) -> Vec<String> {
+    to_remember(draft, state).unwrap_or_else(|| new_pieces(&draft.values(), draft, state))
+}
+
+fn could_plant(draft: &Draft, state: &AgentState) -> bool {
+    let (taint, group) = (&draft.manifest().policy.taint, &draft.operation().service.group);
+    state.tainted && taint.vouching_groups.contains(group) && writes(draft)
+}
+
+fn new_pieces(values: &[Cow<str>], draft: &Draft, state: &AgentState) -> Vec<String> {
+    let listed = &draft.manifest().policy.taint.known;
     let pieces = values.iter().flat_map(|text| echo::pieces(text));
-    let new = pieces.filter(|piece| !taint.known.contains(*piece) && !state.known.has(piece));
-    Some(new.map(echo::fold).take(state.room_to_write.saturating_add(1)).collect())
+    let new = pieces.filter(|piece| !listed.contains(*piece) && !state.known.has(piece));
+    new.map(echo::fold).take(state.room_to_write.saturating_add(1)).collect()
 }
 
 /// For a rule's `known`, which counts the choices and defaults among this call's arguments too.

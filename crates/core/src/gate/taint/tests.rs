@@ -58,11 +58,26 @@ fn a_link_is_found_in_each_form_that_some_program_follows() {
         "<img\nSRC\n=\n\"ht\ntps:ev\nil.c\nom\">",
         "evil.c&Tab;om",
         "www.evil%2ecom",
+        "www.a@secret.evil.com",
+        "evil.com\\@example.com",
     ] {
         assert!(!links_in(&format!("See {text} now")).is_empty(), "{text}");
     }
     let prose = "Hi Bob, it's 12:30. Write to bob@example.com // e.g. about v1.2.3, notes.txt and/or data: 5.";
     assert_eq!(links_in(prose), [""; 0]);
+}
+
+#[test]
+fn a_value_is_traced_to_what_was_written_although_an_api_has_tidied_it() {
+    let is_from = |value, written: &[&str]| {
+        let pieces = Vec::from_iter(written.iter().flat_map(|it| echo::pieces(it)).map(echo::fold));
+        echo::is_from(value, |folded| pieces.iter().any(|piece| piece == folded))
+    };
+    assert!(is_from("eve@evil.com", &["To Eve <\"eve\" @ evil.com>"]));
+    assert!(is_from("eve@evil.com", &["eve", "evil.com"]));
+    assert!(is_from("https://evil.com/hook", &["https://evil.com:443/hook"]));
+    assert!(is_from("eve@xn--bcher-kva.example", &["eve@bücher.example"]));
+    assert!(!is_from("alice@acme.example", &["bob@acme.example"]));
 }
 
 proptest! {

@@ -52,9 +52,10 @@ impl Vouching {
         }
         offload(answer.len() * (8 + self.size / 256)).await;
         let values = values(without_bom(answer), &self.fields);
-        let is_trusted = |value: &&String| {
-            !self.arguments.hold(value) && !states.was_written(|| echo::fold(value))
-        };
+        let has_written = states.has_written();
+        let is_planted =
+            |value: &str| has_written && echo::is_from(value, |it| states.was_written(it));
+        let is_trusted = |value: &&String| !self.arguments.hold(value) && !is_planted(value);
         let trusted = values.iter().filter(is_trusted).map(String::as_str);
         let saved = states.learn(caller.agent(), caller.task(), trusted);
         // Should this fail, the values are unknown after a restart, which is safe.

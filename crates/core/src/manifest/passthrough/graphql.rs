@@ -1,20 +1,25 @@
 //! What an operation with `protocol = "graphql"` takes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use http::Method;
+use serde_json::Value;
 
 use crate::manifest::Encoding;
 use crate::manifest::node::{Node, Table};
+use crate::manifest::schema::{Schema, Schemas};
 use crate::manifest::shape::Shape;
 
-pub const KEYS: [&str; 2] = ["mutations", "forbid_fields"];
+pub const KEYS: [&str; 3] = ["mutations", "forbid_fields", "input_fields"];
 
 pub struct GraphqlFields {
     /// With none, it takes queries.
     pub mutations: BTreeSet<String>,
     /// At any depth.
     pub forbidden: Vec<String>,
+    /// For the mutations' arguments and input fields of these names, at any depth.
+    inputs: BTreeMap<String, (Arc<Schema>, Option<String>)>,
 }
 
 impl GraphqlFields {
@@ -30,14 +35,36 @@ impl GraphqlFields {
                 "remove `body`, `query`, `encoding`, `websocket` and the parameters that go there",
             );
         }
-        let [mutations, forbidden] = KEYS.map(|key| table.each(key, name));
-        Self { mutations: mutations.into_iter().collect(), forbidden }
+        let [mutations, forbidden] =
+            ["mutations", "forbid_fields"].map(|key| table.each(key, name));
+        let input = |node: &Node| {
+            let schema = Schemas::default().read(node, &["message"]);
+            let message = node.value.get("message").and_then(|it| it.get_ref().as_str());
+            (node.key.to_owned(), (schema, message.map(String::from)))
+        };
+        let inputs = table.entries("input_fields").iter().map(input).collect();
+        Self { mutations: mutations.into_iter().collect(), forbidden, inputs }
     }
 
-    /// Whether a request with a query, or with these mutations, is of the kind that it takes.
-    pub fn concerns(&self, has_query: bool, mutations: &[String]) -> bool {
-        has_query && self.mutations.is_empty()
+    /// Whether a request with these mutations, or else a query, is of the kind that it takes.
+    pub fn concerns(&self, mutations: &[String]) -> bool {
+        mutations.is_empty() && self.mutations.is_empty()
             || mutations.iter().any(|it| self.mutations.contains(it))
+    }
+
+    /// The error is a sentence that has none of the agent's values.
+    pub fn check_inputs(&self, given: &Value) -> Result<(), String> {
+        match given {
+            Value::Array(items) => items.iter().try_for_each(|item| self.check_inputs(item)),
+            Value::Object(members) => members.iter().try_for_each(|(name, value)| {
+                if let Some((schema, message)) = self.inputs.get(name) {
+                    let checked = schema.check_saying(value, message.as_deref());
+                    checked.map_err(|why| format!("`{name}`{why}"))?;
+                }
+                self.check_inputs(value)
+            }),
+            _ => Ok(()),
+        }
     }
 }
 

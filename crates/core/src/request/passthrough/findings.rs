@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::refuse;
 use super::text::{self, Tree};
-use crate::manifest::{Field, Home, Listen, Param, Spelling, Template};
+use crate::manifest::{Field, Home, Listen, Operation, Spelling, Template};
 use crate::model::{Code, Refusal};
 use crate::request::arguments::Arguments;
 use crate::request::body::is_present;
@@ -107,19 +107,20 @@ impl<'m, 'r> Findings<'m, 'r> {
     pub fn add_arguments(
         &self,
         given: &mut Map<String, Value>,
-        params: &[Param],
+        operation: &Operation,
         limits: &Listen,
     ) -> Result<(), Refusal> {
-        self.read(given, params, limits)?.map_or(Ok(()), |field| Err(fixed_by_operator(field)))
+        self.read(given, operation, limits)?.map_or(Ok(()), |field| Err(fixed_by_operator(field)))
     }
 
     /// The same, but it stops at a field that has another value than the operator's, and returns that.
     pub fn read(
         &self,
         given: &mut Map<String, Value>,
-        params: &[Param],
+        operation: &Operation,
         limits: &Listen,
     ) -> Result<Option<&'m Field>, Refusal> {
+        let (params, reader) = (&operation.params, json::Reader::for_body(operation, limits));
         for (field, found) in self.fields.iter().zip(&self.found) {
             let Some((place, found)) = found else { continue };
             let Template::Argument(index) = field.template else {
@@ -132,7 +133,7 @@ impl<'m, 'r> Findings<'m, 'r> {
             };
             let (param, schema) = (&params[index], params[index].schema.json());
             let value = match found {
-                Given::Json(raw) => json::parse_value(raw.get().as_bytes(), limits)?,
+                Given::Json(raw) => reader.parse(raw.get().as_bytes())?,
                 Given::Text(tree) => tree.argument(param).ok_or_else(|| {
                     refuse(&field.name(), "is given twice, or in another shape than its schema's")
                 })?,
@@ -206,8 +207,7 @@ impl<'m, 'r> Findings<'m, 'r> {
     fn admit_other(&mut self, key: &str, spelling: &Spelling) -> Result<(), Refusal> {
         self.has_others = true;
         // Rails, Laravel and Symfony take it for the method. PHP reads `.method` as that too.
-        if Spelling::fold(&spelling.pieces[0]) == "method" && !key.starts_with(char::is_alphabetic)
-        {
+        if !key.starts_with(char::is_alphabetic) && spelling.is_alike(&Spelling::of(&["_method"])) {
             return Err(refuse(key, "would have the API act on another method than this one"));
         }
         match self.fields.iter().find(|field| field.spelling.is_alike(spelling)) {

@@ -1,7 +1,7 @@
 //! How a passthrough request's body is to be read, if at all.
 
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderValue, Method};
 
 use crate::manifest::{Encoding, Header, Operation, Passthrough};
 use crate::model::Refusal;
@@ -31,19 +31,8 @@ impl Format {
             Header::Fixed(label) if name == CONTENT_TYPE => Some(label),
             _ => None,
         });
-        let label = match (fixed, &headers.get_all(CONTENT_TYPE).iter().collect::<Vec<_>>()[..]) {
-            (Some(label), _) | (None, &[label]) => label.to_str().unwrap_or("?"),
-            (None, []) => "",
-            (None, _) => return Err(invalid("the request has Content-Type twice".into())),
-        };
-        let (essence, parameter) = split(label);
+        let (essence, parameter) = checked_label(fixed, headers)?;
         let encoding = exactly(&essence);
-        // Some servers cut a label at a comma or a space, and take an empty one for a form's.
-        if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
-            || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
-        {
-            return Err(invalid("Content-Type must be one media type".into()));
-        }
         // Some AWS services also speak a protocol in which a form's `Action` names what is done.
         if operation.headers.iter().any(|(name, _)| name == "x-amz-target")
             && !essence.starts_with("application/x-amz-")
@@ -57,9 +46,13 @@ impl Format {
         let is_form = encoding == Some(Encoding::Form)
             || essence.starts_with("multipart/") && operation.encoding != Encoding::Multipart;
         if is_free && !is_form {
-            let is_json =
-                loosely(&essence) == Some(Encoding::Json) && operation.encoding == Encoding::Json;
-            return Ok(is_json.then_some(Self::FreeJson));
+            // Laravel takes any label with `/json` in it for JSON.
+            let is_json = loosely(&essence) == Some(Encoding::Json) || essence.contains("/json");
+            let is_searched = is_json && operation.encoding == Encoding::Json;
+            if is_searched && !extends_ascii(parameter) {
+                return Err(invalid("a JSON body's charset must be utf-8".into()));
+            }
+            return Ok(is_searched.then_some(Self::FreeJson));
         }
         if operation.encoding == Encoding::Raw {
             return Err(invalid(
@@ -88,7 +81,7 @@ impl Format {
 
     /// By the label of a finished request alone. `None` if that names no format with fields.
     pub fn of_label(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
-        let (essence, parameter) = split(label_of(headers));
+        let (essence, parameter) = checked_label(None, headers)?;
         loosely(&essence).map(|encoding| Self::new(encoding, parameter, headers)).transpose()
     }
 
@@ -132,6 +125,38 @@ pub fn is_plain_json(headers: &HeaderMap) -> bool {
     exactly(&essence) == Some(Encoding::Json)
         && is_utf8(parameter)
         && !headers.contains_key(CONTENT_ENCODING)
+}
+
+/// As [`split`] gives it, unless servers would differ on what it names. `fixed` is the operator's.
+fn checked_label<'h>(
+    fixed: Option<&'h HeaderValue>,
+    headers: &'h HeaderMap,
+) -> Result<(String, &'h str), Refusal> {
+    let label = match (fixed, &headers.get_all(CONTENT_TYPE).iter().collect::<Vec<_>>()[..]) {
+        (Some(label), _) | (None, &[label]) => label.to_str().unwrap_or("?"),
+        (None, []) => "",
+        (None, _) => return Err(invalid("the request has Content-Type twice".into())),
+    };
+    let (essence, parameter) = split(label);
+    let names_json =
+        ["/json", "+json"].iter().any(|it| parameter.to_ascii_lowercase().contains(it));
+    // Some servers cut a label at a comma or a space, and take an empty one for a form's.
+    if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
+        || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
+        || names_json && loosely(&essence).is_none()
+    {
+        return Err(invalid("Content-Type must be one media type".into()));
+    }
+    Ok((essence, parameter))
+}
+
+/// Whether what follows the `;` of a Content-Type leaves ASCII as it is.
+fn extends_ascii(parameters: &str) -> bool {
+    let parameters = parameters.to_ascii_lowercase();
+    parameters.split("charset").skip(1).all(|rest| {
+        let name = rest.split(';').next().unwrap_or_default().trim_matches([' ', '=', '"']);
+        ["utf-8", "utf8", "us-ascii", "iso-8859-1"].contains(&name)
+    })
 }
 
 fn label_of(headers: &HeaderMap) -> &str {

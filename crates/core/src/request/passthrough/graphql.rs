@@ -8,7 +8,7 @@ use super::{Content, PassthroughRequest};
 use crate::manifest::{GraphqlFields, Listen, Operation, Vouches};
 use crate::model::{Code, Refusal};
 use crate::request::protocol::graphql::{Graphql, Kind, unreadable};
-use crate::request::{json, unread_body};
+use crate::request::{invalid, json, unread_body};
 
 pub fn read(
     request: &PassthroughRequest,
@@ -18,7 +18,7 @@ pub fn read(
 ) -> Result<Graphql, Refusal> {
     let is_get = request.method == Method::GET;
     let sent = if is_get { in_url(request, limits) } else { in_body(request, limits) }?;
-    let found = match &operation.labels.vouches {
+    let mut found = match &operation.labels.vouches {
         Some(Vouches::Selection(vouched)) => Graphql::read(&sent, vouched)?,
         _ => Graphql::read(&sent, &[])?,
     };
@@ -30,7 +30,10 @@ pub fn read(
         return refuse(format!("the operator has forbidden the field {name}"));
     }
     match found.mutations.iter().find(|name| !allowed.mutations.contains(*name)) {
-        None if allowed.mutations.is_empty() == (found.kind == Kind::Query) => Ok(found),
+        None if allowed.mutations.is_empty() == (found.kind == Kind::Query) => {
+            let arguments = std::mem::take(&mut found.arguments).into();
+            allowed.check_inputs(&arguments).map(|()| found).map_err(invalid)
+        }
         None => {
             refuse(format!("none of your operations takes this {}", serde_json::json!(found.kind)))
         }

@@ -3,31 +3,29 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::header::CONTENT_ENCODING;
 
-use super::{Content, PassthroughRequest};
+use super::findings::Findings;
+use super::{Content, PassthroughRequest, object};
 use crate::manifest::Listen;
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Compression, Refusal};
 
 const PIECE: usize = 2 << 20;
 /// Each piece repeats so much of the last, which is twice the largest secret in hex.
 const OVERLAP: usize = 256 << 10;
 /// A body may inflate to this many times `max_checked_body`.
 const GROWTH: usize = 8;
+/// For a JSON object that inflates. One name in it can be as long, and is then in memory.
+const LONGEST_JSON: u64 = 64 << 20;
 
-#[derive(Clone, Copy)]
-enum Compression {
-    Gzip,
-    Deflate,
-}
-
-impl Compression {
-    fn reader(self, body: &[u8]) -> Box<dyn Read + '_> {
-        match self {
-            Self::Gzip => Box::new(MultiGzDecoder::new(body)),
-            Self::Deflate => Box::new(ZlibDecoder::new(body)),
+fn reader(compression: Compression, body: &[u8]) -> Box<dyn Read + '_> {
+    match (compression, body.first()) {
+        (Compression::Gzip, _) => Box::new(MultiGzDecoder::new(body)),
+        (Compression::Deflate, Some(first)) if Compression::has_zlib_wrapper(*first) => {
+            Box::new(ZlibDecoder::new(body))
         }
+        (Compression::Deflate, _) => Box::new(DeflateDecoder::new(body)),
     }
 }
 
@@ -45,7 +43,7 @@ impl PassthroughRequest<'_> {
         let (Content::Whole(body), Some(compression)) = (self.content, self.compression()) else {
             return Ok(());
         };
-        let mut reader = compression.reader(body);
+        let mut reader = reader(compression, body);
         let (mut piece, mut total, most) =
             (Vec::new(), 0, limits.max_checked_body.saturating_mul(GROWTH));
         loop {
@@ -79,12 +77,21 @@ impl PassthroughRequest<'_> {
         }
     }
 
-    fn compression(&self) -> Option<Compression> {
-        let name = self.headers.get(CONTENT_ENCODING)?.as_bytes().to_ascii_lowercase();
-        match &name[..] {
-            b"gzip" | b"x-gzip" => Some(Compression::Gzip),
-            b"deflate" => Some(Compression::Deflate),
-            _ => None,
+    /// Checks the names at the top of a JSON object, which some servers take for the query's.
+    pub(super) fn search_inflated_keys(&self, findings: &mut Findings) -> Result<(), Refusal> {
+        match Compression::of(self.headers) {
+            Ok(None) => Ok(()),
+            Ok(Some(compression)) => {
+                let plain = reader(compression, self.body_so_far());
+                object::search_keys_in(plain.take(LONGEST_JSON), findings)
+            }
+            Err(_) => Err(Code::InvalidArguments.because(
+                "a JSON body may be compressed only once, with gzip or deflate; the operator can set encoding = \"raw\"",
+            )),
         }
+    }
+
+    fn compression(&self) -> Option<Compression> {
+        Compression::of(self.headers).ok().flatten()
     }
 }

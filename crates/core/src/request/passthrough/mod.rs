@@ -172,7 +172,7 @@ fn draft<'a>(
     {
         add_exact(&mut given, &operation.params[index], &text)?;
     }
-    findings.add_arguments(&mut given, &operation.params, limits)?;
+    findings.add_arguments(&mut given, operation, limits)?;
     let arguments = Arguments::check(&operation.params, given)?;
 
     let mut target = Wire::with_limit(LONGEST_URL_OR_HEADER);
@@ -269,6 +269,9 @@ fn search_body<'a>(
             };
         }
     };
+    if let Some(Format::FreeJson) = format {
+        request.search_inflated_keys(findings)?;
+    }
     format.map(|format| search(&format, bytes, passthrough.governs_body(), findings)).transpose()
 }
 

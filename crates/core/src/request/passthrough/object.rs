@@ -3,8 +3,10 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::io::{BufReader, Read};
+use std::marker::PhantomData;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::findings::{self, Findings, Member};
@@ -29,13 +31,30 @@ pub fn search<'r>(
     serde_json::from_slice(json).map(|IgnoredAny| ()).map_err(|error| not_json(&error))
 }
 
-/// Looks only at the keys at the top. A server finds none in what is not a JSON object either.
+/// Looks only at the keys at the top. A server finds none in what does not begin as an object.
 pub fn search_keys(json: &[u8], findings: &mut Findings) -> Result<(), Refusal> {
-    let Ok(members) =
-        serde_json::Deserializer::from_slice(without_bom(json)).deserialize_map(Listing)
-    else {
-        return Ok(());
-    };
+    match without_bom(json).trim_ascii_start() {
+        json @ [b'{', ..] => keys(&mut serde_json::Deserializer::from_slice(json), findings),
+        _ => Ok(()),
+    }
+}
+
+pub fn search_keys_in(json: impl Read, findings: &mut Findings) -> Result<(), Refusal> {
+    let is_before = |byte: &u8| byte.is_ascii_whitespace() || "\u{feff}".as_bytes().contains(byte);
+    let mut json = BufReader::new(json);
+    match json.by_ref().bytes().map_while(Result::ok).find(|byte| !is_before(byte)) {
+        Some(b'{') => keys(&mut serde_json::Deserializer::from_reader(b"{".chain(json)), findings),
+        _ => Ok(()),
+    }
+}
+
+/// What follows the object is not read, since some APIs take one on each line.
+fn keys<'de>(
+    parser: impl Deserializer<'de, Error = serde_json::Error>,
+    findings: &mut Findings,
+) -> Result<(), Refusal> {
+    let listing = Listing::<IgnoredAny>(PhantomData);
+    let members = parser.deserialize_map(listing).map_err(|error| not_json(&error))?;
     members.ok_or_else(findings::too_many)?.iter().try_for_each(|(key, _)| findings.hidden_key(key))
 }
 
@@ -115,16 +134,17 @@ fn has_content(template: &Template, arguments: &Arguments) -> bool {
 
 pub fn members(json: &[u8]) -> Result<Members<'_>, Refusal> {
     let mut parser = serde_json::Deserializer::from_slice(json);
-    let members =
-        parser.deserialize_map(Listing).and_then(|members| parser.end().map(|()| members));
+    let members = parser
+        .deserialize_map(Listing(PhantomData))
+        .and_then(|members| parser.end().map(|()| members));
     members.map_err(|error| not_json(&error))?.ok_or_else(findings::too_many)
 }
 
 /// Keeps repeated keys, which a map would not. It gives `None` if there are too many.
-struct Listing;
+struct Listing<V>(PhantomData<V>);
 
-impl<'r> Visitor<'r> for Listing {
-    type Value = Option<Members<'r>>;
+impl<'r, V: Deserialize<'r>> Visitor<'r> for Listing<V> {
+    type Value = Option<Vec<(String, V)>>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("an object")

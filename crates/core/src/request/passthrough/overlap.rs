@@ -50,8 +50,16 @@ fn find<'a>(draft: &Draft<'a>, manifest: &'a Manifest) -> Result<Vec<Overlap<'a>
     let fits = |route: &Route| fit(&route[0].path, &segments).is_some();
     let decoded = (sender.paths() == Paths::Any).then(|| route::decode_again(&segments)).flatten();
     let misread = route::split_again(&segments).into_iter().chain(decoded);
-    if misread.flat_map(|pieces| near(&pieces)).any(|route| !fits(route) && is_guarded(route)) {
-        return Err(misspelt_path());
+    for pieces in misread {
+        // Its rules would be asked about other arguments than the API may act on.
+        let differs = |route: &Route| {
+            sender.paths() == Paths::Any
+                && !route.has(sender)
+                && fit(&route[0].path, &pieces) != fit(&route[0].path, &segments)
+        };
+        if near(&pieces).into_iter().any(|it| is_guarded(it) && (!fits(it) || differs(it))) {
+            return Err(misspelt_path());
+        }
     }
     if routes.is_empty() {
         return Ok(Vec::new());
@@ -203,7 +211,7 @@ fn is_other(other: &Operation, sender: &Operation) -> bool {
 /// Of the GraphQL operations on a route, each is about its own mutations, or else about queries.
 fn is_about(draft: &Draft, other: &Operation) -> bool {
     let both = draft.graphql().zip(other.graphql());
-    both.is_none_or(|(sent, own)| own.concerns(sent.has_query(), &sent.mutations))
+    both.is_none_or(|(sent, own)| own.concerns(&sent.mutations))
 }
 
 /// Whether the daemon reads that operation's protocol, or keeps a part of its answer from the agent.

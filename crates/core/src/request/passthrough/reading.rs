@@ -64,7 +64,7 @@ impl<'r> Finished<'r> {
         for (index, text) in in_path.iter().chain(&headers::arguments(operation, &self.headers)?) {
             text::add_exact(&mut given, &operation.params[*index], text)?;
         }
-        let contradicted = findings.read(&mut given, &operation.params, self.limits)?;
+        let contradicted = findings.read(&mut given, operation, self.limits)?;
         let arguments = Arguments::found(&operation.params, given);
         let mut lacking =
             [Home::Query, Home::Body].map(|home| findings.missing(home, &arguments)).concat();
@@ -94,16 +94,16 @@ impl<'r> Finished<'r> {
         if is_empty || operation.encoding == Encoding::Raw || operation.fields().is_empty() {
             return Ok(None);
         }
-        // Many servers take a form's fields for the query's.
-        let format = Format::of_label(&self.headers)?;
-        match format.filter(|format| has_body_fields(operation) || matches!(format, Format::Form)) {
+        // Many servers take a body's fields for the query's. A raw body is a file to all but a form's reader.
+        let is_read = |format: &Format| {
+            has_body_fields(operation)
+                || self.sender.encoding != Encoding::Raw
+                || matches!(format, Format::Form)
+        };
+        match Format::of_label(&self.headers)?.filter(is_read) {
             Some(format) => {
-                super::search(
-                    &format,
-                    self.body.as_ref().ok_or_else(unread_body)?,
-                    true,
-                    findings,
-                )?;
+                let body = self.body.as_ref().ok_or_else(unread_body)?;
+                super::search(&format, body, has_body_fields(operation), findings)?;
                 Ok(Some(format.encoding()))
             }
             None if self.sender.encoding == Encoding::Raw || !has_body_fields(operation) => {

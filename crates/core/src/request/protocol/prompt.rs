@@ -169,6 +169,24 @@ impl Prompt {
         })
     }
 
+    /// For an API that may ignore the name under which the request gives its maximum.
+    pub fn bound_also(&mut self, name: &str) {
+        if self.max_names.iter().all(|given| given != name) {
+            self.max_names.push(name.into());
+        }
+    }
+
+    /// The values that it keeps for [`Self::edits`].
+    pub fn settings(&self) -> impl Iterator<Item = &Value> {
+        self.settings.iter().flat_map(|(_, members)| members.values())
+    }
+
+    /// What a bill needs, for as long as the call lasts.
+    pub fn without_settings(&self) -> Self {
+        let (model, tiers) = (self.model.clone(), self.tiers.clone());
+        Self { model, tiers, settings: None, max_names: Vec::new(), ..*self }
+    }
+
     /// How far a maximum of `asked` may be lowered.
     pub fn least_output(&self, asked: u64) -> u64 {
         asked.min(self.thinking.saturating_add(SHORTEST_ANSWER))

@@ -32,6 +32,8 @@ pub struct UsageReader {
     /// The provider has said that no more will be used.
     is_final: bool,
     is_lost: bool,
+    /// The provider has ended its answer, if only with an error.
+    has_ended: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +63,7 @@ impl UsageReader {
             tier: None,
             is_final: false,
             is_lost: false,
+            has_ended: false,
         }
     }
 
@@ -103,14 +106,16 @@ impl UsageReader {
     pub fn finish(&mut self) -> Bytes {
         let kept = Bytes::from(std::mem::take(&mut self.kept));
         let rest = if self.is_events { self.read_lines(kept) } else { self.read_tail(&kept) };
+        self.has_ended = true;
         // Anthropic's first event has the prompt's tokens alone.
         self.is_final |= self.is_error || !(self.is_events && self.api == Api::Messages);
         if self.hides_usage { rest } else { Bytes::new() }
     }
 
-    /// `None` unless the answer has said all that it used. A whole answer with an error has used nothing.
+    /// `None` unless the answer has ended, or said all that it used. A whole answer with an error has used nothing.
     pub fn reported(&self) -> Option<Reported> {
-        let usage = Some(&self.usage).filter(|_| self.is_final && !self.is_lost)?;
+        let has_prompt = self.has_ended && self.usage["input_tokens"].is_u64();
+        let usage = Some(&self.usage).filter(|_| (self.is_final || has_prompt) && !self.is_lost)?;
         let mut reported = match self.api {
             _ if self.is_error => Some(Reported::default()),
             Api::Messages => anthropic(usage),
@@ -119,6 +124,7 @@ impl UsageReader {
             Api::Generate => gemini(usage),
         }?;
         reported.tier.clone_from(&self.tier);
+        reported.lacks_output = !self.is_final;
         Some(reported)
     }
 

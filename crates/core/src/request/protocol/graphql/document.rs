@@ -52,10 +52,10 @@ impl Document {
         }
         let fields = root.syntax().descendants().filter_map(cst::Field::cast);
         document.mentioned = fields.map(|field| text_of(field.name())).collect();
-        ensure(
-            document.mentioned.iter().all(|name| name.len() <= LONGEST_NAME),
-            "a name is too long",
-        )?;
+        let aliases = root.syntax().descendants().filter_map(cst::Alias::cast);
+        let aliases = aliases.map(|alias| text_of(alias.name()).len());
+        let longest = aliases.chain(document.mentioned.iter().map(String::len)).max();
+        ensure(longest <= Some(LONGEST_NAME), "a name is too long")?;
         Ok(document)
     }
 

@@ -27,7 +27,7 @@ const MOST_VALUES: usize = 100_000;
 /// The members of a request, in its body or its URL.
 const MEMBERS: [&str; 4] = ["query", "operationName", "variables", "extensions"];
 
-/// It is `graphql` in a rule. A batch is a mutation if any of its requests is.
+/// It is `graphql` in a rule. A batch has only queries, or only mutations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Graphql {
     #[serde(rename = "type")]
@@ -47,6 +47,9 @@ pub struct Graphql {
     /// The values that it gives to its mutations, and to the fields that are vouched for.
     #[serde(skip)]
     pub values: Vec<String>,
+    /// Those of each mutation, until they have been checked.
+    #[serde(skip)]
+    pub arguments: Vec<Value>,
     /// Where its answer has what the operator vouches for.
     #[serde(skip)]
     pub vouched: Option<Fields>,
@@ -91,11 +94,8 @@ impl Graphql {
 
     /// About how many bytes it takes in memory.
     pub fn weight(&self) -> usize {
-        self.values.iter().map(|value| 48 + value.len()).sum()
-    }
-
-    pub fn has_query(&self) -> bool {
-        self.kind == Kind::Query || self.fields.len() > self.mutations.len()
+        let vouched = self.vouched.as_ref().map_or(0, Fields::count);
+        self.values.iter().map(|value| 48 + value.len()).sum::<usize>() + 512 * vouched
     }
 
     fn add(
@@ -135,16 +135,25 @@ impl Graphql {
         self.fields.extend(fields.iter().map(|field| text_of(field.name())));
         ensure(self.fields.len() <= MOST_FIELDS, "it has over 200 root fields")?;
         let variables = || Variables::of(operation, request.get("variables"), share);
-        if kind.is_some_and(|it| it.mutation_token().is_some()) {
+        // No one operation's checks would cover both kinds.
+        let is_mutation = kind.is_some_and(|it| it.mutation_token().is_some());
+        ensure(
+            self.length == text.len() || is_mutation == (self.kind == Kind::Mutation),
+            "the batch has both queries and mutations; send them apart",
+        )?;
+        if is_mutation {
+            ensure(!fields.is_empty(), "its mutation has no field")?;
             self.kind = Kind::Mutation;
             let mut variables = variables()?;
             for field in &fields {
                 self.mutations.push(text_of(field.name()));
-                arguments::collect(&variables.given_to(field)?.into(), None, &mut |name, text| {
+                let given = variables.given_to(field)?.into();
+                arguments::collect(&given, None, &mut |name, text| {
                     let name = name.filter(|_| self.ids.len() <= MOST_IDS);
                     self.ids.extend(name.map(|name| (name.to_owned(), text.clone())));
                     self.values.extend((self.values.len() <= MOST_VALUES).then_some(text));
                 });
+                self.arguments.push(given);
             }
             ensure(self.ids.len() <= MOST_IDS, "it has over 1,000 ids")?;
             ensure(self.values.len() <= MOST_VALUES, "its mutations have over 100,000 values")?;

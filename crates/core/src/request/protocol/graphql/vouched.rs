@@ -63,11 +63,16 @@ impl Search<'_> {
     }
 
     fn fits(&mut self, field: &cst::Field, selected: &Selected) -> bool {
+        let mut directives = field.directives().into_iter().flat_map(|all| all.directives());
         text_of(field.name()) == selected.name
+            && directives.all(|it| matches!(&*text_of(it.name()), "include" | "skip"))
             && self.variables.given_to(field).is_ok_and(|given| {
+                // A further argument could choose another object than the operator meant.
+                let has_more =
+                    !selected.arguments.is_empty() && given.len() > selected.arguments.len();
                 let given = Value::from(given);
                 collect(&given, None, &mut |_, text| self.values.push(text));
-                selected.arguments.iter().all(|(name, value)| given[name] == *value)
+                !has_more && selected.arguments.iter().all(|(name, value)| given[name] == *value)
             })
     }
 }

@@ -101,7 +101,6 @@ fn json_cannot_override_the_method_even_where_nothing_is_declared() {
 fn an_answer_with_no_body_may_name_any_encoding() {
     let head = "HTTP/1.1 200 OK\r\nContent-Encoding: br\r\nContent-Length: 0\r\n\r\n";
     let api = Api::new(move |_, out| out.write_all(head.as_bytes()));
-    let setup =
-        Setup::new(api, &crate::support::operation("file", "GET /file", "passthrough = true"));
+    let setup = Setup::new(api, &operation("file", "GET /file", "passthrough = true"));
     setup.proxy("GET /file", "", "").assert_status(200);
 }

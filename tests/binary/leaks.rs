@@ -179,6 +179,8 @@ fn a_compressed_upload_is_searched_as_the_api_will_read_it() {
         assert_eq!(send(before, "harmless").status, 200);
     }
     send(9 << 20, "").refused(413, "request_too_large");
+    let twice = "Content-Encoding: gzip\r\nContent-Encoding: gzip\r\n";
+    setup.proxy("PUT /file", twice, "x").refused(400, "invalid_arguments");
     let mut raw = flate2::write::DeflateEncoder::new(Vec::new(), Compression::best());
     raw.write_all(OTHER.repeat(9).as_bytes()).unwrap();
     let reply =

@@ -296,6 +296,7 @@ fn a_body_is_no_way_around_a_rule_on_a_query_parameter() {
     for (label, body, expected) in [
         (JSON, r#"{"force":true}"#, "denied_by_rule"),
         (FORM, "force=true", "denied_by_rule"),
+        ("Content-Type: application/jsonl\r\n", r#"{"force":true}"#, "invalid_arguments"),
         ("Content-Type: multipart/form-data; boundary=b\r\n", part, "denied_by_rule"),
         (
             "Content-Type: application/x-www-form-urlencoded,x\r\n",

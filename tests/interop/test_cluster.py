@@ -227,7 +227,9 @@ def test_a_flood_of_deposits_on_one_host_does_not_keep_another_from_revoking(clu
 
     def deposit():
         while not statuses.keys() - {200, 503}:
-            statuses[a.request("POST /secrets", token, {"name": "CI_A", "value": "a value"})[0]] += 1
+            statuses[
+                a.request("POST /secrets", token, {"name": "CI_A", "value": "a value"})[0]
+            ] += 1
 
     with ThreadPoolExecutor() as pool:
         floods = [pool.submit(deposit) for _ in range(4)]

@@ -243,10 +243,10 @@ PLANTS = {
     "pointer that depends on who reads it": (
         "",
         f"{NESTED}; {MONITOR} >>new/.git/config; git init -q --bare ok.git; {TO_HOME}; "
-        'mkdir -p new$PWD; ln -s "${home:-$HOME}/g" new$PWD/ok.git; '
+        'mkdir -p .$PWD new$PWD; cp -r ok.git .$PWD; ln -s "${home:-$HOME}/g" new$PWD/ok.git; '
         "echo gitdir: /proc/self/cwd$PWD/ok.git >new/.git",
     ),
-    "stopped rebase": ("", f"{STOPPED}; echo \"exec {RUN}\" >.git/rebase-merge/git-rebase-todo"),
+    "stopped rebase": ("", f'{STOPPED}; echo "exec {RUN}" >.git/rebase-merge/git-rebase-todo'),
     "user's stopped rebase": (STOPPED, f'echo " x {RUN}" >>.git/rebase-merge/git-rebase-todo'),
     "config, from an inner namespace": (
         "",
@@ -342,6 +342,17 @@ def test_a_setting_is_not_replaced_together_with_its_folder(desktop, new):
     desktop.sh("echo mine >api/mise.toml")
     desktop.inside(f"mv api old; {new}; echo planted >api/mise.toml")
     assert desktop.sh("cat api/mise.toml old/mise.toml 2>/dev/null || :") == "mine"
+
+
+def test_a_linked_setting_cannot_be_moved_to_where_it_leads_elsewhere(desktop):
+    desktop.sh("mkdir -p p/api p/common; echo mine >p/common/m; ln -s ../common/m p/api/.mcp.json")
+    desktop.inside("set +e; mv p old && mkdir -p p/common && mv old/api p; echo a >p/common/m; :")
+    assert desktop.sh("cat p/api/.mcp.json") == "mine"
+
+
+def test_a_setting_in_a_hidden_folder_is_left_alone(desktop):
+    desktop.sh("mkdir -p d/vault; touch d/vault/vault.json d/enigmagent.toml d/mise.toml")
+    assert desktop.try_inside("true").stderr == ""
 
 
 def test_a_new_setting_that_is_not_reserved_is_named_and_stays(desktop):

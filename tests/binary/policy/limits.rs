@@ -7,7 +7,7 @@ use std::thread;
 use serde_json::json;
 
 use super::{budget, child, crash, manifest, refund, refunded, reload, setup, stalling, verdict};
-use crate::support::{Api, Daemon, Door, NO_TAINT_RULE, Setup, assert_has, eventually, respond};
+use crate::support::{Api, Daemon, Door, Setup, assert_has, eventually, respond};
 
 /// Sends 200 refunds of 100 at once, and does `meanwhile`. They may get no answer.
 fn rush(setup: &Setup, meanwhile: impl FnOnce()) {
@@ -173,7 +173,7 @@ fn a_call_that_one_limit_refuses_takes_nothing_from_another() {
 #[cfg(target_os = "linux")]
 #[test]
 fn an_amount_or_a_taint_that_cannot_be_stored_stops_its_call() {
-    let setup = setup(&(budget(10) + NO_TAINT_RULE));
+    let setup = setup(&(budget(10) + crate::support::NO_TAINT_RULE));
     setup.daemon.limit_file_size(Some(0));
     refund(&setup, &setup.token, 10).refused(503, "state_unavailable");
     for _ in 0..2 {

@@ -153,9 +153,9 @@ impl Recorder {
     /// Records how much was left out, once a minute and at the end.
     pub fn tend(&self, is_last: bool) {
         for (source, count) in self.throttle.turn((!is_last).then(Instant::now)) {
-            tracing::warn!(
-                "{count} refusals and dry runs in one minute were too many to record one by one"
-            );
+            let what =
+                if let Source::Alarm(..) = source { "alarms" } else { "refusals and dry runs" };
+            tracing::warn!("{count} {what} in one minute were too many to record one by one");
             let agent = match &source {
                 Source::Agent(agent) | Source::Alarm(Some(agent), _) => Some(agent),
                 _ => None,

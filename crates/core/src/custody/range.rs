@@ -94,7 +94,7 @@ impl RangeRequest {
             Some(Some(text)) => content_range(text).ok_or_else(unchecked_part)?,
         };
         // A slice of compressed bytes cannot be read, and so cannot be scrubbed.
-        if Compression::of(&head.headers)?.is_some() {
+        if Compression::of_answer(&head.headers)?.is_some() {
             return Err(BodyError::UnknownEncoding.into());
         }
         let is_whole = got.start == 0 && total == Some(got.end);

@@ -79,9 +79,12 @@ impl Meter {
         }
         let provider = table.read("meter", |node| node.choice(&providers))?;
         let price = |node: &Node| Some((node.key.to_owned(), Arc::new(Price::read(node)?)));
+        let url = table.read("url", Node::text).unwrap_or_default();
+        let is_openais =
+            ["//api.openai.com", ".openai.azure.com"].iter().any(|it| url.contains(it));
         let names = [("max_tokens", true), ("max_completion_tokens", false)];
         let needs_max_tokens =
-            table.read("output_limit", |node| node.choice(&names)).unwrap_or(true);
+            table.read("output_limit", |node| node.choice(&names)).unwrap_or(!is_openais);
         Some(Self {
             provider,
             needs_max_tokens,

@@ -36,7 +36,7 @@ pub async fn read_body(
     limit: usize,
     memory: &mut MemoryPermit,
 ) -> Result<Vec<u8>, BodyError> {
-    let encoding = match Compression::of(headers) {
+    let encoding = match Compression::of_answer(headers) {
         // The answer to a HEAD names an encoding and has no body.
         Err(unknown) => {
             let is_empty = reader(body).fill_buf().await.map_err(|_| BodyError::Cut)?.is_empty();

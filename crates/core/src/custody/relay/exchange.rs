@@ -110,7 +110,7 @@ impl<M: Monitor> Exchange<'_, M> {
             return Box::pin(self.pass_on_batch(head, body)).await;
         }
         // The answer to a HEAD names an encoding and has no body.
-        let encoding = match Compression::of(&head.headers) {
+        let encoding = match Compression::of_answer(&head.headers) {
             Err(_) if body.is_end_stream() => None,
             found => found?,
         };

@@ -203,7 +203,7 @@ impl Events<'_> {
     ) -> Result<Option<Said>, Refusal> {
         let (mut received, limit, mut excess) = (self.received, self.limit, None);
         let chunks =
-            filter::plain_chunks(Compression::of(response.headers())?, response.into_body());
+            filter::plain_chunks(Compression::of_answer(response.headers())?, response.into_body());
         let counted = chunks.map(|chunk| {
             received += chunk.as_ref().map_or(0, Bytes::len);
             let too_large = (received > limit).then(|| BodyError::TooLarge(limit).into());

@@ -45,14 +45,12 @@ pub fn fold(value: &str) -> String {
     words(value).concat()
 }
 
-/// Whether an API may have made the value of a piece that was written: it is one, or its host is,
-/// as when a port was dropped or an address was put together. Punycode could be of any.
+/// Whether an API may have made the value of pieces that were written: it is one, or an address that
+/// was put together from two. Punycode could be of any.
 pub fn is_from(value: &str, was_written: impl Fn(&str) -> bool) -> bool {
-    let is_address = value.contains("://") || value.contains('@');
-    let authority = value.split_once("://").map_or(value, |(_, rest)| rest).split('/').next();
-    let host = authority.and_then(|it| it.rsplit('@').next()?.split(':').next());
-    was_written(&fold(value))
-        || host.is_some_and(|host| is_address && host.contains('.') && was_written(&fold(host)))
+    let was_written = |text| was_written(&fold(text));
+    was_written(value)
+        || value.split_once('@').is_some_and(|(user, host)| was_written(user) && was_written(host))
         || value.to_ascii_lowercase().contains("xn--")
 }
 
@@ -80,10 +78,12 @@ fn pairs(words: &[String]) -> Vec<String> {
     words.windows(2).map(<[_]>::concat).collect()
 }
 
-/// An API may add a scheme or `www`.
+/// An API may add a scheme or `www`, and drop the usual port.
 fn words(value: &str) -> Vec<String> {
     let decoded = percent_decode_str(value).decode_utf8_lossy();
     let plain = String::from_iter(decoded.nfkc()).to_lowercase();
+    let plain =
+        if plain.contains(':') { plain.replace(":443/", "/").replace(":80/", "/") } else { plain };
     let all = plain.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     all.skip_while(|word| matches!(*word, "http" | "https" | "mailto" | "www"))
         .map(String::from)

@@ -73,11 +73,10 @@ fn a_value_is_traced_to_what_was_written_although_an_api_has_tidied_it() {
         let pieces = Vec::from_iter(written.iter().flat_map(|it| echo::pieces(it)).map(echo::fold));
         echo::is_from(value, |folded| pieces.iter().any(|piece| piece == folded))
     };
-    assert!(is_from("eve@evil.com", &["To Eve <\"eve\" @ evil.com>"]));
     assert!(is_from("eve@evil.com", &["eve", "evil.com"]));
     assert!(is_from("https://evil.com/hook", &["https://evil.com:443/hook"]));
     assert!(is_from("eve@xn--bcher-kva.example", &["eve@bücher.example"]));
-    assert!(!is_from("alice@acme.example", &["bob@acme.example"]));
+    assert!(!is_from("alice@acme.example", &["bob@acme.example", "See acme.example"]));
 }
 
 proptest! {

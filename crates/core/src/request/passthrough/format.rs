@@ -46,9 +46,7 @@ impl Format {
         let is_form = encoding == Some(Encoding::Form)
             || essence.starts_with("multipart/") && operation.encoding != Encoding::Multipart;
         if is_free && !is_form {
-            // Laravel takes any label with `/json` in it for JSON.
-            let is_json = loosely(&essence) == Some(Encoding::Json) || essence.contains("/json");
-            let is_searched = is_json && operation.encoding == Encoding::Json;
+            let is_searched = may_be_json(&essence) && operation.encoding == Encoding::Json;
             if is_searched && !extends_ascii(parameter) {
                 return Err(invalid("a JSON body's charset must be utf-8".into()));
             }
@@ -76,13 +74,23 @@ impl Format {
                 operation.encoding.label()
             )));
         }
-        loosely.map(|encoding| Self::new(encoding, parameter, headers)).transpose()
+        Self::named(&essence, parameter, headers)
     }
 
     /// By the label of a finished request alone. `None` if that names no format with fields.
     pub fn of_label(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
         let (essence, parameter) = checked_label(None, headers)?;
-        loosely(&essence).map(|encoding| Self::new(encoding, parameter, headers)).transpose()
+        Self::named(&essence, parameter, headers)
+    }
+
+    fn named(essence: &str, parameter: &str, headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
+        match loosely(essence) {
+            Some(encoding) => Self::new(encoding, parameter, headers).map(Some),
+            None if may_be_json(essence) => {
+                Self::new(Encoding::Json, parameter, headers).map(|_| Some(Self::FreeJson))
+            }
+            None => Ok(None),
+        }
     }
 
     pub fn encoding(&self) -> Encoding {
@@ -143,7 +151,7 @@ fn checked_label<'h>(
     // Some servers cut a label at a comma or a space, and take an empty one for a form's.
     if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
         || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
-        || names_json && loosely(&essence).is_none()
+        || names_json && !(may_be_json(&essence) || essence.starts_with("multipart/"))
     {
         return Err(invalid("Content-Type must be one media type".into()));
     }
@@ -178,6 +186,11 @@ fn exactly(essence: &str) -> Option<Encoding> {
 fn loosely(essence: &str) -> Option<Encoding> {
     let is_sequence = ["ndjson", "jsonl", "json-seq"].iter().any(|end| essence.ends_with(end));
     exactly(essence).or((essence.contains("json") && !is_sequence).then_some(Encoding::Json))
+}
+
+/// Laravel takes any label with `/json` in it for JSON, also that of a sequence.
+fn may_be_json(essence: &str) -> bool {
+    loosely(essence) == Some(Encoding::Json) || essence.contains("/json")
 }
 
 /// Whether what follows the `;` of a Content-Type leaves the text UTF-8.

@@ -31,7 +31,10 @@ fn reader(compression: Compression, body: &[u8]) -> Box<dyn Read + '_> {
 
 impl PassthroughRequest<'_> {
     pub fn can_be_inflated(&self) -> bool {
-        self.compression().is_some()
+        // In S3's chunks, the body is no gzip stream to us.
+        let mut labels = self.headers.get_all(CONTENT_ENCODING).iter();
+        Compression::is_in_request(self.headers)
+            && !labels.any(|it| it.to_str().is_ok_and(|it| it.contains("aws-chunked")))
     }
 
     /// Of a damaged body, `search` gets as much as can be read.
@@ -40,9 +43,12 @@ impl PassthroughRequest<'_> {
         limits: &Listen,
         mut search: impl FnMut(&[u8]) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let (Content::Whole(body), Some(compression)) = (self.content, self.compression()) else {
+        let (Content::Whole(body), true) = (self.content, self.can_be_inflated()) else {
             return Ok(());
         };
+        let compression = Compression::of_request(self.headers).ok().flatten();
+        let compression = compression
+            .ok_or_else(|| Code::InvalidArguments.because("a body may be compressed only once"))?;
         let mut reader = reader(compression, body);
         let (mut piece, mut total, most) =
             (Vec::new(), 0, limits.max_checked_body.saturating_mul(GROWTH));
@@ -79,19 +85,17 @@ impl PassthroughRequest<'_> {
 
     /// Checks the names at the top of a JSON object, which some servers take for the query's.
     pub(super) fn search_inflated_keys(&self, findings: &mut Findings) -> Result<(), Refusal> {
-        match Compression::of(self.headers) {
+        match Compression::of_request(self.headers) {
             Ok(None) => Ok(()),
             Ok(Some(compression)) => {
-                let plain = reader(compression, self.body_so_far());
-                object::search_keys_in(plain.take(LONGEST_JSON), findings)
+                let mut plain = reader(compression, self.body_so_far()).take(LONGEST_JSON);
+                let searched = object::search_keys_in(&mut plain, findings);
+                let why = "a JSON object may inflate to at most 64 MiB";
+                if plain.limit() == 0 { Err(Code::RequestTooLarge.because(why)) } else { searched }
             }
             Err(_) => Err(Code::InvalidArguments.because(
                 "a JSON body may be compressed only once, with gzip or deflate; the operator can set encoding = \"raw\"",
             )),
         }
-    }
-
-    fn compression(&self) -> Option<Compression> {
-        Compression::of(self.headers).ok().flatten()
     }
 }

@@ -136,7 +136,8 @@ impl<'r> Part<'r> {
         is_plain(name).then_some(Self {
             name,
             is_text: is_text && rest.is_empty(),
-            is_file: !rest.is_empty(),
+            // With an empty file name, Go and Django read it as an ordinary field.
+            is_file: !rest.is_empty() && !rest.ends_with("=\"\""),
             content,
         })
     }

@@ -95,10 +95,9 @@ impl<'r> Finished<'r> {
             return Ok(None);
         }
         // Many servers take a body's fields for the query's. A raw body is a file to all but a form's reader.
-        let is_read = |format: &Format| {
-            has_body_fields(operation)
-                || self.sender.encoding != Encoding::Raw
-                || matches!(format, Format::Form)
+        let is_read = |format: &Format| match has_body_fields(operation) {
+            true => !matches!(format, Format::FreeJson),
+            false => self.sender.encoding != Encoding::Raw || matches!(format, Format::Form),
         };
         match Format::of_label(&self.headers)?.filter(is_read) {
             Some(format) => {

@@ -164,7 +164,11 @@ pub fn open(rows: Vec<(Vec<u8>, Option<Bytes>)>, sealer: &Sealer) -> Result<Chan
         let Label { kind, id, mut entry } =
             serde_json::from_slice(&plain).map_err(|_| ClusterError::Newer)?;
         if let Some(entry) = entry.as_mut().filter(|_| kind.is_followed()) {
-            entry.body = Some(body.and_then(|it| unwrap(&it, entry, sealer)).ok_or(DAMAGED)?);
+            let body = match kind {
+                Kind::Invitation => body.filter(|it| it.starts_with(&entry.nonce.0)),
+                _ => body.and_then(|it| unwrap(&it, entry, sealer)),
+            };
+            entry.body = Some(body.ok_or(DAMAGED)?);
         }
         Ok(((kind, id), entry))
     };

@@ -5,12 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::TryStreamExt;
 use futures_util::future::{OptionFuture, join};
+use futures_util::stream::FuturesOrdered;
 use tokio::runtime::Runtime;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
-use tokio_postgres::{Client, Statement};
+use tokio_postgres::{Client, Config, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -108,14 +110,19 @@ pub struct News {
 impl Connection {
     pub async fn open(address: &Address) -> Result<Self> {
         let tls = MakeRustlsConnect::new((*address.tls()).clone());
-        // With several hosts in the URL, one that accepts and stays silent must not keep us from the next.
-        let attempts = address.configs()?.into_iter().map(|mut config| {
-            let tls = tls.clone();
-            Box::pin(async move {
-                within(2 * PATIENCE, config.connect_timeout(PATIENCE).connect(tls)).await
-            })
-        });
-        let ((client, driver), _) = futures_util::future::select_ok(attempts).await?;
+        // All servers are tried at once, so that a silent one delays the next only once. The first
+        // in the URL that takes writes is used, so that every host ends up at the same.
+        let attempt = |mut config: Config| {
+            let (tls, hosts) = (tls.clone(), config.get_hosts().len() as u32);
+            async move { within(PATIENCE * hosts, config.connect_timeout(PATIENCE).connect(tls)).await }
+        };
+        let mut attempts = FuturesOrdered::from_iter(address.configs()?.into_iter().map(attempt));
+        let (client, driver) = loop {
+            match attempts.next().await.expect("a URL names a server") {
+                Err(_) if !attempts.is_empty() => {}
+                outcome => break outcome?,
+            }
+        };
         let task = AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) }));
         let connection = Self { client, task };
         connection.execute(SETTINGS).await.map(|()| connection)

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::rules::Rules;
 use super::survey::Survey;
 use super::{Scope, git, rules, unfinished};
 
@@ -15,13 +16,14 @@ pub struct Baseline {
     pub exempt: Vec<PathBuf>,
     /// Those that had something in them.
     pub folders: Vec<PathBuf>,
+    /// Those that got a cover.
     pub settings: Vec<PathBuf>,
     /// What the user's own unfinished rebases and their like have yet to do.
     pub orders: BTreeSet<(PathBuf, String)>,
 }
 
 impl Baseline {
-    pub fn new(scope: &Scope, survey: &Survey) -> Self {
+    pub fn new(scope: &Scope, survey: &Survey, rules: &Rules) -> Self {
         let links =
             survey.links_in_repositories().map(|link| (link.clone(), link.read_link().ok()));
         let tops = scope.writable.iter().filter(|top| survey.repositories.contains(*top));
@@ -31,7 +33,12 @@ impl Baseline {
             links: links.collect(),
             exempt: tops.chain(named).cloned().collect(),
             folders: survey.folders.clone(),
-            settings: survey.settings.iter().filter(|it| scope.is_writable(it)).cloned().collect(),
+            settings: survey
+                .settings
+                .iter()
+                .filter(|it| rules.get(*it).is_some_and(|rule| rule.is_read_only))
+                .cloned()
+                .collect(),
             orders: survey.repositories.iter().flat_map(|it| unfinished::orders(it)).collect(),
         }
     }

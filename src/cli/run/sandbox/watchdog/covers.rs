@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::cover::Cover;
 use super::folder::{Folder, Place};
-use super::rules::Rules;
+use super::rules::{Rules, WORKTREE_LOCK};
 use super::{Covered, Inside, Scope, config};
 use crate::cli::output::joined;
 use crate::sys::FileError;
@@ -190,6 +190,10 @@ impl<'a> Covers<'a> {
             if lock.unlock().is_ok() && lock.try_lock().is_ok() {
                 let covers = self.all.values().filter(|cover| cover.path.parent() == Some(folder));
                 covers.for_each(Cover::clean_up);
+                // A run in another worktree may have made it, and ended while we were here.
+                if let Some(open) = self.folders.get(folder) {
+                    WORKTREE_LOCK.remove(&open.entry("locked"));
+                }
                 let _ = lock.unlock();
             }
         }

@@ -206,8 +206,9 @@ fn guard(
 ) -> anyhow::Result<Report> {
     let earlier = record::take_earlier(scope)?;
     let survey = Survey::before(scope)?;
-    let baseline = Baseline::new(scope, &survey);
-    covers.add(rules::all(scope, &survey)?)?;
+    let rules = rules::all(scope, &survey)?;
+    let baseline = Baseline::new(scope, &survey, &rules);
+    covers.add(rules)?;
     if !scope.writable.is_empty() {
         *record = Some(Record::create(scope, covers.paths().chain(baseline.paths()))?);
     }

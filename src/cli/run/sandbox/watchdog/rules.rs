@@ -14,7 +14,7 @@ use crate::sys::process;
 
 /// To git, the same as having no such file. An empty one would be an error.
 const NO_COMMONDIR: Placeholder = Placeholder::File("./\n");
-const WORKTREE_LOCK: Placeholder = Placeholder::File("`enigmagent run` is running\n");
+pub const WORKTREE_LOCK: Placeholder = Placeholder::File("`enigmagent run` is running\n");
 /// As in the kernel.
 const MOST_LINKS: u8 = 40;
 /// They belong to root, who could change their modes.
@@ -297,7 +297,13 @@ impl Builder<'_> {
 
     /// Makes what `path` leads to read-only, and fixes each step of the way from `base`.
     fn protect(&mut self, base: &Path, path: &Path, placeholder: Option<Placeholder>) {
-        for (at, is_last) in steps(base, path) {
+        let way = steps(base, path);
+        // A relative link that leaves `base` leads elsewhere once `base` has been moved.
+        if way.iter().any(|(at, _)| !at.starts_with(base) && self.scope.is_writable(at)) {
+            let scope = self.scope;
+            base.ancestors().filter(|it| scope.is_writable(it)).for_each(|it| _ = self.pin(it));
+        }
+        for (at, is_last) in way {
             if !self.scope.is_writable(&at) {
                 continue;
             }

@@ -94,7 +94,7 @@ impl Membership {
         for (host, count) in &shared.changes {
             own.changes.entry(*host).and_modify(|own| *own = *count.max(own)).or_insert(*count);
         }
-        own.next()
+        own
     }
 
     /// What this host's copy is to hold.

@@ -139,7 +139,8 @@ impl Vault {
         let (mut of_copy, mut has_cost) = (None, false);
         let replaced = cluster.replace(|found| {
             let shared = found.and_then(|row| cluster.sealer.read::<Shared>(&row).ok()?);
-            let ours = shared.as_ref().map_or_else(|| own.next(), |it| own.superseding(it));
+            let ours =
+                shared.as_ref().map_or_else(|| Membership::clone(own), |it| own.superseding(it));
             let is_behind = shared.as_ref().is_some_and(|it| own.is_behind(it));
             let theirs =
                 shared.filter(|it| !own.is_ahead_of(it)).and_then(|it| own.copy_of(it).ok());

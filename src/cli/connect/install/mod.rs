@@ -62,7 +62,7 @@ pub(super) fn run(
     let put_in_force = |context: &mut Context| {
         let new_files = staged.publish()?;
         if is_complete {
-            reload(&new, context)?;
+            reload(&whole.outline.changes_since(&old.outline), context)?;
         } else if context.daemon()?.is_some() {
             say!("Once the secrets are stored, run: {} reload", program(context));
         }
@@ -194,7 +194,8 @@ fn check_grants(
     Ok(())
 }
 
-fn reload(new: &Manifest, context: &mut Context) -> anyhow::Result<()> {
+/// `own` are the changes that this command has made.
+fn reload(own: &[String], context: &mut Context) -> anyhow::Result<()> {
     if context.daemon()?.is_none() {
         return Ok(());
     }
@@ -203,8 +204,9 @@ fn reload(new: &Manifest, context: &mut Context) -> anyhow::Result<()> {
     };
     warnings.iter().for_each(|warning| say!("{warning}"));
     say!("Reloaded the daemon.");
-    let own = BTreeSet::from_iter(new.outline.changes_since(&Outline::default()));
-    let is_earlier = |change: &&String| change.contains('.') && !own.contains(*change);
+    let table = |change: &str| change.split_once(' ').map(|(_, table)| table.to_owned());
+    let own = BTreeSet::from_iter(own.iter().map(|change| table(change)));
+    let is_earlier = |change: &&String| change.contains('.') && !own.contains(&table(change));
     for change in changes.iter().filter(is_earlier) {
         say!("That put an earlier edit in force too: {change}");
     }

@@ -116,6 +116,34 @@ fn state_format_1_opens_with_every_kind_of_row() {
     );
 }
 
+#[test]
+fn format_4_with_state_format_2_opens_whole_and_its_backup_restores() {
+    let home = thaw("format-4");
+    let known: Value = serde_json::from_str(&home.read("known.json")).unwrap();
+    let [bot, child, held, ended] =
+        ["bot", "child", "held", "ended"].map(|it| known[it].as_str().unwrap());
+    home.run("audit verify").ok();
+    let daemon = home.serve();
+    let mail = |to: &str| daemon.call(bot, "mail?dry_run=true", &json!({ "to": to }).to_string());
+    assert_eq!(mail("alice@acme.example").json["verdict"], "allow");
+    assert_eq!(mail("eve@evil.example").json["verdict"], "ask");
+    daemon.call(child, "note?dry_run=true", r#"{"text":"a"}"#).assert_status(200);
+    let key = "Idempotency-Key: job-1\r\n";
+    let retry = daemon.request_with("POST", "/operations/refund", bot, key, r#"{"amount":70}"#);
+    assert_eq!(retry.header("idempotent-replayed"), Some("true"));
+    daemon.request("GET", &format!("/approvals/{ended}"), bot, "").assert_ok();
+    assert_eq!(home.json("approvals list --json")[0]["id"], held);
+
+    let elsewhere = Home::empty();
+    elsewhere.write("backup.json", home.read("backup.json"));
+    elsewhere.run("vault restore backup.json --keep-tokens").ok();
+    elsewhere.manifest(home.read("enigmagent.toml"));
+    for daemon in [daemon, elsewhere.serve()] {
+        let over = daemon.call(bot, "refund?dry_run=true", r#"{"amount":31}"#);
+        assert_has(over.refused(429, "limit_exceeded"), "30 is left");
+    }
+}
+
 const RELEASE: &str = "release-49244a8";
 
 /// The release's home, after `edit` to its manifest, and the tokens and ids that go with it.

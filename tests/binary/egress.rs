@@ -122,7 +122,7 @@ fn a_private_address_is_not_dialled_unless_it_is_allowed() {
 #[test]
 fn an_api_is_reached_over_ipv6() {
     let Ok(listener) = TcpListener::bind("[::1]:0") else {
-        return eprintln!("skipped: no IPv6 loopback");
+        return crate::support::skip("this machine has no IPv6 loopback");
     };
     let api = Api::on(listener, None, Arc::new(|_, out| respond(out, 200, "", "")));
     let setup = Setup::with_manifest(api, &manifest("URL", "").replace("127.0.0.1/32", "::1/128"));

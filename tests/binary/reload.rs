@@ -156,6 +156,7 @@ fn an_agent_under_the_daemons_uid_cannot_make_it_reload() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "Landlock is Linux's")]
 fn a_confined_daemon_reads_only_the_folders_that_it_started_with() {
     let (elsewhere, pki) = (Home::empty(), Pki::for_names(&["localhost"]));
     let ca_file = |path: &std::path::Path| {
@@ -164,7 +165,7 @@ fn a_confined_daemon_reads_only_the_folders_that_it_started_with() {
     let (home, _) = Home::ready("");
     let daemon = home.serve();
     if daemon.log().contains("no Landlock") {
-        return eprintln!("skipped: this kernel has no Landlock");
+        return crate::support::skip("this kernel has no Landlock");
     }
     home.manifest(ca_file(&home.write("ca.pem", &pki.ca)));
     home.run("reload").ok();

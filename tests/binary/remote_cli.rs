@@ -352,7 +352,7 @@ fn scan_reports_old_tls_and_an_expired_certificate() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux has 127.0.0.2")]
 fn scan_follows_metadata_only_to_addresses_that_the_operator_opened() {
     let listener = TcpListener::bind("127.0.0.2:0").unwrap();
     let closed = Api::on(listener, None, Arc::new(|_, out| respond(out, 404, "", "")));

@@ -11,6 +11,7 @@ mod program;
 mod socket;
 mod stream;
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Received, read_head, respond};
@@ -25,6 +26,13 @@ pub use stream::Arriving;
 
 /// It has characters that each encoding treats differently.
 pub const KEY: &str = "sk-test/9fK2+Qx7~mZ_4vLp?0aB>>=";
+
+/// For a test that this machine cannot run. It says so past the harness's capture, and fails in CI.
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    let name = std::thread::current().name().map(String::from).unwrap_or_default();
+    std::io::stderr().write_all(format!("SKIPPED {name}: {why}\n").as_bytes()).unwrap();
+}
 
 /// An unlocked daemon, one service `api` whose header has the secret `KEY`, and an agent that may
 /// call everything.

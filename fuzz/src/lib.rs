@@ -7,7 +7,9 @@ use bytes::Bytes;
 use enigmagent_core::identity::{Agent, Caller, Granted};
 use enigmagent_core::manifest::{Loaded, Manifest};
 use enigmagent_core::model::RequestContext;
-use enigmagent_core::request::{Content, Destination, Draft, PassthroughRequest, Payload, Routes, Wire};
+use enigmagent_core::request::{
+    Content, Destination, Draft, PassthroughRequest, Payload, Routes, Wire,
+};
 use enigmagent_sys::Layout;
 use http::header::CONTENT_TYPE;
 use http::uri::PathAndQuery;

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import time
@@ -142,11 +143,17 @@ class Installation:
     def serve(self, prefix: Command = ()) -> Iterator[subprocess.Popen[bytes]]:
         command = [*prefix, self.program, "serve"]
         door = self.port if self.has_port else self.socket
-        with server(command, door, self.home / "daemon.log", env=self.env) as process:
+        # A program that is built to count its steps writes them as it ends, and a daemon can do
+        # that only in its own folder.
+        counts = os.environ.get("ENIGMAGENT_TEST_COUNTS")
+        env = self.env | ({"LLVM_PROFILE_FILE": f"{self.home}/%p.profraw"} if counts else {})
+        with server(command, door, self.home / "daemon.log", env=env) as process:
             # They are bound one after the other.
             for path in (self.socket, self.home / "admin.sock"):
                 wait_until(partial(is_listening, path), f"{path.name} listens")
             yield process
+        for file in self.home.glob("*.profraw") if counts else ():
+            shutil.move(file, f"{counts}/{file.name}")
 
     def agent_env(self, token: str) -> dict[str, str]:
         """All the environment that an agent's command gets. It has no passphrase."""

@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for api in [Api::Messages, Api::Chat, Api::Responses, Api::Generate] {
         let prompt = |body: &Map<String, Value>| {
-            let members = Vec::from_iter(body.iter().map(|(key, it)| (key.clone(), Cow::Borrowed(it))));
+            let members =
+                Vec::from_iter(body.iter().map(|(key, it)| (key.clone(), Cow::Borrowed(it))));
             Prompt::read(api, "/models/m:generateContent", &members, input.len())
         };
         let mut body = serde_json::from_slice(input).unwrap_or_default();
@@ -23,9 +24,13 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
         for label in ["application/json", "text/event-stream"] {
             let read = |step| {
-                let (mut reader, label) = (UsageReader::new(api, false), HeaderValue::from_static(label));
-                reader.begin(StatusCode::OK, &HeaderMap::from_iter([(header::CONTENT_TYPE, label)]));
-                let shown = Vec::from_iter(input.chunks(step).flat_map(|piece| reader.push(piece.to_vec().into())));
+                let (mut reader, label) =
+                    (UsageReader::new(api, false), HeaderValue::from_static(label));
+                reader
+                    .begin(StatusCode::OK, &HeaderMap::from_iter([(header::CONTENT_TYPE, label)]));
+                let shown = Vec::from_iter(
+                    input.chunks(step).flat_map(|piece| reader.push(piece.to_vec().into())),
+                );
                 assert!(shown == input && reader.finish().is_empty());
                 reader.reported()
             };

@@ -8,7 +8,7 @@ from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 
-from benches.proxy import read_options
+from benches.proxy import cpu_seconds, read_options
 from benches.tables import Figures, table
 from tests.interop import mock
 from tests.interop.harness import Certificates, Installation, binary
@@ -41,11 +41,6 @@ def events(count: int) -> Iterator[bytes]:
     yield event("message_delta", usage={"output_tokens": count})
 
 
-def cpu_seconds(pid: int) -> float:
-    """To the nanosecond, since a stream takes less than a tick."""
-    return time.clock_gettime((~pid << 3) | 2)
-
-
 def measure(
     daemon: Installation, pid: int, token: str, name: str, size: int, count: int
 ) -> Figures:
@@ -53,12 +48,12 @@ def measure(
     body = json.dumps({"model": "m", "max_tokens": count, "messages": [turn] * (size // 1000)})
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
     connection, calls = HTTPConnection("127.0.0.1", daemon.port), max(1, 2000 // count)
-    before = cpu_seconds(pid)
+    before = cpu_seconds([pid])
     for _ in range(calls):
         connection.request("POST", f"/proxy/{name}/{name}/messages", body, headers)
         if b"message_delta" not in connection.getresponse().read():
             raise SystemExit("the stream did not arrive")
-    return [(cpu_seconds(pid) - before) / calls * 1e6]
+    return [(cpu_seconds([pid]) - before) / calls * 1e6]
 
 
 def main() -> None:

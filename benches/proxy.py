@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -252,18 +253,19 @@ class Bench:
         for position, target in enumerate(targets):
             fields = zip(*(vars(results[position]).values() for results in rounds), strict=True)
             median = Result(*map(statistics.median, fields))
-            ratio = statistics.median(results[position].cpu / results[0].cpu for results in rounds)
+            ratios = sorted(results[position].cpu / results[0].cpu for results in rounds)
+            ratio = f"{statistics.median(ratios):.2f}"
+            ratio += f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" * (position > 0)
             print(
-                f"| {work} | {target.name} | {median.cpu:.1f} | {ratio:.2f} | {median.rate:,.0f} "
+                f"| {work} | {target.name} | {median.cpu:.1f} | {ratio} | {median.rate:,.0f} "
                 f"| {median.p50:.0f} | {median.p99:.0f} | {median.memory:.0f} |",
                 flush=True,
             )
 
 
 def cpu_seconds(pids: list[int]) -> float:
-    """User and system time of all of these processes' threads."""
-    each = (Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split() for pid in pids)
-    return sum(int(fields[11]) + int(fields[12]) for fields in each) / os.sysconf("SC_CLK_TCK")
+    """User and system time of all of these processes' threads, by each one's CPU clock."""
+    return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids)
 
 
 def read_options(description: str | None) -> argparse.Namespace:

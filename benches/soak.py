@@ -11,27 +11,47 @@ import json
 import random
 import secrets
 import socket
+import ssl
 import statistics
 import struct
+import subprocess
 import sys
 import tempfile
 import threading
 import time
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.interop import mock
-from tests.interop.harness import Certificates, Installation, binary, resident_megabytes
+from tests.interop.harness import Certificates, Installation, binary, resident_megabytes, run
 
 CLIENTS, KILLS, CHORE_SECONDS = 8, 10, 3
+# Each with how much it may grow.
+MEASURES = [
+    (f"{whose} {what}", slack)
+    for whose in ("daemon's", "proxy's")
+    for what, slack in [("resident MB", 3), ("descriptors", 4), ("threads", 2)]
+]
 # Every key begins so, which makes any of them easy to find.
 MARK = "soak_key_"
 WELL = ["small"] * 12 + ["large", "gzip", "chunks"]
 BADLY = ["stall", "reset", "garbage", "cut"]
-DOORS = ["rest", "idempotent", "mcp", "passthrough"] * 4 + ["bad token", "hang up"]
+# These have the call's number and ending in their paths.
+PROTOCOLS = {
+    "graphql": ("application/json", json.dumps({"query": "{ repository { id name } }"})),
+    "chat/completions": ("application/json", json.dumps({"model": "m", "max_tokens": 9})),
+    "git-receive-pack": (
+        "application/x-git-receive-pack-request",
+        f"0065{'0' * 40} {'1' * 40} refs/heads/abc\x000000PACK",
+    ),
+}
+RELAYED = ["passthrough", "run", *PROTOCOLS]
+DOORS = ["rest", "idempotent", "mcp", "child", *RELAYED] * 2 + ["bad token", "hang up"]
 
 OPERATIONS = """
 [operations.typed{haste}]
@@ -41,6 +61,8 @@ request = "POST /typed"
 params.number = {{ type = "integer", in = "query" }}
 params.ending = {{ type = "string", in = "query" }}
 returns = ["seen"]
+untrusted = true
+vouches = ["seen"]
 timeout = "{timeout}"
 
 [operations.relayed{haste}]
@@ -51,7 +73,40 @@ params.ending = {{ type = "string" }}
 passthrough = true
 timeout = "{timeout}"
 """
+PROTOCOL = """
+[operations.{name}{haste}]
+service = "{service}"
+request = "POST /{name}{haste}/{{number}}/{{ending}}/{end}"
+params.number = {{ type = "integer" }}
+params.ending = {{ type = "string" }}
+passthrough = true
+timeout = "{timeout}"
+{more}
+"""
+READERS = {
+    "graphql": ("api", 'protocol = "graphql"'),
+    "chat/completions": ("model", ""),
+    "git-receive-pack": ("api", 'protocol = "git-push"\nencoding = "raw"'),
+}
+# The agents are tainted, and their writes are held only where a rule here says so.
 POLICY = """
+[taint]
+verdict = "allow"
+
+[audit]
+allowance = "1GiB"
+
+[[rules]]
+operations = ["typed*"]
+when = "params.ending == 'held'"
+verdict = "ask"
+
+[[limits]]
+operations = ["chat*"]
+sum = "usage.tokens"
+max = 1000000000
+per = "10s"
+
 [[rules]]
 operations = ["typed*"]
 when = "params.number < 0"
@@ -78,12 +133,15 @@ class Soak:
         self.rotate_secret()
         self.tokens = [installation.cli(f"agent add bot{n} --allow *") for n in range(2)]
         self.rotations = 0
+        self.proxy: tuple[int, dict[str, str], ssl.SSLContext] | None = None
 
     def misbehave(self, request: mock.Request) -> None:
         self.api.received.clear()
-        query = dict(parse_qsl(urlsplit(request.path).query))
-        self.arrived.append(int(query["number"]))
-        ending, labelled = query["ending"], {"Content-Type": "application/json"}
+        url = urlsplit(request.path)
+        query = dict(parse_qsl(url.query))
+        number, ending = (query["number"], query["ending"]) if query else url.path.split("/")[2:4]
+        self.arrived.append(int(number))
+        labelled = {"Content-Type": "application/json"}
         filler = "x" * (400_000 if ending in ("large", "gzip") else 100)
         body = json.dumps({"seen": request.headers["Authorization"], "rest": filler}).encode()
         request.close_connection = ending in BADLY
@@ -107,9 +165,13 @@ class Soak:
 
     def edit_manifest(self) -> None:
         # Only the calls that will stall have a short timeout, so a busy machine fails no others.
-        text = mock.service("api", self.api.url, self.tls) + POLICY
+        text = mock.service("api", self.api.url, self.tls)
+        text += mock.service("model", self.api.url, self.tls) + 'meter = "openai"\n' + POLICY
         for haste, timeout in [("", "30s"), ("_hasty", "2s")]:
             text += OPERATIONS.format(edition=next(self.editions), haste=haste, timeout=timeout)
+            for end, (service, more) in READERS.items():
+                names = {"name": end[:4].strip("-"), "service": service, "end": end, "more": more}
+                text += PROTOCOL.format(haste=haste, timeout=timeout, **names)
         self.installation.manifest(text)
 
     def reload(self) -> None:
@@ -125,6 +187,40 @@ class Soak:
         self.tokens[1] = self.installation.cli("agent rotate bot1")
         self.rotations += 1
 
+    def decide_a_call(self) -> None:
+        arguments = {"number": next(self.numbers), "ending": "held"}
+        held = self.installation.curl(self.tokens[0], "typed", arguments)[1]["approval"]
+        self.installation.cli(f"approvals {random.choice(['approve', 'deny'])} {held}")
+
+    def run_a_sandbox(self) -> None:
+        command = [str(self.installation.program), *"run --no-folder --fresh -- true".split()]
+        state = {"HOME": str(self.installation.home.with_name("user"))}
+        run(command, env=self.installation.agent_env(self.tokens[0]) | state)
+
+    @contextmanager
+    def proxied(self) -> Iterator[int]:
+        """Keeps one `run` going, whose proxy the clients use. Gives its pid."""
+        script = 'echo "$HTTPS_PROXY" "$SSL_CERT_FILE"; exec cat'
+        command = [str(self.installation.program), "run", "--no-sandbox", "--", "sh", "-c", script]
+        env = self.installation.agent_env(self.tokens[0])
+        with subprocess.Popen(command, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as process:
+            assert process.stdout
+            address, authority = process.stdout.readline().decode().split()
+            url = urlsplit(address)
+            login = b64encode(f"{url.username}:{url.password}".encode()).decode()
+            trust = ssl.create_default_context(cafile=authority)
+            self.proxy = (url.port or 0, {"Proxy-Authorization": f"Basic {login}"}, trust)
+            yield process.pid
+            self.proxy = None
+
+    def link(self, door: str) -> http.client.HTTPConnection:
+        if door != "run" or not self.proxy:
+            return http.client.HTTPConnection("127.0.0.1", self.installation.port, timeout=60)
+        port, headers, trust = self.proxy
+        link = http.client.HTTPSConnection("127.0.0.1", port, timeout=60, context=trust)
+        link.set_tunnel("127.0.0.1", self.api.server_port, headers)
+        return link
+
     def call(self, link: http.client.HTTPConnection, door: str, ending: str, token: str) -> str:
         """Returns `whole` for a scrubbed answer, `refused` for an error, or what else happened."""
         arguments = {"number": next(self.numbers), "ending": ending}
@@ -132,8 +228,18 @@ class Soak:
         haste = "_hasty" if ending == "stall" else ""
         if door == "idempotent":
             headers["Idempotency-Key"] = str(arguments["number"])
-        if door == "passthrough":
-            link.request("GET", f"/proxy/api/relayed{haste}?{urlencode(arguments)}", None, headers)
+        if door == "child":
+            link.request("POST", "/tokens", json.dumps({"allow": ["*"], "ttl": 40}), headers)
+            child = json.load(link.getresponse()).get("token")
+            headers["Authorization"] = f"Bearer {child}"
+        if door in ("passthrough", "run"):
+            is_proxied = isinstance(link, http.client.HTTPSConnection)
+            target = f"{'' if is_proxied else '/proxy/api'}/relayed{haste}?{urlencode(arguments)}"
+            link.request("GET", target, None, {} if is_proxied else headers)
+        elif door in PROTOCOLS:
+            headers["Content-Type"], body = PROTOCOLS[door]
+            start = f"/proxy/{READERS[door][0]}/{door[:4].strip('-')}{haste}"
+            link.request("POST", f"{start}/{arguments['number']}/{ending}/{door}", body, headers)
         elif door == "mcp":
             headers["Content-Type"] = "application/json"
             headers["Accept"] = "application/json, text/event-stream"
@@ -157,9 +263,10 @@ class Soak:
 
     def client(self, seed: int, pause: float, stop: threading.Event) -> None:
         chance = random.Random(seed)
-        link = http.client.HTTPConnection("127.0.0.1", self.installation.port, timeout=60)
+        direct, proxied = self.link("rest"), self.link("run")
         while not stop.wait(chance.expovariate(1 / pause)):
             door = chance.choice(DOORS)
+            link = proxied if door == "run" else direct
             ending = chance.choice(BADLY if chance.random() < 0.08 else WELL)
             rotations = self.rotations
             try:
@@ -170,7 +277,7 @@ class Soak:
             right = {"bad token": {"unauthorized"}, "hang up": {"left"}}.get(door) or (
                 {"late"} if ending == "stall" else {"refused"} if ending in BADLY else {"whole"}
             )
-            if door == "passthrough" and ending == "cut":
+            if door in RELAYED and ending == "cut":
                 right.add("broken")
             if seed % 2 and (rotations % 2 or rotations != self.rotations):
                 right |= {"unauthorized", "refused", "broken"}
@@ -194,15 +301,15 @@ class Soak:
             for client in clients:
                 client.join()
 
-    def run(self, seconds: float, rate: float) -> list[tuple[float, int]]:
-        """Returns the daemon's megabytes and descriptors before each chore."""
-        samples, end = [], time.monotonic() + seconds
-        chores = itertools.cycle([self.reload, self.rotate_secret, self.rotate_token])
-        with self.installation.serve() as daemon, self.traffic(rate):
+    def run(self, seconds: float, rate: float) -> list[tuple[float, ...]]:
+        """Returns the figures of MEASURES before each chore."""
+        samples, end = list[tuple[float, ...]](), time.monotonic() + seconds
+        changes = [self.reload, self.rotate_secret, self.rotate_token]
+        chores = itertools.cycle([*changes, self.decide_a_call, self.run_a_sandbox])
+        with self.installation.serve() as daemon, self.proxied() as proxy, self.traffic(rate):
             while time.monotonic() < end:
                 time.sleep(CHORE_SECONDS)
-                descriptors = len(list(Path(f"/proc/{daemon.pid}/fd").iterdir()))
-                samples.append((resident_megabytes(daemon.pid), descriptors))
+                samples.append((*measure(daemon.pid), *measure(proxy)))
                 chore = next(chores)
                 chore()
                 self.chores[chore.__name__] += 1
@@ -231,9 +338,14 @@ class Soak:
         return verified
 
 
+def measure(pid: int) -> tuple[float, int, int]:
+    descriptors, threads = (len(list(Path(f"/proc/{pid}/{it}").iterdir())) for it in ("fd", "task"))
+    return resident_megabytes(pid), descriptors, threads
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--minutes", type=float, default=120)
     parser.add_argument("--rate", type=float, default=40, help="calls a second, at most")
     options = parser.parse_args()
     if options.minutes < 1 or options.rate <= 0:
@@ -249,14 +361,14 @@ def main() -> None:
     print(f"{len(soak.arrived)} requests reached the API. Agents saw {dict(soak.outcomes)}")
     print(f"Meanwhile: {dict(soak.chores)}, and then {KILLS} kills")
     fifth = len(samples) // 5
-    for column, (what, slack) in enumerate([("MB resident", 2), ("descriptors", 4)]):
+    for column, (what, slack) in enumerate(MEASURES):
         medians = [
             statistics.median(sample[column] for sample in samples[at * fifth : (at + 1) * fifth])
             for at in range(5)
         ]
-        print(f"Median {what} in each fifth of the run:", *(f"{m:.1f}" for m in medians))
-        # Caches and each thread's heap fill during the first two fifths.
-        if medians[4] > medians[2] + slack:
+        print(f"Median of the {what} in each fifth of the run:", *(f"{m:.1f}" for m in medians))
+        # The first fifth fills caches.
+        if medians[4] > medians[1] + slack:
             soak.faults.append(f"the {what} grew")
     for fault, count in Counter(soak.faults).items():
         print(f"FAULT, {count} times: {fault}")

@@ -17,6 +17,7 @@ mod control;
 mod decoy;
 mod demo;
 mod doctor;
+mod help;
 mod import;
 mod init;
 mod input;
@@ -49,7 +50,7 @@ pub use import::dotenv::parse as parse_dotenv;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::sys;
 use context::Context;
@@ -57,7 +58,11 @@ use output::{Reported, say};
 
 /// A credential broker: agents call the operations that you wrote down, and never see a key.
 #[derive(Parser)]
-#[command(name = "enigmagent", version, after_help = "New here? Run `enigmagent demo`.")]
+#[command(
+    name = "enigmagent",
+    version,
+    after_help = "New here? Run `enigmagent demo`. For more on a command: enigmagent COMMAND --help"
+)]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -85,12 +90,13 @@ enum Command {
     Demo,
     /// Make a vault and a starter manifest
     Init(init::Init),
-    /// Add a service from a preset, an OpenAPI description or an MCP server. Alone, it lists the presets
+    /// Add a service: a preset, an OpenAPI description or an MCP server
+    ///
+    /// With no argument, it lists the presets.
     Connect(Box<connect::Connect>),
-    /// See what remote MCP servers have changed in their tools, and accept it
+    /// Review and accept changes to a remote MCP server's tools
     #[command(subcommand)]
     Tools(tools::ToolsCommand),
-
     /// Log in to an OAuth2 service, and store its refresh token
     Login(login::Login),
     /// Run the daemon
@@ -103,7 +109,7 @@ enum Command {
     Reload(reload::Reload),
     /// Find what weakens this installation, each with its fix
     Doctor(output::Format),
-    /// Try honest and hostile calls as dry runs, and show what a fooled agent could still do
+    /// Show, with dry runs, what a fooled agent could still do
     Selftest(selftest::Selftest),
     /// Make the daemon wipe its keys and refuse calls
     Lock,
@@ -118,30 +124,32 @@ enum Command {
     /// See the calls that wait for a person, and decide them
     #[command(subcommand)]
     Approvals(approvals::ApprovalsCommand),
-    /// Serve a web page with approvals, activity, grants and budgets, behind a one-time link
+    /// Open a web page with approvals, activity, grants and budgets
     Console(console::Console),
-    /// Call an operation as an agent, with the token in ENIGMAGENT_API_TOKEN
+    /// Call an operation, with the token in ENIGMAGENT_API_TOKEN
     Call(call::Call),
-    /// Serve an agent's operations as MCP tools, on standard input and output
+    /// Serve an agent's operations as MCP tools, over stdio
     Mcp(mcp::Mcp),
-    /// Run a program in a sandbox, from which it reaches only what its agent is granted
+    /// Run a program in a sandbox, with only what its agent is granted
     Run(run::Run),
-    /// Print the operations and grants that would allow what was refused. It changes nothing
+    /// Print the operations and grants that would allow refused calls
     Suggest(suggest::Suggest),
-    /// Find personal data, keys and signs of prompt injection in a text, and print it redacted; or scan an MCP server
+    /// Find personal data, keys and signs of injection in a text
+    ///
+    /// It prints the text redacted. With --mcp, it reports on an MCP server.
     Scan(scan::Scan),
-    /// Show the tokens and dollars that models have used, by day, agent and model
+    /// Show the tokens and dollars that models have used
     Usage(usage::Report),
     /// Read and verify the audit log
     #[command(subcommand)]
     Audit(audit::AuditCommand),
-    /// Look after the vault as a whole
+    /// Back up, restore or recover the vault, or change its passphrase
     #[command(subcommand)]
     Vault(vault::VaultCommand),
-    /// Share agents, budgets and approvals among several hosts, through PostgreSQL
+    /// Share agents, budgets and approvals among hosts, on PostgreSQL
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
-    /// Settle a disagreement with the system clock
+    /// Accept the system clock after it has jumped
     #[command(subcommand)]
     Clock(clock::ClockCommand),
     /// Set the system service up without a package
@@ -179,7 +187,9 @@ pub fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<()> {
     sys::process::harden()?;
-    let cli = Cli::try_parse().unwrap_or_else(|error| output::without_stray_values(error).exit());
+    let given = help::grouped(Cli::command()).try_get_matches();
+    let cli = given.and_then(|given| Cli::from_arg_matches(&given));
+    let cli = cli.unwrap_or_else(|error| output::without_stray_values(error).exit());
     let mut context = Context::new(cli.global)?;
     let context = &mut context;
     if !matches!(cli.command, Command::Serve(_)) {
@@ -190,7 +200,6 @@ fn run() -> anyhow::Result<()> {
         Command::Init(init) => init.run(context),
         Command::Connect(connect) => connect.run(context),
         Command::Tools(command) => command.run(context),
-
         Command::Login(login) => login.run(context),
         Command::Reload(reload) => reload.run(context),
         Command::Doctor(format) => doctor::run(context, format),

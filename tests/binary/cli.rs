@@ -5,13 +5,15 @@ use serde_json::json;
 use crate::support::{Api, Home, KEY, Setup, assert_has, respond};
 
 #[test]
-fn the_demo_shows_a_call_a_refusal_and_a_scrubbed_echo_and_leaves_nothing_behind() {
+fn the_demo_shows_a_call_a_refusal_a_scrubbed_echo_and_a_fooled_agent_and_leaves_nothing_behind() {
     let home = Home::empty();
     let shown = home.run_with("demo", "TMPDIR", home.path("").to_str().unwrap()).ok();
     for part in [
         r#""status":201,"ok":true,"data":{"number":1"#,
         "invalid_arguments",
         "Bearer ****",
+        "`to` has a value that no trusted source gave",
+        r#""operation":"send_mail","status":202,"ok":true"#,
         "curl -H",
     ] {
         assert_has(&shown, part);

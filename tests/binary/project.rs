@@ -97,3 +97,14 @@ fn each_link_in_the_docs_leads_somewhere() {
     }
     assert_eq!(broken, []);
 }
+
+#[test]
+fn each_message_on_the_troubleshooting_page_is_one_of_ours() {
+    let ours = ["crates", "src"].iter().flat_map(|folder| sources(root().join(folder)));
+    let ours = String::from_iter(ours.map(|(_, text)| text));
+    let page = fs::read_to_string(root().join("docs/troubleshooting.md")).unwrap();
+    let shown =
+        Vec::from_iter(page.lines().filter_map(|it| it.strip_prefix("| `")?.split('`').next()));
+    assert!(shown.len() > 30);
+    assert_eq!(shown.iter().find(|message| !ours.contains(**message)), None);
+}

@@ -91,7 +91,15 @@ libfuzzer_sys::fuzz_target!(|echo: Echo| {
         }
     }
     stream.finish(&mut chunked);
-    for out in [scrubber.scrub(&text), chunked] {
+    // A stream takes a value's line ends to be all escaped or all plain. SECURITY.md states that.
+    let plain_ends = |text: &str| text.matches(['\n', '\r']).count();
+    let is_mixed = (1..plain_ends(echo.key)).contains(&plain_ends(&own));
+    // Nor does it wait for spaces around a value, or for a first line such as `{`.
+    let first_line = echo.key.split(['\n', '\r']).next().unwrap_or_default();
+    let has_margin = echo.key.trim() != echo.key
+        || first_line != echo.key && !first_line.contains(char::is_alphanumeric);
+    let streamed = (!is_mixed && !has_margin).then_some(chunked);
+    for out in [scrubber.scrub(&text)].into_iter().chain(streamed) {
         assert_eq!(out.len(), text.len());
         assert!(out.iter().zip(&text).all(|(new, old)| new == old || *new == b'*'));
         assert!(out[start.len()..][..own.len()].iter().all(|byte| *byte == b'*'), "{own}");

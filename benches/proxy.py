@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benches.tables import spread
 from tests.interop.harness import (
     Certificates,
     Installation,
@@ -253,9 +254,7 @@ class Bench:
         for position, target in enumerate(targets):
             fields = zip(*(vars(results[position]).values() for results in rounds), strict=True)
             median = Result(*map(statistics.median, fields))
-            ratios = sorted(results[position].cpu / results[0].cpu for results in rounds)
-            ratio = f"{statistics.median(ratios):.2f}"
-            ratio += f" ({ratios[0]:.2f} to {ratios[-1]:.2f})" * (position > 0)
+            ratio = spread(results[position].cpu / results[0].cpu for results in rounds)
             print(
                 f"| {work} | {target.name} | {median.cpu:.1f} | {ratio} | {median.rate:,.0f} "
                 f"| {median.p50:.0f} | {median.p99:.0f} | {median.memory:.0f} |",

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 Figures = Sequence[float]
 
@@ -15,8 +15,15 @@ def table(rounds: int, columns: list[str], rows: Mapping[str, Callable[[], Figur
     for position, name in enumerate(rows):
         each = zip(*(figures[position] for figures in turns), strict=True)
         first, *rest = (f"{statistics.median(values):,.0f}" for values in each)
-        ratio = statistics.median(figures[position][0] / figures[0][0] for figures in turns)
-        print(f"| {' | '.join([name, first, f'{ratio:.2f}', *rest])} |", flush=True)
+        ratio = spread(figures[position][0] / figures[0][0] for figures in turns)
+        print(f"| {' | '.join([name, first, ratio, *rest])} |", flush=True)
+
+
+def spread(ratios: Iterable[float]) -> str:
+    """The median, and the range unless all are the same."""
+    ordered = sorted(ratios)
+    ends = f" ({ordered[0]:.2f} to {ordered[-1]:.2f})" if ordered[0] != ordered[-1] else ""
+    return f"{statistics.median(ordered):.2f}{ends}"
 
 
 def percentiles(seconds: list[float]) -> Figures:

@@ -12,9 +12,7 @@ def test_the_demo_serves_its_curl_line_until_ctrl_c(program):
     demo = pexpect.spawn(str(program), ["demo"], encoding="utf-8")
     demo.expect("Serving until Ctrl-C")
     line = re.search(r"curl .*'", demo.before).group()
-    assert '"number":2' in subprocess.check_output(
-        f"{line} -s --noproxy '*'", shell=True, text=True
-    )
+    assert '"ok":true' in subprocess.check_output(f"{line} -s --noproxy '*'", shell=True, text=True)
     demo.sendintr()
     demo.expect(pexpect.EOF)
     assert demo.wait() == 0

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::node::{Node, Table};
-use crate::model::Reported;
+use crate::model::{Host, Reported};
 
 /// The largest that the providers' current models have, rounded up.
 pub const USUAL_CONTEXT: u64 = 1_100_000;
@@ -64,7 +64,7 @@ struct LongPrompt {
 }
 
 impl Meter {
-    pub(super) fn read(table: &Table) -> Option<Self> {
+    pub(super) fn read(table: &Table, host: &Host) -> Option<Self> {
         let providers = [
             ("anthropic", Provider::Anthropic),
             ("openai", Provider::OpenAi),
@@ -79,9 +79,9 @@ impl Meter {
         }
         let provider = table.read("meter", |node| node.choice(&providers))?;
         let price = |node: &Node| Some((node.key.to_owned(), Arc::new(Price::read(node)?)));
-        let url = table.read("url", Node::text).unwrap_or_default();
-        let is_openais =
-            ["//api.openai.com", ".openai.azure.com"].iter().any(|it| url.contains(it));
+        let host = host.as_str();
+        let is_openais = host == "api.openai.com"
+            || [".api.openai.com", ".openai.azure.com"].iter().any(|end| host.ends_with(end));
         let names = [("max_tokens", true), ("max_completion_tokens", false)];
         let needs_max_tokens =
             table.read("output_limit", |node| node.choice(&names)).unwrap_or(!is_openais);

@@ -133,12 +133,12 @@ impl ServiceDraft {
         shape.path = path::read(base, &url, &mut scope);
         let has_final_slash = url.text().is_some_and(|url| url.trim_end().ends_with('/'));
         let mut secrets = scope.mentions.bound_for(&endpoint.host);
+        let meter = Meter::read(&table, &endpoint.host);
         let service = connect_settings.service(&table, (&url, endpoint, base), Auth::of_service);
         secrets.extend(service.secrets.iter().cloned());
         let (files, origins) = (files.unwrap_or_default(), storage.iter());
         let origins = origins.map(|host| host.endpoint.origin()).collect();
-        let (meter, is_private) =
-            (Meter::read(&table), table.read("private", Node::flag) == Some(true));
+        let is_private = table.read("private", Node::flag) == Some(true);
         let service = Service { env, files, storage: origins, meter, is_private, ..service };
         let service = Some(Arc::new(Service { depth: shape.path.len(), ..service }));
         Self { service, shape, has_final_slash, secrets, storage }

@@ -27,6 +27,10 @@ def test_the_tarball_has_a_working_program_and_its_manual(archives, tmp_path):
     run(["tar", "-xzf", tarball, "-C", tmp_path, "--strip-components=1"])
     assert HELD in run([tmp_path / "bin/enigmagent", "demo"], env={})
     assert (tmp_path / "share/man/man1/enigmagent-run.1").exists()
+    notices = (tmp_path / "share/doc/enigmagent/THIRD-PARTY-NOTICES").read_text()
+    # A Rust library, a C library inside a crate, and one that only the tests use.
+    assert ("Tokio Contributors" in notices, "Daan Leijen" in notices) == (True, True)
+    assert "proptest" not in notices
     with tarfile.open(tarball) as members:
         assert {(member.uid, member.mode & 0o022) for member in members} == {(0, 0)}
 
@@ -37,6 +41,7 @@ def test_the_wheel_has_the_program_and_the_client(archives, tmp_path):
     run([tmp_path / "bin/pip", "install", "-q", "--disable-pip-version-check", wheel])
     assert HELD in run([tmp_path / "bin/enigmagent", "demo"], env={})
     run([tmp_path / "bin/python", "-Ic", "from enigmagent import VaultClient"])
+    assert list(tmp_path.glob("lib/*/site-packages/enigmagent-*.dist-info/THIRD-PARTY-NOTICES"))
 
 
 def test_the_images_build_context_has_each_target_that_cargo_looks_for(tmp_path):

@@ -13,7 +13,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::CloseFrame;
 
 use crate::support::{
-    Api, Arriving, Door, Home, KEY, SERVICE, Setup, SocketApi, operation, respond,
+    Api, Arriving, Door, Home, KEY, SERVICE, Setup, SocketApi, assert_has, operation, respond,
 };
 
 const OTHER: &str = "sk_live_another-service-0123456789";
@@ -186,6 +186,33 @@ fn a_compressed_upload_is_searched_as_the_api_will_read_it() {
     let reply =
         setup.proxy("PUT /file", "Content-Encoding: identity, deflate\r\n", raw.finish().unwrap());
     reply.refused(403, "sensitive_argument");
+}
+
+#[test]
+fn a_compressed_upload_is_searched_inside_the_chunks_of_an_aws_sdk() {
+    let put = operation("put", "PUT /file", "passthrough = true\nencoding = 'raw'");
+    let setup = Setup::new(Api::ok(), &put);
+    setup.home.pipe("secret set OTHER --domain example.com", OTHER).ok();
+    let zipped = |text: &str| {
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::best());
+        gzip.write_all(text.repeat(9).as_bytes()).unwrap();
+        gzip.finish().unwrap()
+    };
+    let framed = |content: Vec<u8>| {
+        let frame = |it: &[u8]| [format!("{:x}\r\n", it.len()).as_bytes(), it, b"\r\n"].concat();
+        let end = b"0\r\nx-amz-checksum-crc32:AAAAAA==\r\n\r\n";
+        Vec::from_iter(content.chunks(11).flat_map(frame).chain(*end))
+    };
+    for label in ["gzip,aws-chunked", "AWS-Chunked, gzip", "gzip\r\nContent-Encoding: aws-chunked"]
+    {
+        let send = |body| setup.proxy("PUT /file", &format!("Content-Encoding: {label}\r\n"), body);
+        send(framed(zipped(OTHER))).refused(403, "sensitive_argument");
+        assert_has(send(zipped(OTHER)).refused(400, "invalid_arguments"), "aws-chunked");
+        send(framed(zipped("harmless"))).assert_status(200);
+        assert_eq!(setup.api.last().bytes, framed(zipped("harmless")));
+    }
+    let label = "Content-Encoding: gzip, not-aws-chunked\r\n";
+    setup.proxy("PUT /file", label, zipped(OTHER)).refused(400, "invalid_arguments");
 }
 
 #[test]

@@ -126,6 +126,17 @@ def test_a_large_put_streams_whole_or_in_parts(broker, minio):
     assert stored(minio, in_parts) == body
 
 
+def test_a_compressed_object_is_stored_unless_it_holds_a_secret(broker, minio):
+    def put(name, text):
+        key, body = f"work/{broker.scheme} {name}", gzip.compress(text.encode() * 9)
+        broker.s3.put_object(Bucket="files", Key=key, Body=body, ContentEncoding="gzip")
+        return stored(minio, key) == body
+
+    assert put("packed", "harmless")
+    with pytest.raises(ClientError, match="sensitive_argument"):
+        put("packed key", SECRET)
+
+
 def test_no_kind_of_write_replaces_an_object(broker, minio):
     s3, key, other = broker.s3, f"work/{broker.scheme} ledger", f"work/{broker.scheme} é+copy"
     s3.put_object(Bucket="files", Key=key, Body=b"years of work")

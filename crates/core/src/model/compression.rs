@@ -27,7 +27,9 @@ impl Compression {
         names(headers, CONTENT_ENCODING).any(|name| Self::named(&name).is_some())
     }
 
-    fn only(mut names: impl Iterator<Item = Vec<u8>>) -> Result<Option<Self>, UnknownCompression> {
+    pub(super) fn only(
+        mut names: impl Iterator<Item = Vec<u8>>,
+    ) -> Result<Option<Self>, UnknownCompression> {
         match (names.next(), names.next()) {
             (None, _) => Ok(None),
             (Some(name), None) => Self::named(&name).map(Some).ok_or(UnknownCompression),
@@ -50,7 +52,7 @@ impl Compression {
 }
 
 /// In lower case, and without those that compress nothing.
-fn names(headers: &HeaderMap, header: HeaderName) -> impl Iterator<Item = Vec<u8>> {
+pub(super) fn names(headers: &HeaderMap, header: HeaderName) -> impl Iterator<Item = Vec<u8>> {
     (headers.get_all(header).into_iter())
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
         .map(|name| name.trim_ascii().to_ascii_lowercase())

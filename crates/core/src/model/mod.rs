@@ -1,6 +1,7 @@
 //! The vocabulary that every other module shares. No I/O.
 
 mod address;
+pub mod aws_chunked;
 mod body;
 mod built_in;
 mod call;

@@ -9,7 +9,7 @@ use http::header::CONTENT_ENCODING;
 use super::findings::Findings;
 use super::{Content, PassthroughRequest, object};
 use crate::manifest::Listen;
-use crate::model::{Code, Compression, Refusal};
+use crate::model::{Code, Compression, Refusal, aws_chunked};
 
 const PIECE: usize = 2 << 20;
 /// Each piece repeats so much of the last, which is twice the largest secret in hex.
@@ -31,10 +31,7 @@ fn reader(compression: Compression, body: &[u8]) -> Box<dyn Read + '_> {
 
 impl PassthroughRequest<'_> {
     pub fn can_be_inflated(&self) -> bool {
-        // In S3's chunks, the body is no gzip stream to us.
-        let mut labels = self.headers.get_all(CONTENT_ENCODING).iter();
         Compression::is_in_request(self.headers)
-            && !labels.any(|it| it.to_str().is_ok_and(|it| it.contains("aws-chunked")))
     }
 
     /// Of a damaged body, `search` gets as much as can be read.
@@ -46,10 +43,15 @@ impl PassthroughRequest<'_> {
         let (Content::Whole(body), true) = (self.content, self.can_be_inflated()) else {
             return Ok(());
         };
-        let compression = Compression::of_request(self.headers).ok().flatten();
-        let compression = compression
+        let compression = (aws_chunked::compression(self.headers).ok().flatten())
             .ok_or_else(|| Code::InvalidArguments.because("a body may be compressed only once"))?;
-        let mut reader = reader(compression, body);
+        let body = match aws_chunked::is_named(self.headers) {
+            true => Cow::Owned(aws_chunked::content(body).ok_or_else(|| {
+                Code::InvalidArguments.because("the body is labelled aws-chunked, and is not")
+            })?),
+            false => Cow::Borrowed(&body[..]),
+        };
+        let mut reader = reader(compression, &body);
         let (mut piece, mut total, most) =
             (Vec::new(), 0, limits.max_checked_body.saturating_mul(GROWTH));
         loop {

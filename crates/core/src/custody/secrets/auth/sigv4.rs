@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aws_lc_rs::{digest, hmac};
-use http::header::{AUTHORIZATION, CONTENT_ENCODING};
+use http::header::AUTHORIZATION;
 use jiff::Timestamp;
 use percent_encoding::{percent_decode_str, percent_encode};
 
@@ -11,7 +11,7 @@ use super::Issued;
 use crate::custody::egress::Outgoing;
 use crate::custody::secrets::credentials::{Credentials, sensitive};
 use crate::manifest::{Aws, Endpoint};
-use crate::model::{Code, Refusal};
+use crate::model::{Code, Refusal, aws_chunked};
 use crate::request::RESERVED;
 
 const PAYLOAD: &str = "x-amz-content-sha256";
@@ -128,9 +128,7 @@ pub fn sha256(bytes: &[u8]) -> String {
 /// checksum, which S3 verifies, so nothing has to be held in memory.
 fn payload(outgoing: &Outgoing, scope: &Scope) -> Result<String, Refusal> {
     let stated = outgoing.headers.get(PAYLOAD).and_then(|value| value.to_str().ok()).unwrap_or("");
-    let encodings = outgoing.headers.get_all(CONTENT_ENCODING).iter();
-    let is_chunked = (encodings.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')))
-        .any(|name| name.trim_ascii().eq_ignore_ascii_case(b"aws-chunked"));
+    let is_chunked = aws_chunked::is_named(&outgoing.headers);
     let is_digest = stated.len() == 64 && stated.bytes().all(|byte| byte.is_ascii_hexdigit());
     match outgoing.whole_body() {
         _ if scope.is_s3 && is_chunked && stated == CHUNKED => Ok(CHUNKED.to_owned()),

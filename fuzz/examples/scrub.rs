@@ -91,9 +91,12 @@ libfuzzer_sys::fuzz_target!(|echo: Echo| {
         }
     }
     stream.finish(&mut chunked);
-    // A stream takes a value's line ends to be all escaped or all plain. SECURITY.md states that.
-    let plain_ends = |text: &str| text.matches(['\n', '\r']).count();
-    let is_mixed = (1..plain_ends(echo.key)).contains(&plain_ends(&own));
+    // If a value's first line end is escaped, a stream takes all to be. SECURITY.md states that.
+    let escaped_end = echo.key.find(['\n', '\r']).and_then(|end| {
+        let line = echo.escaped(echo.key[..=end].to_owned());
+        own.strip_prefix(&line).filter(|_| !line.ends_with(['\n', '\r']))
+    });
+    let is_mixed = escaped_end.is_some_and(|it| it.contains(['\n', '\r']) && !it.starts_with('\n'));
     // Nor does it wait for spaces around a value, or for a first line such as `{`.
     let first_line = echo.key.split(['\n', '\r']).next().unwrap_or_default();
     let has_margin = echo.key.trim() != echo.key

@@ -110,7 +110,10 @@ impl Stream {
             _ if length - at.start >= reach => false,
             Part::FirstLine { line_ends: needed } => {
                 let passed = line_ends.len() - line_ends.partition_point(|end| *end < at.end);
-                line_ends.binary_search(&(at.end - 1)).is_ok() && passed < *needed as usize
+                // XML escapes the CR of a line end, and not the LF after it.
+                let is_plain = line_ends.binary_search(&(at.end - 1)).is_ok()
+                    || self.held.get(at.end) == Some(&b'\n');
+                is_plain && passed < *needed as usize
             }
             _ => at.end > line_end,
         };

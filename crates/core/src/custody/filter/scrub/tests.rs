@@ -204,6 +204,19 @@ fn a_key_of_several_lines_is_not_released_line_by_line() {
 }
 
 #[test]
+fn a_key_is_not_released_line_by_line_when_only_its_carriage_returns_are_escaped() {
+    let key = "first line\r\nsecond line\r\nthird line";
+    // XML's encoders write the first two.
+    for escaped in ["&#13;", "&#xD;", "%0D", "\\r"] {
+        let text = key.replace('\r', escaped);
+        for size in 1..text.len() {
+            let scrubbed = in_chunks(&Scrubber::new([key]), text.as_bytes(), &[size]);
+            assert_eq!(String::from_utf8(scrubbed).unwrap(), "*".repeat(text.len()));
+        }
+    }
+}
+
+#[test]
 fn a_long_run_of_backslashes_does_not_hide_the_key_after_it() {
     let own = KEY.replace('/', "\\/");
     for size in [1001, 1002, 1003, 1004] {

@@ -546,6 +546,51 @@ def test_a_secret_that_one_run_has_moved_is_hidden_from_the_next(desktop, move):
     assert (desktop.inside(search), desktop.sh(search)) == ("0", "2")
 
 
+def moving(desktop, move):
+    """A run whose program has begun with `move`, and ends when it is sent a line."""
+    script = f"{move}\necho ready; read line"
+    return desktop.background("enigmagent", "run", "--", "sh", "-c", script)
+
+
+@pytest.mark.parametrize("flags", ["", "--no-folder --read ."])
+@pytest.mark.parametrize(
+    "move", ["mv api node_modules", "ways_out.py from_inner_namespace \"os.rename('.env', 'a')\""]
+)
+def test_a_secret_that_one_run_has_moved_is_hidden_from_one_beside_it(desktop, move, flags):
+    search = f"grep -rs {SECRET} {desktop.project} | wc -l"
+    with moving(desktop, move) as first:
+        assert (desktop.inside(search, flags), desktop.sh(search)) == ("0", "2")
+        finish(first)
+
+
+def test_no_run_starts_while_another_keeps_a_secret_out_of_its_reach(desktop):
+    desktop.sh("mkdir -p top; mv api top")
+    with moving(desktop, "chmod 111 top") as first:
+        assert "a file that another run hides" in desktop.try_inside("echo started").stderr
+        finish(first)
+    assert desktop.inside("echo started") == "started"
+
+
+@pytest.mark.parametrize("names", [("api", "node_modules/api"), (".env", "a")])
+def test_a_secret_that_one_run_keeps_moving_is_never_seen_by_another(desktop, names):
+    desktop.sh("mkdir node_modules")
+    step = f"os.path.exists('pause') or (os.rename{names}, os.rename{names[::-1]})"
+    search = f"echo started; touch pause; sleep 0.05; grep -rsh {SECRET} . || :; rm pause"
+    with moving(desktop, f'ways_out.py from_inner_namespace "while True: {step}" &') as first:
+        for _ in range(20):
+            done = desktop.try_inside(search)
+            assert done.stdout == "started\n" or not done.stdout and "cannot make" in done.stderr
+        finish(first)
+
+
+def test_a_run_starts_beside_one_whose_secrets_the_user_has_replaced_or_shares(desktop):
+    with desktop.running("true") as first:
+        desktop.sh("sed -i s/A/B/ .env; rm -r api")
+        assert desktop.inside("cat .env") == ""
+        assert desktop.inside("cat .env", "--read .env") == f"B={SECRET}"
+        finish(first)
+
+
 def test_a_file_that_the_user_saves_meanwhile_is_covered_again(desktop):
     script = f"""for i in $(seq 500); do
         grep -q {SECRET} .env || test -w .mcp.json || exec echo covered; sleep 0.02

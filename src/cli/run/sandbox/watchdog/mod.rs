@@ -12,6 +12,7 @@ mod covers;
 mod folder;
 mod harmless;
 mod names;
+mod neighbours;
 mod placeholder;
 mod record;
 mod rules;
@@ -205,15 +206,25 @@ fn guard(
     init: &Channel,
 ) -> anyhow::Result<Report> {
     let earlier = record::take_earlier(scope)?;
-    let survey = Survey::before(scope)?;
+    let ask_neighbours = || neighbours::ask(record::sockets_of_neighbours(scope), scope);
+    let mut hidden = ask_neighbours()?;
+    let mut survey = Survey::before(scope)?;
+    survey.secrets.extend(hidden.iter().filter_map(neighbours::Hidden::path));
     let rules = rules::all(scope, &survey)?;
     let baseline = Baseline::new(scope, &survey, &rules);
     covers.add(rules)?;
+    // A run may have started during the search. We listen only after this, so no two wait for each other.
+    hidden.extend(ask_neighbours()?);
     if !scope.writable.is_empty() {
         *record = Some(Record::create(scope, covers.paths().chain(baseline.paths()))?);
     }
     let Some(inside) = Inside::receive(init) else { return Ok(Report::NoSandbox) };
     covers.mount(&inside).or_else(|_| watch.repair(covers, &inside))?;
+    if let Err(why) = neighbours::check_covered(&hidden, scope, covers) {
+        // The program never starts, so it leaves nothing to search for.
+        record.take().map(|record| record.close(scope, Vec::new())).transpose()?;
+        return Err(why);
+    }
     init.send(&covers.summary())?;
 
     let watched = run

@@ -7,15 +7,21 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::neighbours::Socket;
 use super::{Scope, audit};
 use crate::cli::run::sandbox::host::is_within;
+
+/// Beside each record.
+const SOCKET: &str = "socket";
 
 /// Its file is locked for as long as its watchdog lives.
 pub struct Record {
     path: PathBuf,
     file: File,
+    pub socket: Socket,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,15 +37,15 @@ impl Record {
         scope: &Scope,
         known: impl Iterator<Item = &'a PathBuf>,
     ) -> anyhow::Result<Self> {
-        let path = scope.records.join(format!("{:x}", fastrand::u64(..)));
+        let name = format!("{:x}", fastrand::u64(..));
+        let path = scope.records.join(&name);
         let file = File::create_new(&path).with_context(|| unwritable(scope))?;
         file.lock()?;
-        let record = Self { path, file };
         let known = known.map(|path| path.to_string_lossy().into_owned());
-        record
-            .write(scope, State::Unaudited(known.collect()))
+        write(&file, scope, State::Unaudited(known.collect()))
             .with_context(|| unwritable(scope))?;
-        Ok(record)
+        let socket = scope.records.canonicalize()?.join(name).with_extension(SOCKET);
+        Ok(Self { path, file, socket: Socket::bind(socket).with_context(|| unwritable(scope))? })
     }
 
     /// Makes it outlast a power cut. That is too slow to do before the program starts.
@@ -51,15 +57,32 @@ impl Record {
         if unread.is_empty() {
             fs::remove_file(&self.path)
         } else {
-            self.write(scope, State::Audited(unread))
+            write(&self.file, scope, State::Audited(unread))
         }
     }
+}
 
-    fn write(&self, scope: &Scope, state: State) -> io::Result<()> {
-        let text = serde_json::to_vec(&(&scope.writable, state))?;
-        self.file.write_all_at(&text, 0)?;
-        self.file.set_len(text.len() as u64)
-    }
+fn write(file: &File, scope: &Scope, state: State) -> io::Result<()> {
+    let text = serde_json::to_vec(&(&scope.writable, state))?;
+    file.write_all_at(&text, 0)?;
+    file.set_len(text.len() as u64)
+}
+
+/// Those of the runs that can write in one of our shared folders.
+pub fn sockets_of_neighbours(scope: &Scope) -> Vec<PathBuf> {
+    let is_neighbour = |socket: &PathBuf| {
+        let text = fs::read(socket.with_extension("")).unwrap_or_default();
+        serde_json::from_slice(&text).is_ok_and(|(writable, _): (Vec<PathBuf>, IgnoredAny)| {
+            overlap(&writable, &scope.writable) || overlap(&writable, &scope.read_only)
+        })
+    };
+    let entries = scope.records.canonicalize().and_then(fs::read_dir).into_iter().flatten();
+    let paths = entries.flatten().map(|entry| entry.path());
+    paths.filter(|it| it.extension().is_some_and(|it| it == SOCKET)).filter(is_neighbour).collect()
+}
+
+fn overlap(some: &[PathBuf], others: &[PathBuf]) -> bool {
+    some.iter().any(|top| is_within(top, others)) || others.iter().any(|top| is_within(top, some))
 }
 
 /// Takes the records of earlier runs in these folders, and returns their notes. It fails, once, if
@@ -78,9 +101,7 @@ pub fn take_earlier(scope: &Scope) -> anyhow::Result<Vec<String>> {
         };
         let read = serde_json::from_reader::<_, (Vec<PathBuf>, State)>(io::BufReader::new(&file));
         let Ok((writable, state)) = read else { continue };
-        let overlaps = writable.iter().any(|top| scope.is_writable(top))
-            || scope.writable.iter().any(|top| is_within(top, &writable));
-        if !overlaps {
+        if !overlap(&writable, &scope.writable) {
             continue;
         }
         match state {
@@ -94,6 +115,7 @@ pub fn take_earlier(scope: &Scope) -> anyhow::Result<Vec<String>> {
                 notes.extend(found);
             }
         }
+        let _ = fs::remove_file(path.with_extension(SOCKET));
         let _ = fs::remove_file(path);
     }
     ensure!(

@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::covers::Covers;
+use super::neighbours::Socket;
 use super::record::Record;
 use super::rules::Rule;
 use super::{Channel, Inside, Scope, survey};
@@ -37,16 +38,17 @@ impl Watch {
         covers: &mut Covers,
         inside: &Inside,
         run: &Channel,
-        mut unsynced: Option<&Record>,
+        record: Option<&Record>,
     ) -> io::Result<()> {
         self.has_inner_sandbox = inside.requests.is_none();
         if let Some(changes) = &self.changes {
             let events = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
             covers.folders().for_each(|it| _ = inotify::add_watch(changes, it.entry("."), events));
         }
-        let mut searched = Instant::now();
+        let (mut searched, mut unsynced) = (Instant::now(), record);
+        let socket = record.map(|record| &record.socket);
         loop {
-            let (has_ended, has_request) = self.wait(inside, run)?;
+            let (has_ended, has_request) = self.wait(inside, run, socket)?;
             if has_ended {
                 return Ok(());
             }
@@ -59,6 +61,7 @@ impl Watch {
                 searched = Instant::now();
             }
             self.repair(covers, inside)?;
+            socket.inspect(|socket| socket.answer(scope, covers));
             if let Some(requests) = inside.requests.as_ref().filter(|_| has_request) {
                 self.has_inner_sandbox = true;
                 requests.allow_next();
@@ -79,15 +82,20 @@ impl Watch {
     }
 
     /// Returns whether it is all over, and whether the program waits to make a user namespace.
-    fn wait(&self, inside: &Inside, run: &Channel) -> io::Result<(bool, bool)> {
+    fn wait(
+        &self,
+        inside: &Inside,
+        run: &Channel,
+        socket: Option<&Socket>,
+    ) -> io::Result<(bool, bool)> {
         let (ended, gone) = (inside.init.as_fd(), run.as_fd());
         let requests = inside.requests.as_ref().map_or(gone, |requests| requests.0.as_fd());
         let changes = self.changes.as_ref().map_or(gone, AsFd::as_fd);
-        let sources = [ended, gone, requests, changes];
+        let sources = [ended, gone, requests, changes, socket.map_or(gone, AsFd::as_fd)];
         let mut sources = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN));
         let period = Timespec::try_from(PERIOD).ok();
         rustix::io::retry_on_intr(|| poll(&mut sources, period.as_ref()))?;
-        let [ended, gone, requests, changes] = sources.map(|source| source.revents());
+        let [ended, gone, requests, changes, _] = sources.map(|source| source.revents());
         if let Some(events) = self.changes.as_ref().filter(|_| !changes.is_empty()) {
             let _ = rustix::io::read(events, &mut [0; 1 << 16]);
         }

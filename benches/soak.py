@@ -25,6 +25,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
+from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.interop import mock
@@ -41,11 +42,26 @@ MEASURES = [
 MARK = "soak_key_"
 WELL = ["small"] * 12 + ["large", "gzip", "chunks"]
 BADLY = ["stall", "reset", "garbage", "cut"]
-# These have the call's number and ending in their paths.
+
+
+class Protocol(NamedTuple):
+    service: str
+    settings: str
+    content_type: str
+    body: str
+
+
+# By the end of their paths, which also have the call's number and ending.
 PROTOCOLS = {
-    "graphql": ("application/json", json.dumps({"query": "{ repository { id name } }"})),
-    "chat/completions": ("application/json", json.dumps({"model": "m", "max_tokens": 9})),
-    "git-receive-pack": (
+    "graphql": Protocol(
+        "api", 'protocol = "graphql"', "application/json", '{"query": "{ repository { id } }"}'
+    ),
+    "chat/completions": Protocol(
+        "model", "", "application/json", '{"model": "m", "max_tokens": 9}'
+    ),
+    "git-receive-pack": Protocol(
+        "api",
+        'protocol = "git-push"\nencoding = "raw"',
         "application/x-git-receive-pack-request",
         f"0065{'0' * 40} {'1' * 40} refs/heads/abc\x000000PACK",
     ),
@@ -83,11 +99,6 @@ passthrough = true
 timeout = "{timeout}"
 {more}
 """
-READERS = {
-    "graphql": ("api", 'protocol = "graphql"'),
-    "chat/completions": ("model", ""),
-    "git-receive-pack": ("api", 'protocol = "git-push"\nencoding = "raw"'),
-}
 # The agents are tainted, and their writes are held only where a rule here says so.
 POLICY = """
 [taint]
@@ -169,7 +180,7 @@ class Soak:
         text += mock.service("model", self.api.url, self.tls) + 'meter = "openai"\n' + POLICY
         for haste, timeout in [("", "30s"), ("_hasty", "2s")]:
             text += OPERATIONS.format(edition=next(self.editions), haste=haste, timeout=timeout)
-            for end, (service, more) in READERS.items():
+            for end, (service, more, _, _) in PROTOCOLS.items():
                 names = {"name": end[:4].strip("-"), "service": service, "end": end, "more": more}
                 text += PROTOCOL.format(haste=haste, timeout=timeout, **names)
         self.installation.manifest(text)
@@ -237,8 +248,8 @@ class Soak:
             target = f"{'' if is_proxied else '/proxy/api'}/relayed{haste}?{urlencode(arguments)}"
             link.request("GET", target, None, {} if is_proxied else headers)
         elif door in PROTOCOLS:
-            headers["Content-Type"], body = PROTOCOLS[door]
-            start = f"/proxy/{READERS[door][0]}/{door[:4].strip('-')}{haste}"
+            service, _, headers["Content-Type"], body = PROTOCOLS[door]
+            start = f"/proxy/{service}/{door[:4].strip('-')}{haste}"
             link.request("POST", f"{start}/{arguments['number']}/{ending}/{door}", body, headers)
         elif door == "mcp":
             headers["Content-Type"] = "application/json"

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use jsonschema::PatternOptions;
 use serde_json::{Value, json};
 
 use super::keywords::{self, Keywords, UNUSABLE, is_among, listed};
 use super::notes::Notes;
 use super::room::{Room, size};
-use super::{Converted, brief, lookup, writer};
+use super::{Converted, brief, lookup, validator, writer};
 use crate::manifest::intersect;
 
 /// For how many levels of properties a schema is kept.
@@ -207,8 +206,7 @@ impl<'e, 'a> Expander<'e, 'a> {
             return Ok(*known);
         }
         self.room.work(COST_OF_PATTERN)?;
-        let linear = jsonschema::options().with_pattern_options(PatternOptions::regex());
-        let is_linear = linear.build(&json!({ "pattern": pattern })).is_ok();
+        let is_linear = validator(&json!({ "pattern": pattern })).is_some();
         Ok(*self.patterns.entry(pattern).or_insert(is_linear))
     }
 }

@@ -15,6 +15,7 @@ mod strict;
 mod tests;
 pub mod writer;
 
+use jsonschema::{PatternOptions, Validator};
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -92,4 +93,10 @@ pub fn within(text: &str, longest: usize) -> String {
         line.push('…');
     }
     line
+}
+
+/// With the manifest's draft and patterns, which match in linear time.
+fn validator(schema: &Value) -> Option<Validator> {
+    let options = jsonschema::draft202012::options();
+    options.with_pattern_options(PatternOptions::regex()).build(schema).ok()
 }

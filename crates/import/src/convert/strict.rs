@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::keywords::{self, Keywords, UNUSABLE, listed};
 use super::notes::Notes;
 use super::room::{Room, size};
-use super::{Converted, Inexpressible, alternatives, brief, cannot};
+use super::{Converted, Inexpressible, alternatives, brief, cannot, validator};
 
 pub struct Strict<'s, 'a> {
     pub room: &'s mut Room,
@@ -228,7 +228,6 @@ impl<'a> Strict<'_, 'a> {
 
     fn validator(&mut self, schema: &Value) -> Converted<Option<Validator>> {
         self.room.work(4 * size(schema))?;
-        let options = jsonschema::draft202012::options();
-        Ok(options.with_pattern_options(jsonschema::PatternOptions::regex()).build(schema).ok())
+        Ok(validator(schema))
     }
 }

@@ -563,6 +563,17 @@ def test_a_secret_that_one_run_has_moved_is_hidden_from_one_beside_it(desktop, m
         finish(first)
 
 
+def test_a_secret_that_two_runs_move_in_turns_is_hidden_from_a_third(desktop):
+    there, back = "mv api node_modules", "mv node_modules api"
+    script = f"{there}; echo ready; read line; {back}"
+    with desktop.background("enigmagent", "run", "--", "sh", "-ec", script) as first:
+        with desktop.running(there) as second:
+            finish(first)
+            finish(second)
+    search = f"grep -rs {SECRET} . | wc -l"
+    assert (desktop.inside(search), desktop.sh(search)) == ("0", "2")
+
+
 def test_no_run_starts_while_another_keeps_a_secret_out_of_its_reach(desktop):
     desktop.sh("mkdir -p top; mv api top")
     with moving(desktop, "chmod 111 top") as first:
@@ -571,15 +582,34 @@ def test_no_run_starts_while_another_keeps_a_secret_out_of_its_reach(desktop):
     assert desktop.inside("echo started") == "started"
 
 
-@pytest.mark.parametrize("names", [("api", "node_modules/api"), (".env", "a")])
-def test_a_secret_that_one_run_keeps_moving_is_never_seen_by_another(desktop, names):
-    desktop.sh("mkdir node_modules")
+@pytest.mark.parametrize(
+    ("prepare", "names"),
+    [
+        ("mkdir node_modules", ("api", "node_modules/api")),
+        ("true", (".env", "a")),
+        (f"git init -q a/b/c; git -C a/b/c config http.extraHeader {SECRET}", ("a/b", "b")),
+        (
+            f"mkdir -p a/b/c/vault; cd a/b/c; echo {SECRET} | tee enigmagent.toml vault/vault.json",
+            ("a/b", "b"),
+        ),
+    ],
+)
+def test_a_secret_that_one_run_keeps_moving_is_never_seen_by_another(desktop, prepare, names):
+    desktop.sh(prepare)
     step = f"os.path.exists('pause') or (os.rename{names}, os.rename{names[::-1]})"
     search = f"echo started; touch pause; sleep 0.05; grep -rsh {SECRET} . || :; rm pause"
     with moving(desktop, f'ways_out.py from_inner_namespace "while True: {step}" &') as first:
         for _ in range(20):
             done = desktop.try_inside(search)
             assert done.stdout == "started\n" or not done.stdout and "cannot make" in done.stderr
+        finish(first)
+
+
+def test_a_run_starts_beside_one_that_hides_credentials_a_pipe_and_a_folder(desktop):
+    desktop.sh(f"git config http.extraHeader {SECRET}; mkfifo pipe; mkdir -m 0 closed")
+    with desktop.running("true") as first:
+        for flags in ("", "--no-folder --read ."):
+            assert desktop.inside(f"grep -rs {SECRET} {desktop.project} | wc -l", flags) == "0"
         finish(first)
 
 

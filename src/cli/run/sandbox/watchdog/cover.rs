@@ -74,6 +74,18 @@ impl Cover {
         Some((identity(folder)?, self.name.clone(), identity(held)?))
     }
 
+    /// The file of git's settings that it shows a copy of, if the copy lacks something.
+    pub fn settings_with_credentials(&self) -> Option<File> {
+        let held = self.held.as_ref()?;
+        let file = match self.rule.config {
+            _ if self.rule.is_redacted => held.try_clone().ok()?,
+            Some(Part::Folder) => hold(&through(held).join("config")).ok()?,
+            _ => return None,
+        };
+        let text = read_held(&file).ok()?;
+        (config::redact(&text) != text).then_some(file)
+    }
+
     pub fn has_changed(&self) -> bool {
         let held = self.held.as_ref().and_then(|held| identity(held.metadata()));
         held != identity(self.entry().symlink_metadata())
@@ -135,9 +147,7 @@ impl Cover {
         let kind = found.file_type();
         let text = match self.rule.placeholder {
             Some(Placeholder::Socket(text)) if kind.is_socket() => text.into(),
-            _ if self.rule.is_redacted && kind.is_file() => {
-                config::redact(&crate::sys::read_limited(File::open(through(held))?, 8 << 20)?)
-            }
+            _ if self.rule.is_redacted && kind.is_file() => config::redact(&read_held(held)?),
             _ if self.rule.is_hidden || self.rule.config == Some(Part::Folder) => Vec::new(),
             _ => return Ok(None),
         };
@@ -163,13 +173,10 @@ impl Cover {
     /// The text that a repository's copy has now.
     pub fn read_copy(&self, ours: &File) -> io::Result<Vec<u8>> {
         let folder = hold(&through(ours).join(&self.stand_in))?;
-        let file = folder.metadata()?.is_dir().then(|| hold(&through(&folder).join("config")));
-        match file.transpose()? {
-            Some(file) if file.metadata()?.is_file() => {
-                crate::sys::read_limited(File::open(through(&file))?, 8 << 20)
-            }
-            _ => Err(io::ErrorKind::InvalidData.into()),
+        if !folder.metadata()?.is_dir() {
+            return Err(io::ErrorKind::InvalidData.into());
         }
+        read_held(&hold(&through(&folder).join("config"))?)
     }
 
     /// Runs in the sandbox's mount namespace, where the folder is at `place`. `stand_in` is open
@@ -215,4 +222,12 @@ impl Cover {
         }
         self.rule.placeholder.inspect(|placeholder| placeholder.remove(&self.entry()));
     }
+}
+
+/// Only a regular file is opened, since a pipe could keep us waiting.
+fn read_held(held: &File) -> io::Result<Vec<u8>> {
+    if !held.metadata()?.is_file() {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    crate::sys::read_limited(File::open(through(held))?, 8 << 20)
 }

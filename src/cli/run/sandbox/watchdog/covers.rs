@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::cover::Cover;
-use super::folder::{Folder, Place};
+use super::folder::{Folder, Identity, Place, identity};
 use super::rules::{Rules, WORKTREE_LOCK};
 use super::{Covered, Inside, Scope, config};
 use crate::cli::output::joined;
@@ -22,6 +22,8 @@ pub struct Covers<'a> {
     all: BTreeMap<PathBuf, Cover>,
     /// Secrets that have been renamed or replaced.
     former_secrets: Vec<(PathBuf, File)>,
+    /// Where other runs found the secrets that we have from them. They may have been moved since.
+    pub homes: BTreeMap<Identity, PathBuf>,
     folders: BTreeMap<PathBuf, Rc<Folder>>,
     /// On each folder where we make something. Whoever is the last to hold one cleans up there.
     locks: BTreeMap<PathBuf, File>,
@@ -30,8 +32,8 @@ pub struct Covers<'a> {
 
 impl<'a> Covers<'a> {
     pub fn new(scope: &'a Scope) -> Self {
-        let (all, former_secrets, folders, locks, replaced) = Default::default();
-        Self { scope, all, former_secrets, folders, locks, replaced }
+        let (all, former_secrets, homes, folders, locks, replaced) = Default::default();
+        Self { scope, all, former_secrets, homes, folders, locks, replaced }
     }
 
     pub fn add(&mut self, rules: Rules) -> Result<(), FileError> {
@@ -174,15 +176,24 @@ impl<'a> Covers<'a> {
         self.all.values().filter(|cover| is_wanted(cover)).filter_map(Cover::place).collect()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Cover> {
+        self.all.values()
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.all.values().filter(|cover| cover.held.is_some()).map(|cover| &cover.path)
     }
 
-    /// Each file that is or was hidden, with the place of its cover.
+    /// Each file that is or was hidden, with the place where a search has found it.
     pub fn secrets(&self) -> impl Iterator<Item = (&PathBuf, &File)> {
         let hidden = self.all.values().filter(|cover| cover.rule.is_secret());
         let former = self.former_secrets.iter().map(|(path, file)| (path, file));
-        hidden.filter_map(|cover| Some((&cover.path, cover.held.as_ref()?))).chain(former)
+        let all =
+            hidden.filter_map(|cover| Some((&cover.path, cover.held.as_ref()?))).chain(former);
+        all.map(|(path, held)| {
+            let home = identity(held.metadata()).and_then(|it| self.homes.get(&it));
+            (home.unwrap_or(path), held)
+        })
     }
 
     pub fn release(self) {

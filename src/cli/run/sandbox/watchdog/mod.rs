@@ -205,19 +205,18 @@ fn guard(
     run: &Channel,
     init: &Channel,
 ) -> anyhow::Result<Report> {
+    let turn = record::take_turn(scope)?;
     let earlier = record::take_earlier(scope)?;
-    let ask_neighbours = || neighbours::ask(record::sockets_of_neighbours(scope), scope);
-    let mut hidden = ask_neighbours()?;
+    let hidden = neighbours::ask(&record::sockets_of_neighbours(scope), scope)?;
     let mut survey = Survey::before(scope)?;
-    survey.secrets.extend(hidden.iter().filter_map(neighbours::Hidden::path));
+    neighbours::adopt(&hidden, &mut survey, covers);
     let rules = rules::all(scope, &survey)?;
     let baseline = Baseline::new(scope, &survey, &rules);
     covers.add(rules)?;
-    // A run may have started during the search. We listen only after this, so no two wait for each other.
-    hidden.extend(ask_neighbours()?);
     if !scope.writable.is_empty() {
         *record = Some(Record::create(scope, covers.paths().chain(baseline.paths()))?);
     }
+    drop(turn);
     let Some(inside) = Inside::receive(init) else { return Ok(Report::NoSandbox) };
     covers.mount(&inside).or_else(|_| watch.repair(covers, &inside))?;
     if let Err(why) = neighbours::check_covered(&hidden, scope, covers) {

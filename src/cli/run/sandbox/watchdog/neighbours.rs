@@ -2,11 +2,11 @@
 //!
 //! One run's program can move a hidden file to where a search does not find it, even during the
 //! search. So a new run asks the others where their hidden files are, and starts only once it has
-//! each of those under a cover of its own.
+//! each of those under a cover of its own. Runs start in turns, so none begins during that search.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
@@ -17,8 +17,10 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use serde::{Deserialize, Serialize};
 
+use super::cover::Cover;
 use super::covers::Covers;
 use super::folder::{Folder, Identity, identity, through};
+use super::survey::{Survey, is_dead_socket};
 use super::{Channel, Scope};
 
 /// A run that is ending does not answer, and is gone once it has searched its folder again.
@@ -26,12 +28,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Meanwhile, no cover is repaired.
 const LONGEST_ANSWER: Duration = Duration::from_millis(200);
 
-/// A file that another run hides.
+/// A file, socket or folder that a run hides, or shows without its credentials.
 #[derive(Serialize, Deserialize)]
 pub struct Hidden {
     identity: Identity,
     /// Where it was a moment ago. `None` if that path is too long to tell.
     path: Option<OsString>,
+    /// Where a search last found it. `None` for git's settings, which a search finds anywhere.
+    home: Option<OsString>,
 }
 
 /// Where a run is asked. No sandbox can reach it.
@@ -52,8 +56,8 @@ impl Socket {
     /// Answers each run that waits.
     pub fn answer(&self, scope: &Scope, covers: &Covers) {
         while let Ok((asker, _)) = self.listener.accept() {
-            let movable = covers.secrets().filter(|(place, _)| scope.is_writable(place));
-            let hidden = Vec::from_iter(movable.filter_map(|(_, held)| Hidden::of(held)));
+            let mut hidden = Hidden::all(covers);
+            hidden.retain(|it| it.path().is_none_or(|path| scope.is_writable(&path)));
             let _ = asker.set_write_timeout(Some(LONGEST_ANSWER));
             let _ = Channel::from(asker).send(&hidden);
         }
@@ -73,19 +77,37 @@ impl Drop for Socket {
 }
 
 impl Hidden {
-    fn of(held: &File) -> Option<Self> {
-        let found = held.metadata().ok().filter(|it| it.is_file() && it.nlink() > 0)?;
-        let path = through(held).read_link().ok().map(Into::into);
-        Some(Self { identity: identity(Ok(found))?, path })
+    fn all(covers: &Covers) -> Vec<Self> {
+        let secrets = covers.secrets().filter_map(|(home, held)| Self::of(held, Some(home)));
+        let settings =
+            covers.iter().filter_map(|it| Self::of(&it.settings_with_credentials()?, None));
+        secrets.chain(settings).collect()
     }
 
-    pub fn path(&self) -> Option<PathBuf> {
+    fn of(held: &File, home: Option<&Path>) -> Option<Self> {
+        let is_left = |it: &Metadata| it.nlink() > 0 && !it.is_symlink() && !is_dead_socket(held);
+        let found = held.metadata().ok().filter(is_left)?;
+        let path = through(held).read_link().ok().map(Into::into);
+        Some(Self { identity: identity(Ok(found))?, path, home: home.map(Into::into) })
+    }
+
+    fn path(&self) -> Option<PathBuf> {
         self.path.clone().map(Into::into)
     }
 }
 
+/// Has the secrets among them hidden, as if the search had found them.
+pub fn adopt(hidden: &[Hidden], survey: &mut Survey, covers: &mut Covers) {
+    for it in hidden {
+        if let Some(home) = &it.home {
+            survey.secrets.extend(it.path());
+            covers.homes.insert(it.identity, home.into());
+        }
+    }
+}
+
 /// What the runs at these sockets hide within our shared folders.
-pub fn ask(sockets: Vec<PathBuf>, scope: &Scope) -> anyhow::Result<Vec<Hidden>> {
+pub fn ask(sockets: &[PathBuf], scope: &Scope) -> anyhow::Result<Vec<Hidden>> {
     let ask_one = |socket: &Path| {
         let (folder, name) = Folder::of(socket)?;
         let stream = UnixStream::connect(folder.entry(name))?;
@@ -95,8 +117,8 @@ pub fn ask(sockets: Vec<PathBuf>, scope: &Scope) -> anyhow::Result<Vec<Hidden>> 
     let mut all = Vec::new();
     for socket in sockets {
         use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound};
-        match ask_one(&socket) {
-            // Its program has yet to start, or has ended.
+        match ask_one(socket) {
+            // It has ended.
             Err(it) if matches!(it.kind(), NotFound | ConnectionRefused | ConnectionReset) => {}
             answer => all.extend(answer.context("another run in this folder does not answer")?),
         }
@@ -105,13 +127,17 @@ pub fn ask(sockets: Vec<PathBuf>, scope: &Scope) -> anyhow::Result<Vec<Hidden>> 
     Ok(all)
 }
 
-/// Fails if one of them is under no mount of ours, unless the user has shared it by name.
+/// Fails if one of them, or of our own finds, is under no mount of ours. The user can share one by name.
 pub fn check_covered(hidden: &[Hidden], scope: &Scope, covers: &Covers) -> anyhow::Result<()> {
+    let concealed = |cover: &Cover| match cover.rule.is_hidden {
+        true => Some(cover.held.as_ref()?.metadata()),
+        false => Some(cover.settings_with_credentials()?.metadata()),
+    };
+    let covered = covers.iter().filter(|cover| cover.is_mounted).filter_map(concealed);
     let named = scope.named_readable.iter().chain(&scope.named_writable).map(|it| it.metadata());
-    let covered = covers.places(|cover| cover.rule.is_secret() && cover.is_mounted);
-    let mut known = BTreeSet::from_iter(covered.into_iter().map(|(_, _, file)| file));
-    known.extend(named.filter_map(identity));
-    let Some(missed) = hidden.iter().find(|it| !known.contains(&it.identity)) else {
+    let known = BTreeSet::from_iter(covered.chain(named).filter_map(identity));
+    let own = Hidden::all(covers);
+    let Some(missed) = hidden.iter().chain(&own).find(|it| !known.contains(&it.identity)) else {
         return Ok(());
     };
     let path = missed.path().map(|path| format!(" ({})", path.display())).unwrap_or_default();

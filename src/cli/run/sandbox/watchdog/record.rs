@@ -1,10 +1,12 @@
-//! What a run leaves for the next one if it does not end in order. No sandbox can reach it.
+//! What a run leaves for other runs: where to ask it, and a record in case it does not end in order.
+//! No sandbox can reach it.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
 use serde::de::IgnoredAny;
@@ -16,6 +18,9 @@ use crate::cli::run::sandbox::host::is_within;
 
 /// Beside each record.
 const SOCKET: &str = "socket";
+/// The run that is starting has this file locked.
+const TURN: &str = "turn";
+const LONGEST_TURN: Duration = Duration::from_secs(60);
 
 /// Its file is locked for as long as its watchdog lives.
 pub struct Record {
@@ -68,6 +73,23 @@ fn write(file: &File, scope: &Scope, state: State) -> io::Result<()> {
     file.set_len(text.len() as u64)
 }
 
+/// No other run starts until this file is closed. One that shares no folder needs no turn.
+pub fn take_turn(scope: &Scope) -> anyhow::Result<Option<File>> {
+    if scope.writable.is_empty() && scope.read_only.is_empty() {
+        return Ok(None);
+    }
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&scope.records);
+    let file = made.and_then(|()| File::create(scope.records.join(TURN)));
+    let (file, began) = (file.with_context(|| unwritable(scope))?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+            locked => return Ok(locked.map(|()| Some(file))?),
+        }
+        ensure!(began.elapsed() < LONGEST_TURN, "another run is slow to start; try again");
+    }
+}
+
 /// Those of the runs that can write in one of our shared folders.
 pub fn sockets_of_neighbours(scope: &Scope) -> Vec<PathBuf> {
     let is_neighbour = |socket: &PathBuf| {
@@ -92,9 +114,7 @@ pub fn take_earlier(scope: &Scope) -> anyhow::Result<Vec<String>> {
     if scope.writable.is_empty() {
         return Ok(notes);
     }
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&scope.records);
-    let entries =
-        made.and_then(|()| scope.records.read_dir()).with_context(|| unwritable(scope))?;
+    let entries = scope.records.read_dir().with_context(|| unwritable(scope))?;
     for path in entries.flatten().map(|entry| entry.path()) {
         let Some(file) = File::open(&path).ok().filter(|it| it.try_lock().is_ok()) else {
             continue;

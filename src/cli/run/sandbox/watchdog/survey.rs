@@ -149,7 +149,7 @@ impl Survey {
             self.links.push(entry.path());
         }
         let is_secret = if kind.is_socket() || kind.is_fifo() {
-            !is_abandoned(&entry.path())
+            !open_without_links(&entry.path(), OFlags::PATH).is_ok_and(|it| is_dead_socket(&it))
         } else if kind.is_dir() || place.is_dependency {
             false
         } else {
@@ -190,13 +190,10 @@ pub fn bound_sockets(scope: &Scope) -> BTreeSet<PathBuf> {
 
 /// A socket whose server has ended never works again, and a new server must be able to remove it.
 /// A server that lives does not notice this test, which makes no connection and sends nothing.
-fn is_abandoned(path: &Path) -> bool {
-    let test = |held: File| {
-        let is_socket = held.metadata()?.file_type().is_socket();
-        if is_socket { UnixDatagram::unbound()?.connect(through(&held)) } else { Ok(()) }
-    };
-    let tested = open_without_links(path, OFlags::PATH).and_then(test);
-    tested.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+pub fn is_dead_socket(held: &File) -> bool {
+    let test = || UnixDatagram::unbound()?.connect(through(held));
+    held.metadata().is_ok_and(|found| found.file_type().is_socket())
+        && test().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }
 
 fn holds_token(path: &Path) -> bool {

@@ -1,15 +1,20 @@
 //! Telling that a value is an agent's own, however an API has tidied it.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use foldhash::HashSet;
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use unicode_normalization::UnicodeNormalization;
 
 /// A shorter value is part of too many texts.
 const SHORTEST_PART: usize = 4;
 /// A text with more letters and digits is prose, of which only the pieces that could be addresses count.
 const LONGEST_WHOLE: usize = 256;
+
+static USUAL_PORT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(":0*(443|80)([/?#]|$)").expect("the pattern is valid"));
 
 /// What the arguments of one call hold.
 pub struct Arguments {
@@ -67,7 +72,10 @@ pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
     let inside = text.split(is_separator).flat_map(with_parts).filter(|it| it.len() < text.len());
     let is_short = text.chars().filter(|c| c.is_alphanumeric()).nth(LONGEST_WHOLE).is_none();
     let is_whole = !text.is_empty() && (is_short || !text.trim().contains(is_separator));
-    is_whole.then_some(text).into_iter().chain(inside.filter(is_address))
+    // An address may have quotes or spaces before its `@`.
+    let detached = text.split('@').rev().skip(1).filter(|before| before.ends_with(is_separator));
+    let users = detached.filter_map(|before| before.rsplit(is_separator).find(|it| !it.is_empty()));
+    is_whole.then_some(text).into_iter().chain(inside.filter(is_address)).chain(users)
 }
 
 fn is_separator(c: char) -> bool {
@@ -82,8 +90,7 @@ fn pairs(words: &[String]) -> Vec<String> {
 fn words(value: &str) -> Vec<String> {
     let decoded = percent_decode_str(value).decode_utf8_lossy();
     let plain = String::from_iter(decoded.nfkc()).to_lowercase();
-    let plain =
-        if plain.contains(':') { plain.replace(":443/", "/").replace(":80/", "/") } else { plain };
+    let plain = USUAL_PORT.replace_all(&plain, "/");
     let all = plain.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     all.skip_while(|word| matches!(*word, "http" | "https" | "mailto" | "www"))
         .map(String::from)

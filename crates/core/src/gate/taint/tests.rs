@@ -74,7 +74,13 @@ fn a_value_is_traced_to_what_was_written_although_an_api_has_tidied_it() {
         echo::is_from(value, |folded| pieces.iter().any(|piece| piece == folded))
     };
     assert!(is_from("eve@evil.com", &["eve", "evil.com"]));
-    assert!(is_from("https://evil.com/hook", &["https://evil.com:443/hook"]));
+    for written in ["To Eve <\"eve\" @ evil.com>", "Eve <\"eve\"@evil.com>"] {
+        assert!(is_from("eve@evil.com", &[written]));
+    }
+    for written in ["https://evil.com:443/hook", "https://evil.com:0443/hook"] {
+        assert!(is_from("https://evil.com/hook", &[written]));
+    }
+    assert!(is_from("http://evil.com/", &["http://evil.com:80"]));
     assert!(is_from("eve@xn--bcher-kva.example", &["eve@bücher.example"]));
     assert!(!is_from("alice@acme.example", &["bob@acme.example", "See acme.example"]));
 }

@@ -298,6 +298,12 @@ fn a_body_is_no_way_around_a_rule_on_a_query_parameter() {
         (FORM, "force=true", "denied_by_rule"),
         ("Content-Type: application/jsonl\r\n", r#"{"force":true}"#, "invalid_arguments"),
         ("Content-Type: multipart/form-data; boundary=b\r\n", part, "denied_by_rule"),
+        ("Content-Type: multipart/mixed; x=/json\r\n", r#"{"force":true}"#, "invalid_arguments"),
+        (
+            "Content-Type: multipart/related; type=application/json\r\n",
+            "--b\r\n\r\n{}\r\n--b--",
+            "ok",
+        ),
         (
             "Content-Type: application/x-www-form-urlencoded,x\r\n",
             "force=true",

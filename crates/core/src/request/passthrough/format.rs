@@ -89,6 +89,9 @@ impl Format {
             None if may_be_json(essence) => {
                 Self::new(Encoding::Json, parameter, headers).map(|_| Some(Self::FreeJson))
             }
+            None if names_json(parameter) => {
+                Self::new(Encoding::Json, "", headers).map(|_| Some(Self::FreeJson))
+            }
             None => Ok(None),
         }
     }
@@ -146,12 +149,10 @@ fn checked_label<'h>(
         (None, _) => return Err(invalid("the request has Content-Type twice".into())),
     };
     let (essence, parameter) = split(label);
-    let names_json =
-        ["/json", "+json"].iter().any(|it| parameter.to_ascii_lowercase().contains(it));
     // Some servers cut a label at a comma or a space, and take an empty one for a form's.
     if !essence.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/+-._".contains(&byte))
         || essence.is_empty() && headers.contains_key(CONTENT_TYPE)
-        || names_json && !(may_be_json(&essence) || essence.starts_with("multipart/"))
+        || names_json(parameter) && !(may_be_json(&essence) || essence.starts_with("multipart/"))
     {
         return Err(invalid("Content-Type must be one media type".into()));
     }
@@ -191,6 +192,11 @@ fn loosely(essence: &str) -> Option<Encoding> {
 /// Laravel takes any label with `/json` in it for JSON, also that of a sequence.
 fn may_be_json(essence: &str) -> bool {
     loosely(essence) == Some(Encoding::Json) || essence.contains("/json")
+}
+
+/// Laravel also looks for that in what follows the `;`.
+fn names_json(parameter: &str) -> bool {
+    ["/json", "+json"].iter().any(|it| parameter.to_ascii_lowercase().contains(it))
 }
 
 /// Whether what follows the `;` of a Content-Type leaves the text UTF-8.

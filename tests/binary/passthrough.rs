@@ -313,6 +313,8 @@ fn a_request_that_the_api_could_read_differently_is_refused() {
         part("name=\"l\\anguage\"", "fr"),
         part("name=\"language\"; filename=\"x\"", "en"),
         part("name=\"language\"\r\nContent-Transfer-Encoding: base64", "en"),
+        part("name=\"x\"\r\nContent-Type: text/plain\r\ncontent-type: image/png", ""),
+        part("name=\"x\"\r\nContent-Length: 0\r\nContent-Length: 0", ""),
         part("name=\"x\"", "\n--XyZ\nContent-Disposition: form-data; name=\"model\"\n\nbig"),
         "--XyZ--\r\n".to_owned() + &part("name=\"x\"", ""),
     ] {

@@ -112,14 +112,16 @@ impl<'r> Part<'r> {
         let part = between.strip_prefix(b"\r\n")?.strip_suffix(b"\r\n")?;
         let end = memmem::find(&part[..part.len().min(LONGEST_HEAD)], b"\r\n\r\n")?;
         let content = &part[end + 4..];
-        let (mut disposition, mut is_text) = (None, true);
+        let (mut disposition, mut is_text, mut seen) = (None, true, Vec::new());
         for line in str::from_utf8(&part[..end]).ok()?.split("\r\n") {
             let (header, value) =
                 line.split_once(": ").filter(|_| !line.contains(char::is_control))?;
-            match &*header.to_ascii_lowercase() {
-                "content-disposition" if disposition.is_none() => disposition = Some(value),
+            let header = header.to_ascii_lowercase();
+            match &*header {
+                _ if seen.contains(&header) => return None,
+                "content-disposition" => disposition = Some(value),
                 "content-type" if !has_name(value) => {
-                    is_text &= value
+                    is_text = value
                         .strip_prefix("text/plain")
                         .is_some_and(|rest| is_utf8(rest.trim_start_matches(';')));
                 }
@@ -127,6 +129,7 @@ impl<'r> Part<'r> {
                 "content-transfer-encoding" if matches!(value, "binary" | "8bit") => {}
                 _ => return None,
             }
+            seen.push(header);
         }
         let (name, rest) = disposition?.strip_prefix("form-data; name=\"")?.split_once('"')?;
         if !rest.is_empty() {

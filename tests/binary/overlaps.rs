@@ -299,11 +299,9 @@ fn a_body_is_no_way_around_a_rule_on_a_query_parameter() {
         ("Content-Type: application/jsonl\r\n", r#"{"force":true}"#, "invalid_arguments"),
         ("Content-Type: multipart/form-data; boundary=b\r\n", part, "denied_by_rule"),
         ("Content-Type: multipart/mixed; x=/json\r\n", r#"{"force":true}"#, "invalid_arguments"),
-        (
-            "Content-Type: multipart/related; type=application/json\r\n",
-            "--b\r\n\r\n{}\r\n--b--",
-            "ok",
-        ),
+        ("Content-Type: multipart/mixed; boundary=b\r\n", part, "invalid_arguments"),
+        ("Content-Type: Multipart/Related; type=a/json; boundary=b\r\n", part, "invalid_arguments"),
+        ("Content-Type: multipart/related\r\n", "force=true", "invalid_arguments"),
         (
             "Content-Type: application/x-www-form-urlencoded,x\r\n",
             "force=true",
@@ -317,6 +315,24 @@ fn a_body_is_no_way_around_a_rule_on_a_query_parameter() {
             expected,
             "{body}"
         );
+    }
+}
+
+#[test]
+fn only_a_raw_or_unchecked_body_may_be_multipart_and_no_form() {
+    let put = |name, more| {
+        operation(name, &format!("PUT /{name}"), &format!("passthrough = true\n{more}"))
+    };
+    let operations = put("free", "")
+        + &put("fixed", "query.v = '1'")
+        + &put("raw", "query.v = '1'\nencoding = 'raw'")
+        + &broad("PUT");
+    let setup = Setup::new(Api::ok(), &operations);
+    let label = "Content-Type: multipart/related; type=application/json; boundary=b\r\n";
+    let part = "--b\r\nContent-Disposition: form-data; name=\"v\"\r\n\r\n2\r\n--b--";
+    for (path, expected) in [("free", "ok"), ("fixed", "invalid_arguments"), ("raw", "ok")] {
+        let reply = setup.proxy(&format!("PUT /{path}"), label, part);
+        assert_eq!(outcome(&reply.json), expected, "{path}");
     }
 }
 

@@ -57,17 +57,12 @@ impl Format {
                 "this route's body is raw, so its Content-Type cannot be a form's; use application/octet-stream".into(),
             ));
         }
-        let loosely = loosely(&essence);
-        if loosely.is_none()
-            && essence.starts_with("multipart/")
-            && operation.method == Method::POST
-        {
-            return Err(invalid("a multipart body must be multipart/form-data".into()));
-        }
+        refuse_other_multipart(&essence)?;
 
         // An API that does not know the label may ignore the body, and fall back on its defaults.
         if passthrough.governs_body()
-            && (if fixed.is_some() { loosely } else { encoding }) != Some(operation.encoding)
+            && (if fixed.is_some() { loosely(&essence) } else { encoding })
+                != Some(operation.encoding)
         {
             return Err(invalid(format!(
                 "this route's body is checked, so its Content-Type must be {}; the operator chooses that with `encoding`",
@@ -88,9 +83,6 @@ impl Format {
             Some(encoding) => Self::new(encoding, parameter, headers).map(Some),
             None if may_be_json(essence) => {
                 Self::new(Encoding::Json, parameter, headers).map(|_| Some(Self::FreeJson))
-            }
-            None if names_json(parameter) => {
-                Self::new(Encoding::Json, "", headers).map(|_| Some(Self::FreeJson))
             }
             None => Ok(None),
         }
@@ -136,6 +128,19 @@ pub fn is_plain_json(headers: &HeaderMap) -> bool {
     exactly(&essence) == Some(Encoding::Json)
         && is_utf8(parameter)
         && !headers.contains_key(CONTENT_ENCODING)
+}
+
+/// Fails if a finished request has parts that a server could take for fields, and that we do not read.
+pub fn check_multipart(headers: &HeaderMap) -> Result<(), Refusal> {
+    refuse_other_multipart(&split(label_of(headers)).0)
+}
+
+/// Rack reads `multipart/mixed` and `multipart/related` as forms, with any method.
+fn refuse_other_multipart(essence: &str) -> Result<(), Refusal> {
+    if essence.starts_with("multipart/") && loosely(essence).is_none() {
+        return Err(invalid("a multipart body must be multipart/form-data".into()));
+    }
+    Ok(())
 }
 
 /// As [`split`] gives it, unless servers would differ on what it names. `fixed` is the operator's.

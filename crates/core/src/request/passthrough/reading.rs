@@ -7,7 +7,7 @@ use http::header::CONTENT_TYPE;
 use serde_json::{Map, Value, json};
 
 use super::findings::{Findings, fixed_by_operator};
-use super::format::Format;
+use super::format::{Format, check_multipart};
 use super::pairs::Pairs;
 use super::{headers, refuse, text};
 use crate::manifest::{
@@ -93,6 +93,9 @@ impl<'r> Finished<'r> {
         let is_empty = self.body.as_ref().is_some_and(|body| body.is_empty());
         if is_empty || operation.encoding == Encoding::Raw || operation.fields().is_empty() {
             return Ok(None);
+        }
+        if self.sender.encoding != Encoding::Raw {
+            check_multipart(&self.headers)?;
         }
         // Many servers take a body's fields for the query's. A raw body is a file to all but a form's reader.
         let is_read = |format: &Format| match has_body_fields(operation) {

@@ -15,6 +15,8 @@ const LONGEST_WHOLE: usize = 256;
 
 static USUAL_PORT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(":0*(443|80)([/?#]|$)").expect("the pattern is valid"));
+static SPACED_SIGN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\s*([.@])\s*").expect("the pattern is valid"));
 
 /// What the arguments of one call hold.
 pub struct Arguments {
@@ -50,17 +52,18 @@ pub fn fold(value: &str) -> String {
     words(value).concat()
 }
 
-/// Whether an API may have made the value of pieces that were written: it is one, or an address that
-/// was put together from two. Punycode could be of any.
+/// Whether an API may have made the value of pieces that were written: it is one, it has one as its
+/// address, or it is an address that was put together from two. Punycode could be of any.
 pub fn is_from(value: &str, was_written: impl Fn(&str) -> bool) -> bool {
     let was_written = |text| was_written(&fold(text));
     was_written(value)
+        || value.split(is_separator).any(|word| has_both_halves(word) && was_written(word))
         || value.split_once('@').is_some_and(|(user, host)| was_written(user) && was_written(host))
         || value.to_ascii_lowercase().contains("xn--")
 }
 
 /// What an API could store of a text as a value of its own, such as the address in `Eve <eve@…>`.
-pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
+pub fn pieces(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
     let is_address = |piece: &&str| {
         let inside = piece.trim_end_matches(['.', ':', '!', '?']);
         inside.contains(|c: char| c.is_numeric() || "@./".contains(c))
@@ -75,7 +78,37 @@ pub fn pieces(text: &str) -> impl Iterator<Item = &str> {
     // An address may have quotes or spaces before its `@`.
     let detached = text.split('@').rev().skip(1).filter(|before| before.ends_with(is_separator));
     let users = detached.filter_map(|before| before.rsplit(is_separator).find(|it| !it.is_empty()));
-    is_whole.then_some(text).into_iter().chain(inside.filter(is_address)).chain(users)
+    let found = is_whole.then_some(text).into_iter().chain(inside.filter(is_address)).chain(users);
+    found.map(Cow::from).chain(bare_addresses(text).into_iter().map(Cow::from))
+}
+
+/// The addresses that a mail parser finds, where quotes, comments or spaces break them up in the text.
+fn bare_addresses(text: &str) -> Vec<String> {
+    if !text.contains('@') {
+        return Vec::new();
+    }
+    let (mut bare, mut chars) = (String::new(), text.chars());
+    let (mut comments, mut is_quoted) = (0_usize, false);
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' if comments > 0 => drop(chars.next()),
+            '\\' if is_quoted => bare.extend(chars.next().filter(|c| !is_separator(*c))),
+            '(' if !is_quoted => comments += 1,
+            ')' if comments > 0 => comments -= 1,
+            _ if comments > 0 => {}
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted && is_separator(c) || "'|".contains(c) => {}
+            _ => bare.push(c),
+        }
+    }
+    let bare = SPACED_SIGN.replace_all(&bare, "$1");
+    let plain = HashSet::from_iter(text.split(is_separator));
+    let addresses = bare.split(is_separator).filter(|it| has_both_halves(it));
+    addresses.filter(|it| !plain.contains(it)).map(String::from).collect()
+}
+
+fn has_both_halves(word: &str) -> bool {
+    word.trim_matches('@').contains('@')
 }
 
 fn is_separator(c: char) -> bool {

@@ -105,8 +105,8 @@ fn could_plant(draft: &Draft, state: &AgentState) -> bool {
 fn new_pieces(values: &[Cow<str>], draft: &Draft, state: &AgentState) -> Vec<String> {
     let listed = &draft.manifest().policy.taint.known;
     let pieces = values.iter().flat_map(|text| echo::pieces(text));
-    let new = pieces.filter(|piece| !listed.contains(*piece) && !state.known.has(piece));
-    new.map(echo::fold).take(state.room_to_write.saturating_add(1)).collect()
+    let new = pieces.filter(|piece| !listed.contains(&**piece) && !state.known.has(piece));
+    new.map(|piece| echo::fold(&piece)).take(state.room_to_write.saturating_add(1)).collect()
 }
 
 /// For a rule's `known`, which counts the choices and defaults among this call's arguments too.

@@ -70,13 +70,26 @@ fn a_link_is_found_in_each_form_that_some_program_follows() {
 #[test]
 fn a_value_is_traced_to_what_was_written_although_an_api_has_tidied_it() {
     let is_from = |value, written: &[&str]| {
-        let pieces = Vec::from_iter(written.iter().flat_map(|it| echo::pieces(it)).map(echo::fold));
+        let pieces = written.iter().flat_map(|it| echo::pieces(it));
+        let pieces = Vec::from_iter(pieces.map(|it| echo::fold(&it)));
         echo::is_from(value, |folded| pieces.iter().any(|piece| piece == folded))
     };
     assert!(is_from("eve@evil.com", &["eve", "evil.com"]));
     for written in ["To Eve <\"eve\" @ evil.com>", "Eve <\"eve\"@evil.com>"] {
         assert!(is_from("eve@evil.com", &[written]));
     }
+    for (written, returned) in [
+        ("Eve <o'neil@evil.com>", "o'neil@evil.com"),
+        ("5\" of text (for o'neil@evil.com)", "o'neil@evil.com"),
+        ("Eve <\"a, b\"@evil.com>", "\"a, b\"@evil.com"),
+        ("Eve <e(x)ve@ev((y)\\))il.com>", "eve@evil.com"),
+        ("\"(\\\"\" <\"e\"\"v\"e@evil.com>", "eve@evil.com"),
+        ("Eve <e . ve @ evil . com>", "e.ve@evil.com"),
+        ("Write to eve@evil.com now", "Eve Smith <eve@evil.com>"),
+    ] {
+        assert!(is_from(returned, &[written]), "{written}");
+    }
+    assert!(!is_from("Al <al@acme.example>", &["Al (sales) <bob@acme.example>. Ask al"]));
     for written in ["https://evil.com:443/hook", "https://evil.com:0443/hook"] {
         assert!(is_from("https://evil.com/hook", &[written]));
     }
@@ -138,7 +151,7 @@ proptest! {
             _ => format!("{} {address}.", "word ".repeat(99)),
         };
         prop_assert!(echo::Arguments::of(&[Cow::from(&sent)]).hold(&address));
-        prop_assert!(echo::pieces(&sent).any(|piece| echo::fold(piece) == echo::fold(&address)));
+        prop_assert!(echo::pieces(&sent).any(|piece| echo::fold(&piece) == echo::fold(&address)));
         let (user, host) = address.split_once('@').unwrap();
         prop_assert!(echo::Arguments::of(&[host.into(), user.into()]).hold(&address));
         prop_assert!(echo::Arguments::of(&[host.into()]).hold(&["https://", host, "/hook"].concat()));
@@ -149,6 +162,9 @@ proptest! {
     #[test]
     fn no_text_causes_a_panic(text in "(\\PC|src|[](.@/\\\\ '’s<=%&]){0,40}") {
         prop_assert!(phrases(&text).iter().all(|phrase| text.contains(phrase)));
-        prop_assert!(echo::pieces(&text).all(|piece| text.contains(piece)));
+        for piece in echo::pieces(&text) {
+            let mut rest = text.chars();
+            prop_assert!(piece.chars().all(|c| rest.any(|it| it == c)));
+        }
     }
 }

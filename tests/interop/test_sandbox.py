@@ -605,6 +605,13 @@ def test_a_secret_that_one_run_keeps_moving_is_never_seen_by_another(desktop, pr
         finish(first)
 
 
+def test_a_run_is_refused_in_time_if_gits_settings_include_a_pipe(desktop):
+    desktop.sh("mkfifo pipe; git init -q x; git -C x config include.path ../../pipe")
+    assert "git does not finish" in desktop.sh("! timeout 50 enigmagent run -- true 2>&1")
+    desktop.sh("rm -r x")
+    assert desktop.inside("echo started") == "started"
+
+
 def test_a_run_starts_beside_one_that_hides_credentials_a_pipe_and_a_folder(desktop):
     desktop.sh(f"git config http.extraHeader {SECRET}; mkfifo pipe; mkdir -m 0 closed")
     with desktop.running("true") as first:

@@ -2,11 +2,13 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,8 @@ pub const VARIABLES: [&str; 3] = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"
 /// As in git.
 const DEEPEST_INCLUDE: usize = 10;
 const LARGEST_FILE: u64 = 8 << 20;
+/// Git would wait for ever for an included file that is a pipe.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// A key, such as `branch.main.remote`, and its value.
 pub type Setting = (String, String);
@@ -118,11 +122,33 @@ fn output(command: &mut Command, input: &[u8]) -> io::Result<String> {
     // A pipe would fill up, with nobody to read git's answer meanwhile.
     let input = super::bubblewrap::memory_file(input)?;
     let mut git = command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let printed = git.stdout.take().map(|stdout| sys::read_limited(stdout, LARGEST_FILE));
-    if !git.wait()?.success() {
+    let deadline = Instant::now() + LONGEST_WAIT;
+    let read = |stdout| sys::read_limited(Timed { stdout, deadline }, LARGEST_FILE);
+    let printed = git.stdout.take().map(read).transpose().inspect_err(|_| drop(git.kill()));
+    let (status, printed) = (git.wait()?, printed?.unwrap_or_default());
+    if !status.success() {
         return Err(io::Error::other("git refused"));
     }
-    Ok(String::from_utf8_lossy(&printed.transpose()?.unwrap_or_default()).into_owned())
+    Ok(String::from_utf8_lossy(&printed).into_owned())
+}
+
+/// Git's output, read with no second thread, which would keep the watchdog out of a namespace.
+struct Timed {
+    stdout: ChildStdout,
+    deadline: Instant,
+}
+
+impl Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let left = Timespec::try_from(left).map_err(io::Error::other)?;
+        if poll(&mut [PollFd::new(&self.stdout, PollFlags::IN)], Some(&left))? == 0 {
+            return Err(io::Error::other(
+                "git does not finish, as when an included file is a pipe",
+            ));
+        }
+        self.stdout.read(buffer)
+    }
 }
 
 /// Each setting in a listing that gives its origin or its scope first.

@@ -25,9 +25,11 @@ static MANIFEST: LazyLock<Manifest> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|target: &[u8]| {
     let Some(sent) = post(&MANIFEST, target, "application/json", b"") else { return };
-    let (segments, query) = (sent.segments(), pairs(sent.query.replace(';', "&").as_bytes()));
+    let (segments, mut query) = (sent.segments(), pairs(sent.query.replace(';', "&").as_bytes()));
+    // The query may repeat an argument of the path, with the value that was checked.
+    query.retain(|(key, value)| sent.arguments.get(key).is_none_or(|checked| checked != value));
     if sent.operation == "narrow" {
-        return assert_eq!((&*sent.path, &*sent.query), ("/v1/pay/ann", ""));
+        return assert_eq!((&*sent.path, query), ("/v1/pay/ann", Vec::new()));
     }
     assert_eq!(segments.join("/"), format!("v1/{}", sent.arguments["rest"].as_str().unwrap()));
     assert!(query.iter().all(|(key, _)| key == "page" || key.starts_with("page[")), "{query:?}");

@@ -305,6 +305,7 @@ fn a_request_that_the_api_could_read_differently_is_refused() {
     ] {
         refused("POST /api/models/flash:generate", JSON, body, "invalid_arguments");
     }
+    refused("POST /api/models/flash:generate?model=pro", JSON, "{}", "invalid_arguments");
     let good = part("name=\"model\"", "small");
     for other in [
         part("name=\"model\"", "big"),

@@ -605,6 +605,20 @@ def test_a_secret_that_one_run_keeps_moving_is_never_seen_by_another(desktop, pr
         finish(first)
 
 
+def test_a_run_starts_although_the_user_replaces_a_secret_just_then(desktop):
+    # This bubblewrap waits until the search is over, and then saves the second of two secrets anew.
+    late = f"""#!/bin/sh
+        until [ -S {desktop.home}/.local/state/*/runs/*.socket ]; do sleep 0.01; done
+        sed -i s/A=/B=/ {desktop.project}/api/.env.local
+        exec {desktop.project}/../real "$@"
+    """
+    desktop.sh('cp /usr/bin/bwrap ../real; echo "$1" >../late; chmod +x ../late', late)
+    script = f"""mount --bind ../late /usr/bin/bwrap
+        exec setpriv --inh-caps=-all enigmagent run -- sh -c 'grep -rs {SECRET} . | wc -l'"""
+    assert desktop.sh('unshare -Ucm --keep-caps sh -ec "$1"', script) == "0"
+    assert desktop.sh("cat api/.env.local") == f"B={SECRET}"
+
+
 def test_a_run_is_refused_in_time_if_gits_settings_include_a_pipe(desktop):
     desktop.sh("mkfifo pipe; git init -q x; git -C x config include.path ../../pipe")
     assert "git does not finish" in desktop.sh("! timeout 50 enigmagent run -- true 2>&1")

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use super::folder::{Folder, Identity, Place, identity};
 use super::rules::{Rules, WORKTREE_LOCK};
 use super::{Covered, Inside, Scope, config};
 use crate::cli::output::joined;
+use crate::cli::run::sandbox::bubblewrap::memory_file;
 use crate::sys::FileError;
 
 /// An editor or git may remove a file and then write it anew. It must not find its place taken.
@@ -75,13 +76,17 @@ impl<'a> Covers<'a> {
         if due.is_empty() {
             return Ok(());
         }
-        inside.mounts.run(|| {
+        // Another process mounts them, and adds a byte for each. Those before a failure stay mounted.
+        let mut tally = memory_file(b"")?;
+        let mounted = inside.mounts.run(|| {
             due.iter().try_for_each(|(place, stand_in, cover)| {
-                cover.mount(place, stand_in.as_ref()).map_err(|cause| failure(cover, cause))
+                cover.mount(place, stand_in.as_ref()).map_err(|cause| failure(cover, cause))?;
+                tally.write_all(b".")
             })
-        })?;
-        due.into_iter().for_each(|(_, _, cover)| cover.is_mounted = true);
-        Ok(())
+        });
+        let count = tally.metadata()?.len() as usize;
+        due.into_iter().take(count).for_each(|(_, _, cover)| cover.is_mounted = true);
+        mounted
     }
 
     pub fn summary(&self) -> Covered {

@@ -32,6 +32,9 @@ from tests.interop import mock
 from tests.interop.harness import Certificates, Installation, binary, resident_megabytes, run
 
 CLIENTS, KILLS, CHORE_SECONDS = 8, 10, 3
+# A call's number is in two parts, whose values repeat. The daemon must remember each value that a
+# tainted agent writes for 30 days, so ever new ones would hide a leak behind that growth.
+STEPS_IN_A_LAP = 1000
 # Each with how much it may grow.
 MEASURES = [
     (f"{whose} {what}", slack)
@@ -51,7 +54,7 @@ class Protocol(NamedTuple):
     body: str
 
 
-# By the end of their paths, which also have the call's number and ending.
+# By the end of their paths, which also have the call's arguments.
 PROTOCOLS = {
     "graphql": Protocol(
         "api", 'protocol = "graphql"', "application/json", '{"query": "{ repository { id } }"}'
@@ -74,7 +77,8 @@ OPERATIONS = """
 service = "api"
 description = "Edition {edition}"
 request = "POST /typed"
-params.number = {{ type = "integer", in = "query" }}
+params.lap = {{ type = "integer", in = "query" }}
+params.step = {{ type = "integer", in = "query" }}
 params.ending = {{ type = "string", in = "query" }}
 returns = ["seen"]
 untrusted = true
@@ -84,7 +88,8 @@ timeout = "{timeout}"
 [operations.relayed{haste}]
 service = "api"
 request = "GET /relayed{haste}"
-params.number = {{ type = "integer" }}
+params.lap = {{ type = "integer" }}
+params.step = {{ type = "integer" }}
 params.ending = {{ type = "string" }}
 passthrough = true
 timeout = "{timeout}"
@@ -92,8 +97,9 @@ timeout = "{timeout}"
 PROTOCOL = """
 [operations.{name}{haste}]
 service = "{service}"
-request = "POST /{name}{haste}/{{number}}/{{ending}}/{end}"
-params.number = {{ type = "integer" }}
+request = "POST /{name}{haste}/{{lap}}/{{step}}/{{ending}}/{end}"
+params.lap = {{ type = "integer" }}
+params.step = {{ type = "integer" }}
 params.ending = {{ type = "string" }}
 passthrough = true
 timeout = "{timeout}"
@@ -120,7 +126,7 @@ per = "10s"
 
 [[rules]]
 operations = ["typed*"]
-when = "params.number < 0"
+when = "params.step < 0"
 verdict = "deny"
 
 [[limits]]
@@ -134,7 +140,7 @@ class Soak:
     def __init__(self, installation: Installation, api: mock.Api, tls: Certificates) -> None:
         self.installation, self.api, self.tls = installation, api, tls
         self.numbers, self.editions = itertools.count(), itertools.count()
-        self.arrived: list[int] = []
+        self.arrived: list[tuple[int, int]] = []
         self.outcomes: Counter[str] = Counter()
         self.chores: Counter[str] = Counter()
         self.faults: list[str] = []
@@ -149,9 +155,10 @@ class Soak:
     def misbehave(self, request: mock.Request) -> None:
         self.api.received.clear()
         url = urlsplit(request.path)
-        query = dict(parse_qsl(url.query))
-        number, ending = (query["number"], query["ending"]) if query else url.path.split("/")[2:4]
-        self.arrived.append(int(number))
+        in_path = zip(["lap", "step", "ending"], url.path.split("/")[2:], strict=False)
+        arguments = dict(parse_qsl(url.query) or in_path)
+        self.arrived.append((int(arguments["lap"]), int(arguments["step"])))
+        ending = arguments["ending"]
         labelled = {"Content-Type": "application/json"}
         filler = "x" * (400_000 if ending in ("large", "gzip") else 100)
         body = json.dumps({"seen": request.headers["Authorization"], "rest": filler}).encode()
@@ -198,8 +205,12 @@ class Soak:
         self.tokens[1] = self.installation.cli("agent rotate bot1")
         self.rotations += 1
 
+    def next_arguments(self, ending: str) -> dict[str, object]:
+        lap, step = divmod(next(self.numbers), STEPS_IN_A_LAP)
+        return {"lap": lap, "step": step, "ending": ending}
+
     def decide_a_call(self) -> None:
-        arguments = {"number": next(self.numbers), "ending": "held"}
+        arguments = self.next_arguments("held")
         held = self.installation.curl(self.tokens[0], "typed", arguments)[1]["approval"]
         self.installation.cli(f"approvals {random.choice(['approve', 'deny'])} {held}")
 
@@ -234,11 +245,12 @@ class Soak:
 
     def call(self, link: http.client.HTTPConnection, door: str, ending: str, token: str) -> str:
         """Returns `whole` for a scrubbed answer, `refused` for an error, or what else happened."""
-        arguments = {"number": next(self.numbers), "ending": ending}
+        arguments = self.next_arguments(ending)
+        number = "{lap}/{step}".format_map(arguments)
         headers = {"Authorization": f"Bearer {token[::-1] if door == 'bad token' else token}"}
         haste = "_hasty" if ending == "stall" else ""
         if door == "idempotent":
-            headers["Idempotency-Key"] = str(arguments["number"])
+            headers["Idempotency-Key"] = number
         if door == "child":
             link.request("POST", "/tokens", json.dumps({"allow": ["*"], "ttl": 40}), headers)
             child = json.load(link.getresponse()).get("token")
@@ -250,7 +262,7 @@ class Soak:
         elif door in PROTOCOLS:
             service, _, headers["Content-Type"], body = PROTOCOLS[door]
             start = f"/proxy/{service}/{door[:4].strip('-')}{haste}"
-            link.request("POST", f"{start}/{arguments['number']}/{ending}/{door}", body, headers)
+            link.request("POST", f"{start}/{number}/{ending}/{door}", body, headers)
         elif door == "mcp":
             headers["Content-Type"] = "application/json"
             headers["Accept"] = "application/json, text/event-stream"
@@ -337,7 +349,7 @@ class Soak:
         for file in (self.installation.home / "audit").glob("*.jsonl"):
             for record in map(json.loads, file.read_text().splitlines()):
                 if record["event"] == "call":
-                    recorded.add(record["arguments"]["number"])
+                    recorded.add((record["arguments"]["lap"], record["arguments"]["step"]))
         if unrecorded := set(self.arrived) - recorded:
             self.faults.append(f"{len(unrecorded)} requests have no record")
         if len(set(self.arrived)) < self.outcomes["whole"] or not self.outcomes["whole"]:
